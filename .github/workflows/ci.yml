@@ -20,6 +20,7 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          fetch-depth: 0 # the compatibility test builds the released commit
       - name: Install micromamba, which installs the peers
         run: |
           apt-get update -qq && apt-get install -qq --yes bzip2
