@@ -51,7 +51,7 @@ linters:
         source: 'defer .*(\.Close\(\)|os\.RemoveAll\()'
       # Tests make weak certificates and seeded random numbers on purpose.
       - linters: [gosec]
-        path: '(_test\.go|^internal/rig/)'
+        path: '(_test\.go|^test/rig/)'
 
 issues:
   max-issues-per-linter: 0

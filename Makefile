@@ -20,7 +20,7 @@ lint:
 	scripts/lint.sh
 
 soak: peers
-	go test -tags=soak -count=1 -timeout 30m -run Soak -v ./internal/e2e/renewal
+	go test -tags=soak -count=1 -timeout 30m -run Soak -v ./test/renewal
 
 # One package at a time, so that nothing else runs beside a measurement.
 bench: peers
@@ -32,7 +32,7 @@ fuzz:
 	scripts/fuzz.sh $(FUZZTIME)
 
 mutants:
-	go test -tags=mutants -count=1 -parallel 4 -timeout 60m -v ./internal/e2e/mutants
+	go test -tags=mutants -count=1 -parallel 4 -timeout 60m -v ./test/mutants
 
 include $(wildcard deploy/*.mk)
 
@@ -40,4 +40,4 @@ include $(wildcard deploy/*.mk)
 .PHONY: test-system
 test-system: peers
 	scripts/peers.sh dist system
-	go test -tags=system -count=1 -p 1 -timeout 40m -run System -v ./internal/e2e/...
+	go test -tags=system -count=1 -p 1 -timeout 40m -run System -v ./test/...

@@ -18,8 +18,8 @@ import (
 
 	"github.com/healthcert/healthcert/guard"
 	"github.com/healthcert/healthcert/internal/denylist"
-	"github.com/healthcert/healthcert/internal/rig"
 	"github.com/healthcert/healthcert/policy"
+	"github.com/healthcert/healthcert/test/rig"
 )
 
 // A site has one CA for ordinary clients and the server, and another for confined identities.

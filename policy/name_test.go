@@ -7,8 +7,8 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/healthcert/healthcert/internal/rig"
 	"github.com/healthcert/healthcert/policy"
+	"github.com/healthcert/healthcert/test/rig"
 )
 
 func TestContract(t *testing.T) {

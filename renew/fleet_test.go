@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/rig"
+	"github.com/healthcert/healthcert/test/rig"
 )
 
 // A fleet is many nodes on the real dueAt and backoff, in virtual time. Nodes do

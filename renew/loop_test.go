@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/delegate"
-	"github.com/healthcert/healthcert/internal/rig"
 	"github.com/healthcert/healthcert/issuer"
+	"github.com/healthcert/healthcert/test/rig"
 )
 
 // virtual runs a test on a clock that moves only while everything sleeps.

@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/rig"
 	"github.com/healthcert/healthcert/issuer"
+	"github.com/healthcert/healthcert/test/rig"
 )
 
 func TestDueAtSpreadsOverItsWindow(t *testing.T) {

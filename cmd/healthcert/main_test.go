@@ -8,7 +8,7 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"github.com/healthcert/healthcert/internal/devca"
-	"github.com/healthcert/healthcert/internal/rig"
+	"github.com/healthcert/healthcert/test/rig"
 )
 
 // Each script starts with ca.pem, ca-key.pem, agent.pem and agent-key.pem.

@@ -22,8 +22,8 @@ import (
 	"github.com/healthcert/healthcert/guard"
 	"github.com/healthcert/healthcert/guard/grpcguard"
 	"github.com/healthcert/healthcert/internal/denylist"
-	"github.com/healthcert/healthcert/internal/rig"
 	"github.com/healthcert/healthcert/policy"
+	"github.com/healthcert/healthcert/test/rig"
 )
 
 const (

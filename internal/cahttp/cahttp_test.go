@@ -12,9 +12,9 @@ import (
 
 	"github.com/healthcert/healthcert/internal/cahttp"
 	"github.com/healthcert/healthcert/internal/pemfile"
-	"github.com/healthcert/healthcert/internal/rig"
 	"github.com/healthcert/healthcert/issuer"
 	"github.com/healthcert/healthcert/policy"
+	"github.com/healthcert/healthcert/test/rig"
 )
 
 func TestRetryAfter(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 	"github.com/healthcert/healthcert/internal/checker"
 	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/consul"
-	"github.com/healthcert/healthcert/internal/rig"
+	"github.com/healthcert/healthcert/test/rig"
 )
 
 const awkward = `a b 'c' "$HOME" ` + "`d`" + ` %n #é: [e]`

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/healthcert/healthcert/internal/clidoc"
-	"github.com/healthcert/healthcert/internal/rig"
+	"github.com/healthcert/healthcert/test/rig"
 )
 
 func TestEveryFlagIsFound(t *testing.T) {

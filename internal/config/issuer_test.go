@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/healthcert/healthcert/internal/config"
-	"github.com/healthcert/healthcert/internal/rig"
+	"github.com/healthcert/healthcert/test/rig"
 )
 
 func vaultBlock(lines string) string { return "issuer \"vault\" {\n" + lines + "\n}\n" }

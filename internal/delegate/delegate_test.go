@@ -12,8 +12,8 @@ import (
 	"github.com/healthcert/healthcert/internal/delegate"
 	"github.com/healthcert/healthcert/internal/devca"
 	"github.com/healthcert/healthcert/internal/pemfile"
-	"github.com/healthcert/healthcert/internal/rig"
 	"github.com/healthcert/healthcert/policy"
+	"github.com/healthcert/healthcert/test/rig"
 )
 
 func regionRequest(t testing.TB, hosts ...string) delegate.Request {

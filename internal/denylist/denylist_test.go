@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/denylist"
-	"github.com/healthcert/healthcert/internal/rig"
+	"github.com/healthcert/healthcert/test/rig"
 )
 
 func TestSerialAsEachToolPrintsIt(t *testing.T) {

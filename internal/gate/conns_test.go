@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/healthcert/healthcert/internal/rig"
 	"github.com/healthcert/healthcert/internal/wire"
+	"github.com/healthcert/healthcert/test/rig"
 )
 
 func TestIdleStrangersDisplaceOnlyEachOther(t *testing.T) {

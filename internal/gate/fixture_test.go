@@ -17,9 +17,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/rig"
 	"github.com/healthcert/healthcert/internal/wire"
 	"github.com/healthcert/healthcert/policy"
+	"github.com/healthcert/healthcert/test/rig"
 )
 
 const (
@@ -28,7 +28,7 @@ const (
 )
 
 // A fakeAgent does what Nomad cannot: it records what it is sent, and stalls or
-// changes its TLS on cue. The tests in internal/e2e use the real one.
+// changes its TLS on cue. The tests in test use the real one.
 type fakeAgent struct {
 	address string
 	server  *http.Server

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/denylist"
-	"github.com/healthcert/healthcert/internal/rig"
 	"github.com/healthcert/healthcert/policy"
+	"github.com/healthcert/healthcert/test/rig"
 )
 
 func TestOnlyAWelcomeConfinedIdentityPassesTheHandshake(t *testing.T) {

@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/denylist"
-	"github.com/healthcert/healthcert/internal/rig"
 	"github.com/healthcert/healthcert/internal/wire"
 	"github.com/healthcert/healthcert/policy"
+	"github.com/healthcert/healthcert/test/rig"
 )
 
 type breakage struct {

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/healthcert/healthcert/internal/input"
-	"github.com/healthcert/healthcert/internal/rig"
+	"github.com/healthcert/healthcert/test/rig"
 )
 
 func TestSecretHoweverItWasSaved(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/healthcert/healthcert/internal/nomadconf"
-	"github.com/healthcert/healthcert/internal/rig"
+	"github.com/healthcert/healthcert/test/rig"
 )
 
 func load[T string | []byte](t *testing.T, text T) (nomadconf.Agent, error) {

@@ -13,7 +13,7 @@ import (
 	"github.com/healthcert/healthcert/internal/devca"
 	"github.com/healthcert/healthcert/internal/pemfile"
 	"github.com/healthcert/healthcert/internal/pemfile/keyfile"
-	"github.com/healthcert/healthcert/internal/rig"
+	"github.com/healthcert/healthcert/test/rig"
 )
 
 func openssl(t *testing.T, args ...string) string {

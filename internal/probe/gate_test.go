@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/probe"
-	"github.com/healthcert/healthcert/internal/rig"
 	"github.com/healthcert/healthcert/internal/wire"
 	"github.com/healthcert/healthcert/policy"
+	"github.com/healthcert/healthcert/test/rig"
 )
 
 // answering stands in for a gate, which cannot be made to give every answer at will.

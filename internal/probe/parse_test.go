@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/healthcert/healthcert/internal/rig"
+	"github.com/healthcert/healthcert/test/rig"
 )
 
 func TestParseTarget(t *testing.T) {

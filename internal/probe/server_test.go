@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/probe"
-	"github.com/healthcert/healthcert/internal/rig"
+	"github.com/healthcert/healthcert/test/rig"
 )
 
 // serve starts a server, in plaintext if config is nil, and returns its address.

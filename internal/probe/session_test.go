@@ -13,9 +13,9 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/probe"
-	"github.com/healthcert/healthcert/internal/rig"
 	"github.com/healthcert/healthcert/internal/wire"
 	"github.com/healthcert/healthcert/policy"
+	"github.com/healthcert/healthcert/test/rig"
 )
 
 // A scene is a session with a gate whose answers name the connection and its certificate.

@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/probe"
-	"github.com/healthcert/healthcert/internal/rig"
+	"github.com/healthcert/healthcert/test/rig"
 )
 
 // start relays a handler's status until stop, which returns once Serve has.

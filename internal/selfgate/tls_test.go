@@ -7,8 +7,8 @@ import (
 	"runtime"
 	"testing"
 
-	"github.com/healthcert/healthcert/internal/rig"
 	"github.com/healthcert/healthcert/policy"
+	"github.com/healthcert/healthcert/test/rig"
 )
 
 func TestChainsLastAsLongAsTheirConnection(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/healthcert/healthcert/internal/rig"
+	"github.com/healthcert/healthcert/test/rig"
 )
 
 func encode(t testing.TB, tag int, compound bool, content ...[]byte) []byte {

@@ -21,7 +21,7 @@ import (
 
 	"github.com/healthcert/healthcert/internal/devca"
 	"github.com/healthcert/healthcert/internal/pemfile"
-	"github.com/healthcert/healthcert/internal/rig"
+	"github.com/healthcert/healthcert/test/rig"
 )
 
 // A ca is a certificate in DER.

@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/rig"
 	"github.com/healthcert/healthcert/internal/watch"
+	"github.com/healthcert/healthcert/test/rig"
 )
 
 func TestFollow(t *testing.T) {

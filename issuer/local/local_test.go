@@ -6,11 +6,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/conformance"
 	"github.com/healthcert/healthcert/internal/devca"
-	"github.com/healthcert/healthcert/internal/rig"
 	"github.com/healthcert/healthcert/issuer/local"
 	"github.com/healthcert/healthcert/policy"
+	"github.com/healthcert/healthcert/test/conformance"
+	"github.com/healthcert/healthcert/test/rig"
 )
 
 func subject(ca, signer rig.Cert) conformance.Subject {

@@ -22,14 +22,14 @@ import (
 
 	"github.com/healthcert/healthcert/internal/caconfig"
 	"github.com/healthcert/healthcert/internal/cahttp"
-	"github.com/healthcert/healthcert/internal/conformance"
 	"github.com/healthcert/healthcert/internal/devca"
 	"github.com/healthcert/healthcert/internal/pemfile"
-	"github.com/healthcert/healthcert/internal/rig"
 	"github.com/healthcert/healthcert/issuer"
 	"github.com/healthcert/healthcert/issuer/stepca"
 	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/renew"
+	"github.com/healthcert/healthcert/test/conformance"
+	"github.com/healthcert/healthcert/test/rig"
 )
 
 // A server is a real step-ca whose JWK provisioners share one key.

@@ -14,9 +14,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/conformance"
-	"github.com/healthcert/healthcert/internal/rig"
 	"github.com/healthcert/healthcert/issuer/vault"
+	"github.com/healthcert/healthcert/test/conformance"
+	"github.com/healthcert/healthcert/test/rig"
 )
 
 // tokens counts the live tokens from an auth mount, by their leases.

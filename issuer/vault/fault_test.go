@@ -17,10 +17,10 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/healthcert/healthcert/internal/conformance"
-	"github.com/healthcert/healthcert/internal/rig"
 	"github.com/healthcert/healthcert/issuer"
 	"github.com/healthcert/healthcert/issuer/vault"
+	"github.com/healthcert/healthcert/test/conformance"
+	"github.com/healthcert/healthcert/test/rig"
 )
 
 // forward passes requests on to the server, as a Vault Proxy would.

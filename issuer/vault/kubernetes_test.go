@@ -12,7 +12,7 @@ import (
 	"go.step.sm/crypto/jose"
 
 	"github.com/healthcert/healthcert/internal/pemfile"
-	"github.com/healthcert/healthcert/internal/rig"
+	"github.com/healthcert/healthcert/test/rig"
 )
 
 // A tokenReview signs service account tokens, and vouches for them as an API server does.

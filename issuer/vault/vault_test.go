@@ -14,12 +14,12 @@ import (
 
 	"github.com/healthcert/healthcert/internal/caconfig"
 	"github.com/healthcert/healthcert/internal/cahttp"
-	"github.com/healthcert/healthcert/internal/conformance"
 	"github.com/healthcert/healthcert/internal/pemfile"
-	"github.com/healthcert/healthcert/internal/rig"
 	"github.com/healthcert/healthcert/issuer/vault"
 	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/renew"
+	"github.com/healthcert/healthcert/test/conformance"
+	"github.com/healthcert/healthcert/test/rig"
 )
 
 // A server is a real Vault whose mount "pki" holds a delegate, with AppRole enabled.

@@ -14,7 +14,7 @@ import (
 
 	"github.com/gofrs/flock"
 
-	"github.com/healthcert/healthcert/internal/rig"
+	"github.com/healthcert/healthcert/test/rig"
 )
 
 const releasedCommit = "8caf49d"

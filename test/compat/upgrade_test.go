@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/healthcert/healthcert/internal/rig"
 	"github.com/healthcert/healthcert/policy"
+	"github.com/healthcert/healthcert/test/rig"
 )
 
 // A node has its programs at fixed paths, as a package installs them, so that

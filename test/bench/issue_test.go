@@ -1,0 +1,102 @@
+//go:build bench
+
+package bench_test
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/healthcert/healthcert/test/rig"
+)
+
+func bootstrapped(b *testing.B) *rig.Node {
+	n := rig.NewNode(b, rig.NewNomad(b, rig.NomadOptions{}))
+	n.Bootstrap(b, "--ca-key", n.Nomad.CA.KeyFile).Must(b)
+	return n
+}
+
+func BenchmarkIssue(b *testing.B) {
+	n := bootstrapped(b)
+	create := rig.Command(rig.Peer(b, "nomad"), "tls", "cert", "create", "-client", "-ca", n.Nomad.CA.CertFile, "-key", n.Nomad.CA.KeyFile)
+	compare(b, "ms", 100,
+		process(b, "healthcert", always(n.Healthcert(b, "issue"))),
+		process(b, "nomad-tls", func() rig.Cmd { return create.In(b.TempDir()) }),
+	)
+}
+
+// Both log in by AppRole and keep one certificate from the same Vault.
+func BenchmarkRenewerMemory(b *testing.B) {
+	n, vault := rig.NewNode(b, rig.NewNomad(b, rig.NomadOptions{})), rig.StartVault(b)
+	vault.MountDelegate(b, "pki", n.Nomad.CA)
+	vault.EnableAuth(b, "approle", "approle")
+	login := vault.AddAppRole(b, "approle", "node-1", "pki")
+	n.Bootstrap(b, "--issuer-config", rig.Write(b, filepath.Join(n.Dir, "issuer.hcl"), vault.IssuerBlock("pki", login.Block()))).Must(b)
+	n.SetIdentity(b, `ttl = "1h"`) // so that the renewer has to issue
+	renewer := n.Healthcert(b, "renew").Start(b)
+	renewer.Await(b, "the renewer issues", renewer.Logged("msg=issued"))
+
+	vault.Write(b, "pki/roles/agent", rig.Fields{"allowed_domains": "invalid", "allow_subdomains": true, "key_type": "ec", "max_ttl": "1h"})
+	vault.Write(b, "sys/policies/acl/agent", rig.Fields{"policy": `path "pki/issue/agent" { capabilities = ["update"] } path "auth/token/*" { capabilities = ["read", "update"] }`})
+	login = vault.AddAppRole(b, "approle", "agent", "agent")
+	agent := rig.Command(rig.Peer(b, "vault"), "agent", "-config", rig.Write(b, filepath.Join(n.Dir, "agent.hcl"), fmt.Sprintf(`
+vault {
+  address = %q
+  ca_cert = %q
+}
+auto_auth {
+  method "approle" {
+    config = { role_id_file_path = %q, secret_id_file_path = %q }
+  }
+}
+template {
+  destination = %q
+  contents    = "{{ with pkiCert \"pki/issue/agent\" \"common_name=a.invalid\" }}{{ .Cert }}{{ .Key }}{{ end }}"
+}
+`, vault.URL, vault.CAFile, login.RoleIDFile, login.SecretIDFile, filepath.Join(n.Dir, "agent.pem")))).Start(b)
+	agent.Await(b, "Vault Agent renders", agent.Logged("rendered"))
+	time.Sleep(30 * time.Second)
+	compare(b, "MiB", 3, resident(b, "healthcert", renewer), resident(b, "vault-agent", agent))
+}
+
+// Each size is run beside a tenth of itself, and should cost at most ten times as much.
+func BenchmarkTenfold(b *testing.B) {
+	for name, c := range map[string]struct {
+		size int
+		grow func(n *rig.Node, size int)
+	}{
+		"identities": {100, func(n *rig.Node, size int) {
+			config := rig.Read(b, n.Config)
+			for i := range size - 1 {
+				config += fmt.Sprintf("identity \"id-%d\" {}\n", i)
+			}
+			rig.Write(b, n.Config, config)
+		}},
+		"denied": {10_000, func(n *rig.Node, size int) {
+			var list strings.Builder
+			for i := range size {
+				fmt.Fprintf(&list, "7f%038x 2099-01-01T00:00:00Z\n", i)
+			}
+			rig.Write(b, filepath.Join(n.StateDir, "denied"), list.String())
+		}},
+	} {
+		b.Run(name, func(b *testing.B) {
+			var times, renewers, gates []contender
+			for _, size := range []int{c.size, c.size / 10} {
+				n, label := bootstrapped(b), fmt.Sprint(size)
+				c.grow(n, size)
+				n.Healthcert(b, "issue").Must(b)
+				n.StartGate(b)
+				renewer := n.Healthcert(b, "renew").Start(b)
+				times = append(times, process(b, label, always(n.Healthcert(b, "issue"))))
+				renewers = append(renewers, contender{label, func() float64 { return renewer.PeakMiB(b) }})
+				gates = append(gates, contender{label, func() float64 { return n.Gate.PeakMiB(b) }})
+			}
+			b.Run("issue", func(b *testing.B) { compare(b, "ms", 21, times...) })
+			b.Run("renewer", func(b *testing.B) { compare(b, "peak-MiB", 1, renewers...) })
+			b.Run("gate", func(b *testing.B) { compare(b, "peak-MiB", 1, gates...) })
+		})
+	}
+}

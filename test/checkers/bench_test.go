@@ -1,0 +1,40 @@
+//go:build bench
+
+package checkers_test
+
+import (
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/healthcert/healthcert/internal/heartbeat"
+	"github.com/healthcert/healthcert/test/rig"
+)
+
+// BenchmarkKilledAgentLeavesDNS times kill -9 to an empty DNS answer, with consul-ttl as bootstrap sets it up.
+func BenchmarkKilledAgentLeavesDNS(b *testing.B) {
+	const target, kills = 2 * time.Second, 8
+	consul := rig.StartConsul(b, rig.ConsulOptions{NoScripts: true})
+	nomad := rig.StartNomad(b, rig.NomadOptions{Consul: consul})
+	newSite(b, nomad, "", "--checker", "consul-ttl").startDaemon(b, "heartbeat")
+
+	var total, worst time.Duration
+	for range kills * b.N {
+		rig.Eventually(b, "the agent is in DNS", all(consul.Passing(3), consul.Resolves("nomad", nomad.HTTP, nomad.RPC, nomad.Serf)))
+		time.Sleep(rand.N(heartbeat.DefaultInterval)) // anywhere between two beats
+		start := time.Now()
+		nomad.Kill()
+		for consul.Resolves("nomad")() != nil && time.Since(start) < rig.Patience {
+			time.Sleep(10 * time.Millisecond)
+		}
+		took := time.Since(start)
+		total, worst = total+took, max(worst, took)
+		nomad.Start(b)
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(total.Seconds()/float64(kills*b.N), "mean-s")
+	b.ReportMetric(worst.Seconds(), "worst-s")
+	if worst > target {
+		b.Errorf("the slowest took %s, and the target is %s", worst, target)
+	}
+}

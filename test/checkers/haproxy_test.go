@@ -1,0 +1,127 @@
+package checkers_test
+
+import (
+	"encoding/csv"
+	"fmt"
+	"io"
+	"net"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/healthcert/healthcert/test/rig"
+)
+
+// A statsSocket is the path at which HAProxy takes commands.
+type statsSocket string
+
+func (s statsSocket) ask(command string) (string, error) {
+	conn, err := net.Dial("unix", string(s))
+	if err != nil {
+		return "", err
+	}
+	defer conn.Close()
+	_ = conn.SetDeadline(time.Now().Add(rig.Patience))
+	fmt.Fprintln(conn, command)
+	answer, err := io.ReadAll(conn)
+	return string(answer), err
+}
+
+// shows returns a check of a server's row in the statistics, given as column=value.
+func (s statsSocket) shows(server string, cells ...string) func() error {
+	return func() error {
+		text, err := s.ask("show stat")
+		if err != nil {
+			return err
+		}
+		rows, err := csv.NewReader(strings.NewReader(text)).ReadAll()
+		i := slices.IndexFunc(rows, func(row []string) bool { return row[1] == server })
+		if i < 0 {
+			return fmt.Errorf("no row for %s (%w) in:\n%s", server, err, text)
+		}
+		for _, cell := range cells {
+			column, want, _ := strings.Cut(cell, "=")
+			if got := rows[i][slices.Index(rows[0], column)]; got != want {
+				return fmt.Errorf("%s has %s=%s, want %s", server, column, got, want)
+			}
+		}
+		return nil
+	}
+}
+
+func TestHAProxy(t *testing.T) {
+	t.Parallel()
+	const allow = `allow "health" { nodes = ["lb-1"] }`
+	haproxy, ca := rig.Peer(t, "haproxy"), rig.NomadCA(t)
+	one := newSite(t, rig.StartNomad(t, rig.NomadOptions{Name: "one", CA: ca}), allow, "--checker", "haproxy")
+	two := newSite(t, rig.StartNomad(t, rig.NomadOptions{Name: "two", CA: ca}), allow, "--checker", "haproxy")
+	rig.Contains(t, rig.Read(t, one.file("haproxy.cfg")), one.Nomad.Address())
+
+	// The load balancer's host has no agent, and a path that needs quoting.
+	dir := filepath.Join(rig.Dir(t), `it's "$lb" #1`)
+	lb := &rig.Node{Config: filepath.Join(dir, "healthcert.hcl"), Identity: filepath.Join(dir, "state", "haproxy")}
+	rig.Program(t, "healthcert", "delegate", "--ca-cert", ca.CertFile, "--ca-key", ca.KeyFile, "--node", "lb-1", "--out", filepath.Join(dir, "delegate")).Must(t)
+	run := rig.Dir(t)
+	stats, pidFile := statsSocket(filepath.Join(run, "stats")), filepath.Join(run, "pid")
+	rig.Write(t, lb.Config, fmt.Sprintf(`
+node      = "lb-1"
+state_dir = "state"
+agent {
+  region  = "global"
+  ca_file = %q
+}
+issuer "local" {
+  cert_file = "delegate/cert.pem"
+  key_file  = "delegate/key.pem"
+}
+identity "haproxy" {
+  role = "health"
+}
+`, ca.CertFile))
+	lb.Healthcert(t, "renew", "--once").Must(t)
+	lb.Healthcert(t, "config", "haproxy").Exits(t, 2, "no gate of its own", "--gate")
+	lb.Healthcert(t, "config", "consul-ttl").Exits(t, 2, "for a node with a Nomad agent")
+	backend := lb.Healthcert(t, "config", "haproxy", "--gate", one.GateAddress, "--gate", two.GateAddress).Exits(t, 0, "Set on_renew").Stdout
+	rig.Edit(t, lb.Config, `role = "health"`, fmt.Sprintf(`on_renew = ["sh", "-c", "kill -USR2 $(cat %s)"]`, pidFile))
+
+	// Both agents share an address here, so the first one's traffic needs its own port.
+	front := rig.Addr(t)
+	backend = strings.Replace(backend, "127.0.0.1:4646", one.Nomad.Address(), 1)
+	backend = strings.Replace(backend, "127.0.0.1:4646", two.Nomad.Address(), 1)
+	main := fmt.Sprintf("global\n  stats socket %s\n  maxconn 100\nfrontend in\n  mode tcp\n  timeout client 1m\n  bind %s\n  default_backend nomad-servers\n", stats, front)
+	process := rig.Command(haproxy, "-W", "-db", "-p", pidFile,
+		"-f", rig.Write(t, filepath.Join(run, "main.cfg"), main), "-f", rig.Write(t, filepath.Join(run, "nomad.cfg"), backend)).Start(t)
+
+	up := func(s site, cells ...string) func() error {
+		return stats.shows(s.GateAddress, append(cells, "status=UP", "check_code=200")...)
+	}
+	down := func(s site, cells ...string) func() error {
+		return stats.shows(s.GateAddress, append(cells, "status=DOWN")...)
+	}
+	process.Await(t, "both agents are up", all(up(one), up(two)))
+
+	old := serialIn(t, lb.Identity)
+	lb.Healthcert(t, "issue").Must(t)
+	process.Await(t, "the hook reloads HAProxy", process.Logged("Former worker"))
+	rig.Eventually(t, "the new worker has checked", all(up(one), up(two)))
+	for _, s := range []site{one, two} {
+		s.deny(t, old, 1)
+	}
+	for _, s := range []site{one, two} {
+		s.staysHealthy(t, 1, all(stats.shows(one.GateAddress, "status=UP", "chkfail=0"), stats.shows(two.GateAddress, "status=UP", "chkfail=0")))
+	}
+	rig.Lacks(t, process.Log(), "is DOWN")
+
+	through := rig.Client{Base: "https://" + front, TLS: one.Nomad.API().TLS}
+	one.killAndRestart(t, up(one), all(down(one, "check_code=502"), up(two),
+		through.Answers("/v1/agent/members", "two.global"), through.Answers("/v1/agent/members", "two.global")))
+
+	current := serialIn(t, lb.Identity)
+	one.deny(t, current, 2)
+	rig.Eventually(t, "one gate refuses", all(down(one), up(two)))
+	two.deny(t, current, 2)
+	rig.Eventually(t, "both gates refuse", all(down(one), down(two)))
+	two.Probe(t).Exits(t, 0)
+}

@@ -1,0 +1,132 @@
+// Package checkers_test runs each kind of checker, the real program with the
+// generated config, against real Nomad.
+package checkers_test
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/healthcert/healthcert/test/rig"
+)
+
+// A site is a bootstrapped node whose gate counts its decisions.
+type site struct {
+	*rig.Node
+	metrics rig.Client
+	// steps is what bootstrap printed.
+	steps string
+}
+
+// newSite bootstraps an agent and starts its gate, with more lines in the gate block.
+func newSite(t testing.TB, nomad *rig.Nomad, gate string, flags ...string) site {
+	t.Helper()
+	metrics := rig.Addr(t)
+	s := site{Node: rig.NewNode(t, nomad), metrics: rig.Client{Base: "http://" + metrics}}
+	s.steps = s.Bootstrap(t, append(flags, "--ca-key", nomad.CA.KeyFile)...).Must(t)
+	rig.Edit(t, s.Config, "gate {\n", fmt.Sprintf("gate {\nmetrics_listen = %q\n%s\n", metrics, gate))
+	s.StartGate(t)
+	return s
+}
+
+func (s site) decisions(t testing.TB, decision string) int {
+	t.Helper()
+	page, err := s.metrics.Get("/metrics")
+	rig.Must(t, err)
+	for line := range strings.Lines(page) {
+		if strings.HasPrefix(line, "healthgate_decisions_total") && strings.Contains(line, `"`+decision+`"`) {
+			count, err := strconv.Atoi(strings.Fields(line)[1])
+			rig.Must(t, err)
+			return count
+		}
+	}
+	t.Fatalf("no count of %q in:\n%s", decision, page)
+	return 0
+}
+
+// startDaemon runs the command that bootstrap printed for the heartbeat or the relay.
+func (s site) startDaemon(t testing.TB, name string, flags ...string) *rig.Process {
+	t.Helper()
+	_, rest, found := strings.Cut(s.steps, "Start the "+name+": ")
+	if !found {
+		t.Fatalf("no step starts the %s:\n%s", name, s.steps)
+	}
+	command, _, _ := strings.Cut(rest, "\n")
+	return rig.Command("sh", "-c", "exec "+command+" "+strings.Join(flags, " ")).Start(t)
+}
+
+func (s site) file(name string) string { return filepath.Join(s.Dir, name) }
+
+func serialIn(t testing.TB, identity string) string {
+	t.Helper()
+	return rig.LoadIdentity(t, identity).Leaf().SerialNumber.Text(16)
+}
+
+// deny revokes a serial and waits until the gate knows. It must be the gate's count-th.
+func (s site) deny(t testing.TB, serial string, count int) {
+	t.Helper()
+	s.Healthcert(t, "revoke", "--serial", serial).Must(t)
+	s.awaitDenied(t, count)
+}
+
+// denyAlone lists one serial by hand. Under reuse_key, revoke would deny its successor too.
+func (s site) denyAlone(t testing.TB, serial string) {
+	t.Helper()
+	rig.Write(t, filepath.Join(s.StateDir, "denied"), serial+"\n")
+	s.awaitDenied(t, 1)
+}
+
+func (s site) awaitDenied(t testing.TB, count int) {
+	t.Helper()
+	rig.Eventually(t, "the gate reads the deny list", s.metrics.Answers("/metrics", fmt.Sprintf("healthgate_denied_serials %d\n", count)))
+}
+
+// staysHealthy watches the checker until the gate has allowed some more checks,
+// and has refused none for an old certificate.
+func (s site) staysHealthy(t testing.TB, checks int, healthy func() error) {
+	t.Helper()
+	enough := s.decisions(t, "allowed") + checks
+	rig.Eventually(t, "the checker carries on", func() error {
+		allowed := s.decisions(t, "allowed")
+		rig.Must(t, healthy())
+		rig.Equal(t, s.decisions(t, "revoked"), 0)
+		if allowed < enough {
+			return errors.New("too few checks")
+		}
+		return nil
+	})
+}
+
+// rotate replaces the identity and revokes the old one, so that a checker that
+// clings to it must fail.
+func (s site) rotate(t testing.TB, label string, checks int, healthy func() error) {
+	t.Helper()
+	old := serialIn(t, filepath.Join(s.StateDir, label))
+	s.Healthcert(t, "issue", label).Must(t)
+	s.staysHealthy(t, 1, healthy)
+	s.denyAlone(t, old)
+	s.staysHealthy(t, checks, healthy)
+}
+
+// killAndRestart expects the checker to follow the agent down and up again.
+func (s site) killAndRestart(t testing.TB, healthy, unhealthy func() error) {
+	t.Helper()
+	s.Nomad.Kill()
+	rig.Eventually(t, "the killed agent is unhealthy", unhealthy)
+	s.Nomad.Start(t)
+	rig.Eventually(t, "the restarted agent is healthy", healthy)
+}
+
+func all(checks ...func() error) func() error {
+	return func() error {
+		for _, check := range checks {
+			if err := check(); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}

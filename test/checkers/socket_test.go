@@ -1,0 +1,27 @@
+package checkers_test
+
+import (
+	"path/filepath"
+	"testing"
+
+	"github.com/healthcert/healthcert/test/rig"
+)
+
+func TestLocalToolsOnAUnixSocket(t *testing.T) {
+	t.Parallel()
+	n := rig.NewNode(t, rig.StartNomad(t, rig.NomadOptions{}))
+	socket := filepath.Join(n.Dir, "gate.sock")
+	n.GateAddress = "unix://" + socket
+	n.Bootstrap(t, "--ca-key", n.Nomad.CA.KeyFile).Must(t)
+	n.StartGate(t)
+	target := "gate+unix://" + socket + "?type=server"
+	rig.Contains(t, n.Healthcert(t, "config", "consul-script").Must(t), target)
+	n.Healthcert(t, "config", "blackbox").Exits(t, 2, "needs a gate on TCP")
+
+	check := rig.Program(t, "healthprobe", "check", "--identity", n.Identity, target)
+	check.Exits(t, 0, "healthy: the agent answered 200")
+	rig.Command(rig.Peer(t, "curl"), "--fail", "--noproxy", "*", "--unix-socket", socket, "--cacert", filepath.Join(n.Identity, "ca.pem"),
+		"--cert", filepath.Join(n.Identity, "combined.pem"), "https://server.global.nomad/v1/agent/health").Exits(t, 0, `"ok":true`)
+	n.Nomad.Kill()
+	check.Exits(t, 2, "unhealthy")
+}

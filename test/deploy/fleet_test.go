@@ -1,0 +1,128 @@
+//go:build system && linux
+
+package deploy_test
+
+import (
+	"crypto"
+	"errors"
+	"os"
+	"path/filepath"
+	"strconv"
+	"testing"
+
+	"github.com/healthcert/healthcert/test/rig"
+)
+
+// buildImage has Packer provision a booted machine, and returns it powered off.
+func buildImage(t *testing.T, lan *rig.LAN, ca rig.Cert) *rig.Machine {
+	t.Helper()
+	image, key := rig.NewMachine(t, lan, "image"), filepath.Join(rig.Dir(t), "key")
+	installAgents(t, image, ca)
+	rig.Command(rig.Peer(t, "ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", key).Must(t)
+	rig.Write(t, image.Path("/root/.ssh/authorized_keys"), rig.Read(t, key+".pub"))
+	image.Boot(t)
+	image.Sh(t, "systemctl start ssh; systemctl enable nomad consul")
+
+	build := lan.Inside(t, packer(t, "build", "-var=host="+image.IP, "-var=ssh_private_key_file="+key, "-var=package="+release(t, "1.0.0")+".deb", "ssh"))
+	const stray = "/etc/nomad.d/tls/agent-key.pem"
+	hand(t, image, stray, rig.Read(t, ca.NomadCert(t, "server").KeyFile))
+	build.Exits(t, 1, "Every clone of this image would share", stray)
+	rig.Must(t, os.Remove(image.Path(stray)))
+	build.Exits(t, 0, "The image holds no key and no identity")
+	image.PowerOff(t)
+	return image
+}
+
+func TestSystemFleet(t *testing.T) {
+	lan, ca, vault := rig.NewLAN(t), rig.NomadCA(t), rig.StartVault(t)
+	image := buildImage(t, lan, ca)
+	logins := output[map[string]rig.Fields](t, provisionVault(t, vault, ca, rig.Fields{"approle_nodes": []string{"node-1", "node-2", "node-3"}}), "approle")
+
+	const secretFile = "/etc/healthcert/secrets/" + odd
+	clone := func(name, kind string, variables rig.Fields) *rig.Machine {
+		m := image.Clone(t, lan, name)
+		m.Lend(t, vault.URL[len("https://"):])
+		logins[name]["secret_id_file"] = secretFile
+		variables["name"], variables["vault"], variables["approle"] = name, vaultVariable(t, vault), logins[name]
+		text, _ := userData(t, variables)
+		m.SetUserData(t, text)
+		handAgentCert(t, m, ca.NomadCert(t, kind))
+		return m
+	}
+	handSecret := func(m *rig.Machine) {
+		hand(t, m, secretFile, vault.Wrap(t, "auth/healthcert-approle/role/"+m.Name+"/secret-id", nil))
+	}
+	server := clone("node-1", "server", rig.Fields{"commands": [][]string{{"touch", "/root/" + odd}}})
+	client := clone("node-2", "client", rig.Fields{})
+	makeServer(t, server)
+	makeClient(t, client, server)
+
+	// The server has its secret from the start. The client's arrives while it boots.
+	handSecret(server)
+	server.Boot(t)
+	client.Boot(t)
+	rig.Eventually(t, "first boot misses the secret", logged(t, client, "healthcert-bootstrap", "no such file"))
+	rig.Must(t, inState(t, client, "inactive", "nomad", "consul")())
+	handSecret(client)
+
+	consul := server.Consul(t)
+	healthy := func() error {
+		return errors.Join(consul.Passing(4)(), consul.Resolves("http.nomad", 4646)(), consul.Resolves("nomad-client", 4646)())
+	}
+	rig.Eventually(t, "both nodes pass in Consul", healthy)
+	server.Sh(t, `test -e "$1"`, "/root/"+odd)
+	for _, m := range []*rig.Machine{server, client} {
+		rig.Equal(t, identityOf(t, m).Leaf().URIs[0].String(), "healthcert://"+m.Name+".global.nomad/health")
+		rig.Eventually(t, "the units run", inState(t, m, "active", "healthgate", "healthcert"))
+		m.Command(t, "healthcert", "verify").Exits(t, 0, "in the catalog with its check")
+		// Each agent started once, after its drop-in was there.
+		rig.Fails(t, logged(t, m, "healthcert-bootstrap", "restarting Nomad")())
+		for _, unit := range []string{"nomad", "consul"} {
+			rig.Equal(t, property(t, m, unit, "NRestarts"), "0")
+			rig.Equal(t, moment(t, m, unit, "InactiveExit") >= moment(t, m, "healthcert-bootstrap", "ActiveEnter"), true)
+		}
+	}
+	first := identityOf(t, client)
+	rig.Equal(t, first.Key.Public().(interface{ Equal(crypto.PublicKey) bool }).Equal(identityOf(t, server).Key.Public()), false)
+
+	client.PowerOff(t)
+	rig.Eventually(t, "the client leaves DNS", consul.Resolves("nomad-client"))
+	client.Boot(t)
+	rig.Eventually(t, "it passes after a reboot", healthy)
+	rig.Equal(t, identityOf(t, client).Leaf().Equal(first.Leaf()), true)
+	rig.Equal(t, property(t, client, "healthcert-bootstrap", "ConditionResult"), "no")
+
+	// The wrapping token is long spent, and the renewer logs in from its sandbox.
+	client.Sh(t, "systemctl stop healthcert; rm -r /var/lib/healthcert/consul; systemctl start healthcert")
+	rig.Eventually(t, "the renewer issues again", client.Command(t, "healthcert", "status").ExitsWith(t, 0))
+	client.PowerOff(t)
+
+	t.Run("a denied login holds up nothing, and heals", func(t *testing.T) {
+		late := clone("node-3", "client", rig.Fields{})
+		makeClient(t, late, server)
+		rig.Write(t, late.Path("/etc/systemd/system/healthcert-bootstrap.service.d/hurry.conf"), "[Service]\nEnvironment=HEALTHCERT_PATIENCE=0\nRestartSec=3s\n")
+		spent := vault.Wrap(t, "auth/healthcert-approle/role/node-3/secret-id", nil)
+		vault.Write(t, "sys/wrapping/unwrap", rig.Fields{"token": spent})
+		hand(t, late, secretFile, spent)
+		late.Boot(t)
+		own := late.Consul(t).API()
+		rig.Eventually(t, "Nomad starts unchecked", own.Answers("/v1/agent/services", "_nomad-client-"))
+		for _, line := range []string{"sys/wrapping/lookup: refused: wrapping token is not valid or does not exist", "not enrolled; Nomad and Consul may start unchecked"} {
+			rig.Must(t, logged(t, late, "healthcert-bootstrap", line)())
+			rig.Contains(t, rig.Read(t, inRepo("docs/first-boot.md")), line)
+		}
+		rig.Lacks(t, late.Sh(t, "journalctl"), spent)
+
+		handSecret(late)
+		rig.Eventually(t, "its check passes", own.Answers("/v1/agent/checks", "healthcert-client", `"Status":"passing"`))
+		rig.Eventually(t, "no unchecked service is left", late.Command(t, "healthcert", "verify").ExitsWith(t, 0))
+	})
+}
+
+// moment returns when a unit changed state, in microseconds.
+func moment(t *testing.T, m *rig.Machine, unit, change string) int {
+	t.Helper()
+	at, err := strconv.Atoi(property(t, m, unit, change+"TimestampMonotonic"))
+	rig.Must(t, err)
+	return at
+}

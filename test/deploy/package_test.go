@@ -1,0 +1,285 @@
+//go:build system && linux
+
+package deploy_test
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/healthcert/healthcert/test/rig"
+)
+
+const configFile = "/etc/healthcert/healthcert.hcl"
+
+// A packaged is a running Nomad and Consul server that the package is tried on.
+type packaged struct {
+	*rig.Machine
+	ca     rig.Cert
+	consul *rig.Consul
+	// older and newer are packages in the machine, without their extensions.
+	older, newer string
+}
+
+// Each step builds on the one before, as a node's life does.
+func TestSystemPackage(t *testing.T) {
+	p := packaged{Machine: rig.NewMachine(t, rig.NewLAN(t), "node-1"), ca: rig.NomadCA(t)}
+	for version, path := range map[string]*string{"1.0.0": &p.older, "1.0.1": &p.newer} {
+		built := release(t, version)
+		upload(t, p.Machine, built+".rpm")
+		*path = strings.TrimSuffix(upload(t, p.Machine, built+".deb"), ".deb")
+	}
+	installAgents(t, p.Machine, p.ca)
+	makeServer(t, p.Machine)
+	handAgentCert(t, p.Machine, p.ca.NomadCert(t, "server"))
+	hand(t, p.Machine, "/root/ca-key.pem", rig.Read(t, p.ca.KeyFile))
+	rig.Write(t, p.Path("/etc/consul.d/scripts.hcl"), "enable_local_script_checks = true\n")
+	p.Boot(t)
+	p.Sh(t, "systemctl enable --now consul nomad")
+	p.consul = p.Consul(t)
+	rig.Eventually(t, "Nomad registers itself", p.unchecked)
+
+	for _, step := range []struct {
+		name string
+		run  func(*testing.T)
+	}{
+		{"the deb does the main job", p.mainJob},
+		{"man pages and completions", p.manuals},
+		{"the gate is confined", p.gateIsConfined},
+		{"the gate follows the agent's key", p.gateFollowsKey},
+		{"an upgrade keeps identity and config", func(t *testing.T) { p.upgrade(t, "dpkg --install", ".deb") }},
+		{"a hook reloads a unit", p.hook},
+		{"relay and heartbeat, with odd paths", p.daemons},
+		{"removing keeps the node in DNS", p.removeDeb},
+		{"the rpm", p.rpm},
+		{"first boot's arguments", p.firstBootArguments},
+	} {
+		if !t.Run(step.name, step.run) {
+			return
+		}
+	}
+}
+
+func (p *packaged) checked() error {
+	return errors.Join(p.consul.Passing(3)(), p.consul.Resolves("http.nomad", 4646)())
+}
+
+func (p *packaged) unchecked() error {
+	return errors.Join(p.consul.API().Answers("/v1/agent/services", "_nomad-server-")(), p.consul.Passing(0)(), p.consul.Resolves("http.nomad", 4646)())
+}
+
+// enrol does what bootstrap prints.
+func (p *packaged) enrol(t *testing.T) {
+	p.Command(t, "healthcert", "bootstrap", "--ca-key", "/root/ca-key.pem", "--group", "consul").Exits(t, 0, "systemctl enable --now healthgate", "systemctl enable --now healthcert")
+	p.Sh(t, "systemctl enable --now healthgate healthcert; consul reload; systemctl restart nomad")
+	rig.Eventually(t, "the checks pass", p.checked)
+	rig.Eventually(t, "verify passes", p.Command(t, "healthcert", "verify").ExitsWith(t, 0))
+}
+
+func (p *packaged) mainJob(t *testing.T) {
+	p.Sh(t, `dpkg --install "$1.deb"`, p.older)
+	for _, program := range programs {
+		p.Command(t, program, "--version").Exits(t, 0, "1.0.0")
+	}
+	rig.Must(t, inState(t, p.Machine, "inactive", "healthgate", "healthcert", "healthcert-bootstrap")())
+	p.enrol(t)
+	p.Sh(t, "systemctl kill --signal=STOP nomad")
+	rig.Eventually(t, "the frozen agent leaves DNS", p.consul.Resolves("nomad"))
+	p.Sh(t, "systemctl kill --signal=CONT nomad")
+	rig.Eventually(t, "it returns", p.checked)
+}
+
+func (p *packaged) manuals(t *testing.T) {
+	for program, flag := range map[string]string{"healthcert": "--ca-key FILE", "healthgate": "--copy-to DIR", "healthprobe": "--identity DIR"} {
+		page := p.Command(t, "man", "--warnings", program).Exits(t, 0, flag)
+		rig.Equal(t, page.Stderr, "")
+	}
+	rig.Contains(t, p.Sh(t, `fish -c 'complete -C "healthcert boot"; complete -C "healthcert bootstrap --dry"; complete -C "healthprobe check --live"'`), "bootstrap", "--dry-run", "--liveness")
+	// zsh completes only at a terminal.
+	const typeInZsh = `zmodload zsh/zpty; zpty z zsh -f
+zpty -w z 'autoload compinit; compinit -u -D; echo RE""ADY'; zpty -r z seen '*READY*'
+zpty -n -w z "$1"$'\t'$'\001''echo GO""T '$'\005'' E""ND'$'\n'; zpty -r z seen '*GOT*END*'; print -r -- "${seen##*GOT}"`
+	for typed, want := range map[string]string{"healthcert boot": "bootstrap", "healthcert bootstrap --dry": "--dry-run", "healthprobe check --live": "--liveness", "healthgate --copy-t": "--copy-to"} {
+		p.Command(t, "timeout", "60", "zsh", "-fc", typeInZsh, "zsh", typed).Exits(t, 0, want)
+	}
+}
+
+func (p *packaged) gateIsConfined(t *testing.T) {
+	pid := property(t, p.Machine, "healthgate", "MainPID")
+	rig.Equal(t, p.Sh(t, `ps -o user:32= -p "$1"`, pid), "healthgate")
+	rig.Contains(t, p.Sh(t, `cat "/proc/$1/status"`, pid), "CapEff:\t0000000000000000", "CapBnd:\t0000000000000000", "Seccomp:\t2")
+	hand(t, p.Machine, "/etc/healthcert/secrets/token", "secret")
+	p.Sh(t, "healthcert revoke --serial 0badc0de")
+
+	asGate := func(script, path string) rig.Cmd {
+		return p.Command(t, "nsenter", "--target", pid, "--mount", "setpriv", "--reuid=healthgate", "--regid=healthgate", "--clear-groups", "sh", "-c", script, "sh", path)
+	}
+	const read, write = `cat "$1" >/dev/null`, `true >>"$1" || exit 1`
+	for _, path := range []string{"/var/lib/healthcert/delegate/key.pem", "/etc/healthcert/secrets/token", "/var/lib/healthcert/consul/key.pem", "/etc/nomad.d/tls/agent-key.pem"} {
+		p.Sh(t, read, path)
+		asGate(read, path).Exits(t, 1, "Permission denied")
+	}
+	for _, path := range []string{configFile, "/var/lib/healthcert/denied", "/var/lib/healthcert/consul/cert.pem", "/run/healthgate-keys/ca.pem"} {
+		asGate(read, path).Must(t)
+		asGate(write, path).Exits(t, 1, "cannot create")
+	}
+	asGate(write, "/run/healthgate/own").Must(t)
+	asGate(read, "/run/healthgate-keys/agent.pem").Must(t)
+	for _, user := range []string{"consul", "healthprobe"} {
+		p.Command(t, "runuser", "-u", user, "cat", "/run/healthgate-keys/agent.pem").Exits(t, 1, "Permission denied")
+	}
+}
+
+func (p *packaged) gateFollowsKey(t *testing.T) {
+	pid, port, next := property(t, p.Machine, "healthgate", "MainPID"), p.Expose(t, 4649), p.ca.NomadCert(t, "server")
+	follows := rig.Presents(rig.Loopback(port), rig.TLSConfig(p.ca.Pool(), identityOf(t, p.Machine)), next)
+	rig.Fails(t, follows(), "presents the serial")
+	handAgentCert(t, p.Machine, next)
+	rig.Eventually(t, "the gate has the new certificate", follows)
+
+	p.Sh(t, "systemctl reload healthgate; systemctl restart healthgate-keys")
+	rig.Eventually(t, "the gate reloads", logged(t, p.Machine, "healthgate", "reloading on request"))
+	rig.Must(t, follows())
+	rig.Equal(t, property(t, p.Machine, "healthgate", "MainPID"), pid)
+	rig.Eventually(t, "the checks pass", p.checked)
+}
+
+func (p *packaged) upgrade(t *testing.T, install, extension string) {
+	rig.Write(t, p.Path(configFile), rig.Read(t, p.Path(configFile))+"# Ours.\n")
+	files := func() string {
+		return rig.Snapshot(t, p.Path("/etc/healthcert"), p.Path("/var/lib/healthcert/consul/current/"), p.Path("/etc/consul.d"), p.Path("/etc/nomad.d"))
+	}
+	before, key, nomad := files(), identityOf(t, p.Machine), property(t, p.Machine, "nomad", "MainPID")
+	p.Sh(t, install+` "$1"`, p.newer+extension)
+	for _, unit := range []string{"healthgate", "healthgate-keys", "healthcert"} {
+		p.Command(t, "/proc/"+property(t, p.Machine, unit, "MainPID")+"/exe", "--version").Exits(t, 0, "1.0.1")
+	}
+	rig.Eventually(t, "the checks pass", p.checked)
+	rig.Equal(t, files(), before)
+	rig.Equal(t, identityOf(t, p.Machine).Leaf().Equal(key.Leaf()), true)
+	rig.Equal(t, property(t, p.Machine, "nomad", "MainPID"), nomad)
+	rig.Equal(t, p.Sh(t, "systemctl is-enabled healthgate healthcert"), "enabled\nenabled")
+}
+
+func (p *packaged) hook(t *testing.T) {
+	rig.Write(t, p.Path("/etc/systemd/system/reader.service"), `[Service]
+User=consul
+ExecStart=/bin/sleep infinity
+ExecReload=/bin/sh -c "cat /var/lib/healthcert/reader/combined.pem >/dev/null && echo read a new key"
+`)
+	p.Sh(t, "systemctl start reader")
+	original := rig.Read(t, p.Path(configFile))
+	rig.Write(t, p.Path(configFile), original+`
+identity "reader" {
+  role     = "metrics"
+  ttl      = "6s"
+  group    = "consul"
+  on_renew = ["systemctl", "reload", "reader"]
+}
+`)
+	reloads := func() int { return strings.Count(p.Sh(t, "journalctl --output=cat --unit reader"), "read a new key") }
+	reaches := func(want int) func() error {
+		return func() error {
+			if got := reloads(); got < want {
+				return fmt.Errorf("%d reloads, want %d", got, want)
+			}
+			return nil
+		}
+	}
+	p.Sh(t, "systemctl reload healthcert")
+	rig.Eventually(t, "the service renews and reloads", reaches(2))
+
+	p.Sh(t, "systemctl disable --now healthcert; rm -r /var/lib/healthcert/reader; journalctl --sync")
+	before := reloads()
+	p.Sh(t, "systemctl enable --now healthcert-renew.timer")
+	rig.Eventually(t, "the timer renews and reloads", reaches(before+1))
+	rig.Eventually(t, "its pass ends", inState(t, p.Machine, "inactive", "healthcert-renew.service"))
+	rig.Equal(t, property(t, p.Machine, "healthcert-renew.service", "Result"), "success")
+
+	rig.Write(t, p.Path(configFile), original)
+	p.Sh(t, "systemctl disable --now healthcert-renew.timer; systemctl enable --now healthcert")
+}
+
+func (p *packaged) daemons(t *testing.T) {
+	const dir = "/var/lib/healthcert/" + odd
+	rig.Edit(t, p.Path(configFile), `"/var/lib/healthcert/consul"`, hclString(dir))
+	use := func(checker, group string) {
+		p.Command(t, "healthcert", "bootstrap", "--checker", checker, "--group", group, "--gate-listen", "unix:///run/healthgate/gate.sock").Must(t)
+		p.Sh(t, "systemctl reload healthcert; consul reload")
+	}
+	use("consul-http", "healthprobe")
+	rig.Edit(t, p.Path(configFile), "gate {\n", "gate {\n  socket_group = \"healthprobe\"\n")
+	rig.Write(t, p.Path("/etc/systemd/system/healthgate.service.d/group.conf"), "[Service]\nSupplementaryGroups=healthprobe\n")
+	p.Sh(t, "systemctl daemon-reload; systemctl restart healthgate; systemctl enable --now healthprobe-relay")
+	rig.Equal(t, p.Sh(t, "stat --format='%G %a' /run/healthgate/gate.sock"), "healthprobe 660")
+	rig.Contains(t, p.Sh(t, `cat "/proc/$1/cmdline"`, property(t, p.Machine, "healthprobe-relay", "MainPID")), "\x00"+dir+"\x00")
+	rig.Eventually(t, "the relay's checks pass", p.consul.API().Answers("/v1/agent/checks", "HTTP GET"))
+	rig.Eventually(t, "the checks pass", p.checked)
+
+	use("consul-ttl", "healthprobe")
+	p.Sh(t, "systemctl disable --now healthprobe-relay; systemctl restart nomad; systemctl enable --now healthprobe-heartbeat")
+	rig.Equal(t, p.Sh(t, `ps -o user:32= -p "$1"`, property(t, p.Machine, "healthprobe-heartbeat", "MainPID")), "healthprobe")
+	rig.Eventually(t, "the heartbeat's checks pass", func() error {
+		return errors.Join(p.consul.API().Answers("/v1/agent/checks", `"Type":"ttl"`)(), p.checked())
+	})
+}
+
+func (p *packaged) remove(t *testing.T, command string) {
+	identity := rig.Snapshot(t, p.Path("/var/lib/healthcert/delegate"), p.Path(configFile))
+	p.Sh(t, command)
+	rig.Eventually(t, "the node is in DNS by Nomad's own registration", p.unchecked)
+	rig.Equal(t, p.Sh(t, `find /etc/nomad.d /etc/consul.d /etc/systemd /usr/bin -name '*health*'; ps -eo comm= | grep ^health || true`), "")
+	rig.Equal(t, rig.Snapshot(t, p.Path("/var/lib/healthcert/delegate"), p.Path(configFile)), identity)
+}
+
+// removeDeb removes the package once under a heartbeat, and once under script
+// checks with a config that no longer loads.
+func (p *packaged) removeDeb(t *testing.T) {
+	rig.Must(t, os.RemoveAll(p.Path("/etc/systemd/system/healthgate.service.d")))
+	p.remove(t, "dpkg --remove healthcert")
+	p.Sh(t, `dpkg --purge healthcert; test ! -e /var/lib/healthcert; test ! -e /etc/healthcert; dpkg --install "$1.deb"`, p.newer)
+	p.enrol(t)
+	rig.Write(t, p.Path(configFile), "broken {")
+	p.remove(t, "dpkg --remove healthcert")
+	p.Sh(t, "dpkg --purge healthcert")
+}
+
+func (p *packaged) rpm(t *testing.T) {
+	// This is Debian, whose /bin/sh is not in rpm's database.
+	const rpm = "rpm --force-debian --nodeps"
+	p.Sh(t, rpm+` --install "$1.rpm"`, p.older)
+	p.enrol(t)
+	p.upgrade(t, rpm+" --upgrade", ".rpm")
+	p.remove(t, rpm+" --erase healthcert")
+
+	// An operator may keep Nomad's restart for themselves.
+	p.Sh(t, rpm+` --install "$1.rpm"; touch /etc/healthcert/never-restart-nomad`, p.newer)
+	p.enrol(t)
+	nomad := property(t, p.Machine, "nomad", "MainPID")
+	p.Command(t, "sh", "-c", rpm+" --erase healthcert").Exits(t, 0, "restart Nomad yourself")
+	rig.Equal(t, property(t, p.Machine, "nomad", "MainPID"), nomad)
+}
+
+// firstBootArguments gives the script a stand-in for healthcert that prints what it was given.
+func (p *packaged) firstBootArguments(t *testing.T) {
+	p.Sh(t, `dpkg --install "$1.deb"`, p.newer)
+	rig.Must(t, os.Chmod(rig.Write(t, p.Path("/root/bin/healthcert"), "#!/bin/sh\nprintf '<%s>' \"$@\"; exit 1\n"), 0o755))
+	firstBoot := p.Command(t, "env", "PATH=/root/bin:/usr/bin", "HEALTHCERT_PATIENCE=0", "/usr/lib/healthcert/first-boot")
+	firstBoot.Exits(t, 1, "bootstrap.args is missing")
+
+	args := p.Path("/etc/healthcert/bootstrap.args")
+	for name, saved := range rig.Saved("# Ours.\n--nomad-config=/" + odd + "\n\n--state-dir\n/* é\\n\n") {
+		rig.Write(t, args, saved)
+		if got, want := firstBoot.Run(t).Stdout, "<bootstrap><--nomad-config=/"+odd+"><--state-dir></* é\\n>\n"; got != want {
+			t.Errorf("%s: got %q, want %q", name, got, want)
+		}
+	}
+	rig.Must(t, os.Chmod(args, 0o666))
+	rig.Equal(t, firstBoot.Exits(t, 1, "writable by nobody else").Stdout, "")
+	rig.Write(t, args, strings.Repeat("--node=a\n", 8000))
+	rig.Equal(t, firstBoot.Exits(t, 1, "at most 64 KiB").Stdout, "")
+	rig.Write(t, args, "--dry-run\n")
+	rig.Equal(t, firstBoot.Exits(t, 1, "--dry-run has no place").Stdout, "")
+}

@@ -1,0 +1,182 @@
+package deploy_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/http/httptest"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/healthcert/healthcert/test/rig"
+)
+
+func TestTerraformVault(t *testing.T) {
+	t.Parallel()
+	vault, ca := rig.StartVault(t), rig.NomadCA(t)
+	sts := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "text/xml")
+		fmt.Fprint(w, `<GetCallerIdentityResponse xmlns="https://sts.amazonaws.com/doc/2011-06-15/"><GetCallerIdentityResult>
+<Arn>arn:aws:sts::111122223333:assumed-role/node-3/i-1</Arn><UserId>AROAEXAMPLE:i-1</UserId><Account>111122223333</Account>
+</GetCallerIdentityResult></GetCallerIdentityResponse>`)
+	}))
+	t.Cleanup(sts.Close)
+	variables := rig.Fields{
+		"roles":         []string{"health", "metrics"},
+		"approle_nodes": []string{"node-1", "node-2.rack_1"},
+		"aws_nodes":     rig.Fields{"node-3": "arn:aws:iam::111122223333:role/node-3"},
+		"aws":           rig.Fields{"sts_endpoint": sts.URL, "sts_region": "us-east-1", "server_id": "test", "resolve_unique_ids": false},
+	}
+	w := provisionVault(t, vault, ca, variables)
+
+	t.Run("the role and the policy are those that healthcert prints", func(t *testing.T) {
+		for _, role := range []string{"health", "metrics"} {
+			_, err := vault.API().OK(http.MethodPost, "/v1/healthcert/roles/printed", rig.Program(t, "healthcert", "config", "vault-role", "--role", role).Must(t))
+			rig.Must(t, err)
+			applied, printed := vault.Read(t, "healthcert/roles/healthcert-"+role), vault.Read(t, "healthcert/roles/printed")
+			rig.Contains(t, applied.JSON(t), "nomad/"+role)
+			rig.Equal(t, applied.JSON(t), printed.JSON(t))
+		}
+		printed := rig.Program(t, "healthcert", "config", "vault-policy", "--mount", "healthcert", "--role", "health", "--role", "metrics").Must(t)
+		rig.Equal(t, vault.Read(t, "sys/policies/acl/healthcert-node").Text(t, "policy"), printed)
+	})
+
+	// enrol runs bootstrap on what the node module renders, with the node's /etc in a directory.
+	enrol := func(t *testing.T, variables rig.Fields, env ...string) (*rig.Node, rig.Cmd) {
+		n := rig.NewNode(t, rig.NewNomad(t, rig.NomadOptions{CA: ca}))
+		variables["vault"] = vaultVariable(t, vault)
+		text, rendered := userData(t, variables)
+		rig.Lacks(t, text, vault.RootToken)
+		local := strings.NewReplacer("/etc/healthcert/", n.Dir+"/etc/healthcert/")
+		for _, file := range decode(t, rendered).Files {
+			rig.Write(t, filepath.Join(n.Dir, file.Path), local.Replace(file.Content))
+		}
+		return n, n.Bootstrap(t, "--issuer-config", n.Dir+"/etc/healthcert/issuer.json", "--node", variables.Text(t, "name")).With(env...)
+	}
+
+	t.Run("an AppRole issues for its own node alone", func(t *testing.T) {
+		login := output[map[string]rig.Fields](t, w, "approle")["node-1"]
+		login["secret_id_file"] = rig.Write(t, filepath.Join(rig.Dir(t), odd), vault.Wrap(t, "auth/healthcert-approle/role/node-1/secret-id", nil))
+		n, bootstrap := enrol(t, rig.Fields{"name": "node-1", "approle": login})
+		bootstrap.Must(t)
+		n.Healthcert(t, "issue").Exits(t, 0, "issued healthcert://node-1.global.nomad/health")
+		rig.Edit(t, n.Config, `"node-1"`, `"node-2.rack_1"`)
+		n.Healthcert(t, "issue").Exits(t, 1, "URI Subject Alternative Names")
+	})
+
+	t.Run("an IAM role issues", func(t *testing.T) {
+		n, bootstrap := enrol(t, rig.Fields{"name": "node-3", "aws": output[map[string]rig.Fields](t, w, "aws")["node-3"]},
+			"AWS_ACCESS_KEY_ID=AKIAEXAMPLE", "AWS_SECRET_ACCESS_KEY=example")
+		bootstrap.Must(t)
+		rig.Equal(t, rig.LoadIdentity(t, n.Identity).Leaf().URIs[0].String(), "healthcert://node-3.global.nomad/health")
+	})
+
+	t.Run("a second plan is empty, and the state holds no secret", func(t *testing.T) {
+		w.command("plan", "-detailed-exitcode").Exits(t, 0, "No changes")
+		state := rig.Read(t, filepath.Join(w.dir, "terraform.tfstate"))
+		rig.Contains(t, state, "BEGIN CERTIFICATE")
+		rig.Lacks(t, state, "PRIVATE KEY", vault.RootToken, `"secret_id":`)
+	})
+
+	t.Run("a delegate of another CA takes over", func(t *testing.T) {
+		w.delegate(t, rig.NewCA(t), variables)
+		rig.Equal(t, strings.TrimSpace(vault.Read(t, "healthcert/issuer/default").Text(t, "certificate")), strings.TrimSpace(variables.Text(t, "delegate_certificate")))
+	})
+
+	t.Run("names that Vault would read as patterns are refused", func(t *testing.T) {
+		bad := maps.Clone(variables)
+		maps.Copy(bad, rig.Fields{
+			"mount": `a"b`, "region": "a b", "approle_nodes": []string{"node-*"},
+			"aws_nodes": rig.Fields{"a": "arn:aws:iam::111122223333:role/shared", "b": "arn:aws:iam::111122223333:role/shared"},
+		})
+		w.set(t, bad)
+		w.command("plan").Exits(t, 1, "The mount goes into", "A region may hold", "A node name may hold", "Give each node an IAM role")
+	})
+}
+
+type cloudConfig struct {
+	Commands [][]string `json:"bootcmd"`
+	Files    []struct {
+		Path, Content string
+	} `json:"write_files"`
+}
+
+// decode reads the user data of an applied node module.
+func decode(t *testing.T, w workspace) (config cloudConfig) {
+	t.Helper()
+	console := w.command("console")
+	console.Stdin = `jsonencode(yamldecode(jsondecode(file("terraform.tfstate")).outputs.user_data.value))`
+	text, err := strconv.Unquote(strings.TrimSpace(console.Must(t)))
+	rig.Must(t, err)
+	// The console prints HCL, which doubles the sign of what would be a template.
+	rig.Must(t, json.Unmarshal([]byte(strings.NewReplacer("$${", "${", "%%{", "%{").Replace(text)), &config))
+	return config
+}
+
+func TestTerraformNode(t *testing.T) {
+	t.Parallel()
+	good := rig.Fields{
+		"name": "node-1", "vault": rig.Fields{"address": "https://vault.invalid", "mount": "healthcert"},
+		"approle":      rig.Fields{"mount": "approle", "role_id": "id"},
+		"nomad_config": []string{"/" + odd}, "consul_config_dir": "/" + odd, "commands": [][]string{{"echo", odd}},
+		"public_addresses": []string{"203.0.113.0/24", "2001:db8::1"},
+	}
+	text, w := userData(t, good)
+	rig.Equal(t, strings.HasPrefix(text, "#cloud-config\n"), true)
+	config, files := decode(t, w), map[string]string{}
+	for _, file := range config.Files {
+		files[file.Path] = file.Content
+	}
+	rig.Equal(t, config.Commands[0][1], odd)
+	rig.Contains(t, files["/etc/healthcert/bootstrap.args"], "\n--nomad-config=/"+odd+"\n", "\n--group=consul\n")
+	rig.Contains(t, files["/"+odd+"/healthcert-script-checks.hcl"], "enable_local_script_checks")
+	rig.Contains(t, files["/etc/systemd/system/healthcert.service.d/addresses.conf"], "IPAddressAllow=203.0.113.0/24 2001:db8::1\n")
+
+	for _, refusal := range []struct {
+		change rig.Fields
+		want   string
+	}{
+		{rig.Fields{"name": odd}, "A node name may hold"},
+		{rig.Fields{"nomad_config": []string{"/etc\n--undo"}}, "control character"},
+		{rig.Fields{"public_addresses": []string{"any\nUser=root"}}, "Give IP addresses"},
+		{rig.Fields{"approle": nil}, "Set one of"},
+		{rig.Fields{"commands": [][]string{{"echo", rig.Read(t, rig.NewCA(t).KeyFile)}}}, "holds a private key"},
+		{rig.Fields{"commands": [][]string{{"vault", "unwrap", "hvs." + strings.Repeat("a", 24)}}}, "holds a private key"},
+	} {
+		bad := maps.Clone(good)
+		maps.Copy(bad, refusal.change)
+		w.set(t, bad)
+		w.command("plan").Exits(t, 1, refusal.want)
+	}
+}
+
+// The example uses both modules, so this validates all three in each tool.
+func TestTerraformAWS(t *testing.T) {
+	t.Parallel()
+	for _, program := range []string{"tofu", "terraform"} {
+		t.Run(program, func(t *testing.T) {
+			t.Parallel()
+			w := newWorkspace(t, program, "aws")
+			w.command("fmt", "-check", "-diff", "-recursive", "..").Must(t)
+			w.command("init").Must(t)
+			w.command("validate").Exits(t, 0, "The configuration is valid.")
+			if program == "tofu" {
+				w.command("test").Exits(t, 0, "2 passed, 0 failed")
+			}
+		})
+	}
+}
+
+func TestEachIAMActionIsNamedAndExplained(t *testing.T) {
+	t.Parallel()
+	policies, manual := rig.Read(t, inRepo("deploy/terraform/aws/iam.tf")), rig.Read(t, inRepo("docs/terraform.md"))
+	actions := regexp.MustCompile(`Action += \["(\w+:\w+)"\]`).FindAllStringSubmatch(policies, -1)
+	rig.Equal(t, len(actions), strings.Count(policies, "Effect"))
+	for _, action := range actions {
+		rig.Contains(t, manual, "| `"+action[1]+"` |")
+	}
+}

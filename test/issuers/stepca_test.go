@@ -1,0 +1,66 @@
+package issuers_test
+
+import (
+	"crypto/x509"
+	"net/http"
+	"path/filepath"
+	"testing"
+
+	"github.com/healthcert/healthcert/test/rig"
+)
+
+func TestStepCAPage(t *testing.T) {
+	t.Parallel()
+	const jwk, x5c = "Add a JWK provisioner for each node", "Or one X5C provisioner for the fleet"
+	n, address := rig.NewNode(t, rig.StartNomad(t, rig.NomadOptions{})), rig.Addr(t)
+	rig.Peer(t, "step")
+	rig.Peer(t, "step-ca")
+	open := func(n *rig.Node) *reader {
+		r := newReader(t, "step-ca.md", n)
+		r.swaps = append(r.swaps, "ca.example.com:9000", address, ":9000", address, "ca.example.com", "127.0.0.1")
+		return r
+	}
+	r := open(n)
+	r.follow(t, "Give step-ca a delegate", jwk, x5c)
+	ca := &rig.StepCA{Process: r.command(t, "Start the CA").Start(t), URL: "https://" + address, CA: n.Nomad.CA}
+	ca.Await(t, "step-ca answers", ca.As(rig.Cert{}).Answers("/health"))
+
+	r.saveIssuer(t, jwk)
+	rig.Lacks(t, r.command(t, "Bootstrap a node").Exits(t, 0, "Remaining steps").Stderr, unbound)
+	isConfined(t, n)
+
+	t.Run("revoke", func(t *testing.T) {
+		rig.Equal(t, ca.Revoked(t, revokes(t, n)), true)
+		rig.Equal(t, ca.Revoked(t, rig.LoadIdentity(t, n.Identity).Leaf()), false)
+	})
+	t.Run("STEPPATH is not read", func(t *testing.T) {
+		dir := rig.Dir(t)
+		for _, file := range []string{"config/defaults.json", "config/identity.json", "contexts.json", "current-context.json"} {
+			rig.Write(t, filepath.Join(dir, file), "broken")
+		}
+		rig.Lacks(t, n.Healthcert(t, "issue").With("STEPPATH="+dir).Exits(t, 0, "issued").Output(), dir)
+	})
+	t.Run("the agent's own certificate is not renewed", func(t *testing.T) {
+		_, err := ca.As(n.Nomad.Cert).OK(http.MethodPost, "/1.0/renew", "")
+		rig.Fails(t, err, "not permitted")
+	})
+	t.Run("a delegate that serves makes no client certificate", func(t *testing.T) {
+		client := func(signer rig.Cert) error {
+			cert := signer.Agent(t, "", func(c *x509.Certificate) { c.DNSNames, c.IPAddresses = nil, nil })
+			return n.Nomad.As(cert).Answers("/v1/agent/health")()
+		}
+		rig.Fails(t, client(n.Nomad.CA.StepDelegate(t)))
+		rig.Must(t, client(n.Nomad.CA))
+	})
+	t.Run("X5C with a name", func(t *testing.T) {
+		cert := n.Nomad.CA.NomadCert(t, "server", "-additional-dnsname", "node-1.global.nomad")
+		named := open(rig.NewNode(t, rig.NewNomad(t, rig.NomadOptions{CA: n.Nomad.CA, Cert: cert})))
+		named.saveIssuer(t, x5c, "--node", "node-2").Exits(t, 1, "names node-1.global.nomad, not node-2.global.nomad")
+		rig.Lacks(t, named.saveIssuer(t, x5c).Exits(t, 0).Stderr, unbound)
+		gate := rig.Client{Base: "https://" + n.GateAddress, TLS: rig.TLSConfig(n.Nomad.CA.Pool(), rig.LoadIdentity(t, named.Identity))}
+		rig.Must(t, gate.Answers("/v1/agent/health")())
+	})
+	t.Run("X5C with none", func(t *testing.T) {
+		open(idleNode(t, n.Nomad.CA)).saveIssuer(t, x5c).Exits(t, 1, unbound, "nothing says which node this is")
+	})
+}

@@ -1,0 +1,111 @@
+//go:build mutants
+
+// Package mutants_test removes each rule of the profile check and of the gate in
+// turn, and demands that a test fails. The working tree is not touched.
+package mutants_test
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/healthcert/healthcert/test/rig"
+)
+
+// A mutant replaces one piece of a file. With no replacement, the piece is a
+// condition, and is made false.
+type mutant struct{ piece, replacement string }
+
+// A group is the mutants of one file, and the tests that must notice each.
+type group struct {
+	file, pkg, tests string
+	mutants          []mutant
+}
+
+func off(conditions ...string) (mutants []mutant) {
+	for _, condition := range conditions {
+		mutants = append(mutants, mutant{piece: condition})
+	}
+	return mutants
+}
+
+func groups() []group {
+	const gate = "./internal/gate"
+	return []group{
+		{"policy/verify.go", "./policy", ".", append(off(
+			"roots == nil", "len(chain) == 0", "len(chain) > maxChain",
+			"leaf.IsCA", "!hasUsages(leaf)", "len(leaf.ExtKeyUsage) > 0", "len(leaf.UnknownExtKeyUsage) > 1", "!hasOID(leaf)",
+			"len(names) != 1", "len(leaf.URIs) != 1",
+			"now.After(cert.NotAfter)", "now.Before(cert.NotBefore)",
+			"!isRoot && hasUsages(ca)", "len(ca.PermittedURIDomains) > 0"),
+			mutant{"ParseName(string(names[0].Bytes))", "ParseName(leaf.URIs[0].String())"},
+			mutant{" && bytes.Equal(ca.RawIssuer, ca.RawSubject)", " && bytes.Equal(nil, nil)"},
+			mutant{"n.Host() == constraint", "strings.HasSuffix(n.Host(), constraint)"},
+			mutant{"paths, err := buildPaths(chain, roots, now)", "paths, err := [][]*x509.Certificate{chain}, error(nil)"},
+		)},
+		{"policy/name.go", "./policy", ".", append(off("!isLabel(label)", "!isLabel(region)", "size > maxHost"),
+			mutant{" && n.String() == uri", " && true"})},
+		{"policy/profile.go", "./policy", ".", off(
+			"v.Name != p.Name", "!sameKey(leaf.PublicKey, key)", "leaf.Subject.CommonName != want.Subject.CommonName",
+			"leaf.KeyUsage != want.KeyUsage", "leaf.NotAfter.After(want.NotAfter.Add(clockSkew))")},
+		{"internal/admit/admit.go", gate, "OnlyAWelcome", append(off("!slices.Contains(r.names, v.Name)"),
+			mutant{"h.Write(cert.Raw)", "h.Write(cert.RawSubject)"})},
+		{"internal/admit/admit.go", gate, "AnOpenConnection/(leaf_expired|delegate_revoked)", []mutant{
+			{"known && v.ValidAt(now) == nil", "known"},
+			{"r.denied.Check(v.Chain)", "r.denied.Check(v.Chain[:1])"},
+		}},
+		{"internal/gate/handler.go", gate, "OnlyAWelcome", []mutant{
+			{"tls.RequireAnyClientCert", "tls.RequireAnyClientCert, MinVersion: tls.VersionTLS10"},
+			{"conn.PeerCertificates, time.Now())\n\t\t\treturn err", "conn.PeerCertificates, time.Now())\n_ = err\nreturn nil"},
+		}},
+		{"internal/gate/handler.go", gate, "OnlyTheRoles|AnOpenConnection/leaf_revoked", append(off(
+			"path != role.Path()", "method != http.MethodGet", "hasQuery && !slices.Contains"),
+			mutant{"_, err := g.state.Load().rule.Admit(conn.", "if conn.DidResume { return nil }\n_, err := g.state.Load().rule.Admit(conn."},
+			mutant{"g.state.Load().rule.Admit(chain, time.Now())", "policy.ParseName(chain[0].URIs[0].String())"},
+			mutant{"call.Last, answer = true, wire.Text(wire.Refused, http.StatusForbidden", "call.Last, answer = false, wire.Text(wire.Refused, http.StatusForbidden"},
+		)},
+		{"internal/gate/handler.go", gate, "SilentConnection", []mutant{{"time.Now().Add(readTimeout))", "time.Time{})"}}},
+		{"internal/wire/serve.go", gate, "OnlyTheRoles|HeadersAreBounded|ABodyIsNever", append(off("r.ContentLength != 0"),
+			mutant{"Target: r.RequestURI", `Target: map[bool]string{true: r.URL.Path, false: r.URL.RequestURI()}[r.URL.RawQuery == ""]`},
+			mutant{"c.limited.N = MaxRequest", "c.limited.N = 1 << 30"},
+		)},
+		{"internal/gate/conns.go", gate, "IdleStrangers", []mutant{{"l.join(conn, &l.admitted)", "l.join(conn, &l.strangers)"}}},
+		{"internal/gate/conns.go", gate, "Stalest", off("group.Len() >= maxConns")},
+		{"internal/gate/upstream.go", gate, "ConcurrentRequests|PreviousCredential", append(off("c != nil", "working != newest.tls"),
+			mutant{"u.working = config", "_ = config"})},
+		{"internal/gate/lane.go", gate, "KeptAliveConnection", []mutant{{"time.Since(l.opened) < maxConnAge", "true"}}},
+		{"internal/gate/reload.go", gate, "StartNames", off("invalid != nil")},
+		{"internal/wire/tls.go", gate, "EachFailure", []mutant{
+			{"VerifyAgent(state.PeerCertificates, roots, names)", "CheckAgentName(state.PeerCertificates[0], names)"},
+			{"return CheckAgentName(chain[0], names)", "return nil"},
+		}},
+		{"internal/wire/conn.go", gate, "EachFailure", off("int64(body.Len()) > maxBody")},
+	}
+}
+
+func TestEveryRuleIsHeldByATest(t *testing.T) {
+	for _, g := range groups() {
+		path := filepath.Join(rig.Root(), g.file)
+		run := func(flags ...string) rig.Cmd {
+			return rig.Command(append([]string{"go", "test", g.pkg, "-vet=off", "-count=1", "-run", g.tests}, flags...)...).In(rig.Root())
+		}
+		t.Run(g.file+"/unchanged", func(t *testing.T) {
+			t.Parallel()
+			rig.Lacks(t, run().Must(t), "no tests to run")
+		})
+		for _, m := range g.mutants {
+			t.Run(g.file+"/"+m.piece, func(t *testing.T) {
+				t.Parallel()
+				source, replacement := rig.Read(t, path), m.replacement
+				rig.Equal(t, strings.Count(source, m.piece), 1)
+				if replacement == "" {
+					replacement = "false && " + m.piece
+				}
+				changed := rig.Write(t, filepath.Join(t.TempDir(), "mutant.go"), strings.Replace(source, m.piece, replacement, 1))
+				overlay := rig.Write(t, changed+".json", fmt.Sprintf(`{"Replace": {%q: %q}}`, path, changed))
+				rig.Lacks(t, run("-overlay", overlay).Exits(t, 1, "--- FAIL").Output(), "build failed")
+			})
+		}
+	}
+}

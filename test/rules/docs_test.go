@@ -1,0 +1,104 @@
+package rules_test
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/healthcert/healthcert/test/rig"
+)
+
+var (
+	codeBlock   = regexp.MustCompile("(?ms)^```.*?^```")
+	codeSpan    = regexp.MustCompile("`[^`]*`")
+	link        = regexp.MustCompile(`\]\(([^)\s]+)`)
+	heading     = regexp.MustCompile(`(?m)^#+ (.+)$`)
+	notInAnchor = regexp.MustCompile(`[^\pL\pN_ -]`)
+	longFlag    = regexp.MustCompile(`--[a-z][a-z0-9-]*`)
+	subcommand  = regexp.MustCompile(`(?m)^   ([a-z-]+)  `)
+)
+
+// pages returns the Markdown files under dir, apart from those in hidden directories such as .peers.
+func pages(t *testing.T, dir string) []string {
+	t.Helper()
+	var found []string
+	rig.Must(t, fs.WalkDir(os.DirFS(dir), ".", func(path string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+			return err
+		case entry.IsDir() && path != "." && strings.HasPrefix(entry.Name(), "."):
+			return fs.SkipDir
+		case filepath.Ext(path) == ".md":
+			found = append(found, filepath.Join(dir, path))
+		}
+		return nil
+	}))
+	return found
+}
+
+func prose(t *testing.T, page string) string {
+	t.Helper()
+	return codeBlock.ReplaceAllString(rig.Read(t, page), "")
+}
+
+// anchors returns the names that GitHub gives a page's headings.
+func anchors(t *testing.T, page string) []string {
+	t.Helper()
+	var names []string
+	for _, match := range heading.FindAllStringSubmatch(prose(t, page), -1) {
+		names = append(names, strings.ReplaceAll(notInAnchor.ReplaceAllString(strings.ToLower(match[1]), ""), " ", "-"))
+	}
+	return names
+}
+
+func TestEveryRelativeLinkLeadsSomewhere(t *testing.T) {
+	checked := 0
+	for _, page := range pages(t, rig.Root()) {
+		for _, match := range link.FindAllStringSubmatch(codeSpan.ReplaceAllString(prose(t, page), ""), -1) {
+			if strings.Contains(match[1], "://") {
+				continue
+			}
+			checked++
+			file, anchor, _ := strings.Cut(match[1], "#")
+			target := page
+			if file != "" {
+				target = filepath.Join(filepath.Dir(page), file)
+			}
+			if _, err := os.Stat(target); err != nil {
+				t.Errorf("%s links to %s: %v", page, match[1], err)
+			} else if anchor != "" && !slices.Contains(anchors(t, target), anchor) {
+				t.Errorf("%s links to %s, which is none of %s", page, match[1], anchors(t, target))
+			}
+		}
+	}
+	if checked == 0 {
+		t.Error("found no link to check")
+	}
+}
+
+func TestEveryFlagIsInTheDocs(t *testing.T) {
+	var documented []string
+	for _, page := range pages(t, filepath.Join(rig.Root(), "docs")) {
+		documented = append(documented, longFlag.FindAllString(rig.Read(t, page), -1)...)
+	}
+	commands := [][]string{{"healthcert"}, {"healthgate"}, {"healthprobe"}}
+	for _, match := range subcommand.FindAllStringSubmatch(rig.Program(t, "healthcert", "--help").Must(t), -1) {
+		commands = append(commands, []string{"healthcert", match[1]})
+	}
+	if len(commands) == 3 {
+		t.Error("found no command in healthcert --help")
+	}
+	for _, command := range commands {
+		help := rig.Program(t, command[0], slices.Concat(command[1:], []string{"--help"})...).Must(t)
+		rig.Contains(t, help, command[0])
+		for _, flag := range longFlag.FindAllString(help, -1) {
+			if !slices.Contains(documented, flag) {
+				t.Errorf("no page under docs/ names %s of %s", flag, strings.Join(command, " "))
+			}
+		}
+	}
+}
