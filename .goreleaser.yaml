@@ -15,7 +15,7 @@ builds:
     binary: healthcert
     targets: [linux_amd64, linux_arm64, darwin_amd64, darwin_arm64]
     flags: [-trimpath]
-    ldflags: ["-s -w -X github.com/healthcert/healthcert/internal/version.release={{ .Version }}"]
+    ldflags: ["-s -w -X github.com/healthcert/healthcert/internal/daemon/version.release={{ .Version }}"]
     mod_timestamp: "{{ .CommitTimestamp }}"
   - <<: *program
     id: healthgate

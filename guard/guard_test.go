@@ -17,7 +17,7 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/guard"
-	"github.com/healthcert/healthcert/internal/denylist"
+	"github.com/healthcert/healthcert/internal/pki/denylist"
 	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/test/rig"
 )

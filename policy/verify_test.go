@@ -9,9 +9,9 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/healthcert/healthcert/internal/delegate"
-	"github.com/healthcert/healthcert/internal/devca"
-	"github.com/healthcert/healthcert/internal/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/delegate"
+	"github.com/healthcert/healthcert/internal/pki/devca"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/test/rig"
 )

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/denylist"
-	"github.com/healthcert/healthcert/internal/pemfile"
-	"github.com/healthcert/healthcert/internal/store"
+	"github.com/healthcert/healthcert/internal/pki/denylist"
+	"github.com/healthcert/healthcert/internal/pki/identitydir"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/policy"
 )
 
@@ -25,7 +25,7 @@ type condition struct {
 	denied   denylist.List
 	denyErr  error
 
-	stored      store.Identity
+	stored      identitydir.Identity
 	verified    policy.Verified // set unless there is a problem
 	hookPending bool
 	// problem says why the identity cannot be used.

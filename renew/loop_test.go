@@ -9,7 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/delegate"
+	"github.com/healthcert/healthcert/internal/pki/delegate"
 	"github.com/healthcert/healthcert/issuer"
 	"github.com/healthcert/healthcert/test/rig"
 )

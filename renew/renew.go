@@ -17,9 +17,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/denylist"
-	"github.com/healthcert/healthcert/internal/pemfile"
-	"github.com/healthcert/healthcert/internal/store"
+	"github.com/healthcert/healthcert/internal/pki/denylist"
+	"github.com/healthcert/healthcert/internal/pki/identitydir"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/issuer"
 	"github.com/healthcert/healthcert/policy"
 )
@@ -51,7 +51,7 @@ type Renewer struct {
 	Log *slog.Logger
 
 	mu      sync.Mutex
-	unsaved *store.Record // the history, while the disk will not take it
+	unsaved *identitydir.Record // the history, while the disk will not take it
 }
 
 // Issue gets a new certificate now, whether or not one is due, and runs the hook.
@@ -131,7 +131,7 @@ func (r *Renewer) pass(ctx context.Context, p plan) (result passResult) {
 	return result
 }
 
-func (r *Renewer) issue(ctx context.Context, w *store.Writer, c condition) error {
+func (r *Renewer) issue(ctx context.Context, w *identitydir.Writer, c condition) error {
 	if c.rootsErr != nil {
 		return c.rootsErr
 	}
@@ -159,7 +159,7 @@ func (r *Renewer) issue(ctx context.Context, w *store.Writer, c condition) error
 	if err != nil {
 		return r.refusal(ca, err)
 	}
-	return w.Write(store.Identity{
+	return w.Write(identitydir.Identity{
 		Pair:        pemfile.Pair{Chain: v.Chain[:max(len(v.Chain)-1, 1)], Key: key},
 		Roots:       c.roots.Certs,
 		Received:    received,
@@ -208,7 +208,7 @@ func (r *Renewer) describe() issuer.Description {
 	return issuer.Description{Name: "the CA", Fix: "Make the CA sign the confined profile and nothing more"}
 }
 
-func (r *Renewer) dir() store.Dir { return store.Dir{Path: r.Dir, Group: r.Group} }
+func (r *Renewer) dir() identitydir.Dir { return identitydir.Dir{Path: r.Dir, Group: r.Group} }
 
 func (r *Renewer) log() *slog.Logger {
 	if r.Log == nil {

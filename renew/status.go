@@ -6,8 +6,8 @@ import (
 	"io/fs"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/denylist"
-	"github.com/healthcert/healthcert/internal/store"
+	"github.com/healthcert/healthcert/internal/pki/denylist"
+	"github.com/healthcert/healthcert/internal/pki/identitydir"
 	"github.com/healthcert/healthcert/policy"
 )
 
@@ -82,7 +82,7 @@ func (r *Renewer) Status() Status {
 	if c.problem != nil {
 		s.State, s.Problem = Invalid, c.problem.Error()
 		switch {
-		case errors.Is(c.problem, store.ErrMissing):
+		case errors.Is(c.problem, identitydir.ErrMissing):
 			s.State = Missing
 		case errors.Is(c.problem, fs.ErrPermission):
 			s.State = Unreadable
@@ -116,7 +116,7 @@ func (r *Renewer) record(ctx context.Context, err error) {
 	}
 }
 
-func (r *Renewer) history() store.Record {
+func (r *Renewer) history() identitydir.Record {
 	if r.unsaved != nil {
 		return *r.unsaved
 	}

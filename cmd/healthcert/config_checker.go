@@ -11,7 +11,7 @@ import (
 	"github.com/healthcert/healthcert/internal/bootstrap"
 	"github.com/healthcert/healthcert/internal/checker"
 	"github.com/healthcert/healthcert/internal/config"
-	"github.com/healthcert/healthcert/internal/input"
+	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/policy"
 )
 
@@ -112,7 +112,7 @@ func checkerNode(c *cli.Context, kind checker.Kind) (n checker.Node, err error) 
 	}
 	file := c.Path("consul-token-file")
 	if file != "" {
-		if n.ConsulToken, err = input.Secret(file); err != nil {
+		if n.ConsulToken, err = readfile.Secret(file); err != nil {
 			return n, err
 		}
 		if file, err = filepath.Abs(file); err != nil {

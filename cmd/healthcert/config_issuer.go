@@ -9,8 +9,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/healthcert/healthcert/internal/caconfig"
 	"github.com/healthcert/healthcert/internal/config"
+	"github.com/healthcert/healthcert/internal/pki/caconfig"
 	"github.com/healthcert/healthcert/policy"
 )
 

@@ -7,10 +7,10 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/healthcert/healthcert/internal/config"
-	"github.com/healthcert/healthcert/internal/delegate"
-	"github.com/healthcert/healthcert/internal/denylist"
-	"github.com/healthcert/healthcert/internal/pemfile"
-	"github.com/healthcert/healthcert/internal/pemfile/keyfile"
+	"github.com/healthcert/healthcert/internal/pki/delegate"
+	"github.com/healthcert/healthcert/internal/pki/denylist"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/pemfile/keyfile"
 	"github.com/healthcert/healthcert/policy"
 )
 

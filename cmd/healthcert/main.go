@@ -16,7 +16,7 @@ import (
 
 	"github.com/healthcert/healthcert/internal/bootstrap"
 	"github.com/healthcert/healthcert/internal/config"
-	"github.com/healthcert/healthcert/internal/version"
+	"github.com/healthcert/healthcert/internal/daemon/version"
 )
 
 func main() {

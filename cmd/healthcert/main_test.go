@@ -7,7 +7,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"github.com/healthcert/healthcert/internal/devca"
+	"github.com/healthcert/healthcert/internal/pki/devca"
 	"github.com/healthcert/healthcert/test/rig"
 )
 

@@ -7,8 +7,8 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/healthcert/healthcert/internal/config"
-	"github.com/healthcert/healthcert/internal/denylist"
 	"github.com/healthcert/healthcert/internal/node"
+	"github.com/healthcert/healthcert/internal/pki/denylist"
 )
 
 func revokeCommand() *cli.Command {

@@ -18,9 +18,9 @@ import (
 	"github.com/coreos/go-systemd/v22/daemon"
 
 	"github.com/healthcert/healthcert/internal/config"
+	"github.com/healthcert/healthcert/internal/daemon/version"
 	"github.com/healthcert/healthcert/internal/gate"
 	"github.com/healthcert/healthcert/internal/keycopy"
-	"github.com/healthcert/healthcert/internal/version"
 )
 
 const usage = `Usage: healthgate [--config FILE] [--copy-from DIR | --copy-to DIR]

@@ -9,8 +9,8 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/healthcert/healthcert/internal/daemon/version"
 	"github.com/healthcert/healthcert/internal/probe"
-	"github.com/healthcert/healthcert/internal/version"
 )
 
 const usage = `Usage: healthprobe check|relay|heartbeat [flags] TARGET

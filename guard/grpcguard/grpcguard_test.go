@@ -21,7 +21,7 @@ import (
 
 	"github.com/healthcert/healthcert/guard"
 	"github.com/healthcert/healthcert/guard/grpcguard"
-	"github.com/healthcert/healthcert/internal/denylist"
+	"github.com/healthcert/healthcert/internal/pki/denylist"
 	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/test/rig"
 )

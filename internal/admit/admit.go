@@ -11,7 +11,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/denylist"
+	"github.com/healthcert/healthcert/internal/pki/denylist"
 	"github.com/healthcert/healthcert/policy"
 )
 

@@ -15,13 +15,13 @@ import (
 	"slices"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/atomicdir"
 	"github.com/healthcert/healthcert/internal/checker"
 	"github.com/healthcert/healthcert/internal/config"
-	"github.com/healthcert/healthcert/internal/denylist"
+	"github.com/healthcert/healthcert/internal/file/atomicdir"
 	"github.com/healthcert/healthcert/internal/node"
-	"github.com/healthcert/healthcert/internal/nomadconf"
-	"github.com/healthcert/healthcert/internal/pemfile"
+	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
+	"github.com/healthcert/healthcert/internal/pki/denylist"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/internal/wire"
 	"github.com/healthcert/healthcert/policy"
 )

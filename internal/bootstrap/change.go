@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/healthcert/healthcert/internal/atomicdir"
+	"github.com/healthcert/healthcert/internal/file/atomicdir"
 	"github.com/healthcert/healthcert/renew"
 )
 

@@ -14,11 +14,11 @@ import (
 	"github.com/hashicorp/hcl/v2/hclwrite"
 	"github.com/zclconf/go-cty/cty"
 
-	"github.com/healthcert/healthcert/internal/atomicdir"
 	"github.com/healthcert/healthcert/internal/checker"
 	"github.com/healthcert/healthcert/internal/config"
-	"github.com/healthcert/healthcert/internal/input"
-	"github.com/healthcert/healthcert/internal/nomadconf"
+	"github.com/healthcert/healthcert/internal/file/atomicdir"
+	"github.com/healthcert/healthcert/internal/file/readfile"
+	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
 	"github.com/healthcert/healthcert/internal/shell"
 	"github.com/healthcert/healthcert/policy"
 )
@@ -80,7 +80,7 @@ func (p *plan) checkerNode() (n checker.Node, err error) {
 		}
 	}
 	if p.ConsulTokenFile != "" {
-		n.ConsulToken, err = input.Secret(p.ConsulTokenFile)
+		n.ConsulToken, err = readfile.Secret(p.ConsulTokenFile)
 	}
 	return n, err
 }

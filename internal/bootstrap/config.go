@@ -13,7 +13,7 @@ import (
 	"github.com/zclconf/go-cty/cty"
 
 	"github.com/healthcert/healthcert/internal/config"
-	"github.com/healthcert/healthcert/internal/input"
+	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/policy"
 )
 
@@ -32,7 +32,7 @@ type ownConfig struct {
 }
 
 func readOwnConfig(path string) (ownConfig, error) {
-	text, err := input.Text(path, input.MaxConfig)
+	text, err := readfile.Text(path, readfile.MaxConfig)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return ownConfig{}, nil

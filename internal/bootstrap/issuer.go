@@ -10,13 +10,13 @@ import (
 
 	"github.com/zclconf/go-cty/cty"
 
-	"github.com/healthcert/healthcert/internal/atomicdir"
 	"github.com/healthcert/healthcert/internal/config"
-	"github.com/healthcert/healthcert/internal/delegate"
-	"github.com/healthcert/healthcert/internal/denylist"
-	"github.com/healthcert/healthcert/internal/devca"
-	"github.com/healthcert/healthcert/internal/pemfile"
-	"github.com/healthcert/healthcert/internal/pemfile/keyfile"
+	"github.com/healthcert/healthcert/internal/file/atomicdir"
+	"github.com/healthcert/healthcert/internal/pki/delegate"
+	"github.com/healthcert/healthcert/internal/pki/denylist"
+	"github.com/healthcert/healthcert/internal/pki/devca"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/pemfile/keyfile"
 	"github.com/healthcert/healthcert/policy"
 )
 

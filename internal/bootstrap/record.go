@@ -9,9 +9,9 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/healthcert/healthcert/internal/atomicdir"
 	"github.com/healthcert/healthcert/internal/checker"
-	"github.com/healthcert/healthcert/internal/input"
+	"github.com/healthcert/healthcert/internal/file/atomicdir"
+	"github.com/healthcert/healthcert/internal/file/readfile"
 )
 
 const (
@@ -62,7 +62,7 @@ func (p *plan) record(files []string) record {
 // readRecord returns the zero record if bootstrap has not run.
 func readRecord(stateDir string) (rec record, err error) {
 	path := filepath.Join(stateDir, recordFile)
-	data, err := input.Text(path, input.MaxConfig)
+	data, err := readfile.Text(path, readfile.MaxConfig)
 	if errors.Is(err, fs.ErrNotExist) {
 		return rec, nil
 	} else if err != nil {

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/healthcert/healthcert/internal/caconfig"
 	"github.com/healthcert/healthcert/internal/config"
-	"github.com/healthcert/healthcert/internal/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/caconfig"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/policy"
 )
 

@@ -2,8 +2,8 @@ package bootstrap
 
 import (
 	"github.com/healthcert/healthcert/internal/config"
-	"github.com/healthcert/healthcert/internal/nomadconf"
-	"github.com/healthcert/healthcert/internal/pemfile"
+	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/internal/wire"
 )
 

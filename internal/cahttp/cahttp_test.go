@@ -11,7 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/healthcert/healthcert/internal/cahttp"
-	"github.com/healthcert/healthcert/internal/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/issuer"
 	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/test/rig"

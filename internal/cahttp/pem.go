@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/healthcert/healthcert/internal/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 )
 
 // Chain returns the leaf of a reply, then those of the other PEM texts that are its intermediates.

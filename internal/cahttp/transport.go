@@ -12,15 +12,15 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/input"
-	"github.com/healthcert/healthcert/internal/pemfile"
+	"github.com/healthcert/healthcert/internal/file/readfile"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 )
 
 const (
 	// Timeout bounds one request, from the dial to the last byte of its reply.
 	Timeout = 10 * time.Second
 	// MaxReply is some hundred times a reply with a chain in it.
-	MaxReply input.Limit = 1 << 20
+	MaxReply readfile.Limit = 1 << 20
 
 	maxHeader = 64 << 10
 	// dialTimeout is short of Timeout, so that a name's dead address leaves time for its next.
@@ -73,7 +73,7 @@ func (b bounded) RoundTrip(request *http.Request) (*http.Response, error) {
 		return nil, ctx.Err()
 	case err != nil:
 		return nil, err
-	case input.Limit(len(body)) > MaxReply:
+	case readfile.Limit(len(body)) > MaxReply:
 		return nil, errOversized
 	}
 	response.Body = io.NopCloser(bytes.NewReader(body))

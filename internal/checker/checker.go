@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/config"
-	"github.com/healthcert/healthcert/internal/nomadconf"
+	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
 	"github.com/healthcert/healthcert/internal/probe"
 	"github.com/healthcert/healthcert/policy"
 )

@@ -11,7 +11,7 @@ import (
 
 	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/consul"
-	"github.com/healthcert/healthcert/internal/nomadconf"
+	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
 )
 
 // interval, with the timeouts, has a frozen agent out of DNS within 13 s even behind a frozen gate.

@@ -5,8 +5,8 @@ import (
 	"net"
 	"strings"
 
+	"github.com/healthcert/healthcert/internal/pki/identitydir"
 	"github.com/healthcert/healthcert/internal/shell"
-	"github.com/healthcert/healthcert/internal/store"
 )
 
 // haproxy passes traffic through to each agent untouched, and asks that agent's gate about it.
@@ -20,7 +20,7 @@ func haproxy(n Node) ([]byte, error) {
 		return nil, err
 	}
 	// HAProxy quotes as a shell does.
-	tls := shell.Join([]string{"ca-file", n.identityFile(store.CAFile), "crt", n.identityFile(store.CombinedFile), "verifyhost", n.agentName()})
+	tls := shell.Join([]string{"ca-file", n.identityFile(identitydir.CAFile), "crt", n.identityFile(identitydir.CombinedFile), "verifyhost", n.agentName()})
 	out := fmt.Appendf(nil, `%sbackend nomad-%ss
   mode tcp
   option httpchk GET %s

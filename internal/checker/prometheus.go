@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/store"
+	"github.com/healthcert/healthcert/internal/pki/identitydir"
 	"github.com/healthcert/healthcert/policy"
 )
 
@@ -66,6 +66,6 @@ func prometheusSteps(Node) []string {
 
 func (n Node) tlsConfig(indent string) string {
 	block := fmt.Sprintf("tls_config:\n  ca_file: %q\n  cert_file: %q\n  key_file: %q\n  server_name: %q",
-		n.identityFile(store.CAFile), n.identityFile(store.CertFile), n.identityFile(store.KeyFile), n.agentName())
+		n.identityFile(identitydir.CAFile), n.identityFile(identitydir.CertFile), n.identityFile(identitydir.KeyFile), n.agentName())
 	return indent + strings.ReplaceAll(block, "\n", "\n"+indent) + "\n"
 }

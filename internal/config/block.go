@@ -16,7 +16,7 @@ import (
 	"github.com/zclconf/go-cty/cty"
 	"github.com/zclconf/go-cty/cty/convert"
 
-	"github.com/healthcert/healthcert/internal/input"
+	"github.com/healthcert/healthcert/internal/file/readfile"
 )
 
 const maxProblems = 10
@@ -61,8 +61,8 @@ func open(path string, data []byte) (*block, error) {
 	if err != nil {
 		return nil, &Error{err}
 	}
-	f := &file{path: path, data: input.Decode(data)}
-	if err := input.CheckNesting(f.data); err != nil {
+	f := &file{path: path, data: readfile.Decode(data)}
+	if err := readfile.CheckNesting(f.data); err != nil {
 		return nil, &Error{fmt.Errorf("%s: %w", path, err)}
 	}
 	var parsed *hcl.File

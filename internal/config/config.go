@@ -14,7 +14,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/input"
+	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/policy"
 )
 
@@ -98,7 +98,7 @@ func (c *Config) Errorf(format string, args ...any) error {
 
 // Load reads the file at path.
 func Load(path string) (*Config, error) {
-	data, err := input.Text(path, input.MaxConfig)
+	data, err := readfile.Text(path, readfile.MaxConfig)
 	if errors.Is(err, os.ErrNotExist) {
 		err = fmt.Errorf(`%w; run "healthcert bootstrap", or name the file with --config`, err)
 	}

@@ -1,6 +1,6 @@
 package config
 
-import "github.com/healthcert/healthcert/internal/input"
+import "github.com/healthcert/healthcert/internal/file/readfile"
 
 // Issuer is the issuer block. At most one of its kinds is set.
 type Issuer struct {
@@ -33,7 +33,7 @@ func (i Issuer) UsesAgentCert() bool {
 
 // LoadIssuer reads a file that holds one issuer block and nothing else.
 func LoadIssuer(path string) (Issuer, error) {
-	data, err := input.Text(path, input.MaxConfig)
+	data, err := readfile.Text(path, readfile.MaxConfig)
 	if err != nil {
 		return Issuer{}, &Error{err}
 	}
@@ -77,7 +77,7 @@ func readIssuer(root *block) Issuer {
 }
 
 func (b *block) checkURL(key, address string, schemes ...string) string {
-	if err := input.CheckURL(address, schemes...); address != "" && err != nil {
+	if err := readfile.CheckURL(address, schemes...); address != "" && err != nil {
 		b.fail(key, "%s is wrong: %v", key, err)
 	}
 	return address

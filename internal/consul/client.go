@@ -18,8 +18,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/input"
-	"github.com/healthcert/healthcert/internal/pemfile"
+	"github.com/healthcert/healthcert/internal/file/readfile"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 )
 
 const (
@@ -123,7 +123,7 @@ func (c *Client) do(ctx context.Context, method, path string, body []byte) ([]by
 	}
 	token := c.options.Token
 	if c.options.TokenFile != "" {
-		if token, err = input.Secret(c.options.TokenFile); err != nil {
+		if token, err = readfile.Secret(c.options.TokenFile); err != nil {
 			return nil, err
 		}
 	}

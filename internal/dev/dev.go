@@ -16,9 +16,9 @@ import (
 
 	"github.com/healthcert/healthcert/internal/bootstrap"
 	"github.com/healthcert/healthcert/internal/config"
-	"github.com/healthcert/healthcert/internal/devca"
 	"github.com/healthcert/healthcert/internal/gate"
-	"github.com/healthcert/healthcert/internal/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/devca"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/internal/probe"
 	"github.com/healthcert/healthcert/internal/verify"
 )

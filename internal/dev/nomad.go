@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/internal/wire"
 	"github.com/healthcert/healthcert/policy"
 )

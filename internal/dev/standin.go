@@ -9,7 +9,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/internal/verify"
 )
 

@@ -20,10 +20,10 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/atomicdir"
 	"github.com/healthcert/healthcert/internal/config"
-	"github.com/healthcert/healthcert/internal/idle"
-	"github.com/healthcert/healthcert/internal/metrics"
+	"github.com/healthcert/healthcert/internal/daemon/idle"
+	"github.com/healthcert/healthcert/internal/daemon/metrics"
+	"github.com/healthcert/healthcert/internal/file/atomicdir"
 	"github.com/healthcert/healthcert/internal/wire"
 )
 

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/admit"
-	"github.com/healthcert/healthcert/internal/denylist"
+	"github.com/healthcert/healthcert/internal/pki/denylist"
 	"github.com/healthcert/healthcert/internal/wire"
 	"github.com/healthcert/healthcert/policy"
 )

@@ -12,10 +12,10 @@ import (
 
 	"github.com/healthcert/healthcert/internal/admit"
 	"github.com/healthcert/healthcert/internal/config"
-	"github.com/healthcert/healthcert/internal/denylist"
+	"github.com/healthcert/healthcert/internal/file/watch"
 	"github.com/healthcert/healthcert/internal/keycopy"
-	"github.com/healthcert/healthcert/internal/pemfile"
-	"github.com/healthcert/healthcert/internal/watch"
+	"github.com/healthcert/healthcert/internal/pki/denylist"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/internal/wire"
 )
 

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/denylist"
+	"github.com/healthcert/healthcert/internal/pki/denylist"
 	"github.com/healthcert/healthcert/internal/wire"
 	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/test/rig"

@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/metrics"
+	"github.com/healthcert/healthcert/internal/daemon/metrics"
 	"github.com/healthcert/healthcert/internal/wire"
 )
 

@@ -17,10 +17,10 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/atomicdir"
 	"github.com/healthcert/healthcert/internal/config"
-	"github.com/healthcert/healthcert/internal/pemfile"
-	"github.com/healthcert/healthcert/internal/watch"
+	"github.com/healthcert/healthcert/internal/file/atomicdir"
+	"github.com/healthcert/healthcert/internal/file/watch"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/internal/wire"
 )
 

@@ -8,8 +8,8 @@ import (
 	"path/filepath"
 
 	"github.com/healthcert/healthcert/internal/config"
-	"github.com/healthcert/healthcert/internal/delegate"
-	"github.com/healthcert/healthcert/internal/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/delegate"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/issuer"
 	"github.com/healthcert/healthcert/issuer/local"
 	"github.com/healthcert/healthcert/issuer/stepca"

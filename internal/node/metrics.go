@@ -6,8 +6,8 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/healthcert/healthcert/internal/atomicdir"
-	"github.com/healthcert/healthcert/internal/metrics"
+	"github.com/healthcert/healthcert/internal/daemon/metrics"
+	"github.com/healthcert/healthcert/internal/file/atomicdir"
 	"github.com/healthcert/healthcert/renew"
 )
 

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/config"
-	"github.com/healthcert/healthcert/internal/denylist"
+	"github.com/healthcert/healthcert/internal/pki/denylist"
 	"github.com/healthcert/healthcert/issuer"
 	"github.com/healthcert/healthcert/renew"
 )

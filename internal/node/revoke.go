@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/config"
-	"github.com/healthcert/healthcert/internal/denylist"
-	"github.com/healthcert/healthcert/internal/pemfile"
-	"github.com/healthcert/healthcert/internal/store"
+	"github.com/healthcert/healthcert/internal/pki/denylist"
+	"github.com/healthcert/healthcert/internal/pki/identitydir"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/issuer"
 )
 
@@ -23,7 +23,7 @@ const (
 // Certificates lists an identity's certificate, even if some of its files are
 // damaged, and then its earlier ones that have not expired.
 func Certificates(id config.Identity) ([]denylist.Entry, error) {
-	stored, err := store.Dir{Path: id.Dir}.Read()
+	stored, err := identitydir.Dir{Path: id.Dir}.Read()
 	if stored.Key == nil {
 		return nil, fmt.Errorf("identity %q has no certificate to revoke: %w. If you know its serial, use --serial", id.Label, err)
 	}
@@ -43,7 +43,7 @@ func Lookup(c *config.Config, serial denylist.Serial) ([]denylist.Entry, error) 
 		signers, _ = pemfile.Certificates(l.CertFile)
 	}
 	for _, id := range c.Identities {
-		stored, _ := store.Dir{Path: id.Dir}.Read() // whatever can be read
+		stored, _ := identitydir.Dir{Path: id.Dir}.Read() // whatever can be read
 		live := stored.Live(time.Now())
 		if i := slices.IndexFunc(live, func(e denylist.Entry) bool { return e.Serial == serial }); i >= 0 {
 			if live[0], live[i] = live[i], live[0]; !id.ReuseKey {

@@ -13,9 +13,9 @@ import (
 	"github.com/coreos/go-systemd/v22/daemon"
 
 	"github.com/healthcert/healthcert/internal/config"
-	"github.com/healthcert/healthcert/internal/idle"
-	"github.com/healthcert/healthcert/internal/metrics"
-	"github.com/healthcert/healthcert/internal/watch"
+	"github.com/healthcert/healthcert/internal/daemon/idle"
+	"github.com/healthcert/healthcert/internal/daemon/metrics"
+	"github.com/healthcert/healthcert/internal/file/watch"
 )
 
 const (

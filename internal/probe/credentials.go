@@ -8,8 +8,8 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/pemfile"
-	"github.com/healthcert/healthcert/internal/store"
+	"github.com/healthcert/healthcert/internal/pki/identitydir"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/policy"
 )
 
@@ -21,8 +21,8 @@ type Credentials struct {
 // IdentityDir returns the credentials in an identity directory. Certificate and
 // key come from one file, so a rotation cannot fall between them.
 func IdentityDir(dir string) Credentials {
-	combined := filepath.Join(dir, store.CombinedFile)
-	return Credentials{CAFile: filepath.Join(dir, store.CAFile), CertFile: combined, KeyFile: combined}
+	combined := filepath.Join(dir, identitydir.CombinedFile)
+	return Credentials{CAFile: filepath.Join(dir, identitydir.CAFile), CertFile: combined, KeyFile: combined}
 }
 
 // material is what a checker's files held.

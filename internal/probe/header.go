@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/healthcert/healthcert/internal/input"
+	"github.com/healthcert/healthcert/internal/file/readfile"
 )
 
 const userAgent = "healthprobe"
@@ -58,7 +58,7 @@ func (c *Checker) host() string {
 }
 
 func readHeaders(header http.Header, path string) error {
-	text, err := input.Text(path, input.MaxSecret)
+	text, err := readfile.Text(path, readfile.MaxSecret)
 	if err != nil {
 		return err
 	}

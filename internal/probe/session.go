@@ -7,7 +7,7 @@ import (
 	"net"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/watch"
+	"github.com/healthcert/healthcert/internal/file/watch"
 	"github.com/healthcert/healthcert/internal/wire"
 )
 

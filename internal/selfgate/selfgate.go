@@ -14,9 +14,9 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/admit"
-	"github.com/healthcert/healthcert/internal/denylist"
-	"github.com/healthcert/healthcert/internal/pemfile"
-	"github.com/healthcert/healthcert/internal/watch"
+	"github.com/healthcert/healthcert/internal/file/watch"
+	"github.com/healthcert/healthcert/internal/pki/denylist"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/policy"
 )
 

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/healthcert/healthcert/internal/atomicdir"
+	"github.com/healthcert/healthcert/internal/file/atomicdir"
 )
 
 // maxEntries bounds the names in all sources together, which stops "--from /" quickly.

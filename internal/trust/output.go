@@ -14,8 +14,8 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/healthcert/healthcert/internal/atomicdir"
-	"github.com/healthcert/healthcert/internal/pemfile"
+	"github.com/healthcert/healthcert/internal/file/atomicdir"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 )
 
 // bundleNames are what Debian and Red Hat call the same content.

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 )
 
 // typeTrusted is OpenSSL's label for a certificate that trust settings may follow.

@@ -11,8 +11,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/input"
-	"github.com/healthcert/healthcert/internal/pemfile"
+	"github.com/healthcert/healthcert/internal/file/readfile"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 )
 
 // maxRoots is some sixty times what a distribution ships.
@@ -71,13 +71,13 @@ func (s *set) addFile(f file, k kind) (count int, err error) {
 	if f.unusable != nil {
 		return 0, f.unusable
 	}
-	data, err := input.Bytes(f.path, input.MaxPEM)
+	data, err := readfile.Bytes(f.path, readfile.MaxPEM)
 	if err != nil {
 		return 0, err
 	}
 	blocks := pemfile.Blocks(data)
 	if len(blocks) == 0 && k != system {
-		return 0, s.judgeOther(f, bytes.TrimSpace(input.Decode(data)))
+		return 0, s.judgeOther(f, bytes.TrimSpace(readfile.Decode(data)))
 	}
 	for _, b := range blocks {
 		switch err := s.addBlock(f, b, k); {

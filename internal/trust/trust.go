@@ -12,7 +12,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/watch"
+	"github.com/healthcert/healthcert/internal/file/watch"
 )
 
 // A Job says what to merge, and where to.

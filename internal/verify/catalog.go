@@ -11,7 +11,7 @@ import (
 	"github.com/healthcert/healthcert/internal/bootstrap"
 	"github.com/healthcert/healthcert/internal/checker"
 	"github.com/healthcert/healthcert/internal/consul"
-	"github.com/healthcert/healthcert/internal/nomadconf"
+	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
 	"github.com/healthcert/healthcert/internal/probe"
 	"github.com/healthcert/healthcert/internal/shell"
 )

@@ -13,8 +13,8 @@ import (
 
 	"github.com/healthcert/healthcert/internal/bootstrap"
 	"github.com/healthcert/healthcert/internal/config"
-	"github.com/healthcert/healthcert/internal/pemfile"
-	"github.com/healthcert/healthcert/internal/store"
+	"github.com/healthcert/healthcert/internal/pki/identitydir"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/internal/wire"
 )
 
@@ -108,7 +108,7 @@ func Confinement(c *config.Config, site bootstrap.Site) ([]Check, error) {
 	controls := v.agentControls(agent)
 	for _, id := range identities {
 		who := caller{name: "identity " + id.Label}
-		stored, err := store.Dir{Path: id.Dir, Group: id.Group}.Read()
+		stored, err := identitydir.Dir{Path: id.Dir, Group: id.Group}.Read()
 		if err != nil {
 			checks = append(checks, Check{Caller: who.name, Target: "disk", Request: "read " + id.Dir}.with(Unknown, `%v; run "healthcert renew --once"`, err))
 			continue

@@ -11,7 +11,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/policy"
 )
 

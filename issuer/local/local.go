@@ -10,8 +10,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/pemfile"
-	"github.com/healthcert/healthcert/internal/pemfile/keyfile"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/pemfile/keyfile"
 	"github.com/healthcert/healthcert/issuer"
 	"github.com/healthcert/healthcert/policy"
 )

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/devca"
+	"github.com/healthcert/healthcert/internal/pki/devca"
 	"github.com/healthcert/healthcert/issuer/local"
 	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/test/conformance"

@@ -13,8 +13,8 @@ import (
 
 	"go.step.sm/crypto/jose"
 
-	"github.com/healthcert/healthcert/internal/input"
-	"github.com/healthcert/healthcert/internal/pemfile"
+	"github.com/healthcert/healthcert/internal/file/readfile"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 )
 
 const (
@@ -72,7 +72,7 @@ func (s *session) x5c() (credential, error) {
 }
 
 func (s *session) jwk(ctx context.Context) (credential, error) {
-	password, err := input.Secret(s.PasswordFile)
+	password, err := readfile.Secret(s.PasswordFile)
 	if err != nil {
 		return credential{}, err
 	}

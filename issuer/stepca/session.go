@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"github.com/healthcert/healthcert/internal/cahttp"
-	"github.com/healthcert/healthcert/internal/input"
+	"github.com/healthcert/healthcert/internal/file/readfile"
 )
 
 const (
@@ -29,7 +29,7 @@ type session struct {
 
 // call runs work with a connection and the provisioner's credential.
 func (i Issuer) call(ctx context.Context, work func(*session, credential) error) (err error) {
-	if err := input.CheckURL(i.URL, "https"); err != nil {
+	if err := readfile.CheckURL(i.URL, "https"); err != nil {
 		return fmt.Errorf("step-ca's url is wrong: %w", err)
 	}
 	i.URL = strings.TrimRight(i.URL, "/")

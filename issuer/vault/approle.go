@@ -11,8 +11,8 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/healthcert/healthcert/internal/atomicdir"
-	"github.com/healthcert/healthcert/internal/input"
+	"github.com/healthcert/healthcert/internal/file/atomicdir"
+	"github.com/healthcert/healthcert/internal/file/readfile"
 )
 
 const keptFile = "secret-id.json"
@@ -58,7 +58,7 @@ func (a AppRole) wrapper() (string, error) {
 	if a.UnwrapDir == "" {
 		return "", nil
 	}
-	token, err := input.Secret(a.SecretIDFile)
+	token, err := readfile.Secret(a.SecretIDFile)
 	if errors.Is(err, fs.ErrNotExist) {
 		return "", nil
 	}
@@ -124,7 +124,7 @@ func (a AppRole) unwrap(ctx context.Context, s *session, wrapper string) (string
 
 // readKept takes a damaged file for none, so that a new wrapping token repairs it.
 func (a AppRole) readKept() (kept, error) {
-	data, err := input.Text(filepath.Join(a.UnwrapDir, keptFile), input.MaxSecret)
+	data, err := readfile.Text(filepath.Join(a.UnwrapDir, keptFile), readfile.MaxSecret)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return kept{}, err
 	}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/hashicorp/vault/api"
 
-	"github.com/healthcert/healthcert/internal/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 )
 
 // An Auth is a way to log in: Token, AppRole, Cert, AWS or Kubernetes.

@@ -11,7 +11,7 @@ import (
 
 	"go.step.sm/crypto/jose"
 
-	"github.com/healthcert/healthcert/internal/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/test/rig"
 )
 

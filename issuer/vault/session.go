@@ -11,7 +11,7 @@ import (
 	"github.com/hashicorp/vault/api"
 
 	"github.com/healthcert/healthcert/internal/cahttp"
-	"github.com/healthcert/healthcert/internal/input"
+	"github.com/healthcert/healthcert/internal/file/readfile"
 )
 
 // logoutGrace is how long giving a token back may outlast a caller who has given up.
@@ -31,7 +31,7 @@ func (i Issuer) open() (*session, error) {
 	if i.Address == "" {
 		return nil, errors.New(`Vault has no address; set address in issuer "vault", or VAULT_ADDR`)
 	}
-	if err := input.CheckURL(i.Address, schemes()...); err != nil {
+	if err := readfile.CheckURL(i.Address, schemes()...); err != nil {
 		return nil, fmt.Errorf("Vault's address is wrong: %w", err)
 	}
 	transport, err := cahttp.NewTransport(i.CAFile)
@@ -95,7 +95,7 @@ func (s *session) logout(ctx context.Context, token string) {
 
 // secret reads a credential, and keeps it out of this session's errors.
 func (s *session) secret(file string) (string, error) {
-	secret, err := input.Secret(file)
+	secret, err := readfile.Secret(file)
 	s.secrets = append(s.secrets, secret)
 	return secret, err
 }

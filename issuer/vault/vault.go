@@ -16,8 +16,8 @@ import (
 
 	"github.com/hashicorp/vault/api"
 
-	"github.com/healthcert/healthcert/internal/caconfig"
 	"github.com/healthcert/healthcert/internal/cahttp"
+	"github.com/healthcert/healthcert/internal/pki/caconfig"
 	"github.com/healthcert/healthcert/issuer"
 	"github.com/healthcert/healthcert/policy"
 )

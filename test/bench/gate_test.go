@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/devca"
+	"github.com/healthcert/healthcert/internal/pki/devca"
 	"github.com/healthcert/healthcert/internal/wire"
 	"github.com/healthcert/healthcert/test/rig"
 )

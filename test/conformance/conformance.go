@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/issuer"
 	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/renew"

@@ -10,7 +10,7 @@ import (
 
 	"github.com/healthcert/healthcert/internal/cahttp"
 	"github.com/healthcert/healthcert/internal/config"
-	"github.com/healthcert/healthcert/internal/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/test/conformance"
 	"github.com/healthcert/healthcert/test/rig"

@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/test/rig"
 )
 

@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/internal/probe"
 	"github.com/healthcert/healthcert/test/rig"
 )

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/devca"
+	"github.com/healthcert/healthcert/internal/pki/devca"
 	"github.com/healthcert/healthcert/policy"
 )
 

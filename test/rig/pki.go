@@ -6,9 +6,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/delegate"
-	"github.com/healthcert/healthcert/internal/devca"
-	"github.com/healthcert/healthcert/internal/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/delegate"
+	"github.com/healthcert/healthcert/internal/pki/devca"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/policy"
 )
 

@@ -11,9 +11,9 @@ import (
 
 	"go.step.sm/crypto/jose"
 
-	"github.com/healthcert/healthcert/internal/caconfig"
-	"github.com/healthcert/healthcert/internal/delegate"
-	"github.com/healthcert/healthcert/internal/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/caconfig"
+	"github.com/healthcert/healthcert/internal/pki/delegate"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 )
 
 // A StepCA is a real step-ca whose root is an agent CA.

@@ -11,9 +11,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/caconfig"
-	"github.com/healthcert/healthcert/internal/delegate"
-	"github.com/healthcert/healthcert/internal/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/caconfig"
+	"github.com/healthcert/healthcert/internal/pki/delegate"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/policy"
 )
 

@@ -15,7 +15,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/healthcert/healthcert/internal/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/test/rig"
 )
 

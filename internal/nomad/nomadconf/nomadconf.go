@@ -1,0 +1,200 @@
+// Package nomadconf reads a Nomad agent's own config files, merged as Nomad
+// merges them and with Nomad's defaults. It never imports Nomad, whose licence
+// is BUSL.
+package nomadconf
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/healthcert/healthcert/internal/consul"
+	"github.com/healthcert/healthcert/internal/file/readfile"
+)
+
+// The names under which Nomad registers itself unless told otherwise.
+const (
+	DefaultServerService = "nomad"
+	DefaultClientService = "nomad-client"
+)
+
+// An Agent is what healthcert needs to know of a Nomad agent.
+type Agent struct {
+	Name, Region   string
+	Server, Client bool
+	// Local is where this machine reaches the agent. Advertised is what the agent tells others.
+	Local, Advertised Endpoints
+	TLS               TLS
+	Consul            Consul
+}
+
+// Endpoints are an agent's three listeners. A client has only the first.
+type Endpoints struct{ HTTP, RPC, Serf Endpoint }
+
+// TLS is the tls block.
+type TLS struct {
+	HTTP, RPC, VerifyHTTPSClient bool
+	CAFile, CertFile, KeyFile    string
+}
+
+// Consul is the default consul block.
+type Consul struct {
+	ServerService, ClientService string
+	Tags                         []string
+	AutoAdvertise                bool
+	// AutoAdvertiseFile is the file that had the last word on auto_advertise, if any did.
+	AutoAdvertiseFile string
+	// Access holds only what the block sets.
+	Access consul.Options
+}
+
+// A File is a config file that is not on disk yet.
+type File struct {
+	Path string
+	Text []byte
+}
+
+// Load reads files and directories in the order of Nomad's -config flags. A
+// pending file takes its place in its directory, or else comes last.
+func Load(paths []string, pending ...File) (Agent, error) {
+	files, err := expand(paths, pending)
+	if err != nil {
+		return Agent{}, err
+	}
+	merged := settings{}
+	for _, file := range files {
+		if file.Text == nil {
+			if file.Text, err = readfile.Text(file.Path, readfile.MaxConfig); err != nil {
+				return Agent{}, err
+			}
+		}
+		s, err := parse(file.Path, file.Text)
+		if err != nil {
+			return Agent{}, err
+		}
+		merged.merge(s)
+	}
+	return merged.agent()
+}
+
+func expand(paths []string, pending []File) ([]File, error) {
+	var files []File
+	for _, path := range paths {
+		names, err := list(path, pending)
+		if err != nil {
+			return nil, err
+		}
+		for _, name := range names {
+			files = append(files, File{Path: name})
+		}
+	}
+	for _, p := range pending {
+		if i := slices.IndexFunc(files, func(f File) bool { return f.Path == p.Path }); i >= 0 {
+			files[i] = p
+		} else {
+			files = append(files, p)
+		}
+	}
+	if len(files) == 0 {
+		return nil, fmt.Errorf("there is no .hcl or .json file in %s; name Nomad's config with --nomad-config", strings.Join(paths, " or "))
+	}
+	return files, nil
+}
+
+// list returns the file at path, or those in the directory that Nomad would read, in its order.
+func list(path string, pending []File) ([]string, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read Nomad's config: %w; name it with --nomad-config", err)
+	} else if !info.IsDir() {
+		return []string{path}, nil
+	}
+	entries, err := os.ReadDir(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read Nomad's config: %w", err)
+	}
+	var names []string
+	for _, entry := range entries {
+		name := entry.Name()
+		if ext := filepath.Ext(name); !entry.IsDir() && (ext == ".hcl" || ext == ".json") && !strings.HasPrefix(name, ".#") {
+			names = append(names, filepath.Join(path, name))
+		}
+	}
+	for _, p := range pending {
+		if filepath.Dir(p.Path) == filepath.Clean(path) {
+			names = append(names, p.Path)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names), nil
+}
+
+func (s settings) agent() (Agent, error) {
+	hostname, _ := os.Hostname() // an empty name is refused where it is used
+	a := Agent{
+		Name:   s.text("name", hostname),
+		Region: s.text("region", "global"),
+		Server: s.flag("server.enabled", false),
+		Client: s.flag("client.enabled", false),
+		TLS: TLS{
+			HTTP:              s.flag("tls.http", false),
+			RPC:               s.flag("tls.rpc", false),
+			VerifyHTTPSClient: s.flag("tls.verify_https_client", false),
+			CAFile:            s.path("tls.ca_file"),
+			CertFile:          s.path("tls.cert_file"),
+			KeyFile:           s.path("tls.key_file"),
+		},
+		Consul: Consul{
+			ServerService:     s.text("consul.server_service_name", DefaultServerService),
+			ClientService:     s.text("consul.client_service_name", DefaultClientService),
+			Tags:              s["consul.tags"].list,
+			AutoAdvertise:     s.flag("consul.auto_advertise", true),
+			AutoAdvertiseFile: s["consul.auto_advertise"].file,
+			Access: consul.Options{
+				Address:    s.text("consul.address", ""),
+				Token:      s.text("consul.token", ""),
+				Auth:       s.text("consul.auth", ""),
+				TLS:        s.flag("consul.ssl", false),
+				SkipVerify: !s.flag("consul.verify_ssl", true),
+				CAFile:     s.path("consul.ca_file"),
+				CertFile:   s.path("consul.cert_file"),
+				KeyFile:    s.path("consul.key_file"),
+			},
+		},
+	}
+	if !a.Server && !a.Client {
+		return Agent{}, errors.New("Nomad's config enables neither server nor client; pass every -config path of the agent as --nomad-config")
+	}
+	var err error
+	a.Local.HTTP, a.Advertised.HTTP, err = s.endpoint("http", DefaultHTTPPort)
+	if a.Server {
+		var rpcErr, serfErr error
+		a.Local.RPC, a.Advertised.RPC, rpcErr = s.endpoint("rpc", DefaultRPCPort)
+		a.Local.Serf, a.Advertised.Serf, serfErr = s.endpoint("serf", DefaultSerfPort)
+		err = cmp.Or(err, rpcErr, serfErr)
+	}
+	return a, err
+}
+
+// path makes a setting absolute. Nomad takes a relative path from its working
+// directory, which no file states: the candidates are the config's directory,
+// ours, and the root, where systemd starts it.
+func (s settings) path(k key) string {
+	v := s[k]
+	if v.text == "" || filepath.IsAbs(v.text) {
+		return v.text
+	}
+	var candidates []string
+	for _, dir := range []string{filepath.Dir(v.file), ".", "/"} {
+		path, _ := filepath.Abs(filepath.Join(dir, v.text))
+		if _, err := os.Stat(path); err == nil {
+			return path
+		}
+		candidates = append(candidates, path)
+	}
+	return candidates[0]
+}

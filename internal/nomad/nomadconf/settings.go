@@ -1,0 +1,142 @@
+package nomadconf
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/hashicorp/hcl/hcl/ast"
+	hclparser "github.com/hashicorp/hcl/hcl/parser"
+	"github.com/hashicorp/hcl/hcl/token"
+	jsonparser "github.com/hashicorp/hcl/json/parser"
+
+	"github.com/healthcert/healthcert/internal/file/readfile"
+)
+
+// A key is a setting's place in Nomad's config, as in "tls.ca_file".
+type key string
+
+// A setting is a value with its origin.
+type setting struct {
+	text string
+	list []string
+	file string
+	line int
+}
+
+func (s setting) errorf(format string, args ...any) error {
+	if s.file == "" {
+		return fmt.Errorf(format, args...)
+	}
+	return fmt.Errorf("%s:%d: %w", s.file, s.line, fmt.Errorf(format, args...))
+}
+
+// settings is one file, or several merged, flattened to its scalars and lists.
+type settings map[key]setting
+
+func (s settings) text(k key, fallback string) string {
+	if v := s[k].text; v != "" {
+		return v
+	}
+	return fallback
+}
+
+func (s settings) flag(k key, fallback bool) bool {
+	if v, err := strconv.ParseBool(s[k].text); err == nil {
+		return v
+	}
+	return fallback
+}
+
+// merge lays a later file over s as Nomad does: an empty value changes nothing,
+// tags add up, and the booleans that Nomad keeps without a "not set" state can
+// be turned on but not off again.
+func (s settings) merge(later settings) {
+	for k, v := range later {
+		switch {
+		case k == "consul.tags":
+			v.list = slices.Concat(s[k].list, v.list)
+		case v.text == "", strings.HasPrefix(string(k), "ports.") && v.text == "0":
+			continue
+		case slices.Contains([]key{"server.enabled", "client.enabled", "tls.http", "tls.rpc", "tls.verify_https_client"}, k) && s.flag(k, false):
+			continue
+		}
+		s[k] = v
+	}
+}
+
+func parse(path string, text []byte) (s settings, err error) {
+	if err := readfile.CheckNesting(text); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	// The HCL 1 parser panics on some malformed literals.
+	defer func() {
+		if p := recover(); p != nil {
+			s, err = nil, fmt.Errorf(`%s has a malformed value; check it with "nomad config validate"`, path)
+		}
+	}()
+	// Vault's client brings a fork of HCL 1 that refuses a repeated key by default. Nomad takes the last.
+	parseFile := hclparser.ParseDontErrorOnDuplicateKeys
+	if bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")) {
+		parseFile = jsonparser.Parse
+	}
+	file, err := parseFile(text)
+	if err != nil {
+		return nil, fmt.Errorf(`%s: %w; check it with "nomad config validate"`, path, err)
+	}
+	root, ok := file.Node.(*ast.ObjectList)
+	if !ok {
+		return nil, errors.New(path + " is not a Nomad config")
+	}
+	s = settings{}
+	for _, item := range root.Items {
+		block := settings{}
+		block.add(path, "", item)
+		// Further consul blocks, named, are for Enterprise's other clusters. The agent registers in the default one.
+		if block.text("consul.name", "default") == "default" {
+			maps.Copy(s, block)
+		}
+	}
+	return s, nil
+}
+
+func (s settings) add(path string, prefix key, item *ast.ObjectItem) {
+	k := prefix
+	for _, part := range item.Keys {
+		k += key("." + strings.ToLower(literal(part.Token)))
+	}
+	s.addValue(path, key(strings.TrimPrefix(string(k), ".")), item.Val)
+}
+
+func (s settings) addValue(path string, k key, node ast.Node) {
+	at := setting{file: path, line: max(node.Pos().Line, 1)}
+	switch v := node.(type) {
+	case *ast.LiteralType:
+		at.text = literal(v.Token)
+		s[k] = at
+	case *ast.ObjectType:
+		for _, item := range v.List.Items {
+			s.add(path, k, item)
+		}
+	case *ast.ListType:
+		for _, element := range v.List {
+			if l, ok := element.(*ast.LiteralType); ok {
+				at.list = append(at.list, literal(l.Token))
+				s[k] = at
+			} else {
+				s.addValue(path, k, element)
+			}
+		}
+	}
+}
+
+func literal(t token.Token) string {
+	if t.Type == token.STRING || t.Type == token.HEREDOC {
+		return fmt.Sprint(t.Value())
+	}
+	return t.Text
+}

@@ -1,0 +1,143 @@
+// Package delegate makes the intermediate CA under which nothing but a confined
+// identity verifies.
+package delegate
+
+import (
+	"crypto"
+	"crypto/rand"
+	"crypto/rsa"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/asn1"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
+	"github.com/healthcert/healthcert/policy"
+)
+
+// backdate exceeds what Vault and step-ca take off a leaf's start: Vault will
+// not sign a leaf that starts before its CA.
+const backdate = 5 * time.Minute
+
+const minRSABits = 2048
+
+// A Scope is what a delegate may name: one node, or every node of a region.
+type Scope struct{ constraint string }
+
+// NodeScope covers the node of the given name.
+func NodeScope(name policy.Name) Scope { return Scope{name.Host()} }
+
+// RegionScope covers every node of a region.
+func RegionScope(region string) (Scope, error) {
+	name, err := policy.NewName("any", region, policy.Health)
+	return Scope{strings.TrimPrefix(name.Host(), name.Node())}, err
+}
+
+// String returns the host, or the pattern of hosts, that the scope covers.
+func (s Scope) String() string {
+	if strings.HasPrefix(s.constraint, ".") {
+		return "*" + s.constraint
+	}
+	return s.constraint
+}
+
+// A Request describes a delegate.
+type Request struct {
+	Scope Scope
+	// TTL shortens the delegate's life. With zero, it lasts as long as the CA.
+	TTL time.Duration
+	// Serve lists the hosts for which it may also sign a server certificate,
+	// because step-ca serves HTTPS under its own intermediate.
+	Serve []Host
+}
+
+// New makes a key and signs a delegate for it.
+func New(ca pemfile.Pair, r Request, now time.Time) (pemfile.Pair, error) {
+	key, err := pemfile.NewKey()
+	if err != nil {
+		return pemfile.Pair{}, err
+	}
+	chain, err := Sign(ca, r, key.Public(), now)
+	return pemfile.Pair{Chain: chain, Key: key}, err
+}
+
+// Sign returns a delegate for the given key, followed by the intermediates above it.
+func Sign(ca pemfile.Pair, r Request, key crypto.PublicKey, now time.Time) ([]*x509.Certificate, error) {
+	if err := canDelegate(ca.Chain, now); err != nil {
+		return nil, err
+	}
+	if key, ok := key.(*rsa.PublicKey); ok && key.N.BitLen() < minRSABits {
+		return nil, fmt.Errorf("the delegate's RSA key has %d bits; make one with at least %d, or an EC key", key.N.BitLen(), minRSABits)
+	}
+	template := r.template(now)
+	if end := ca.Leaf().NotAfter; r.TTL == 0 || template.NotAfter.After(end) {
+		template.NotAfter = end
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, ca.Leaf(), key, ca.Key)
+	if err != nil {
+		return nil, fmt.Errorf("signing the delegate: %w", err)
+	}
+	cert, err := x509.ParseCertificate(der)
+	if err != nil {
+		return nil, fmt.Errorf("signing the delegate: %w", err)
+	}
+	return pemfile.ChainOf(cert, ca.Chain), nil
+}
+
+func (r Request) template(now time.Time) *x509.Certificate {
+	template := &x509.Certificate{
+		Subject:               pkix.Name{CommonName: "healthcert delegate", OrganizationalUnit: []string{r.Scope.String()}},
+		NotBefore:             now.Add(-backdate),
+		NotAfter:              now.Add(r.TTL),
+		BasicConstraintsValid: true,
+		IsCA:                  true,
+		MaxPathLenZero:        true,
+		// Vault signs a CRL with every CA that it holds.
+		KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign,
+		// Verifiers nest usages, so no leaf below can gain clientAuth or serverAuth.
+		UnknownExtKeyUsage:          []asn1.ObjectIdentifier{policy.OID()},
+		PermittedDNSDomainsCritical: true,
+		PermittedURIDomains:         []string{r.Scope.constraint},
+	}
+	for _, host := range r.Serve {
+		host.permit(template)
+	}
+	// A kind of name with no constraint is unconstrained, so each gets one that names nothing real.
+	if template.PermittedDNSDomains == nil {
+		template.PermittedDNSDomains = []string{"invalid"}
+	}
+	if template.PermittedIPRanges == nil {
+		template.PermittedIPRanges = []*net.IPNet{only(netip.IPv4Unspecified())}
+	}
+	return template
+}
+
+func canDelegate(chain []*x509.Certificate, now time.Time) error {
+	if !chain[0].IsCA {
+		return errors.New("the certificate is not a CA; name the agent CA, which is tls.ca_file in Nomad's config")
+	}
+	for depth, cert := range chain {
+		if limited := cert.MaxPathLen > 0 || cert.MaxPathLenZero; limited && cert.MaxPathLen <= depth {
+			return fmt.Errorf(`the CA %q has path length %d, so no delegate under it would verify. Issue from Vault or step-ca, or name the CA itself in issuer "local"`, cert.Subject.CommonName, cert.MaxPathLen)
+		}
+	}
+	return policy.Verified{Chain: chain}.ValidAt(now)
+}
+
+// Is reports whether a CA certificate is confined as a delegate is, so that its
+// key cannot make a client certificate.
+func Is(cert *x509.Certificate) bool {
+	return cert.IsCA && slices.ContainsFunc(cert.UnknownExtKeyUsage, policy.OID().Equal) &&
+		!slices.Contains(cert.ExtKeyUsage, x509.ExtKeyUsageClientAuth) && !slices.Contains(cert.ExtKeyUsage, x509.ExtKeyUsageAny)
+}
+
+// Covers reports whether cert is a delegate for exactly this scope.
+func (s Scope) Covers(cert *x509.Certificate) bool {
+	return Is(cert) && slices.Equal(cert.PermittedURIDomains, []string{s.constraint})
+}

@@ -1,0 +1,53 @@
+package delegate
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/healthcert/healthcert/internal/file/atomicdir"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
+)
+
+// The files of a delegate's directory.
+const (
+	CertFile = "cert.pem"
+	KeyFile  = "key.pem"
+)
+
+// Files returns a delegate's files. One whose key is held elsewhere has only the certificate.
+func Files(d pemfile.Pair) ([]atomicdir.File, error) {
+	cert := atomicdir.Public(CertFile, pemfile.EncodeCertificates(d.Chain...))
+	if d.Key == nil {
+		return []atomicdir.File{cert}, nil
+	}
+	key, err := pemfile.EncodeKey(d.Key)
+	return []atomicdir.File{atomicdir.Private(KeyFile, key, atomicdir.NoGroup), cert}, err
+}
+
+// Save writes a delegate as plain files, fit to be copied to its node. It replaces nothing.
+func Save(dir string, d pemfile.Pair) error {
+	files, err := Files(d)
+	if err != nil {
+		return err
+	}
+	for _, file := range files {
+		path := filepath.Join(dir, file.Name)
+		if _, err := os.Lstat(path); err == nil {
+			return fmt.Errorf("%s exists already; remove it, or name another directory", path)
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	if err := atomicdir.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	for _, file := range files {
+		if err := atomicdir.WriteFile(dir, file); err != nil {
+			return err
+		}
+	}
+	return nil
+}

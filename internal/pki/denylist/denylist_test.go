@@ -1,0 +1,91 @@
+package denylist_test
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/healthcert/healthcert/internal/pki/denylist"
+	"github.com/healthcert/healthcert/test/rig"
+)
+
+func TestSerialAsEachToolPrintsIt(t *testing.T) {
+	for _, s := range []string{"0a1bff", "A1BFF", "0a:1b:ff", "0A-1B-FF", "0x0a1bff", "serial=0A1BFF", " 000a1bff\n"} {
+		serial, err := denylist.ParseSerial(s)
+		rig.Must(t, err)
+		rig.Equal(t, serial, "0a1bff")
+	}
+	for _, s := range []string{"", "consul", "-0a", "+0a", "0a_1b", ":", strings.Repeat("f", 65)} {
+		_, err := denylist.ParseSerial(s)
+		rig.Fails(t, err, "is not a serial number")
+	}
+}
+
+func TestListHoweverItWasSaved(t *testing.T) {
+	listed, other := rig.NewCA(t), rig.NewCA(t)
+	for way, data := range rig.Saved(fmt.Sprintf("# stolen\n01 2099-01-01T00:00:00Z # old\n%X\n", listed.Leaf().SerialNumber)) {
+		t.Run(way, func(t *testing.T) {
+			list, err := denylist.Read(rig.Write(t, filepath.Join(t.TempDir(), "denied"), data))
+			rig.Must(t, err)
+			rig.Equal(t, list.Len(), 2)
+			rig.Must(t, list.Check(other.Chain))
+			rig.Fails(t, list.Check(append(other.Chain, listed.Leaf())), "revoked")
+		})
+	}
+}
+
+func TestABrokenListIsNamedAndLeftAlone(t *testing.T) {
+	for _, line := range []string{"oops", "02 03", "02 2099-01-01T00:00:00Z 03"} {
+		path := rig.Write(t, filepath.Join(t.TempDir(), "denied"), "01\n"+line+"\n")
+		rig.Fails(t, denylist.Add(t.Context(), path, denylist.Entry{Serial: "04"}), "denied:2: ")
+		rig.Equal(t, rig.Read(t, path), "01\n"+line+"\n")
+	}
+}
+
+func TestExpiredEntriesLeave(t *testing.T) {
+	path := rig.Write(t, filepath.Join(t.TempDir(), "denied"), "# mine\n01\n")
+	expires := time.Date(2099, 1, 1, 0, 0, 0, 0, time.UTC)
+	for range 2 {
+		rig.Must(t, denylist.Add(t.Context(), path, denylist.Entry{Serial: "02", Expires: expires}))
+	}
+	rig.Equal(t, rig.Read(t, path), "# mine\n01\n02 2099-01-01T00:00:00Z\n")
+	before := rig.Snapshot(t, path)
+	rig.Must(t, denylist.Prune(t.Context(), path, expires.Add(time.Minute)))
+	rig.Equal(t, rig.Snapshot(t, path), before)
+	rig.Must(t, denylist.Prune(t.Context(), path, expires.Add(2*time.Hour)))
+	rig.Equal(t, rig.Read(t, path), "# mine\n01\n")
+}
+
+func TestRevocationsAtOnceAreAllKept(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "state", "denied")
+	var writers sync.WaitGroup
+	for i := range 8 {
+		writers.Go(func() {
+			if err := denylist.Add(t.Context(), path, denylist.Entry{Serial: denylist.Serial(fmt.Sprintf("%02x", i))}); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	writers.Wait()
+	list, err := denylist.Read(path)
+	rig.Must(t, err)
+	rig.Equal(t, list.Len(), 8)
+}
+
+func FuzzList(f *testing.F) {
+	f.Add("0a:1b 2099-01-01T00:00:00Z # x\n\nserial=FF\n")
+	path := filepath.Join(f.TempDir(), "denied")
+	f.Fuzz(func(t *testing.T, text string) {
+		if serial, err := denylist.ParseSerial(text); err == nil {
+			again, err := denylist.ParseSerial(serial.Int().Text(16))
+			rig.Must(t, err)
+			rig.Equal(t, again, serial)
+		}
+		if list, err := denylist.Read(rig.Write(t, path, text)); err == nil && list.Len() > len(text) {
+			t.Fatalf("%d serials in %q", list.Len(), text)
+		}
+	})
+}

@@ -1,0 +1,250 @@
+// Package identitydir is the identity directory: which files it holds, and how to
+// tell that they are whole. It does not judge the certificate; policy does.
+package identitydir
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/healthcert/healthcert/internal/file/atomicdir"
+	"github.com/healthcert/healthcert/internal/file/readfile"
+	"github.com/healthcert/healthcert/internal/pki/denylist"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
+)
+
+// The files that checkers read.
+const (
+	CertFile     = "cert.pem"
+	KeyFile      = "key.pem"
+	CAFile       = "ca.pem"
+	CombinedFile = "combined.pem"
+)
+
+const (
+	metaFile = "meta.json"
+	// hookFile arrives with its generation and leaves when on_renew has succeeded,
+	// so no crash can separate a new certificate from its reload.
+	hookFile = "hook-pending"
+	// format is the version of the directory's layout.
+	format = 1
+)
+
+// ErrMissing is returned for a directory that has never held an identity.
+var ErrMissing = errors.New("no identity has been issued")
+
+// A Dir is an identity directory.
+type Dir struct {
+	Path string
+	// Group, by name or number, may read the key. With "", only the owner may.
+	Group string
+}
+
+// An Identity is the content of one generation.
+type Identity struct {
+	pemfile.Pair
+	Roots []*x509.Certificate
+	// Received is when the CA answered. CAs backdate, so the certificate cannot say.
+	Received time.Time
+	// IssuerID is the issuer's Description.ID at that time.
+	IssuerID string
+	// Earlier lists, newest first, the certificates that this one replaced
+	// before they had expired. A thief may hold any of them.
+	Earlier     []denylist.Entry
+	HookPending bool
+}
+
+// Live lists the certificate itself, and the earlier ones that have not expired at now.
+func (id Identity) Live(now time.Time) (entries []denylist.Entry) {
+	const most = 100 // the schedule leaves three; only issuing by hand leaves more
+	if id.Key != nil {
+		entries = append(entries, denylist.EntryOf(id.Leaf()))
+	}
+	for _, e := range id.Earlier {
+		if !now.After(e.Expires) && len(entries) < most {
+			entries = append(entries, e)
+		}
+	}
+	return entries
+}
+
+type meta struct {
+	Format   int       `json:"format"`
+	Received time.Time `json:"received"`
+	Issuer   string    `json:"issuer,omitempty"`
+	// Roots is a digest of ca.pem, in which no signature would show damage.
+	Roots   string           `json:"roots_sha256"`
+	Earlier []denylist.Entry `json:"earlier,omitempty"`
+}
+
+func digest(roots []*x509.Certificate) string {
+	return fmt.Sprintf("%x", sha256.Sum256(pemfile.EncodeCertificates(roots...)))
+}
+
+// Read returns the identity if every file is exactly as Write left it. If some
+// are not, it returns the parts that it could read along with the error.
+func (d Dir) Read() (Identity, error) {
+	generation, err := atomicdir.Resolve(d.Path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return Identity{}, fmt.Errorf("%w in %s", ErrMissing, d.Path)
+	} else if err != nil {
+		return Identity{}, err
+	}
+	var id Identity
+	_, err = os.Lstat(filepath.Join(generation, hookFile))
+	id.HookPending = err == nil
+	var m meta
+	metaErr := readJSON(filepath.Join(generation, metaFile), &m)
+	if metaErr == nil {
+		id.Received, id.IssuerID, id.Earlier = m.Received, m.Issuer, m.Earlier
+	}
+	if id.Pair, err = pemfile.ReadPair(filepath.Join(generation, CertFile), filepath.Join(generation, KeyFile)); err != nil {
+		// The same pair is there twice, and revoke and reuse_key want it.
+		combined := filepath.Join(generation, CombinedFile)
+		id.Pair, _ = pemfile.ReadPair(combined, combined)
+		return id, err
+	}
+	if id.Roots, err = pemfile.Certificates(filepath.Join(generation, CAFile)); err != nil {
+		return id, err
+	}
+	if metaErr != nil {
+		return id, metaErr
+	}
+	if m.Roots != digest(id.Roots) {
+		return id, fmt.Errorf("%s has been changed", filepath.Join(generation, CAFile))
+	}
+	return id, d.checkFiles(id, generation)
+}
+
+func (d Dir) checkFiles(id Identity, generation string) error {
+	id.HookPending = false // its file may go at any moment
+	files, err := d.files(id)
+	if err != nil {
+		return err
+	}
+	for _, want := range files {
+		if !want.Unlinked && !atomicdir.Linked(d.Path, want.Name) {
+			return fmt.Errorf("%s is missing or is not a link into %s", filepath.Join(d.Path, want.Name), atomicdir.Current)
+		}
+		path := filepath.Join(generation, want.Name)
+		data, err := readfile.Bytes(path, readfile.MaxPEM)
+		if err != nil {
+			return err
+		}
+		info, err := os.Stat(path)
+		if err != nil {
+			return err
+		}
+		stat, known := info.Sys().(*syscall.Stat_t)
+		switch {
+		case want.Name != metaFile && !bytes.Equal(data, want.Data):
+			return fmt.Errorf("%s has been changed", path)
+		case info.Mode().Perm() != want.Mode:
+			return fmt.Errorf("%s has mode %04o, not %04o", path, info.Mode().Perm(), want.Mode)
+		case known && want.Group != atomicdir.NoGroup && int(stat.Gid) != want.Group:
+			return fmt.Errorf("%s is not in group %s", path, d.Group)
+		}
+	}
+	return nil
+}
+
+func (d Dir) files(id Identity) ([]atomicdir.File, error) {
+	group, err := atomicdir.LookupGroup(d.Group)
+	if err != nil {
+		return nil, err
+	}
+	key, err := pemfile.EncodeKey(id.Key)
+	if err != nil {
+		return nil, err
+	}
+	info, err := json.Marshal(meta{Format: format, Received: id.Received.UTC(), Issuer: id.IssuerID, Roots: digest(id.Roots), Earlier: id.Earlier})
+	if err != nil {
+		return nil, err
+	}
+	chain := pemfile.EncodeCertificates(id.Chain...)
+	files := []atomicdir.File{
+		atomicdir.Public(CertFile, chain),
+		atomicdir.Private(KeyFile, key, group),
+		atomicdir.Public(CAFile, pemfile.EncodeCertificates(id.Roots...)),
+		atomicdir.Private(CombinedFile, slices.Concat(chain, key), group),
+		atomicdir.Public(metaFile, append(info, '\n')).WithoutLink(),
+	}
+	if id.HookPending {
+		files = append(files, atomicdir.Public(hookFile, nil).WithoutLink())
+	}
+	return files, nil
+}
+
+func readJSON[T meta | Record](path string, into *T) error {
+	data, err := readfile.Bytes(path, readfile.MaxConfig)
+	if err != nil {
+		return err
+	}
+	if err := json.Unmarshal(data, into); err != nil {
+		return fmt.Errorf("%s is damaged: %w", path, err)
+	}
+	return nil
+}
+
+// A Writer is a Dir whose lock is held.
+type Writer struct {
+	dir    Dir
+	locked *atomicdir.Dir
+}
+
+// Lock creates the directory if needed and waits until no other writer has it.
+func (d Dir) Lock(ctx context.Context) (*Writer, error) {
+	// Found now, an unknown group costs neither a directory nor a certificate from the CA.
+	if _, err := atomicdir.LookupGroup(d.Group); err != nil {
+		return nil, err
+	}
+	if err := d.checkFree(); err != nil {
+		return nil, err
+	}
+	locked, err := atomicdir.Lock(ctx, d.Path, 0o755)
+	if err != nil {
+		return nil, err
+	}
+	return &Writer{dir: d, locked: locked}, nil
+}
+
+// checkFree keeps the first write from replacing files that are someone else's.
+func (d Dir) checkFree() error {
+	for _, name := range []string{CertFile, KeyFile, CAFile, CombinedFile, atomicdir.Current, recordFile} {
+		path := filepath.Join(d.Path, name)
+		if _, err := os.Lstat(path); err == nil && !atomicdir.InUse(d.Path) {
+			return fmt.Errorf("%s was not written by healthcert, and issuing would replace it; move it away, or give the identity another dir", path)
+		}
+	}
+	return nil
+}
+
+// Unlock releases the directory.
+func (w *Writer) Unlock() { w.locked.Unlock() }
+
+// Write makes id the current generation.
+func (w *Writer) Write(id Identity) error {
+	files, err := w.dir.files(id)
+	if err != nil {
+		return err
+	}
+	return w.locked.Replace(files)
+}
+
+// HookDone notes that on_renew has succeeded for the current generation.
+func (w *Writer) HookDone() error {
+	if err := os.Remove(filepath.Join(w.dir.Path, atomicdir.Current, hookFile)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,123 @@
+package pemfile
+
+import (
+	"bytes"
+	"crypto"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/healthcert/healthcert/internal/file/readfile"
+)
+
+// ErrMismatch is returned for a key that belongs to none of the certificates.
+var ErrMismatch = errors.New("the private key does not match the certificate")
+
+// A Pair is a key with its certificate.
+type Pair struct {
+	// Chain is the key's certificate, then its issuers in order, without a root above it.
+	Chain []*x509.Certificate
+	Key   crypto.Signer
+}
+
+// NewPair finds the key's certificate and its issuers among certs, which may be
+// in any order. Of several certificates for the key, the one that lasts longest counts.
+func NewPair(certs []*x509.Certificate, key crypto.Signer) (Pair, error) {
+	public, ok := key.Public().(interface{ Equal(crypto.PublicKey) bool })
+	var leaf *x509.Certificate
+	for _, c := range certs {
+		if ok && public.Equal(c.PublicKey) && (leaf == nil || c.NotAfter.After(leaf.NotAfter) && !c.NotBefore.After(time.Now())) {
+			leaf = c
+		}
+	}
+	if leaf == nil {
+		return Pair{}, ErrMismatch
+	}
+	return Pair{Chain: ChainOf(leaf, certs), Key: key}, nil
+}
+
+// ChainOf returns cert and then the intermediates above it that are among others.
+func ChainOf(cert *x509.Certificate, others []*x509.Certificate) []*x509.Certificate {
+	// One past what a verifier accepts, which bounds the work and still gets its refusal.
+	const longest = 11
+	chain := []*x509.Certificate{cert}
+	for i := 0; i < len(chain); i++ {
+		for _, c := range others {
+			if len(chain) < longest && bytes.Equal(c.RawSubject, chain[i].RawIssuer) && !IsRoot(c) && !slices.ContainsFunc(chain, c.Equal) {
+				chain = append(chain, c)
+			}
+		}
+	}
+	return chain
+}
+
+// IsRoot reports whether a certificate names itself as its issuer.
+func IsRoot(c *x509.Certificate) bool {
+	return bytes.Equal(c.RawSubject, c.RawIssuer) && (len(c.AuthorityKeyId) == 0 || bytes.Equal(c.AuthorityKeyId, c.SubjectKeyId))
+}
+
+// ReadPair reads a certificate and its key. If they share a file, it is read once.
+func ReadPair(certFile, keyFile string) (Pair, error) {
+	pair, err := readPair(certFile, keyFile, ParseCertificates, ParseKey)
+	if errors.Is(err, ErrEncrypted) {
+		err = fmt.Errorf("%w, and no password file can be given for it; decrypt it with \"openssl pkey\"", err)
+	}
+	return pair, err
+}
+
+// ReadCAPair is ReadPair for a certificate that may be one of a CA file's many,
+// which is read as ReadRoots reads it, and with another way to parse the key.
+func ReadCAPair(certFile, keyFile string, parseKey func([]byte) (crypto.Signer, error)) (Pair, error) {
+	return readPair(certFile, keyFile, func(data []byte) ([]*x509.Certificate, error) {
+		roots, err := parseRoots(certFile, data)
+		return roots.Certs, err
+	}, parseKey)
+}
+
+func readPair(certFile, keyFile string, parseCerts func([]byte) ([]*x509.Certificate, error), parseKey func([]byte) (crypto.Signer, error)) (Pair, error) {
+	data, err := readfile.Bytes(certFile, readfile.MaxPEM)
+	if err != nil {
+		return Pair{}, err
+	}
+	certs, err := parseCerts(data)
+	if err != nil {
+		return Pair{}, fmt.Errorf("%s: %w", certFile, err)
+	}
+	if keyFile != certFile {
+		if data, err = readfile.Bytes(keyFile, readfile.MaxPEM); err != nil {
+			return Pair{}, err
+		}
+	}
+	key, err := parseKey(data)
+	if err != nil {
+		return Pair{}, fmt.Errorf("%s: %w", keyFile, err)
+	}
+	pair, err := NewPair(certs, key)
+	if err != nil {
+		return Pair{}, fmt.Errorf("%s: %w in %s; name the two files that were made together", keyFile, err, certFile)
+	}
+	return pair, nil
+}
+
+// Leaf returns the key's own certificate.
+func (p Pair) Leaf() *x509.Certificate { return p.Chain[0] }
+
+// TLS returns the pair in the form that crypto/tls takes.
+func (p Pair) TLS() *tls.Certificate {
+	cert := &tls.Certificate{PrivateKey: p.Key, Leaf: p.Leaf()}
+	for _, c := range p.Chain {
+		cert.Certificate = append(cert.Certificate, c.Raw)
+	}
+	return cert
+}
+
+// Present returns a GetClientCertificate that always offers the pair. Left to
+// itself, crypto/tls sends nothing when the server names other CAs, and the
+// refusal would then be for the wrong reason.
+func (p Pair) Present() func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+	cert := p.TLS()
+	return func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return cert, nil }
+}
