@@ -13,7 +13,7 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/healthcert/healthcert/internal/selfgate"
+	"github.com/healthcert/healthcert/guard/internal/selfgate"
 	"github.com/healthcert/healthcert/policy"
 )
 

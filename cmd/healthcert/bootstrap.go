@@ -5,10 +5,10 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/healthcert/healthcert/internal/bootstrap"
-	"github.com/healthcert/healthcert/internal/checker"
 	"github.com/healthcert/healthcert/internal/config"
-	"github.com/healthcert/healthcert/internal/dev"
+	"github.com/healthcert/healthcert/internal/setup/bootstrap"
+	"github.com/healthcert/healthcert/internal/setup/checker"
+	"github.com/healthcert/healthcert/internal/setup/demo"
 )
 
 func bootstrapCommand() *cli.Command {
@@ -44,7 +44,7 @@ func runBootstrap(c *cli.Context) error {
 		if len(c.LocalFlagNames()) > 1 {
 			return usagef(c, "--dev takes no other flag")
 		}
-		return dev.Run(c.Context, os.Stdout)
+		return demo.Run(c.Context, os.Stdout)
 	}
 	if err := atMostOne(c, "ca-key", "delegate", "issuer-config"); err != nil {
 		return err

@@ -8,7 +8,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/healthcert/healthcert/internal/checker"
+	"github.com/healthcert/healthcert/internal/setup/checker"
 )
 
 // A configKind is one thing that the config command prints.

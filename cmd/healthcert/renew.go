@@ -9,7 +9,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/healthcert/healthcert/internal/node"
+	"github.com/healthcert/healthcert/internal/renewer"
 )
 
 func issueCommand() *cli.Command {
@@ -37,7 +37,7 @@ func renewCommand() *cli.Command {
 			if !c.Bool("once") {
 				reload := make(chan os.Signal, 1)
 				signal.Notify(reload, syscall.SIGHUP)
-				return node.Serve(c.Context, configPath(c), reload, logger())
+				return renewer.Serve(c.Context, configPath(c), reload, logger())
 			}
 			n, err := loadNode(c)
 			if err != nil {
@@ -48,15 +48,15 @@ func renewCommand() *cli.Command {
 	}
 }
 
-func loadNode(c *cli.Context, labels ...string) (*node.Node, error) {
+func loadNode(c *cli.Context, labels ...string) (*renewer.Node, error) {
 	conf, err := loadConfig(c)
 	if err != nil {
 		return nil, err
 	}
-	return node.New(conf, logger(), labels...)
+	return renewer.New(conf, logger(), labels...)
 }
 
-func printOutcomes(outcomes []node.Outcome, err error) error {
+func printOutcomes(outcomes []renewer.Outcome, err error) error {
 	for _, o := range outcomes {
 		if o.Changed {
 			fmt.Printf("%s: issued %s, serial %s, expires %s\n", o.Name, o.URI, o.Serial, timestamp(o.Expires))

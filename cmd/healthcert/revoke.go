@@ -7,8 +7,8 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/healthcert/healthcert/internal/config"
-	"github.com/healthcert/healthcert/internal/node"
 	"github.com/healthcert/healthcert/internal/pki/denylist"
+	"github.com/healthcert/healthcert/internal/renewer"
 )
 
 func revokeCommand() *cli.Command {
@@ -36,7 +36,7 @@ func runRevoke(c *cli.Context) error {
 		return err
 	}
 	// The gate comes first and the CA last, so that a CA that is down delays nothing else.
-	if err := node.Deny(c.Context, conf, entries); err != nil {
+	if err := renewer.Deny(c.Context, conf, entries); err != nil {
 		return err
 	}
 	for _, e := range entries {
@@ -44,7 +44,7 @@ func runRevoke(c *cli.Context) error {
 	}
 	var issueErr error
 	if c.NArg() == 1 {
-		n, err := node.New(conf, logger(), c.Args().First())
+		n, err := renewer.New(conf, logger(), c.Args().First())
 		if issueErr = err; err == nil {
 			issueErr = printOutcomes(n.Issue(c.Context))
 		}
@@ -55,7 +55,7 @@ func runRevoke(c *cli.Context) error {
 // tellCA fails only over the first entry. The others may be from an earlier issuer.
 func tellCA(c *cli.Context, conf *config.Config, entries []denylist.Entry) error {
 	for i, e := range entries {
-		switch told, err := node.TellCA(c.Context, conf, e.Serial, logger()); {
+		switch told, err := renewer.TellCA(c.Context, conf, e.Serial, logger()); {
 		case err != nil && i == 0:
 			return fmt.Errorf(`this node's gate refuses %s, but the CA was not told: %w. Try again with "healthcert revoke --serial %[1]s"`, e.Serial, err)
 		case err != nil:
@@ -73,7 +73,7 @@ func entriesToRevoke(c *cli.Context, conf *config.Config) ([]denylist.Entry, err
 		if err != nil {
 			return nil, usagef(c, "--serial: %w", err)
 		}
-		entries, err := node.Lookup(conf, serial)
+		entries, err := renewer.Lookup(conf, serial)
 		if err == nil && entries[0].Expires.IsZero() {
 			logger().Warn("that is none of this node's certificates, so the entry stays until you remove it; check that you gave hex, since step prints decimal", "serial", serial)
 		}
@@ -83,5 +83,5 @@ func entriesToRevoke(c *cli.Context, conf *config.Config) ([]denylist.Entry, err
 	if err != nil {
 		return nil, err
 	}
-	return node.Certificates(identities[0])
+	return renewer.Certificates(identities[0])
 }

@@ -6,8 +6,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/healthcert/healthcert/internal/bootstrap"
-	"github.com/healthcert/healthcert/internal/verify"
+	"github.com/healthcert/healthcert/internal/setup/bootstrap"
+	"github.com/healthcert/healthcert/internal/setup/verify"
 )
 
 func verifyCommand() *cli.Command {

@@ -20,7 +20,7 @@ import (
 	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/daemon/version"
 	"github.com/healthcert/healthcert/internal/gate"
-	"github.com/healthcert/healthcert/internal/keycopy"
+	"github.com/healthcert/healthcert/internal/gate/keycopy"
 )
 
 const usage = `Usage: healthgate [--config FILE] [--copy-from DIR | --copy-to DIR]

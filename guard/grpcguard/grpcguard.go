@@ -20,7 +20,7 @@ import (
 	"google.golang.org/grpc/tap"
 
 	"github.com/healthcert/healthcert/guard"
-	"github.com/healthcert/healthcert/internal/selfgate"
+	"github.com/healthcert/healthcert/guard/internal/selfgate"
 )
 
 // NewServer is grpc.NewServer with TLS from base, which goes on judging

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/healthcert/healthcert/internal/shell"
+	"github.com/healthcert/healthcert/internal/setup/shell"
 )
 
 // takesPath is true of a flag whose value the shell should complete as a file.

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/healthcert/healthcert/internal/wire"
+	"github.com/healthcert/healthcert/internal/gate/protocol"
 	"github.com/healthcert/healthcert/test/rig"
 )
 
@@ -28,7 +28,7 @@ func TestIdleStrangersDisplaceOnlyEachOther(t *testing.T) {
 
 func TestTheStalestAdmittedConnectionMakesRoom(t *testing.T) {
 	f := started(t)
-	open := func() *wire.Conn {
+	open := func() *protocol.Conn {
 		conn := f.dial(f.identity)
 		rig.Equal(t, summary(get(conn)), "200 agent")
 		return conn
@@ -53,8 +53,8 @@ func TestASilentConnectionIsClosed(t *testing.T) {
 
 func TestHeadersAreBounded(t *testing.T) {
 	f := started(t)
-	for size, want := range map[int]int{wire.MaxRequest - 100: 200, wire.MaxRequest: 431} {
-		reply, err := f.dial(f.identity).Do(wire.Request("GET", "gate", healthPath, strings.Repeat("x", size)), 1<<20, deadline())
+	for size, want := range map[int]int{protocol.MaxRequest - 100: 200, protocol.MaxRequest: 431} {
+		reply, err := f.dial(f.identity).Do(protocol.Request("GET", "gate", healthPath, strings.Repeat("x", size)), 1<<20, deadline())
 		rig.Contains(t, summary(reply, err), strconv.Itoa(want))
 	}
 }

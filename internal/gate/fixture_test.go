@@ -17,7 +17,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/wire"
+	"github.com/healthcert/healthcert/internal/gate/protocol"
 	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/test/rig"
 )
@@ -148,26 +148,26 @@ func (f *fixture) hangUp() {
 
 func deadline() time.Time { return time.Now().Add(rig.Patience) }
 
-func (f *fixture) dialWith(config *tls.Config) *wire.Conn {
+func (f *fixture) dialWith(config *tls.Config) *protocol.Conn {
 	f.t.Helper()
-	conn, err := wire.Dial("tcp", f.address, config, deadline())
+	conn, err := protocol.Dial("tcp", f.address, config, deadline())
 	rig.Must(f.t, err)
 	f.t.Cleanup(func() { _ = conn.Close() })
 	return conn
 }
 
-func (f *fixture) dial(cert rig.Cert) *wire.Conn {
+func (f *fixture) dial(cert rig.Cert) *protocol.Conn {
 	f.t.Helper()
 	return f.dialWith(rig.TLSConfig(f.ca.Pool(), cert))
 }
 
-func get(conn *wire.Conn) (wire.Reply, error) {
-	return conn.Do(wire.Request(http.MethodGet, "gate", healthPath, "test"), 1<<20, deadline())
+func get(conn *protocol.Conn) (protocol.Reply, error) {
+	return conn.Do(protocol.Request(http.MethodGet, "gate", healthPath, "test"), 1<<20, deadline())
 }
 
 // summary is a reply's status and result, or the error.
-func summary(reply wire.Reply, err error) string {
-	if wire.IsAlert(err) {
+func summary(reply protocol.Reply, err error) string {
+	if protocol.IsAlert(err) {
 		return "handshake refused"
 	} else if err != nil {
 		return err.Error()
@@ -177,9 +177,9 @@ func summary(reply wire.Reply, err error) string {
 
 // health asks on a new connection.
 func (f *fixture) health(cert rig.Cert) string {
-	conn, err := wire.Dial("tcp", f.address, rig.TLSConfig(f.ca.Pool(), cert), deadline())
+	conn, err := protocol.Dial("tcp", f.address, rig.TLSConfig(f.ca.Pool(), cert), deadline())
 	if err != nil {
-		return summary(wire.Reply{}, err)
+		return summary(protocol.Reply{}, err)
 	}
 	defer conn.Close()
 	return summary(get(conn))
@@ -202,10 +202,12 @@ func (f *fixture) metric(lines ...string) {
 	}
 }
 
-func tlsState(conn *wire.Conn) tls.ConnectionState { return conn.Conn.(*tls.Conn).ConnectionState() }
+func tlsState(conn *protocol.Conn) tls.ConnectionState {
+	return conn.Conn.(*tls.Conn).ConnectionState()
+}
 
 func isClosed(conn net.Conn) bool {
 	_ = conn.SetReadDeadline(deadline())
 	_, err := io.Copy(io.Discard, conn)
-	return !wire.IsTimeout(err)
+	return !protocol.IsTimeout(err)
 }

@@ -24,7 +24,7 @@ import (
 	"github.com/healthcert/healthcert/internal/daemon/idle"
 	"github.com/healthcert/healthcert/internal/daemon/metrics"
 	"github.com/healthcert/healthcert/internal/file/atomicdir"
-	"github.com/healthcert/healthcert/internal/wire"
+	"github.com/healthcert/healthcert/internal/gate/protocol"
 )
 
 // pollInterval is how soon a changed file, a revocation above all, takes effect.
@@ -96,7 +96,7 @@ func (g *Gate) close() {
 
 // serve answers on ln, and closes the listener that it replaces.
 func (g *Gate) serve(ln net.Listener) {
-	go wire.Accept(ln, g.serveConn, func(err error) { g.log.Error("cannot accept a connection", "error", err) })
+	go protocol.Accept(ln, g.serveConn, func(err error) { g.log.Error("cannot accept a connection", "error", err) })
 	if g.listener != nil {
 		_ = g.listener.Close()
 	}

@@ -11,9 +11,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/admit"
+	"github.com/healthcert/healthcert/internal/gate/admit"
+	"github.com/healthcert/healthcert/internal/gate/protocol"
 	"github.com/healthcert/healthcert/internal/pki/denylist"
-	"github.com/healthcert/healthcert/internal/wire"
 	"github.com/healthcert/healthcert/policy"
 )
 
@@ -54,30 +54,30 @@ func (g *Gate) serveConn(raw net.Conn) {
 		g.stats.refuse(refusalOf(err), raw, err.Error())
 		return
 	}
-	conn, chain := wire.NewConn(secure), secure.ConnectionState().PeerCertificates
+	conn, chain := protocol.NewConn(secure), secure.ConnectionState().PeerCertificates
 	for g.conns.touch(raw) && g.serveCall(conn, chain) {
 	}
 }
 
 // serveCall answers one request, and reports whether another may follow.
-func (g *Gate) serveCall(conn *wire.Conn, chain []*x509.Certificate) bool {
+func (g *Gate) serveCall(conn *protocol.Conn, chain []*x509.Certificate) bool {
 	call, err := conn.ReadCall(time.Now().Add(idleTimeout), readTimeout)
-	if wire.IsGone(err) || wire.IsTimeout(err) || errors.Is(err, net.ErrClosed) {
+	if protocol.IsGone(err) || protocol.IsTimeout(err) || errors.Is(err, net.ErrClosed) {
 		return false
 	}
 	g.answering.RLock()
 	defer g.answering.RUnlock()
-	var answer wire.Answer
+	var answer protocol.Answer
 	if err != nil {
 		g.stats.refuse(malformed, conn, "a request that is not HTTP/1, or too large")
-		call.Last, answer = true, wire.Text(wire.Refused, http.StatusBadRequest, "the request is malformed")
-		if errors.Is(err, wire.ErrTooLarge) {
-			answer = wire.Text(wire.Refused, http.StatusRequestHeaderFieldsTooLarge, err.Error())
+		call.Last, answer = true, protocol.Text(protocol.Refused, http.StatusBadRequest, "the request is malformed")
+		if errors.Is(err, protocol.ErrTooLarge) {
+			answer = protocol.Text(protocol.Refused, http.StatusRequestHeaderFieldsTooLarge, err.Error())
 		}
 	} else if name, err := g.state.Load().rule.Admit(chain, time.Now()); err != nil {
 		// The certificate has expired or been revoked since the handshake.
 		g.stats.refuse(refusalOf(err), conn, err.Error())
-		call.Last, answer = true, wire.Text(wire.Refused, http.StatusForbidden, err.Error())
+		call.Last, answer = true, protocol.Text(protocol.Refused, http.StatusForbidden, err.Error())
 	} else if query, verdict := route(name.Role(), call.Method, call.Target); verdict != allowed {
 		g.stats.refuse(verdict, conn, fmt.Sprintf("%s asked for another %s", name, verdict))
 		answer = refusal(verdict, name.Role())
@@ -104,14 +104,14 @@ func route(role policy.Role, method, target string) (query string, verdict decis
 	return query, allowed
 }
 
-func refusal(verdict decision, role policy.Role) wire.Answer {
+func refusal(verdict decision, role policy.Role) protocol.Answer {
 	switch verdict {
 	case wrongMethod:
-		return wire.Text(wire.Refused, http.StatusMethodNotAllowed, "only GET and HEAD are allowed")
+		return protocol.Text(protocol.Refused, http.StatusMethodNotAllowed, "only GET and HEAD are allowed")
 	case wrongQuery:
-		return wire.Text(wire.Refused, http.StatusBadRequest, "the query may only be "+strings.Join(role.Queries(), " or "))
+		return protocol.Text(protocol.Refused, http.StatusBadRequest, "the query may only be "+strings.Join(role.Queries(), " or "))
 	default:
-		return wire.Text(wire.Refused, http.StatusForbidden, fmt.Sprintf("the %s role may ask only %s", role, role.Path()))
+		return protocol.Text(protocol.Refused, http.StatusForbidden, fmt.Sprintf("the %s role may ask only %s", role, role.Path()))
 	}
 }
 

@@ -6,7 +6,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/wire"
+	"github.com/healthcert/healthcert/internal/gate/protocol"
 )
 
 const (
@@ -33,11 +33,11 @@ type lane struct {
 	opened time.Time
 	// handshake delivers conn, which is nil until then.
 	handshake chan handshake
-	conn      *wire.Conn
+	conn      *protocol.Conn
 }
 
 type handshake struct {
-	conn *wire.Conn
+	conn *protocol.Conn
 	err  error
 }
 
@@ -53,39 +53,39 @@ func (l *lane) isOpen(newest *agent) bool {
 
 // askAnew believes a hang-up only the third time. Nomad at its connection limit
 // now and then hangs up in place of answering 429, and is not dead.
-func (l *lane) askAnew(a *agent, config *tls.Config, deadline time.Time) (reply wire.Reply, err error) {
+func (l *lane) askAnew(a *agent, config *tls.Config, deadline time.Time) (reply protocol.Reply, err error) {
 	for range 3 {
-		if reply, err = l.connectAndAsk(a, config, deadline); !wire.IsGone(err) {
+		if reply, err = l.connectAndAsk(a, config, deadline); !protocol.IsGone(err) {
 			break
 		}
 	}
 	return reply, err
 }
 
-func (l *lane) connectAndAsk(a *agent, config *tls.Config, deadline time.Time) (wire.Reply, error) {
+func (l *lane) connectAndAsk(a *agent, config *tls.Config, deadline time.Time) (protocol.Reply, error) {
 	l.hangUp()
 	raw, err := (&net.Dialer{Deadline: deadline, KeepAlive: -1}).Dial("tcp", a.address)
 	if err != nil {
-		return wire.Reply{}, err
+		return protocol.Reply{}, err
 	}
 	done := make(chan handshake, 1)
 	l.raw, l.via, l.config, l.opened, l.handshake = raw, a, config, time.Now(), done
 	go func() {
-		conn, err := wire.Handshake(raw, config, time.Time{}) // hangUp ends it
+		conn, err := protocol.Handshake(raw, config, time.Time{}) // hangUp ends it
 		done <- handshake{conn, err}
 	}()
 	return l.exchange(deadline)
 }
 
-func (l *lane) exchange(deadline time.Time) (wire.Reply, error) {
+func (l *lane) exchange(deadline time.Time) (protocol.Reply, error) {
 	if l.conn == nil {
 		select {
 		case <-time.After(time.Until(deadline)):
-			return wire.Reply{}, os.ErrDeadlineExceeded
+			return protocol.Reply{}, os.ErrDeadlineExceeded
 		case h := <-l.handshake:
 			if l.conn = h.conn; h.err != nil {
 				l.hangUp()
-				return wire.Reply{}, h.err
+				return protocol.Reply{}, h.err
 			}
 		}
 	}

@@ -10,13 +10,13 @@ import (
 	"slices"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/admit"
 	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/file/watch"
-	"github.com/healthcert/healthcert/internal/keycopy"
+	"github.com/healthcert/healthcert/internal/gate/admit"
+	"github.com/healthcert/healthcert/internal/gate/keycopy"
+	"github.com/healthcert/healthcert/internal/gate/protocol"
 	"github.com/healthcert/healthcert/internal/pki/denylist"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
-	"github.com/healthcert/healthcert/internal/wire"
 )
 
 // state is what requests see. A reload replaces it whole.
@@ -153,7 +153,7 @@ func (g *Gate) loadConfig() error {
 // else whichever of them works with the other's last good one.
 func (g *Gate) loadCredentials() error {
 	f, c := &g.files, g.files.config
-	names := wire.AgentNames(c.Agent.Region)
+	names := protocol.AgentNames(c.Agent.Region)
 	pair, pairErr := pemfile.ReadPair(c.Gate.CertFile, c.Gate.KeyFile)
 	roots, rootsErr := pemfile.ReadRoots(c.Agent.CAFile)
 	err := errors.Join(pairErr, rootsErr)
@@ -166,14 +166,14 @@ func (g *Gate) loadCredentials() error {
 			continue
 		}
 		pool := pemfile.Pool(next.roots...)
-		if invalid := wire.VerifyAgent(next.pair.Chain, pool, names); invalid != nil {
+		if invalid := protocol.VerifyAgent(next.pair.Chain, pool, names); invalid != nil {
 			if err == nil {
 				err = fmt.Errorf("%s is not an agent's certificate under %s: %w; check both files and agent.region", c.Gate.CertFile, c.Agent.CAFile, invalid)
 			}
 			continue
 		}
 		if !pemfile.SameCertificates(next.pair.Chain, f.creds.pair.Chain) || !pemfile.SameCertificates(next.roots, f.creds.roots) || !slices.Equal(names, f.creds.names) {
-			next.names, next.client = names, wire.AgentTLS(next.pair, pool, names)
+			next.names, next.client = names, protocol.AgentTLS(next.pair, pool, names)
 			f.creds, f.changed = next, true
 			for _, skipped := range roots.Skipped {
 				g.log.Warn("a root is not trusted", "error", skipped)

@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/healthcert/healthcert/internal/gate/protocol"
 	"github.com/healthcert/healthcert/internal/pki/denylist"
-	"github.com/healthcert/healthcert/internal/wire"
 	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/test/rig"
 )
@@ -122,7 +122,7 @@ func TestUnixSocket(t *testing.T) {
 	info, err := os.Stat(socket)
 	rig.Must(t, err)
 	rig.Equal(t, info.Mode().Perm(), 0o660)
-	conn, err := wire.Dial("unix", socket, rig.TLSConfig(f.ca.Pool(), f.identity), deadline())
+	conn, err := protocol.Dial("unix", socket, rig.TLSConfig(f.ca.Pool(), f.identity), deadline())
 	rig.Must(t, err)
 	defer conn.Close()
 	rig.Equal(t, summary(get(conn)), "200 agent")

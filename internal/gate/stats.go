@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/daemon/metrics"
-	"github.com/healthcert/healthcert/internal/wire"
+	"github.com/healthcert/healthcert/internal/gate/protocol"
 )
 
 // A decision is the gate's verdict on a handshake or a request, as metrics label it.
@@ -38,7 +38,7 @@ type stats struct {
 	log *slog.Logger
 	// The keys of the maps are fixed at the start.
 	decisions map[decision]*counter
-	results   map[wire.Result]*counter
+	results   map[protocol.Result]*counter
 	broken    map[part]*atomic.Bool
 	latency   *metrics.Histogram
 	evicted   atomic.Uint64
@@ -71,7 +71,7 @@ func newStats(log *slog.Logger) *stats {
 	return &stats{
 		log:       log,
 		decisions: counters(allowed, noHandshake, untrusted, expired, notConfined, notAllowed, revoked, malformed, wrongPath, wrongMethod, wrongQuery),
-		results:   counters(wire.FromAgent, wire.AgentDown, wire.AgentTimeout, wire.GateError),
+		results:   counters(protocol.FromAgent, protocol.AgentDown, protocol.AgentTimeout, protocol.GateError),
 		latency:   metrics.NewHistogram(ms, 5*ms, 25*ms, 100*ms, 500*ms, 1000*ms, 2500*ms, 5000*ms, 10000*ms),
 		broken:    map[part]*atomic.Bool{configPart: {}, credentialsPart: {}, denyPart: {}},
 	}
@@ -87,10 +87,10 @@ func (s *stats) refuse(d decision, from net.Conn, detail string) {
 	}
 }
 
-func (s *stats) asked(a wire.Answer, took time.Duration) {
+func (s *stats) asked(a protocol.Answer, took time.Duration) {
 	s.latency.Observe(took)
 	c := s.results[a.Result]
-	if total := c.total.Add(1); a.Result != wire.FromAgent && c.mayLog() {
+	if total := c.total.Add(1); a.Result != protocol.FromAgent && c.mayLog() {
 		s.log.Warn(strings.TrimSpace(string(a.Body)), "result", a.Result, "total", total)
 	}
 }

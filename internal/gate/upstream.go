@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/wire"
+	"github.com/healthcert/healthcert/internal/gate/protocol"
 	"github.com/healthcert/healthcert/policy"
 )
 
@@ -42,7 +42,7 @@ type upstream struct {
 // A call is a request in flight.
 type call struct {
 	done   chan struct{}
-	answer wire.Answer
+	answer protocol.Answer
 }
 
 func newUpstream(s *stats) *upstream { return &upstream{stats: s, lanes: map[question]*lane{}} }
@@ -65,7 +65,7 @@ func (u *upstream) reconnect() {
 }
 
 // ask returns the agent's answer, joining a request that is already in flight.
-func (u *upstream) ask(q question) wire.Answer {
+func (u *upstream) ask(q question) protocol.Answer {
 	u.mu.Lock()
 	l := u.lanes[q]
 	if l == nil {
@@ -73,7 +73,7 @@ func (u *upstream) ask(q question) wire.Answer {
 		if q.query != "" {
 			target += "?" + q.query
 		}
-		l = &lane{request: wire.Request(http.MethodGet, "localhost", target, "healthgate")}
+		l = &lane{request: protocol.Request(http.MethodGet, "localhost", target, "healthgate")}
 		u.lanes[q] = l
 	}
 	if c := l.call; c != nil {
@@ -81,7 +81,7 @@ func (u *upstream) ask(q question) wire.Answer {
 		<-c.done
 		return c.answer
 	}
-	c := &call{done: make(chan struct{}), answer: wire.Answer{Status: http.StatusServiceUnavailable, Result: wire.GateError}}
+	c := &call{done: make(chan struct{}), answer: protocol.Answer{Status: http.StatusServiceUnavailable, Result: protocol.GateError}}
 	l.call = c
 	newest, working := u.newest, u.working
 	u.mu.Unlock()
@@ -99,10 +99,10 @@ func (u *upstream) ask(q question) wire.Answer {
 	return c.answer
 }
 
-func (u *upstream) fetch(l *lane, newest *agent, working *tls.Config, deadline time.Time) (wire.Reply, error) {
+func (u *upstream) fetch(l *lane, newest *agent, working *tls.Config, deadline time.Time) (protocol.Reply, error) {
 	// If the agent has closed the connection since its last use, only a new one tells anything.
 	if l.isOpen(newest) {
-		if reply, err := l.exchange(deadline); err == nil || wire.IsTimeout(err) {
+		if reply, err := l.exchange(deadline); err == nil || protocol.IsTimeout(err) {
 			if err == nil {
 				u.accepted(l.config, newest, nil)
 			}
@@ -112,7 +112,7 @@ func (u *upstream) fetch(l *lane, newest *agent, working *tls.Config, deadline t
 	reply, err := l.askAnew(newest, newest.tls, deadline)
 	if err == nil {
 		u.accepted(newest.tls, newest, nil)
-	} else if working != newest.tls && !wire.IsTimeout(err) {
+	} else if working != newest.tls && !protocol.IsTimeout(err) {
 		if reply, previousErr := l.askAnew(newest, working, deadline); previousErr == nil {
 			u.accepted(working, newest, err)
 			return reply, nil
@@ -142,17 +142,17 @@ func (u *upstream) close() {
 	}
 }
 
-func translate(reply wire.Reply, err error, a *agent) wire.Answer {
+func translate(reply protocol.Reply, err error, a *agent) protocol.Answer {
 	var lookup *net.DNSError
 	switch {
 	case err == nil:
-		return wire.Answer{Status: reply.Status, Result: wire.FromAgent, ContentType: reply.Header.Get("Content-Type"), Body: reply.Body}
+		return protocol.Answer{Status: reply.Status, Result: protocol.FromAgent, ContentType: reply.Header.Get("Content-Type"), Body: reply.Body}
 	case errors.As(err, &lookup):
-	case wire.IsTimeout(err):
-		return wire.Text(wire.AgentTimeout, http.StatusGatewayTimeout, fmt.Sprintf("the agent at %s did not answer within %s", a.address, a.timeout))
-	case wire.IsGone(err):
-		return wire.Text(wire.AgentDown, http.StatusBadGateway, fmt.Sprintf("the agent at %s is down: %v", a.address, err))
+	case protocol.IsTimeout(err):
+		return protocol.Text(protocol.AgentTimeout, http.StatusGatewayTimeout, fmt.Sprintf("the agent at %s did not answer within %s", a.address, a.timeout))
+	case protocol.IsGone(err):
+		return protocol.Text(protocol.AgentDown, http.StatusBadGateway, fmt.Sprintf("the agent at %s is down: %v", a.address, err))
 	}
 	// TLS or DNS failed, or the gate ran out of something. The agent may be well.
-	return wire.Text(wire.GateError, http.StatusServiceUnavailable, fmt.Sprintf("the gate cannot ask the agent at %s: %v", a.address, err))
+	return protocol.Text(protocol.GateError, http.StatusServiceUnavailable, fmt.Sprintf("the gate cannot ask the agent at %s: %v", a.address, err))
 }

@@ -12,8 +12,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/grpchealth"
-	"github.com/healthcert/healthcert/internal/wire"
+	"github.com/healthcert/healthcert/internal/gate/protocol"
+	"github.com/healthcert/healthcert/internal/probe/grpchealth"
 )
 
 // failure says in plain words why a server gave no answer.
@@ -26,7 +26,7 @@ func (a *attempt) failure(err error) Result {
 	switch {
 	case isLookup:
 		cause = fmt.Sprintf("cannot resolve %s: %s", lookup.Name, lookup.Err)
-	case wire.IsTimeout(err):
+	case protocol.IsTimeout(err):
 		cause = at + " did not answer within " + c.Timeout.String()
 		if c.ConnectTimeout > 0 {
 			cause = at + " did not answer in time"
@@ -37,11 +37,11 @@ func (a *attempt) failure(err error) Result {
 		cause = a.explainCertificate(unverified)
 	case isPlaintext(err):
 		cause = "plaintext port: " + at + " does not speak TLS; use http:// or grpc://, or its TLS port"
-	case wire.IsAlert(err):
+	case protocol.IsAlert(err):
 		cause = a.explainAlert(err)
-	case !c.Target.secure && (wire.IsGone(err) || errors.Is(err, grpchealth.ErrNotHTTP2) || strings.Contains(err.Error(), `"\x15\x03`)):
+	case !c.Target.secure && (protocol.IsGone(err) || errors.Is(err, grpchealth.ErrNotHTTP2) || strings.Contains(err.Error(), `"\x15\x03`)):
 		cause = fmt.Sprintf("%s gave no usable answer (%.200v); if it expects TLS, use https:// or grpcs://", at, err)
-	case wire.IsGone(err) && a.certificateAsked:
+	case protocol.IsGone(err) && a.certificateAsked:
 		cause = fmt.Sprintf("%s asked for a client certificate, and later hung up without an answer (%v)", at, err)
 	default:
 		cause = fmt.Sprintf("%s gave no usable answer: %.200v", at, err)

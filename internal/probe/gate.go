@@ -7,13 +7,13 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/wire"
+	"github.com/healthcert/healthcert/internal/gate/protocol"
 )
 
 const maxBody = 64 << 10
 
 type gateLink struct {
-	*wire.Conn
+	*protocol.Conn
 	checker *Checker
 }
 
@@ -23,7 +23,7 @@ func (s *Session) dialGate(deadline time.Time) (link, Result) {
 	if err != nil {
 		return nil, Resultf(Unknown, "%s is not a confined identity: %v", c.Credentials.CertFile, err)
 	}
-	conn, err := wire.Dial(c.Target.network, c.Target.address, wire.AgentTLS(m.pair, m.roots, names), deadline)
+	conn, err := protocol.Dial(c.Target.network, c.Target.address, protocol.AgentTLS(m.pair, m.roots, names), deadline)
 	if err != nil {
 		return nil, c.gateFailure(err)
 	}
@@ -32,7 +32,7 @@ func (s *Session) dialGate(deadline time.Time) (link, Result) {
 }
 
 func (l gateLink) ask(deadline time.Time) (Result, bool, error) {
-	reply, err := l.Do(wire.Request(http.MethodGet, "healthgate", l.checker.Target.request, userAgent), maxBody, deadline)
+	reply, err := l.Do(protocol.Request(http.MethodGet, "healthgate", l.checker.Target.request, userAgent), maxBody, deadline)
 	if err != nil {
 		return l.checker.gateFailure(err), false, err
 	}
@@ -45,16 +45,16 @@ func (c *Checker) gateNames(identity *x509.Certificate) ([]string, error) {
 		return []string{c.ServerName}, nil
 	}
 	name, err := nameOf(identity)
-	return wire.AgentNames(name.Region()), err
+	return protocol.AgentNames(name.Region()), err
 }
 
 // gateFailure is always Unknown: a gate's trouble says nothing about its agent.
 func (c *Checker) gateFailure(err error) Result {
 	var unverified *tls.CertificateVerificationError
 	switch at := c.Target.address; {
-	case wire.IsTimeout(err):
+	case protocol.IsTimeout(err):
 		return Resultf(Unknown, "the gate at %s did not answer within %s", at, c.Timeout)
-	case wire.IsAlert(err):
+	case protocol.IsAlert(err):
 		return Resultf(Unknown, "the gate at %s refused our certificate (%v); its log says why", at, err)
 	case errors.As(err, &unverified):
 		return Resultf(Unknown, "the gate at %s does not have the agent's certificate: %v", at, unverified.Err)
@@ -65,16 +65,16 @@ func (c *Checker) gateFailure(err error) Result {
 	}
 }
 
-func judgeGate(reply wire.Reply) Result {
+func judgeGate(reply protocol.Reply) Result {
 	switch result := reply.Result(); {
-	case result == wire.AgentDown || result == wire.AgentTimeout:
+	case result == protocol.AgentDown || result == protocol.AgentTimeout:
 		return Resultf(Unhealthy, "%.400s", reply.Body).at(Connected)
-	case result == wire.Refused:
+	case result == protocol.Refused:
 		return Resultf(Unknown, "the gate refused the request: %.400s", reply.Body).at(Connected)
-	case result == wire.GateError:
+	case result == protocol.GateError:
 		return Resultf(Unknown, "%.400s", reply.Body).at(Connected)
-	case result != wire.FromAgent:
-		return Resultf(Unknown, "the target answered %d with no %s header, so it is not a healthgate", reply.Status, wire.ResultHeader).at(Connected)
+	case result != protocol.FromAgent:
+		return Resultf(Unknown, "the target answered %d with no %s header, so it is not a healthgate", reply.Status, protocol.ResultHeader).at(Connected)
 	}
 	outcome := Unknown
 	switch reply.Status {

@@ -7,16 +7,16 @@ import (
 	"testing"
 	"time"
 
+	"github.com/healthcert/healthcert/internal/gate/protocol"
 	"github.com/healthcert/healthcert/internal/probe"
-	"github.com/healthcert/healthcert/internal/wire"
 	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/test/rig"
 )
 
 // answering stands in for a gate, which cannot be made to give every answer at will.
-func answering(result wire.Result, status int) http.HandlerFunc {
+func answering(result protocol.Result, status int) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set(wire.ResultHeader, string(result))
+		w.Header().Set(protocol.ResultHeader, string(result))
 		w.WriteHeader(status)
 		fmt.Fprintln(w, "asked", r.RequestURI)
 	}
@@ -27,18 +27,18 @@ func TestGateAnswers(t *testing.T) {
 	ca := rig.NewCA(t)
 	gate, identity := showing(ca.Agent(t, "client.global.nomad")), ca.Identity(t, rig.Name(t, "node-1", policy.Health))
 	for _, c := range []struct {
-		result     wire.Result
+		result     protocol.Result
 		status     int
 		want, live probe.Outcome
 		cause      string
 	}{
-		{wire.FromAgent, 200, probe.Healthy, probe.Healthy, "the agent answered 200 asked /v1/agent/health?type=client"},
-		{wire.FromAgent, 500, probe.Unhealthy, probe.Healthy, "the agent answered 500"},
-		{wire.FromAgent, 429, probe.Unknown, probe.Healthy, "the agent answered 429"},
-		{wire.AgentDown, 502, probe.Unhealthy, probe.Unhealthy, "asked"},
-		{wire.AgentTimeout, 504, probe.Unhealthy, probe.Unhealthy, "asked"},
-		{wire.GateError, 503, probe.Unknown, probe.Unknown, "asked"},
-		{wire.Refused, 403, probe.Unknown, probe.Unknown, "the gate refused the request"},
+		{protocol.FromAgent, 200, probe.Healthy, probe.Healthy, "the agent answered 200 asked /v1/agent/health?type=client"},
+		{protocol.FromAgent, 500, probe.Unhealthy, probe.Healthy, "the agent answered 500"},
+		{protocol.FromAgent, 429, probe.Unknown, probe.Healthy, "the agent answered 429"},
+		{protocol.AgentDown, 502, probe.Unhealthy, probe.Unhealthy, "asked"},
+		{protocol.AgentTimeout, 504, probe.Unhealthy, probe.Unhealthy, "asked"},
+		{protocol.GateError, 503, probe.Unknown, probe.Unknown, "asked"},
+		{protocol.Refused, 403, probe.Unknown, probe.Unknown, "the gate refused the request"},
 		{"", 200, probe.Unknown, probe.Unknown, "not a healthgate"},
 	} {
 		check := checker(t, "gate://"+serve(t, gate, answering(c.result, c.status))+"?type=client", files(ca, identity))
@@ -51,7 +51,7 @@ func TestGateAnswers(t *testing.T) {
 func TestGateTroubleIsNeverUnhealthy(t *testing.T) {
 	t.Parallel()
 	ca, name := rig.NewCA(t), rig.Name(t, "node-1", policy.Health)
-	agent, healthy := ca.Agent(t, "server.global.nomad"), answering(wire.FromAgent, 200)
+	agent, healthy := ca.Agent(t, "server.global.nomad"), answering(protocol.FromAgent, 200)
 	good, own := serve(t, showing(agent), healthy), files(ca, ca.Identity(t, name))
 	strict := showing(agent)
 	strict.ClientAuth, strict.ClientCAs = tls.RequireAndVerifyClientCert, ca.Pool()

@@ -9,7 +9,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/grpchealth"
+	"github.com/healthcert/healthcert/internal/probe/grpchealth"
 )
 
 type grpcLink struct {

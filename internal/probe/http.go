@@ -6,11 +6,11 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/wire"
+	"github.com/healthcert/healthcert/internal/gate/protocol"
 )
 
 type httpLink struct {
-	*wire.Conn
+	*protocol.Conn
 	attempt *attempt
 	request []byte
 }
@@ -34,7 +34,7 @@ func (l httpLink) ask(deadline time.Time) (Result, bool, error) {
 	return judgeHTTP(l.attempt.checker.Target.address, reply).at(Answered), !reply.Close && err == nil, err
 }
 
-func judgeHTTP(at string, reply wire.Reply) Result {
+func judgeHTTP(at string, reply protocol.Reply) Result {
 	switch location := reply.Header.Get("Location"); {
 	case reply.Status/100 == 2:
 		return Resultf(Healthy, "%s answered %d", at, reply.Status)

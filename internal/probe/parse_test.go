@@ -12,11 +12,11 @@ import (
 
 func TestParseTarget(t *testing.T) {
 	for text, want := range map[string]Target{
-		"gate://127.0.0.1:4649/?type=server": {gateProtocol, true, "tcp", "127.0.0.1:4649", "127.0.0.1:4649", "/v1/agent/health?type=server"},
-		"gate+unix:///run/a%20b":             {gateProtocol, true, "unix", "/run/a b", "", "/v1/agent/health"},
-		"HTTPS://example.com":                {httpProtocol, true, "tcp", "example.com:443", "example.com", "/"},
-		"http://[::1]/a?b#c":                 {httpProtocol, false, "tcp", "[::1]:80", "[::1]", "/a?b"},
-		"grpcs://api:8443":                   {grpcProtocol, true, "tcp", "api:8443", "api:8443", ""},
+		"gate://127.0.0.1:4649/?type=server": {gateScheme, true, "tcp", "127.0.0.1:4649", "127.0.0.1:4649", "/v1/agent/health?type=server"},
+		"gate+unix:///run/a%20b":             {gateScheme, true, "unix", "/run/a b", "", "/v1/agent/health"},
+		"HTTPS://example.com":                {httpScheme, true, "tcp", "example.com:443", "example.com", "/"},
+		"http://[::1]/a?b#c":                 {httpScheme, false, "tcp", "[::1]:80", "[::1]", "/a?b"},
+		"grpcs://api:8443":                   {grpcScheme, true, "tcp", "api:8443", "api:8443", ""},
 	} {
 		got, err := ParseTarget(text)
 		rig.Must(t, err)
@@ -58,7 +58,7 @@ func FuzzRequest(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text, line string) {
 		_, _ = ParseGRPCAddress(text, true)
 		target, err := ParseTarget(text)
-		if err != nil || target.protocol == grpcProtocol {
+		if err != nil || target.scheme == grpcScheme {
 			return
 		}
 		header := http.Header{}

@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/wire"
+	"github.com/healthcert/healthcert/internal/gate/protocol"
 )
 
 const (
@@ -62,7 +62,7 @@ func (c *Checker) Check() Result {
 // us, but only a live one can.
 func fallBack(address string, unknown Result) Result {
 	// Nothing is sent or believed over this connection, so there is nothing to verify.
-	conn, err := wire.Dial("tcp", address, &tls.Config{InsecureSkipVerify: true}, time.Now().Add(FallbackTimeout)) //nolint:gosec // see above
+	conn, err := protocol.Dial("tcp", address, &tls.Config{InsecureSkipVerify: true}, time.Now().Add(FallbackTimeout)) //nolint:gosec // see above
 	var lookup *net.DNSError
 	switch {
 	case err == nil:
@@ -71,7 +71,7 @@ func fallBack(address string, unknown Result) Result {
 		return unknown
 	case errors.Is(err, syscall.ECONNREFUSED):
 		return Resultf(Unhealthy, "the agent at %s refuses connections, and %s", address, unknown.Cause)
-	case wire.IsTimeout(err):
+	case protocol.IsTimeout(err):
 		return Resultf(Unhealthy, "the agent at %s is silent, and %s", address, unknown.Cause)
 	}
 	return unknown

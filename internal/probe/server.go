@@ -5,7 +5,7 @@ import (
 	"crypto/tls"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/wire"
+	"github.com/healthcert/healthcert/internal/gate/protocol"
 )
 
 // dialServer connects to a target that is not a gate.
@@ -16,12 +16,12 @@ func (s *Session) dialServer(deadline time.Time) (link, Result) {
 	if c.Target.secure {
 		config = a.tlsConfig(m)
 	}
-	conn, err := wire.Dial(c.Target.network, c.Target.address, config, deadline)
+	conn, err := protocol.Dial(c.Target.network, c.Target.address, config, deadline)
 	if err != nil {
 		return nil, a.failure(err)
 	}
 	s.endWithPeer(conn.Conn)
-	if c.Target.protocol == grpcProtocol {
+	if c.Target.scheme == grpcScheme {
 		return a.startGRPC(conn.Conn, m.header, deadline)
 	}
 	return httpLink{conn, a, httpRequest(c.Target.request, m.header)}, Result{}
@@ -51,7 +51,7 @@ func (a *attempt) tlsConfig(m *material) *tls.Config {
 			return m.pair.TLS(), nil
 		},
 	}
-	if a.checker.Target.protocol == grpcProtocol {
+	if a.checker.Target.scheme == grpcScheme {
 		config.NextProtos = []string{"h2"}
 	}
 	return config

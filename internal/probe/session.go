@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/file/watch"
-	"github.com/healthcert/healthcert/internal/wire"
+	"github.com/healthcert/healthcert/internal/gate/protocol"
 )
 
 // maxLinkAge bounds how long a kept-alive connection can hide a server that new
@@ -76,7 +76,7 @@ func (s *Session) ask() Result {
 	if s.link != nil && now.Before(s.linkUntil) {
 		// A server may close a kept-alive connection whenever it likes, so only
 		// a new one can show that it is gone.
-		if result, err := s.use(deadline); err == nil || wire.IsTimeout(err) {
+		if result, err := s.use(deadline); err == nil || protocol.IsTimeout(err) {
 			return result
 		}
 	}

@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/healthcert/healthcert/internal/gate/protocol"
 	"github.com/healthcert/healthcert/internal/probe"
-	"github.com/healthcert/healthcert/internal/wire"
 	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/test/rig"
 )
@@ -37,7 +37,7 @@ func newScene(t *testing.T, scheme string) *scene {
 		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return s.shown.Load(), nil },
 	}
 	s.server = start(t, config, func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set(wire.ResultHeader, string(wire.FromAgent))
+		w.Header().Set(protocol.ResultHeader, string(protocol.FromAgent))
 		fmt.Fprint(w, r.RemoteAddr, " ", r.TLS.PeerCertificates[0].SerialNumber)
 	})
 	dir := t.TempDir()

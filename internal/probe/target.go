@@ -12,17 +12,17 @@ import (
 	"github.com/healthcert/healthcert/policy"
 )
 
-type protocol int
+type scheme int
 
 const (
-	gateProtocol protocol = iota
-	httpProtocol
-	grpcProtocol
+	gateScheme scheme = iota
+	httpScheme
+	grpcScheme
 )
 
 // A Target is what to check. Only parsing makes one.
 type Target struct {
-	protocol         protocol
+	scheme           scheme
 	secure           bool
 	network, address string
 	// host is the host as written, with its port if it had one.
@@ -60,12 +60,12 @@ func ParseTarget(s string) (Target, error) {
 		if !IsHostPort(t.address) {
 			return Target{}, fmt.Errorf("target %q is not %s://HOST[:PORT][/PATH]", s, u.Scheme)
 		}
-		t.protocol, t.request = httpProtocol, strings.ReplaceAll(u.RequestURI(), " ", "%20")
+		t.scheme, t.request = httpScheme, strings.ReplaceAll(u.RequestURI(), " ", "%20")
 	case "grpc", "grpcs":
 		if !bare || u.RawQuery != "" {
 			return Target{}, fmt.Errorf("target %q is not %s://HOST:PORT; name a service with --service", s, u.Scheme)
 		}
-		t.protocol = grpcProtocol
+		t.scheme = grpcScheme
 	default:
 		return Target{}, fmt.Errorf("target %q is not gate://HOST:PORT or gate+unix:///PATH, nor an https, http, grpcs or grpc URL", s)
 	}
@@ -75,7 +75,7 @@ func ParseTarget(s string) (Target, error) {
 // ParseGRPCAddress reads an address as gRPC's own libraries spell it: HOST:PORT,
 // :PORT, dns:///HOST:PORT, unix:PATH or unix:///PATH.
 func ParseGRPCAddress(s string, secure bool) (Target, error) {
-	t := Target{protocol: grpcProtocol, secure: secure, network: "unix", host: "localhost"}
+	t := Target{scheme: grpcScheme, secure: secure, network: "unix", host: "localhost"}
 	if name, ok := strings.CutPrefix(s, "unix-abstract:"); ok {
 		t.address = "@" + name
 		return t, nil
@@ -103,7 +103,7 @@ func IsHostPort(s string) bool {
 func isBlankOrControl(r rune) bool { return r <= ' ' || r == 0x7f }
 
 // IsGate reports whether the target is a healthgate.
-func (t Target) IsGate() bool { return t.protocol == gateProtocol }
+func (t Target) IsGate() bool { return t.scheme == gateScheme }
 
 // About narrows a gate to one half of its agent, "client" or "server". It
 // reports false if the target names the other half.

@@ -20,7 +20,7 @@ func (c *Checker) Validate() error {
 		return fmt.Errorf("--fallback %q is not HOST:PORT", c.Fallback)
 	case strings.ContainsFunc(c.ServerName, isBlankOrControl):
 		return fmt.Errorf("--server-name %q is not a host name", c.ServerName)
-	case c.Service != "" && c.Target.protocol != grpcProtocol:
+	case c.Service != "" && c.Target.scheme != grpcScheme:
 		return errors.New("--service is for grpcs:// and grpc:// targets")
 	case gate && c.SkipVerify:
 		return errors.New("a gate is always verified; leave out --insecure-skip-verify")

@@ -10,8 +10,8 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/healthcert/healthcert/internal/cahttp"
 	"github.com/healthcert/healthcert/internal/file/readfile"
+	"github.com/healthcert/healthcert/issuer/internal/cahttp"
 )
 
 const (

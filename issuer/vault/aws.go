@@ -16,7 +16,7 @@ import (
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 	"github.com/aws/aws-sdk-go-v2/credentials/ec2rolecreds"
 
-	"github.com/healthcert/healthcert/internal/cahttp"
+	"github.com/healthcert/healthcert/issuer/internal/cahttp"
 )
 
 // AWS logs in with a signed sts:GetCallerIdentity request, which Vault passes

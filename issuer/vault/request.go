@@ -13,7 +13,7 @@ import (
 
 	"github.com/hashicorp/vault/api"
 
-	"github.com/healthcert/healthcert/internal/cahttp"
+	"github.com/healthcert/healthcert/issuer/internal/cahttp"
 )
 
 // A request is tried this often while a cluster changes its leader. Longer

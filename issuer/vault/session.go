@@ -10,8 +10,8 @@ import (
 
 	"github.com/hashicorp/vault/api"
 
-	"github.com/healthcert/healthcert/internal/cahttp"
 	"github.com/healthcert/healthcert/internal/file/readfile"
+	"github.com/healthcert/healthcert/issuer/internal/cahttp"
 )
 
 // logoutGrace is how long giving a token back may outlast a caller who has given up.

@@ -12,9 +12,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/cahttp"
 	"github.com/healthcert/healthcert/internal/pki/caconfig"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
+	"github.com/healthcert/healthcert/issuer/internal/cahttp"
 	"github.com/healthcert/healthcert/issuer/vault"
 	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/renew"

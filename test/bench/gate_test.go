@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/healthcert/healthcert/internal/gate/protocol"
 	"github.com/healthcert/healthcert/internal/pki/devca"
-	"github.com/healthcert/healthcert/internal/wire"
 	"github.com/healthcert/healthcert/test/rig"
 )
 
@@ -64,9 +64,9 @@ func gateOf(b *testing.B, n *rig.Node) front {
 }
 
 func (f front) load(b *testing.B, keepAlive bool) contender {
-	request := wire.Request(http.MethodGet, "localhost", "/v1/agent/health", "bench")
+	request := protocol.Request(http.MethodGet, "localhost", "/v1/agent/health", "bench")
 	return rate(b, f.name, func() (func() error, func()) {
-		var conn *wire.Conn
+		var conn *protocol.Conn
 		hangUp := func() {
 			if conn != nil {
 				_ = conn.Close()
@@ -76,7 +76,7 @@ func (f front) load(b *testing.B, keepAlive bool) contender {
 		return func() (err error) {
 			deadline := time.Now().Add(10 * time.Second)
 			if conn == nil {
-				if conn, err = wire.Dial("tcp", f.address, f.tls, deadline); err != nil {
+				if conn, err = protocol.Dial("tcp", f.address, f.tls, deadline); err != nil {
 					return err
 				}
 			}

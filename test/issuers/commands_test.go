@@ -2,13 +2,13 @@ package issuers_test
 
 import (
 	"encoding/json"
+	"encoding/pem"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
-	"github.com/healthcert/healthcert/internal/cahttp"
 	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/policy"
@@ -108,7 +108,7 @@ func TestDelegateFromARequest(t *testing.T) {
 			"delegate", "--ca-cert", ca.CertFile, "--ca-key", ca.KeyFile, "--out", out, "--csr", rig.Write(t, filepath.Join(dir, "request"), request),
 		}, flags...)...), out
 	}
-	text := cahttp.RequestPEM(csr)
+	text := string(pem.EncodeToMemory(&pem.Block{Type: pemfile.TypeRequest, Bytes: csr.Raw}))
 	forms := rig.Saved(text)
 	forms["DER"], forms["as Windows labels it"] = csr.Raw, []byte(strings.ReplaceAll(text, "CERTIFICATE", "NEW CERTIFICATE"))
 	for _, request := range forms {

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/healthcert/healthcert/internal/shell"
+	"github.com/healthcert/healthcert/internal/setup/shell"
 	"github.com/healthcert/healthcert/test/rig"
 )
 

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/wire"
+	"github.com/healthcert/healthcert/internal/gate/protocol"
 	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/test/rig"
 )
@@ -20,12 +20,12 @@ import (
 func rpc(t *testing.T, nomad *rig.Nomad, cert rig.Cert) error {
 	t.Helper()
 	deadline := time.Now().Add(rig.Patience)
-	plain, err := wire.Dial("tcp", rig.Loopback(nomad.RPC), nil, deadline)
+	plain, err := protocol.Dial("tcp", rig.Loopback(nomad.RPC), nil, deadline)
 	rig.Must(t, err)
 	defer plain.Close()
 	_, err = plain.Write([]byte{0x04})
 	rig.Must(t, err)
-	conn, err := wire.Handshake(plain.Conn, rig.TLSConfig(nomad.CA.Pool(), cert), deadline)
+	conn, err := protocol.Handshake(plain.Conn, rig.TLSConfig(nomad.CA.Pool(), cert), deadline)
 	if err != nil {
 		return err
 	}
@@ -41,13 +41,13 @@ func TestNomadRefusesTheIdentityEverywhere(t *testing.T) {
 	routes := strings.Fields(rig.Read(t, filepath.Join("testdata", "nomad-routes.txt")))
 	rig.Equal(t, len(routes), 97)
 	for _, route := range routes {
-		if r, err := n.Nomad.As(identity).Do(http.MethodGet, route, ""); !wire.IsAlert(err) && !wire.IsGone(err) {
+		if r, err := n.Nomad.As(identity).Do(http.MethodGet, route, ""); !protocol.IsAlert(err) && !protocol.IsGone(err) {
 			t.Errorf("%s: %d, %v", route, r.Status, err)
 		}
 		// Some routes stream for ever, so the control reads only as far as the status.
-		conn, err := wire.Dial("tcp", n.Nomad.Address(), n.Nomad.As(control).TLS, time.Now().Add(rig.Patience))
+		conn, err := protocol.Dial("tcp", n.Nomad.Address(), n.Nomad.As(control).TLS, time.Now().Add(rig.Patience))
 		rig.Must(t, err)
-		_, err = conn.Write(wire.Request(http.MethodHead, "localhost", route, "control"))
+		_, err = conn.Write(protocol.Request(http.MethodHead, "localhost", route, "control"))
 		rig.Must(t, err)
 		_, err = conn.Read(make([]byte, 1))
 		rig.Must(t, err)

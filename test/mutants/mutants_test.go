@@ -49,9 +49,9 @@ func groups() []group {
 		{"policy/profile.go", "./policy", ".", off(
 			"v.Name != p.Name", "!sameKey(leaf.PublicKey, key)", "leaf.Subject.CommonName != want.Subject.CommonName",
 			"leaf.KeyUsage != want.KeyUsage", "leaf.NotAfter.After(want.NotAfter.Add(clockSkew))")},
-		{"internal/admit/admit.go", gate, "OnlyAWelcome", append(off("!slices.Contains(r.names, v.Name)"),
+		{"internal/gate/admit/admit.go", gate, "OnlyAWelcome", append(off("!slices.Contains(r.names, v.Name)"),
 			mutant{"h.Write(cert.Raw)", "h.Write(cert.RawSubject)"})},
-		{"internal/admit/admit.go", gate, "AnOpenConnection/(leaf_expired|delegate_revoked)", []mutant{
+		{"internal/gate/admit/admit.go", gate, "AnOpenConnection/(leaf_expired|delegate_revoked)", []mutant{
 			{"known && v.ValidAt(now) == nil", "known"},
 			{"r.denied.Check(v.Chain)", "r.denied.Check(v.Chain[:1])"},
 		}},
@@ -66,7 +66,7 @@ func groups() []group {
 			mutant{"call.Last, answer = true, wire.Text(wire.Refused, http.StatusForbidden", "call.Last, answer = false, wire.Text(wire.Refused, http.StatusForbidden"},
 		)},
 		{"internal/gate/handler.go", gate, "SilentConnection", []mutant{{"time.Now().Add(readTimeout))", "time.Time{})"}}},
-		{"internal/wire/serve.go", gate, "OnlyTheRoles|HeadersAreBounded|ABodyIsNever", append(off("r.ContentLength != 0"),
+		{"internal/gate/protocol/serve.go", gate, "OnlyTheRoles|HeadersAreBounded|ABodyIsNever", append(off("r.ContentLength != 0"),
 			mutant{"Target: r.RequestURI", `Target: map[bool]string{true: r.URL.Path, false: r.URL.RequestURI()}[r.URL.RawQuery == ""]`},
 			mutant{"c.limited.N = MaxRequest", "c.limited.N = 1 << 30"},
 		)},
@@ -76,11 +76,11 @@ func groups() []group {
 			mutant{"u.working = config", "_ = config"})},
 		{"internal/gate/lane.go", gate, "KeptAliveConnection", []mutant{{"time.Since(l.opened) < maxConnAge", "true"}}},
 		{"internal/gate/reload.go", gate, "StartNames", off("invalid != nil")},
-		{"internal/wire/tls.go", gate, "EachFailure", []mutant{
+		{"internal/gate/protocol/tls.go", gate, "EachFailure", []mutant{
 			{"VerifyAgent(state.PeerCertificates, roots, names)", "CheckAgentName(state.PeerCertificates[0], names)"},
 			{"return CheckAgentName(chain[0], names)", "return nil"},
 		}},
-		{"internal/wire/conn.go", gate, "EachFailure", off("int64(body.Len()) > maxBody")},
+		{"internal/gate/protocol/conn.go", gate, "EachFailure", off("int64(body.Len()) > maxBody")},
 	}
 }
 

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/wire"
+	"github.com/healthcert/healthcert/internal/gate/protocol"
 )
 
 const (
@@ -34,7 +34,7 @@ func (l *Listener) Set(address string, fill func(*Page)) error {
 			return fmt.Errorf("metrics_listen: %w; free the address or choose another", err)
 		}
 		slots := make(chan struct{}, maxScrapes)
-		go wire.Accept(ln, func(conn net.Conn) { scrape(conn, slots, fill) }, func(error) {}) // the scraper reports it
+		go protocol.Accept(ln, func(conn net.Conn) { scrape(conn, slots, fill) }, func(error) {}) // the scraper reports it
 	}
 	l.Close()
 	l.address, l.listener = address, ln
@@ -59,16 +59,16 @@ func scrape(raw net.Conn, slots chan struct{}, fill func(*Page)) {
 	default:
 		return
 	}
-	conn := wire.NewConn(raw)
+	conn := protocol.NewConn(raw)
 	call, err := conn.ReadCall(time.Now().Add(scrapeTimeout), scrapeTimeout)
 	if err != nil {
 		return
 	}
-	answer := wire.Text("", http.StatusNotFound, "there is only GET /metrics")
+	answer := protocol.Text("", http.StatusNotFound, "there is only GET /metrics")
 	if path, _, _ := strings.Cut(call.Target, "?"); path == "/metrics" && (call.Method == http.MethodGet || call.Method == http.MethodHead) {
 		var page Page
 		fill(&page)
-		answer = wire.Answer{Status: http.StatusOK, ContentType: "text/plain; version=0.0.4; charset=utf-8", Body: page.Bytes()}
+		answer = protocol.Answer{Status: http.StatusOK, ContentType: "text/plain; version=0.0.4; charset=utf-8", Body: page.Bytes()}
 	}
 	call.Last = true
 	_ = conn.Answer(call, answer, time.Now().Add(scrapeTimeout)) // the scraper reports it

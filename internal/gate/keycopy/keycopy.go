@@ -1,0 +1,155 @@
+// Package keycopy keeps copies of the agent's certificate, key and CA where a
+// gate that is not root can read them.
+//
+// The originals are usually 0600 in a directory of Nomad's, and whatever renews
+// them replaces the files, so no mode or ACL on them lasts. The process that may
+// read any file is therefore this one, which has no network, and not the gate.
+package keycopy
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/healthcert/healthcert/internal/config"
+	"github.com/healthcert/healthcert/internal/file/atomicdir"
+	"github.com/healthcert/healthcert/internal/file/watch"
+	"github.com/healthcert/healthcert/internal/gate/protocol"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
+)
+
+const (
+	// The key shares a file with its chain, so that one rename replaces both.
+	pairFile  = "agent.pem"
+	rootsFile = "ca.pem"
+
+	pollInterval = 500 * time.Millisecond
+)
+
+// Redirect makes a config name the copies in dir in place of the originals.
+func Redirect(c *config.Config, dir string) {
+	if c.Gate.CertFile != "" {
+		c.Gate.CertFile, c.Gate.KeyFile = filepath.Join(dir, pairFile), filepath.Join(dir, pairFile)
+	}
+	c.Agent.CAFile = filepath.Join(dir, rootsFile)
+}
+
+// A Copier follows the files that one config names.
+type Copier struct {
+	dir    string
+	log    *slog.Logger
+	config *config.Config
+
+	configFile, pair, roots watch.Files
+}
+
+// Start makes the first copies in dir, for the process's own group to read.
+// Only a fault in the config or in dir stops it: a key may still be on its way.
+func Start(configPath, dir string, log *slog.Logger) (*Copier, error) {
+	c, err := config.Load(configPath)
+	if err != nil {
+		return nil, err
+	}
+	if c.Gate.CertFile == "" {
+		return nil, c.Errorf("there is no certificate to copy; set cert_file and key_file in the agent block")
+	}
+	if err := atomicdir.MkdirAll(dir, 0o750); err != nil {
+		return nil, err
+	}
+	copier := &Copier{dir: dir, log: log, config: c}
+	copier.refresh()
+	return copier, nil
+}
+
+// Run follows the files until ctx ends. A signal on reload reads them all again at once.
+func (c *Copier) Run(ctx context.Context, reload <-chan os.Signal) error {
+	tick := time.NewTicker(pollInterval)
+	defer tick.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-reload:
+			c.forget()
+		case <-tick.C:
+		}
+		c.refresh()
+	}
+}
+
+func (c *Copier) forget() {
+	for _, s := range []*watch.Files{&c.configFile, &c.pair, &c.roots} {
+		s.Forget()
+	}
+}
+
+func (c *Copier) refresh() {
+	c.follow(&c.configFile, c.loadConfig, c.config.Path)
+	c.follow(&c.pair, func() error { return c.publish(pairFile, c.readPair) }, c.config.Gate.CertFile, c.config.Gate.KeyFile)
+	c.follow(&c.roots, func() error { return c.publish(rootsFile, c.readRoots) }, c.config.Agent.CAFile)
+}
+
+func (c *Copier) follow(f *watch.Files, load func() error, paths ...string) {
+	if news, err := f.Follow(load, paths...); news && err != nil {
+		c.log.Error("cannot copy; a running gate keeps what it has", "error", err)
+	}
+}
+
+func (c *Copier) loadConfig() error {
+	next, err := config.Load(c.config.Path)
+	if err == nil {
+		c.config = next
+		c.pair.Forget() // the region may be new
+	}
+	return err
+}
+
+// publish removes the copy of a broken original, so that the gate counts a
+// failed reload just as if it had read the original itself.
+func (c *Copier) publish(name string, read func() ([]byte, error)) error {
+	path := filepath.Join(c.dir, name)
+	data, err := read()
+	if err != nil {
+		if removal := os.Remove(path); !errors.Is(removal, fs.ErrNotExist) {
+			err = errors.Join(err, removal)
+		}
+		return err
+	}
+	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, data) {
+		return nil
+	}
+	if err := atomicdir.WriteFile(c.dir, atomicdir.Private(name, data, os.Getegid())); err != nil {
+		return err
+	}
+	c.log.Info("copied", "to", path)
+	return nil
+}
+
+// readPair hands over nothing but an agent's key. Whoever can write Nomad's
+// directory could otherwise link the delegate there, and have the gate read it.
+// Whether the certificate is valid today is for the gate to judge.
+func (c *Copier) readPair() ([]byte, error) {
+	pair, err := pemfile.ReadPair(c.config.Gate.CertFile, c.config.Gate.KeyFile)
+	if err != nil {
+		return nil, err
+	}
+	if err := protocol.CheckAgentName(pair.Leaf(), protocol.AgentNames(c.config.Agent.Region)); err != nil {
+		return nil, fmt.Errorf("%s is not an agent's certificate: %w; check the file and agent.region", c.config.Gate.CertFile, err)
+	}
+	key, err := pemfile.EncodeKey(pair.Key)
+	return append(pemfile.EncodeCertificates(pair.Chain...), key...), err
+}
+
+func (c *Copier) readRoots() ([]byte, error) {
+	roots, err := pemfile.ReadRoots(c.config.Agent.CAFile)
+	for _, skipped := range roots.Skipped {
+		c.log.Warn("a root is not trusted", "error", skipped)
+	}
+	return pemfile.EncodeCertificates(roots.Certs...), err
+}

@@ -1,0 +1,60 @@
+package renewer
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/healthcert/healthcert/internal/daemon/metrics"
+	"github.com/healthcert/healthcert/internal/file/atomicdir"
+	"github.com/healthcert/healthcert/renew"
+)
+
+// writeMetrics reads everything from the identity directories, so the service
+// and a timer report the same.
+func (n *Node) writeMetrics(p *metrics.Page) {
+	statuses := n.Status()
+	family := func(name string, kind metrics.Kind, help string, value func(renew.Status) float64) {
+		p.Family("healthcert_"+name, kind, help)
+		for _, s := range statuses {
+			p.Sample(value(s), metrics.Label{Name: "identity", Value: s.Name})
+		}
+	}
+	family("identity_valid", metrics.Gauge, "1 if the identity is whole, trusted and not expired.",
+		func(s renew.Status) float64 { return metrics.Bool(s.State == renew.Valid) })
+	family("identity_expiry_timestamp_seconds", metrics.Gauge, "The earliest expiry in the identity's chain, or 0 if it has none.",
+		func(s renew.Status) float64 { return metrics.Timestamp(s.Expires) })
+	family("ca_expiry_timestamp_seconds", metrics.Gauge, "The earliest expiry among the delegate and the CAs above it, or 0 if unknown.",
+		func(s renew.Status) float64 { return metrics.Timestamp(s.CAExpires) })
+	family("last_success_timestamp_seconds", metrics.Gauge, "When the current certificate was received, or 0.",
+		func(s renew.Status) float64 { return metrics.Timestamp(s.Issued) })
+	family("failures_total", metrics.Counter, "Passes in which issuing or the reload hook failed.",
+		func(s renew.Status) float64 { return float64(s.Failures) })
+	family("failing", metrics.Gauge, "1 if the last pass failed.",
+		func(s renew.Status) float64 { return metrics.Bool(s.LastError != "") })
+	family("hook_pending", metrics.Gauge, "1 until on_renew has succeeded for the current certificate.",
+		func(s renew.Status) float64 { return metrics.Bool(s.HookPending) })
+}
+
+// writeTextfile leaves the file alone if it already says the same, or if this
+// node stands for only some of the identities.
+func (n *Node) writeTextfile() error {
+	path := n.config.Renew.MetricsTextfile
+	if path == "" || len(n.renewers) < len(n.config.Identities) {
+		return nil
+	}
+	var page metrics.Page
+	n.writeMetrics(&page)
+	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, page.Bytes()) {
+		return nil
+	}
+	err := atomicdir.MkdirAll(filepath.Dir(path), 0o755)
+	if err == nil {
+		err = atomicdir.WriteFile(filepath.Dir(path), atomicdir.Public(filepath.Base(path), page.Bytes()))
+	}
+	if err != nil {
+		return fmt.Errorf("metrics_textfile: %w", err)
+	}
+	return nil
+}

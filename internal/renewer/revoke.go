@@ -1,0 +1,85 @@
+package renewer
+
+import (
+	"context"
+	"crypto/x509"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/healthcert/healthcert/internal/config"
+	"github.com/healthcert/healthcert/internal/pki/denylist"
+	"github.com/healthcert/healthcert/internal/pki/identitydir"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
+	"github.com/healthcert/healthcert/issuer"
+)
+
+const (
+	lockTimeout   = 10 * time.Second
+	revokeTimeout = time.Minute
+)
+
+// Certificates lists an identity's certificate, even if some of its files are
+// damaged, and then its earlier ones that have not expired.
+func Certificates(id config.Identity) ([]denylist.Entry, error) {
+	stored, err := identitydir.Dir{Path: id.Dir}.Read()
+	if stored.Key == nil {
+		return nil, fmt.Errorf("identity %q has no certificate to revoke: %w. If you know its serial, use --serial", id.Label, err)
+	}
+	return stored.Live(time.Now()), nil
+}
+
+// Lookup returns what to deny for a serial, that one first. It has its expiry if
+// the certificate is this node's. Under reuse_key it brings the identity's other
+// certificates, which whoever has the key could present as well.
+func Lookup(c *config.Config, serial denylist.Serial) ([]denylist.Entry, error) {
+	roots, _ := pemfile.ReadRoots(c.Agent.CAFile) // an unreadable file must not stop a revocation
+	if slices.ContainsFunc(roots.Certs, func(root *x509.Certificate) bool { return denylist.SerialOf(root) == serial }) {
+		return nil, fmt.Errorf("%s is the serial of a root in %s, and denying it would refuse every identity; to stop trusting a root, remove it from that file", serial, c.Agent.CAFile)
+	}
+	var signers []*x509.Certificate
+	if l := c.Issuer.Local; l != nil {
+		signers, _ = pemfile.Certificates(l.CertFile)
+	}
+	for _, id := range c.Identities {
+		stored, _ := identitydir.Dir{Path: id.Dir}.Read() // whatever can be read
+		live := stored.Live(time.Now())
+		if i := slices.IndexFunc(live, func(e denylist.Entry) bool { return e.Serial == serial }); i >= 0 {
+			if live[0], live[i] = live[i], live[0]; !id.ReuseKey {
+				live = live[:1]
+			}
+			return live, nil
+		}
+		signers = append(signers, stored.Chain...)
+	}
+	for _, cert := range signers {
+		if denylist.SerialOf(cert) == serial {
+			return []denylist.Entry{denylist.EntryOf(cert)}, nil
+		}
+	}
+	return []denylist.Entry{{Serial: serial}}, nil
+}
+
+// Deny puts entries on this node's deny list.
+func Deny(ctx context.Context, c *config.Config, entries []denylist.Entry) error {
+	ctx, cancel := context.WithTimeout(ctx, lockTimeout)
+	defer cancel()
+	return denylist.Add(ctx, c.Gate.DenyFile, entries...)
+}
+
+// TellCA revokes a serial at the CA. It returns false if the CA keeps no such record.
+func TellCA(ctx context.Context, c *config.Config, serial denylist.Serial, log *slog.Logger) (told bool, err error) {
+	if c.Issuer.Source == nil || c.Issuer.Local != nil {
+		return false, nil
+	}
+	ca, err := NewIssuer(c, log)
+	revoker, ok := ca.(issuer.Revoker)
+	if !ok {
+		return false, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, revokeTimeout)
+	defer cancel()
+	err = revoker.Revoke(ctx, serial.Int())
+	return err == nil, err
+}

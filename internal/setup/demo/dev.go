@@ -1,0 +1,162 @@
+// Package demo is "bootstrap --dev": the whole path on loopback, with a throwaway
+// CA, through the same code that a real node runs.
+package demo
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/healthcert/healthcert/internal/config"
+	"github.com/healthcert/healthcert/internal/gate"
+	"github.com/healthcert/healthcert/internal/pki/devca"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
+	"github.com/healthcert/healthcert/internal/probe"
+	"github.com/healthcert/healthcert/internal/setup/bootstrap"
+	"github.com/healthcert/healthcert/internal/setup/verify"
+)
+
+// A demo is a node in a temporary directory.
+type demo struct {
+	dir                   string
+	http, rpc, serf, gate int
+	ca, agent             pemfile.Pair
+}
+
+// Run shows the path and returns an error if anything surprised it. It leaves nothing behind.
+func Run(ctx context.Context, out io.Writer) error {
+	// Writing to a pipe whose reader has left ends the process, so that waits until Nomad is gone.
+	var text bytes.Buffer
+	err := show(ctx, &text)
+	_, writeErr := text.WriteTo(out)
+	return errors.Join(err, writeErr)
+}
+
+func show(ctx context.Context, out io.Writer) error {
+	dir, err := os.MkdirTemp("", "healthcert-dev-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	d := &demo{dir: dir}
+	if err := d.prepare(); err != nil {
+		return err
+	}
+	agent, err := d.startAgent(ctx)
+	if err != nil {
+		return err
+	}
+	defer agent.stop()
+	c, err := d.provision(ctx)
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(out, "agent     %s, with verify_https_client\n", agent.description)
+	fmt.Fprintf(out, "identity  %s, from a throwaway CA through a delegate\n\n", c.Identities[0].Profile.Name)
+
+	stopGate, err := startGate(ctx, c.Path)
+	if err != nil {
+		return err
+	}
+	defer stopGate()
+	site, err := bootstrap.Survey(c, bootstrap.Choices{})
+	if err != nil {
+		return err
+	}
+	checks, err := verify.Confinement(c, site)
+	if err != nil {
+		return err
+	}
+	checks = append(checks, runProbe(c, "agent running", probe.Healthy))
+	agent.stop()
+	checks = append(checks, runProbe(c, "agent killed", probe.Unhealthy))
+
+	report := verify.NewReport(checks)
+	if err := report.Print(out); err != nil {
+		return err
+	}
+	if !report.OK {
+		return errors.New("a request did not end as it should; see the rows in capitals")
+	}
+	fmt.Fprintln(out, "\nThe identity can ask for the agent's health, and for nothing else.")
+	return nil
+}
+
+func (d *demo) path(name string) string { return filepath.Join(d.dir, name) }
+
+func (d *demo) prepare() (err error) {
+	// The listeners stay open until all four ports are chosen, so that they differ.
+	for _, port := range []*int{&d.http, &d.rpc, &d.serf, &d.gate} {
+		ln, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+		if err != nil {
+			return err
+		}
+		defer ln.Close()
+		if address, ok := ln.Addr().(*net.TCPAddr); ok {
+			*port = address.Port
+		}
+	}
+	if d.ca, err = devca.Sign(pemfile.Pair{}, devca.RootTemplate()); err != nil {
+		return err
+	}
+	if d.agent, err = devca.Sign(d.ca, devca.AgentTemplate("server.global.nomad")); err != nil {
+		return err
+	}
+	return errors.Join(
+		devca.Write(d.ca, d.path("ca.pem"), d.path("ca-key.pem")),
+		devca.Write(d.agent, d.path("agent.pem"), d.path("agent-key.pem")),
+		os.Mkdir(d.path("consul.d"), 0o700),
+		d.writeNomadConfig(),
+	)
+}
+
+func (d *demo) provision(ctx context.Context) (*config.Config, error) {
+	o := bootstrap.Options{
+		ConfigPath: d.path("healthcert.hcl"),
+		Choices:    bootstrap.Choices{NomadConfig: []string{d.path(nomadConfigFile)}, ConsulConfigDir: d.path("consul.d")},
+		CAKey:      d.path("ca-key.pem"),
+		StateDir:   d.path("state"),
+		GateListen: loopback(d.gate),
+		Probe:      "healthprobe", // no Consul will run it
+	}
+	if err := bootstrap.Run(ctx, o, io.Discard, slog.New(slog.DiscardHandler)); err != nil {
+		return nil, err
+	}
+	return config.Load(o.ConfigPath)
+}
+
+func startGate(ctx context.Context, configPath string) (stop func(), err error) {
+	g, err := gate.Start(configPath, "", slog.New(slog.DiscardHandler))
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	running.Go(func() { _ = g.Run(ctx, nil) }) // a gate that fails shows in every row
+	return func() { cancel(); running.Wait() }, nil
+}
+
+func runProbe(c *config.Config, situation string, want probe.Outcome) verify.Check {
+	check := verify.Check{Caller: "healthprobe", Target: "gate", Request: "check, " + situation, Result: verify.Fail}
+	target, err := probe.ParseTarget("gate://" + c.Gate.Listen.Addr + "?type=server")
+	if err != nil {
+		check.Detail = err.Error()
+		return check
+	}
+	checker := probe.Checker{Target: target, Credentials: probe.IdentityDir(c.Identities[0].Dir), Timeout: probe.DefaultTimeout}
+	result := checker.Check()
+	check.Detail = fmt.Sprintf("exit %d, %s", result.Outcome, result)
+	if result.Outcome == want {
+		check.Result, check.Detail = verify.Pass, fmt.Sprintf("exit %d, %s", want, want)
+	}
+	return check
+}
+
+func loopback(port int) string { return fmt.Sprintf("127.0.0.1:%d", port) }

@@ -1,0 +1,132 @@
+// Package verify proves on a live node that its identities are confined. Every
+// row of its report is a real request, none of which changes anything.
+package verify
+
+import (
+	"context"
+	"crypto/x509"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/healthcert/healthcert/internal/config"
+	"github.com/healthcert/healthcert/internal/gate/protocol"
+	"github.com/healthcert/healthcert/internal/pki/identitydir"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
+	"github.com/healthcert/healthcert/internal/setup/bootstrap"
+)
+
+// A Result is how one check came out.
+type Result string
+
+// The results. Pass and Skipped leave a report OK.
+const (
+	Pass Result = "pass"
+	// Leak means that something was let in which should not be.
+	Leak Result = "leak"
+	// Fail means that something does not work which should.
+	Fail    Result = "fail"
+	Unknown Result = "unknown"
+	Skipped Result = "skipped"
+)
+
+// A Check is one request and what came of it.
+type Check struct {
+	// Caller is who asked: an identity, the agent's certificate, or nobody.
+	Caller  string `json:"caller"`
+	Target  string `json:"target"`
+	Request string `json:"request"`
+	Result  Result `json:"result"`
+	Detail  string `json:"detail"`
+}
+
+func (c Check) with(result Result, format string, args ...any) Check {
+	c.Result, c.Detail = result, strings.Join(strings.Fields(fmt.Sprintf(format, args...)), " ")
+	return c
+}
+
+// A Report is every check. Its JSON is what "healthcert verify --json" prints.
+type Report struct {
+	OK     bool    `json:"ok"`
+	Checks []Check `json:"checks"`
+}
+
+// NewReport judges a list of checks.
+func NewReport(checks []Check) Report {
+	return Report{!slices.ContainsFunc(checks, func(c Check) bool { return c.Result != Pass && c.Result != Skipped }), checks}
+}
+
+// Print writes the report as a table.
+func (r Report) Print(out io.Writer) error {
+	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(w, "RESULT\tCALLER\tTO\tREQUEST\tANSWER")
+	for _, c := range r.Checks {
+		result := string(c.Result)
+		if c.Result != Pass && c.Result != Skipped {
+			result = strings.ToUpper(result)
+		}
+		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\n", result, c.Caller, c.Target, c.Request, c.Detail)
+	}
+	return w.Flush()
+}
+
+// A caller is a credential to try. The zero pair is no certificate.
+type caller struct {
+	name string
+	pair pemfile.Pair
+}
+
+type verifier struct {
+	config *config.Config
+	site   bootstrap.Site
+	roots  *x509.CertPool
+}
+
+// Confinement checks the gate and the agent with each identity of the config.
+func Confinement(c *config.Config, site bootstrap.Site) ([]Check, error) {
+	identities, err := c.Select()
+	if err != nil {
+		return nil, err
+	}
+	if c.Agent.CertFile == "" {
+		return nil, c.Errorf("verify runs on a node with an agent and a gate; set cert_file and key_file in the agent block")
+	}
+	roots, err := pemfile.ReadRoots(c.Agent.CAFile)
+	if err != nil {
+		return nil, err
+	}
+	pair, err := pemfile.ReadPair(c.Agent.CertFile, c.Agent.KeyFile)
+	if err != nil {
+		return nil, fmt.Errorf("verify needs the agent's certificate as its control: %w", err)
+	}
+	v := verifier{c, site, roots.Pool()}
+	agent := caller{"agent's certificate", pair}
+
+	var checks []Check
+	controls := v.agentControls(agent)
+	for _, id := range identities {
+		who := caller{name: "identity " + id.Label}
+		stored, err := identitydir.Dir{Path: id.Dir, Group: id.Group}.Read()
+		if err != nil {
+			checks = append(checks, Check{Caller: who.name, Target: "disk", Request: "read " + id.Dir}.with(Unknown, `%v; run "healthcert renew --once"`, err))
+			continue
+		}
+		who.pair = stored.Pair
+		gate := v.gateRoutes(who, id.Profile.Name.Role())
+		checks = slices.Concat(checks, gate, v.agentRefusals(who, gate[0], controls))
+	}
+	return slices.Concat(checks, []Check{v.gateStranger(agent), v.gateStranger(caller{name: "no certificate"})}, controls), nil
+}
+
+// Run checks confinement, and then Consul's catalog.
+func Run(ctx context.Context, c *config.Config, site bootstrap.Site) (Report, error) {
+	checks, err := Confinement(c, site)
+	if err != nil {
+		return Report{}, err
+	}
+	return NewReport(append(checks, catalog(ctx, site)...)), nil
+}
+
+func (v verifier) names() []string { return protocol.AgentNames(v.config.Agent.Region) }
