@@ -5,8 +5,10 @@
 set -euo pipefail
 
 root=$(cd "$(dirname "$0")/.." && pwd)
-peers=$root/.peers
-mkdir -p "$peers/bin"
+mkdir -p "$root/.peers/bin"
+# The wrappers hold this path, so it must not lead through a link that may go away.
+peers=$(cd -P "$root/.peers" && pwd)
+tree=$peers/debian
 export PATH=$peers/bin:$PATH:/usr/sbin
 
 have() { command -v "$1" >/dev/null; }
@@ -36,30 +38,64 @@ install_go() {
   touch "$stamp"
 }
 
-# Unpacking, unlike installing, starts no service.
+# Debian packages are unpacked and not installed, so they start no service.
+# The first argument may name several, with commas between.
 install_debian() {
-  local package=$1 state=$peers/apt tree=$peers/debian program found deb
+  local packages=$1 program
   shift
-  if have "$1" || ! have apt-get; then return; fi
-  echo "unpacking $package"
+  if ! have "$1" && have apt-get; then
+    unpack "$packages" || return
+  fi
+  for program; do
+    if [[ -e $peers/bin/$program ]] || ! have "$program"; then
+      write_wrapper "$program"
+    fi
+  done
+}
+
+unpack() {
+  local state=$peers/apt packages deb
+  IFS=, read -r -a packages <<<"$1"
+  echo "unpacking ${packages[*]}"
   local apt=(apt-get -qq -o "Dir::State::Lists=$state/lists" -o "Dir::Cache=$state" -o Debug::NoLocking=true -o "APT::Sandbox::User=root")
   mkdir -p "$state/lists/partial" "$state/archives/partial" "$tree"
   if [[ -z ${lists_are_fresh:-} ]]; then
     "${apt[@]}" update || return
     lists_are_fresh=1
   fi
-  "${apt[@]}" install --yes --download-only --reinstall --no-install-recommends "$package" || return
+  "${apt[@]}" install --yes --download-only --reinstall --no-install-recommends "${packages[@]}" || return
   for deb in "$state"/archives/*.deb; do
     dpkg-deb --extract "$deb" "$tree" && rm "$deb"
   done
-  local libraries
+}
+
+# An unpacked program looks for its libraries, helpers and data where Debian would
+# have installed them. Its wrapper in .peers/bin points it at the unpacked ones.
+write_wrapper() {
+  local program=$1 wrapper=$peers/bin/$1 found libraries variables=() flags=()
+  found=$(find "$tree" -type f \( -path "*bin/$program" -o -path "*/cni/$program" \) -print -quit 2>/dev/null)
+  [[ -n $found ]] || return 0
   libraries=$(find "$tree/usr/lib" "$tree/lib" -name 'lib*.so*' -printf '%h\n' 2>/dev/null | sort -u | paste -sd:)
-  for program; do
-    found=$(find "$tree" -type f \( -path "*bin/$program" -o -path "*/cni/$program" \) -print -quit)
-    [[ -n $found ]] || return 1
-    printf '#!/usr/bin/env bash\nLD_LIBRARY_PATH=%q exec %q "$@"\n' "$libraries" "$found" >"$peers/bin/$program"
-    chmod +x "$peers/bin/$program"
-  done
+  case $program in
+  debootstrap)
+    variables=("DEBOOTSTRAP_DIR=$tree/usr/share/debootstrap")
+    local keyring=$tree/usr/share/keyrings/debian-archive-keyring.gpg
+    [[ ! -e $keyring ]] || flags=("--keyring=$keyring")
+    ;;
+  git) variables=("GIT_EXEC_PATH=$tree/usr/lib/git-core" "GIT_TEMPLATE_DIR=$tree/usr/share/git-core/templates") ;;
+  openssl) variables=("OPENSSL_CONF=$tree/etc/ssl/openssl.cnf") ;;
+  systemd-analyze) variables=("SYSTEMD_UNIT_PATH=$tree/lib/systemd/system:$tree/usr/lib/systemd/system:") ;;
+  esac
+  {
+    echo '#!/usr/bin/env bash'
+    printf 'export %q\n' "LD_LIBRARY_PATH=$libraries" "${variables[@]}"
+    # shellcheck disable=SC2016 # the wrapper expands it
+    printf 'export PATH=$PATH:%q\n' "$tree/usr/bin:$tree/usr/sbin:$tree/bin:$tree/sbin"
+    printf '%q ' exec "$found" "${flags[@]}"
+    echo '"$@"'
+  } >"$wrapper.$$"
+  chmod +x "$wrapper.$$"
+  mv "$wrapper.$$" "$wrapper" # a running test never sees half a wrapper
 }
 
 missing=()
