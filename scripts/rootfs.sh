@@ -6,7 +6,9 @@ set -euo pipefail
 suite=bookworm
 packages=(systemd systemd-sysv dbus openssh-server sudo cloud-init iproute2 procps rpm man-db zsh fish)
 
-cache=$(cd "$(dirname "$0")/.." && mkdir -p .peers/rootfs && cd -P .peers/rootfs && pwd)
+scripts=$(cd "$(dirname "$0")" && pwd)
+confine=$scripts/confine.sh
+cache=$(cd "$scripts/.." && mkdir -p .peers/rootfs && cd -P .peers/rootfs && pwd)
 tree=$cache/$suite-$(cksum <<<"${packages[*]}" | cut -d' ' -f1)
 export PATH=$cache/../bin:$PATH:/usr/sbin
 
@@ -15,17 +17,26 @@ flock 9
 if [[ ! -d $tree ]]; then
   partial=$cache/partial
   rm -rf --one-file-system "$partial"
-  # In a mount namespace of its own, nothing stays mounted if it is interrupted.
-  unshare --mount debootstrap --variant=minbase "$suite" "$partial"
+  # With container=lxc, debootstrap copes with missing capabilities, and does not
+  # make the tree's /proc a link to this machine's as it would under Docker.
+  export container=lxc DEBIAN_FRONTEND=noninteractive
+
+  # The first stage only downloads and unpacks. Packages' scripts run later, inside the tree and offline.
+  "$confine" --online / debootstrap --foreign --force-check-gpg --variant=minbase "$suite" "$partial"
+  rm -f "$partial/dev/console" "$partial/dev/tty" # they lead to this machine's terminals
+  "$confine" "$partial" /debootstrap/debootstrap --second-stage
+
   # debootstrap cannot resolve cloud-init's dependencies, so apt installs the rest.
   printf '#!/bin/sh\nexit 101\n' >"$partial/usr/sbin/policy-rc.d"
   chmod +x "$partial/usr/sbin/policy-rc.d"
-  DEBIAN_FRONTEND=noninteractive chroot "$partial" \
-    apt-get install --quiet --yes --no-install-recommends -o Dpkg::Options::=--force-unsafe-io "${packages[@]}"
-  chroot "$partial" apt-get clean
-  rm -r "$partial/usr/sbin/policy-rc.d" "$partial"/var/lib/apt/lists/*
-  : >"$partial/etc/resolv.conf"
-  : >"$partial/etc/machine-id"
+  install=(apt-get install --quiet --yes --no-install-recommends -o Dpkg::Options::=--force-unsafe-io "${packages[@]}")
+  "$confine" --online "$partial" apt-get update --quiet
+  "$confine" --online "$partial" "${install[@]}" --download-only
+  "$confine" "$partial" "${install[@]}"
+  "$confine" "$partial" sh -ec 'apt-get clean
+    rm -r /usr/sbin/policy-rc.d /var/lib/apt/lists/*
+    : >/etc/resolv.conf
+    : >/etc/machine-id'
   mv "$partial" "$tree"
-fi >&2
+fi >&2 9>&-
 echo "$tree"

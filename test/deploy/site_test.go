@@ -40,7 +40,7 @@ func upload(t *testing.T, m *rig.Machine, file string) string {
 func installAgents(t *testing.T, m *rig.Machine, ca rig.Cert) {
 	t.Helper()
 	for name, start := range map[string]string{"nomad": "-config /etc/nomad.d", "consul": "-config-dir /etc/consul.d"} {
-		rig.Command("chroot", m.Path("/"), "/usr/sbin/useradd", "--system", name).Must(t)
+		m.Offline("/usr/sbin/useradd", "--system", name).Must(t)
 		rig.Write(t, m.Path("/etc/systemd/system/"+name+".service"), fmt.Sprintf(`[Unit]
 Wants=network-online.target
 After=network-online.target
@@ -96,7 +96,7 @@ tls {
   key_file               = "/etc/nomad.d/tls/agent-key.pem"
 }
 `)
-	rig.Command("chroot", m.Path("/"), "sh", "-ec", "chown -R nomad: /etc/nomad.d; chmod 700 /etc/nomad.d").Must(t)
+	m.Offline("sh", "-ec", "chown -R nomad: /etc/nomad.d; chmod 700 /etc/nomad.d").Must(t)
 }
 
 func makeServer(t *testing.T, m *rig.Machine) {

@@ -3,9 +3,11 @@
 package kubernetes_test
 
 import (
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -23,7 +25,7 @@ const (
 
 func inSandbox() bool { return os.Getenv(sandboxVariable) != "" }
 
-// stage is a stand-in for the repository that the sandbox's user can read.
+// A stage is a copy of the parts of the repository that the test needs, which the sandbox's user can read.
 type stage string
 
 func newStage(t *testing.T, peers ...string) stage {
@@ -37,8 +39,8 @@ func newStage(t *testing.T, peers ...string) stage {
 	return s
 }
 
-// locate finds CNI plugins too, and prefers a program to its wrapper in
-// .peers/bin, whose target the sandbox may not be able to reach.
+// locate finds a peer or a CNI plugin. It prefers the program itself to its wrapper
+// in .peers/bin, because the sandbox's user may not be able to reach the wrapper's target.
 func locate(t *testing.T, name string) string {
 	unpacked := filepath.Join(rig.Root(), ".peers", "debian")
 	for _, dir := range []string{unpacked + "/usr/bin", unpacked + "/usr/sbin", unpacked + "/usr/lib/cni", "/usr/lib/cni", "/usr/libexec/cni", "/opt/cni/bin"} {
@@ -60,8 +62,8 @@ func (s stage) add(t *testing.T, from string, to ...string) {
 	}
 }
 
-// rerun runs the current test again as process 1 of new namespaces of every
-// kind. When it ends, the kernel ends every container and drops every mount.
+// rerun runs the current test again as process 1 of new user, network, mount,
+// PID, UTS and IPC namespaces. When it ends, the kernel ends every container and drops every mount.
 func (s stage) rerun(t *testing.T) {
 	self, err := os.Executable()
 	rig.Must(t, err)
@@ -78,19 +80,23 @@ func (s stage) rerun(t *testing.T) {
 		UidMappings: ids, GidMappings: ids, GidMappingsEnableSetgroups: true,
 		Credential: &syscall.Credential{},
 	}
-	// The sandbox lives as long as this pipe, so it cannot outlast a test that is killed.
-	lifeline, err := cmd.StdinPipe()
+	// The sandbox exits when this pipe closes, so it cannot outlast a test that is killed.
+	stdin, err := cmd.StdinPipe()
 	rig.Must(t, err)
-	defer lifeline.Close()
+	defer stdin.Close()
 	output, err := cmd.CombinedOutput()
 	t.Logf("in the sandbox:\n%s", output)
 	rig.Must(t, err)
 	rig.Contains(t, string(output), "--- PASS: "+t.Name()+" ")
 }
 
-// furnishSandbox hides the fixed paths that the kubelet and containerd write to, and makes the node's address.
-func furnishSandbox(t *testing.T) {
-	if os.Getpid() != 1 || strings.Fields(rig.Read(t, "/proc/self/uid_map"))[1] == "0" {
+// prepareSandbox checks that the test is in the sandbox, hides the fixed paths
+// that the kubelet and containerd write to, and adds the node's address.
+func prepareSandbox(t *testing.T) {
+	interfaces, err := net.Interfaces()
+	rig.Must(t, err)
+	hasNetwork := slices.ContainsFunc(interfaces, func(i net.Interface) bool { return i.Flags&net.FlagUp != 0 })
+	if os.Getpid() != 1 || hasNetwork || strings.Fields(rig.Read(t, "/proc/self/uid_map"))[1] == "0" {
 		t.Fatalf("%s is set outside the sandbox; unset it", sandboxVariable)
 	}
 	go func() {

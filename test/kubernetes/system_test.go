@@ -33,7 +33,7 @@ func TestSystemPods(t *testing.T) {
 		s.rerun(t)
 		return
 	}
-	furnishSandbox(t)
+	prepareSandbox(t)
 	s := site{cluster: startCluster(t), ca: rig.NewCA(t), partner: rig.NewCA(t), extra: rig.NewCA(t), debian: rig.NewCA(t), alpine: rig.NewCA(t), redHat: rig.NewCA(t)}
 	startNode(t, s.cluster, s.images(t)...)
 	s.supply(t)

@@ -21,7 +21,7 @@ type Host struct {
 	holder *Process
 }
 
-// A LAN is a bridge between hosts. It is a host itself.
+// A LAN connects hosts through a bridge. The namespace with the bridge is a Host too.
 type LAN struct {
 	Host
 	hosts int
@@ -46,7 +46,8 @@ func (l *LAN) Join(t testing.TB) Host {
 	return h
 }
 
-// newHost has a process hold the namespace, so nothing outlasts a test that is killed.
+// newHost makes a network namespace. Only a child process keeps it alive, so it
+// goes away even if the test is killed.
 func newHost(t testing.TB, ip string) Host {
 	t.Helper()
 	h := Host{ip, Command(Peer(t, "unshare"), "--net", "sh", "-c", "echo ready; exec sleep infinity").Start(t)}
@@ -64,14 +65,14 @@ func (h Host) ip(t testing.TB, commands ...string) {
 	cmd.Must(t)
 }
 
-// Inside returns the command with the host's network and this machine's files.
+// Inside returns the command changed to run in the host's network namespace. It sees the same files as the test.
 func (h Host) Inside(t testing.TB, c Cmd) Cmd {
 	t.Helper()
 	c.Args = slices.Concat([]string{Peer(t, "nsenter"), "--net=" + h.namespace()}, c.Args)
 	return c
 }
 
-// Expose returns a loopback port of the test's that leads to one of the host's.
+// Expose forwards a new port on the test's loopback to a port on the host's, and returns the new port.
 func (h Host) Expose(t testing.TB, port int) int {
 	t.Helper()
 	outer := Port(t)
@@ -83,7 +84,7 @@ func (h Host) Expose(t testing.TB, port int) int {
 	return outer
 }
 
-// Lend makes a loopback port of the test's answer on the host's loopback too.
+// Lend makes a server on the test's loopback reachable at the same port on the host's loopback.
 func (h Host) Lend(t testing.TB, address string) {
 	t.Helper()
 	_, port, err := net.SplitHostPort(address)
@@ -113,7 +114,7 @@ func within[T any](h Host, open func() (T, error)) (socket T, err error) {
 		if err = unix.Setns(int(theirs.Fd()), unix.CLONE_NEWNET); err == nil {
 			socket, err = open()
 		}
-		// A thread that ends takes with it the peers that it once started.
+		// Go ends a thread that stays locked, and that would kill every peer started from it.
 		if unix.Setns(int(own.Fd()), unix.CLONE_NEWNET) == nil {
 			runtime.UnlockOSThread()
 		}

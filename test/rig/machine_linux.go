@@ -14,15 +14,20 @@ import (
 )
 
 // A Machine is a Debian container under real systemd, on a LAN. Nomad and
-// Consul are in its /usr/local/bin.
+// Consul are in its /usr/local/bin. It runs in a user namespace whose root is an
+// unprivileged user outside, so it cannot change the kernel or the real machine.
 type Machine struct {
 	Host
 	Name string
 	root string
 	// nspawn is nil while the machine is off.
 	nspawn *Process
-	init   string
+	// initDir leads to the /proc directory of the machine's process 1.
+	initDir string
 }
+
+// firstMachineID is the ID that a machine's root has outside the machine.
+const firstMachineID = 1<<30 + 1<<16
 
 // NewMachine returns a fresh Debian, not yet booted.
 func NewMachine(t testing.TB, lan *LAN, name string) *Machine {
@@ -57,6 +62,11 @@ func (m *Machine) Clone(t testing.TB, lan *LAN, name string) *Machine {
 // Path returns where the test finds one of the machine's files.
 func (m *Machine) Path(path string) string { return filepath.Join(m.root, path) }
 
+// Offline returns a command that runs as root on the disk of a machine that is off.
+func (m *Machine) Offline(args ...string) Cmd {
+	return Command(slices.Concat([]string{filepath.Join(Root(), "scripts", "confine.sh"), m.root}, args)...)
+}
+
 // SetUserData has cloud-init run the user data at the next boot.
 func (m *Machine) SetUserData(t testing.TB, userData string) {
 	t.Helper()
@@ -74,7 +84,9 @@ func (m *Machine) Boot(t testing.TB) {
 		Peer(t, "systemd-nspawn"), "--boot", "--quiet", "--register=no", "--keep-unit", "--console=pipe",
 		"--link-journal=no", "--resolv-conf=off", "--timezone=off", "--settings=no",
 		"--directory=" + m.root, "--machine=" + id, "--hostname=" + m.Name,
-		"--network-namespace-path=" + m.namespace(),
+		// An ID-mapped mount keeps the usual owners on the disk, so that tests can write to it.
+		fmt.Sprintf("--private-users=%d:65536", firstMachineID), "--private-users-ownership=map",
+		"--rlimit=RLIMIT_NPROC=4096",
 	}
 	for _, name := range []string{"nomad", "consul"} {
 		program, err := filepath.EvalSymlinks(Peer(t, name))
@@ -83,25 +95,19 @@ func (m *Machine) Boot(t testing.TB) {
 	}
 	// A container outlives a killed systemd-nspawn, so a test that dies sends SIGTERM.
 	const enter = `IFS=:; for group in $CGROUPS; do echo $$ >"$group/cgroup.procs" || exit; done; exec setpriv --pdeathsig TERM "$@"`
-	p := Command(slices.Concat([]string{"sh", "-c", enter, "sh"}, args)...).With("CGROUPS=" + strings.Join(newCgroups(t, id), ":")).Start(t)
+	nspawn := Command(slices.Concat([]string{"sh", "-c", enter, "sh"}, args)...).With("CGROUPS=" + strings.Join(newCgroups(t, id), ":"))
+	// systemd-nspawn cannot combine --private-users with --network-namespace-path, so it
+	// starts in the namespace. The machine has no privilege there, and sshd needs port 22.
+	m.Inside(t, Command("sh", "-c", "echo 0 >/proc/sys/net/ipv4/ip_unprivileged_port_start")).Must(t)
+	p := m.Inside(t, nspawn).Start(t)
 	m.nspawn = p
 	t.Cleanup(func() {
 		if m.nspawn == p && !p.Exited() {
 			m.PowerOff(t)
 		}
 	})
-	p.Await(t, m.Name+" boots", func() error {
-		children, _ := os.ReadFile(fmt.Sprintf("/proc/%[1]d/task/%[1]d/children", p.Pid()))
-		for pid := range strings.FieldsSeq(string(children)) {
-			// Only the container's first process has 1 for its innermost ID.
-			status, _ := os.ReadFile("/proc/" + pid + "/status")
-			if strings.Contains(string(status), "Name:\tsystemd\n") && strings.Contains(string(status), "NSpid:\t"+pid+"\t1\n") {
-				m.init = pid
-				return m.Command(t, "systemctl", "is-active", "basic.target").ExitsWith(t, 0)()
-			}
-		}
-		return errors.New("systemd has not started")
-	})
+	p.Await(t, m.Name+" starts systemd", func() error { return m.findInit(t) })
+	p.Await(t, m.Name+" boots", m.Command(t, "systemctl", "is-active", "basic.target").ExitsWith(t, 0))
 	t.Cleanup(func() {
 		if m.nspawn == p && t.Failed() {
 			journal := m.Command(t, "journalctl", "--boot", "--no-hostname", "--lines=60").Run(t)
@@ -110,15 +116,38 @@ func (m *Machine) Boot(t testing.TB) {
 	})
 }
 
-// newCgroups gives a container a subtree of the test's own cgroup. Two that
-// shared one would take each other's services for their own. It has one name in
-// both hierarchies, or systemd-nspawn would add the other's.
+// findInit sets initDir. It keeps the directory open, because an open one stops
+// working when its process ends, while a process ID may pass to another process.
+func (m *Machine) findInit(t testing.TB) error {
+	children, _ := os.ReadFile(fmt.Sprintf("/proc/%[1]d/task/%[1]d/children", m.nspawn.Pid()))
+	for pid := range strings.FieldsSeq(string(children)) {
+		dir, err := os.Open("/proc/" + pid)
+		if err != nil {
+			continue
+		}
+		path := fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), dir.Fd())
+		// Only the container's first process has 1 for its innermost ID.
+		status, _ := os.ReadFile(path + "/status")
+		if strings.Contains(string(status), "Name:\tsystemd\n") && strings.Contains(string(status), "NSpid:\t"+pid+"\t1\n") {
+			t.Cleanup(func() { _ = dir.Close() })
+			m.initDir = path
+			return nil
+		}
+		_ = dir.Close()
+	}
+	return errors.New("systemd has not started")
+}
+
+// newCgroups makes a cgroup for one container below the test's own, in each
+// hierarchy that systemd uses. Containers that shared a cgroup would take each
+// other's services for their own. The name is the same in every hierarchy,
+// because systemd-nspawn would otherwise create the missing ones.
 func newCgroups(t testing.TB, name string) (groups []string) {
 	t.Helper()
 	for line := range strings.Lines(Read(t, "/proc/self/cgroup")) {
 		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
-		mount, isSystemds := map[string]string{"name=systemd": "/sys/fs/cgroup/systemd", "": "/sys/fs/cgroup/unified"}[fields[1]]
-		if !isSystemds {
+		mount, usedBySystemd := map[string]string{"name=systemd": "/sys/fs/cgroup/systemd", "": "/sys/fs/cgroup/unified"}[fields[1]]
+		if !usedBySystemd {
 			continue
 		}
 		if _, err := os.Stat(mount); err != nil {
@@ -146,7 +175,7 @@ func removeCgroup(group string) error {
 	return err
 }
 
-// PowerOff shuts the machine down in good order.
+// PowerOff shuts the machine down cleanly.
 func (m *Machine) PowerOff(t testing.TB) {
 	t.Helper()
 	m.nspawn.Signal(t, syscall.SIGTERM)
@@ -154,13 +183,19 @@ func (m *Machine) PowerOff(t testing.TB) {
 	m.nspawn = nil
 }
 
-// Command returns a command that runs as root in the booted machine.
+// Command returns a command that runs as root in the booted machine. Once the
+// machine is off, the command fails without running.
 func (m *Machine) Command(t testing.TB, args ...string) Cmd {
 	t.Helper()
-	return Command(slices.Concat([]string{
-		Peer(t, "nsenter"), "--target", m.init, "--all", "/usr/bin/env", "--ignore-environment",
-		"PATH=/usr/local/bin:/usr/sbin:/usr/bin", "HOME=/root", "CHECKPOINT_DISABLE=1",
-	}, args)...)
+	if m.nspawn == nil {
+		t.Fatalf("%s is off", m.Name)
+	}
+	enter := []string{Peer(t, "nsenter"), "--root=" + m.initDir + "/root", "--wd=" + m.initDir + "/root", "--mount=" + m.initDir + "/ns/mnt"}
+	for _, kind := range []string{"user", "pid", "net", "ipc", "uts", "cgroup"} {
+		enter = append(enter, "--"+kind+"="+m.initDir+"/ns/"+kind)
+	}
+	env := []string{"/usr/bin/env", "--ignore-environment", "PATH=/usr/local/bin:/usr/sbin:/usr/bin", "HOME=/root", "CHECKPOINT_DISABLE=1"}
+	return Command(slices.Concat(enter, env, args)...)
 }
 
 // Sh runs a script in the machine, which must succeed, and returns its output without the last newline.
