@@ -35,19 +35,22 @@ func bootstrapCommand() *cli.Command {
 			&cli.BoolFlag{Name: "undo", Usage: "remove the Nomad and Consul files that bootstrap added", DisableDefaultText: true},
 			&cli.BoolFlag{Name: "dev", Usage: "show the whole path on loopback, with a throwaway CA", DisableDefaultText: true},
 		},
-		Action: runBootstrap,
+		Action: func(c *cli.Context) error {
+			_, err := runBootstrap(c)
+			return err
+		},
 	}
 }
 
-func runBootstrap(c *cli.Context) error {
+func runBootstrap(c *cli.Context) (none bootstrap.Result, err error) {
 	if c.Bool("dev") {
 		if len(c.LocalFlagNames()) > 1 {
-			return usagef(c, "--dev takes no other flag")
+			return none, usagef(c, "--dev takes no other flag")
 		}
-		return demo.Run(c.Context, os.Stdout)
+		return none, demo.Run(c.Context, os.Stdout)
 	}
 	if err := atMostOne(c, "ca-key", "delegate", "issuer-config"); err != nil {
-		return err
+		return none, err
 	}
 	o := bootstrap.Options{
 		ConfigPath: configPath(c),
@@ -70,7 +73,7 @@ func runBootstrap(c *cli.Context) error {
 	}
 	if o.GateListen != "" {
 		if _, err := config.ParseAddress(o.GateListen); err != nil {
-			return usagef(c, "--gate-listen: %w", err)
+			return none, usagef(c, "--gate-listen: %w", err)
 		}
 	}
 	if c.Bool("undo") {

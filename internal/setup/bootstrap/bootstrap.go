@@ -49,6 +49,20 @@ type Options struct {
 	DryRun bool
 }
 
+// A Result says what Run or Undo did to the files for Nomad and the checker.
+type Result struct {
+	// Files are those now in place, whether this run or an earlier one wrote them.
+	Files []string
+	// Removed are those that this run removed.
+	Removed []string
+}
+
+// InvolvesNomadDropIn reports whether the file that stops Nomad from registering
+// itself in Consul is in place or was just removed.
+func (r Result) InvolvesNomadDropIn() bool {
+	return slices.ContainsFunc(slices.Concat(r.Files, r.Removed), func(path string) bool { return filepath.Base(path) == dropInName })
+}
+
 // A UsageError is a fault in the options.
 type UsageError struct{ error }
 
@@ -72,10 +86,10 @@ type plan struct {
 }
 
 // Run provisions the node, and tells out what it changed and what is left to do.
-func Run(ctx context.Context, o Options, out io.Writer, log *slog.Logger) error {
+func Run(ctx context.Context, o Options, out io.Writer, log *slog.Logger) (Result, error) {
 	p, err := newPlan(o, log)
 	if err != nil {
-		return fmt.Errorf("%w\nNothing was written", err)
+		return Result{}, fmt.Errorf("%w\nNothing was written", err)
 	}
 	r := report{out: out, dryRun: o.DryRun}
 	heading := "Remaining steps:"
@@ -83,10 +97,10 @@ func Run(ctx context.Context, o Options, out io.Writer, log *slog.Logger) error 
 		heading = "The checker's files are as before. Remaining steps, unless you took them then:"
 	}
 	if err := p.apply(ctx, &r); err != nil {
-		return err
+		return Result{}, err
 	}
 	r.steps(heading, p.steps)
-	return nil
+	return Result{Files: paths(p.added), Removed: r.removed}, nil
 }
 
 func newPlan(o Options, log *slog.Logger) (*plan, error) {

@@ -75,8 +75,9 @@ func writable(dir string) error {
 
 // A report makes each change and says so, or in a dry run only says so.
 type report struct {
-	out    io.Writer
-	dryRun bool
+	out     io.Writer
+	dryRun  bool
+	removed []string
 }
 
 func (r *report) line(done, planned, what string) {
@@ -122,6 +123,7 @@ func (r *report) remove(paths []string) error {
 		if err != nil {
 			return err
 		}
+		r.removed = append(r.removed, path)
 		r.line("removed", "would remove", path)
 	}
 	return nil

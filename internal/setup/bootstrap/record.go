@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	recordFile   = "bootstrap.json"
+	// RecordFile is the name of the record in the state directory.
+	RecordFile   = "bootstrap.json"
 	recordFormat = 1
 )
 
@@ -61,7 +62,7 @@ func (p *plan) record(files []string) record {
 
 // readRecord returns the zero record if bootstrap has not run.
 func readRecord(stateDir string) (rec record, err error) {
-	path := filepath.Join(stateDir, recordFile)
+	path := filepath.Join(stateDir, RecordFile)
 	data, err := readfile.Text(path, readfile.MaxConfig)
 	if errors.Is(err, fs.ErrNotExist) {
 		return rec, nil
@@ -80,7 +81,7 @@ func readRecord(stateDir string) (rec record, err error) {
 func (rec record) save(stateDir string, r *report) error {
 	rec.Format = recordFormat
 	data, err := json.MarshalIndent(rec, "", "  ")
-	c := change{filepath.Join(stateDir, recordFile), atomicdir.Public(recordFile, append(data, '\n'))}
+	c := change{filepath.Join(stateDir, RecordFile), atomicdir.Public(RecordFile, append(data, '\n'))}
 	if err != nil || r.dryRun || c.isDone() {
 		return err
 	}

@@ -12,32 +12,32 @@ import (
 // Undo removes the files that Run added for Nomad and the checker. The config,
 // the delegate and the identity stay. On a node that was never bootstrapped it
 // does nothing, so that removing a package can always call it.
-func Undo(o Options, out io.Writer) error {
+func Undo(o Options, out io.Writer) (Result, error) {
 	// A mistyped --config must not fall back on the real node's state.
 	if _, err := os.Stat(o.ConfigPath); o.StateDir == "" && (err == nil || o.ConfigPath != config.DefaultPath) {
 		c, err := config.Load(o.ConfigPath)
 		if err != nil {
-			return fmt.Errorf("%w\nTo undo without reading the config, give --state-dir", err)
+			return Result{}, fmt.Errorf("%w\nTo undo without reading the config, give --state-dir", err)
 		}
 		o.StateDir = c.StateDir
 	}
 	stateDir := cmp.Or(o.StateDir, config.DefaultStateDir)
 	rec, err := readRecord(stateDir)
 	if err != nil {
-		return err
+		return Result{}, err
 	}
 	if len(rec.Files) == 0 {
 		fmt.Fprintf(out, "Nothing to undo: %s records no file added by bootstrap.\n", stateDir)
-		return nil
+		return Result{}, nil
 	}
 	r := &report{out: out, dryRun: o.DryRun}
 	if err := r.remove(rec.Files); err != nil {
-		return err
+		return Result{Removed: r.removed}, err
 	}
 	rec.Files = nil
 	if err := rec.save(stateDir, r); err != nil {
-		return err
+		return Result{Removed: r.removed}, err
 	}
 	r.steps("Remaining steps:", append(leavingSteps(rec.Checker, false), "Stop the gate and the renewer"))
-	return nil
+	return Result{Removed: r.removed}, nil
 }

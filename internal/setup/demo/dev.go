@@ -126,7 +126,7 @@ func (d *demo) provision(ctx context.Context) (*config.Config, error) {
 		GateListen: loopback(d.gate),
 		Probe:      "healthprobe", // no Consul will run it
 	}
-	if err := bootstrap.Run(ctx, o, io.Discard, slog.New(slog.DiscardHandler)); err != nil {
+	if _, err := bootstrap.Run(ctx, o, io.Discard, slog.New(slog.DiscardHandler)); err != nil {
 		return nil, err
 	}
 	return config.Load(o.ConfigPath)
