@@ -90,7 +90,7 @@ write_wrapper() {
     echo '#!/usr/bin/env bash'
     printf 'export %q\n' "LD_LIBRARY_PATH=$libraries" "${variables[@]}"
     # shellcheck disable=SC2016 # the wrapper expands it
-    printf 'export PATH=$PATH:%q\n' "$tree/usr/bin:$tree/usr/sbin:$tree/bin:$tree/sbin"
+    printf 'export PATH=$PATH:%q\n' "$tree/usr/bin"
     printf '%q ' exec "$found" "${flags[@]}"
     echo '"$@"'
   } >"$wrapper.$$"
