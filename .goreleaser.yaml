@@ -5,8 +5,9 @@ env: [CGO_ENABLED=0]
 
 before:
   hooks:
-    - go build -o bin/ ./cmd/...
-    - go run ./internal/clidoc/gen bin bin/doc
+    - mkdir -p bin
+    - sh -c 'go run ./cmd/healthcert package man >bin/healthcert.1'
+    - sh -c 'go run ./cmd/healthcert package fish >bin/healthcert.fish'
 
 builds:
   - &program
@@ -30,8 +31,10 @@ archives:
   - formats: [tar.gz]
     files:
       - LICENSE
-      - { src: bin/doc/man/*, dst: man }
-      - { src: bin/doc/completions/*, dst: completions }
+      - { src: bin/healthcert.1, dst: man, strip_parent: true }
+      - { src: deploy/man/*, dst: man }
+      - { src: bin/healthcert.fish, dst: completions, strip_parent: true }
+      - { src: deploy/completions/*, dst: completions }
 
 nfpms:
   - formats: [deb, rpm]
@@ -56,15 +59,16 @@ nfpms:
       - { dst: /etc/healthcert/secrets, type: dir, file_info: { mode: 0700 } }
       - { dst: /var/lib/healthcert, type: dir, file_info: { mode: 0755 } }
       - { dst: /usr/lib/healthcert, type: dir, file_info: { mode: 0755 } }
-      - { src: deploy/packages/first-boot, dst: /usr/lib/healthcert/first-boot, file_info: &script { mode: 0755 } }
-      - { src: deploy/packages/reload-agents, dst: /usr/lib/healthcert/reload-agents, file_info: *script }
+      - { src: deploy/packages/first-boot, dst: /usr/lib/healthcert/first-boot, file_info: { mode: 0755 } }
       - { src: deploy/packages/healthcert.sysusers, dst: /usr/lib/sysusers.d/healthcert.conf, file_info: &text { mode: 0644 } }
       - { src: deploy/systemd/*, dst: /usr/lib/systemd/system, file_info: *text }
-      - { src: bin/doc/man/*, dst: /usr/share/man/man1, file_info: *text }
-      - { src: bin/doc/completions/*.bash, dst: /usr/share/bash-completion/completions, file_info: *text }
-      - { src: bin/doc/completions/*.fish, dst: /usr/share/fish/vendor_completions.d, file_info: *text }
-      - { src: bin/doc/completions/_*, dst: /usr/share/zsh/vendor-completions, file_info: *text, packager: deb }
-      - { src: bin/doc/completions/_*, dst: /usr/share/zsh/site-functions, file_info: *text, packager: rpm }
+      - { src: bin/healthcert.1, dst: /usr/share/man/man1/healthcert.1, file_info: *text }
+      - { src: bin/healthcert.fish, dst: /usr/share/fish/vendor_completions.d/healthcert.fish, file_info: *text }
+      - { src: deploy/man/*, dst: /usr/share/man/man1, file_info: *text }
+      - { src: deploy/completions/*.bash, dst: /usr/share/bash-completion/completions, file_info: *text }
+      - { src: deploy/completions/*.fish, dst: /usr/share/fish/vendor_completions.d, file_info: *text }
+      - { src: deploy/completions/_*, dst: /usr/share/zsh/vendor-completions, file_info: *text, packager: deb }
+      - { src: deploy/completions/_*, dst: /usr/share/zsh/site-functions, file_info: *text, packager: rpm }
       - { src: LICENSE, dst: /usr/share/doc/healthcert/copyright, file_info: *text }
 
 checksum:

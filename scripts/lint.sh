@@ -24,6 +24,6 @@ fi
 shellcheck "${scripts[@]}"
 go mod tidy -diff
 go vet -tags=bench,mutants,soak,system ./...
-# Its cache holds absolute paths. Shared between checkouts, it replays findings from
-# one that is gone, and cannot apply the exclusions to them.
+# The cache holds absolute paths, so each checkout needs its own. A shared one would
+# report findings from other checkouts, to which the exclusions do not apply.
 GOLANGCI_LINT_CACHE=$PWD/.peers/lint-cache golangci-lint run

@@ -48,6 +48,7 @@ func newApp() *cli.App {
 			revokeCommand(),
 			configCommand(),
 			trustCommand(),
+			packageCommand(),
 		},
 		Action: func(c *cli.Context) error {
 			switch name := c.Args().First(); name {
@@ -61,12 +62,14 @@ func newApp() *cli.App {
 		},
 		HideHelpCommand:           true,
 		EnableBashCompletion:      true,
+		BashComplete:              completeFlags(nil),
 		DisableSliceFlagSeparator: true, // a path may hold a comma
 		OnUsageError:              onUsageError,
 		ExitErrHandler:            func(*cli.Context, error) {}, // main chooses the exit code
 	}
 	for _, command := range app.Commands {
 		command.OnUsageError, command.HideHelpCommand = onUsageError, true
+		command.BashComplete = completeFlags(command.BashComplete)
 		if command.ArgsUsage == "" {
 			command.Before = refuseArguments
 		}

@@ -18,7 +18,7 @@ fi
 # makes a placeholder key that nothing trusts.
 set -- "$@" '/etc/ssh/ssh_host_*_key' /etc/ssl/private/ssl-cert-snakeoil.key
 
-state() {
+node_files() {
   for path in var/lib/healthcert etc/healthcert/secrets etc/healthcert/healthcert.hcl; do
     if [ -e "$path" ]; then
       find -H "./$path" ! -type d
@@ -26,7 +26,7 @@ state() {
   done
 }
 
-keys() {
+key_files() {
   pem='PRIVATE KEY( BLOCK)?-----(\s*$|\r|(\\r)?\\n[A-Za-z0-9+/]{20})'
   utf16='P\x00R\x00I\x00V\x00A\x00T\x00E\x00 \x00K\x00E\x00Y\x00-\x00-\x00-'
   # PKCS#8, SEC 1, PKCS#1 and PKCS#12.
@@ -36,9 +36,9 @@ keys() {
     -o -type f -size -1025k -exec sh -c 'grep -laP "$@"; [ $? -le 1 ]' sh "$pem|$utf16|$der" {} +
 }
 
-# A search that could not finish fails too.
-of_a_node=$(state)
-with_a_key=$(keys)
+# These are assignments, so that a search that cannot finish fails the script.
+of_a_node=$(node_files)
+with_a_key=$(key_files)
 
 found=$(
   printf '%s\n' "$of_a_node" | sed -n 's/^\.//p'

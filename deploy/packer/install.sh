@@ -5,7 +5,7 @@ set -eu
 
 package=${1:?usage: install.sh PACKAGE}
 
-# The upload need not have kept the file's name.
+# The first bytes tell the format, since the upload may have renamed the file.
 case $(od -An -tx1 -N4 "$package" | tr -d ' ') in
 213c6172) dpkg --install "$package" ;;
 edabeedb) rpm --upgrade --replacepkgs "$package" ;;

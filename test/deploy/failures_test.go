@@ -9,7 +9,7 @@ import (
 	"github.com/healthcert/healthcert/test/rig"
 )
 
-// Operators search the page for the line in front of them, so it must have the real ones.
+// Operators search the page for the error that they see, so its examples must match the real output.
 func TestFirstBootPageShowsRealFailures(t *testing.T) {
 	t.Parallel()
 	page := rig.Read(t, inRepo("docs/first-boot.md"))

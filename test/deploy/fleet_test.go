@@ -25,7 +25,7 @@ func buildImage(t *testing.T, lan *rig.LAN, ca rig.Cert) *rig.Machine {
 
 	build := lan.Inside(t, packer(t, "build", "-var=host="+image.IP, "-var=ssh_private_key_file="+key, "-var=package="+release(t, "1.0.0")+".deb", "ssh"))
 	const stray = "/etc/nomad.d/tls/agent-key.pem"
-	hand(t, image, stray, rig.Read(t, ca.NomadCert(t, "server").KeyFile))
+	deliver(t, image, stray, rig.Read(t, ca.NomadCert(t, "server").KeyFile))
 	build.Exits(t, 1, "Every clone of this image would share", stray)
 	rig.Must(t, os.Remove(image.Path(stray)))
 	build.Exits(t, 0, "The image holds no key and no identity")
@@ -46,11 +46,11 @@ func TestSystemFleet(t *testing.T) {
 		variables["name"], variables["vault"], variables["approle"] = name, vaultVariable(t, vault), logins[name]
 		text, _ := userData(t, variables)
 		m.SetUserData(t, text)
-		handAgentCert(t, m, ca.NomadCert(t, kind))
+		deliverAgentCert(t, m, ca.NomadCert(t, kind))
 		return m
 	}
-	handSecret := func(m *rig.Machine) {
-		hand(t, m, secretFile, vault.Wrap(t, "auth/healthcert-approle/role/"+m.Name+"/secret-id", nil))
+	deliverSecret := func(m *rig.Machine) {
+		deliver(t, m, secretFile, vault.Wrap(t, "auth/healthcert-approle/role/"+m.Name+"/secret-id", nil))
 	}
 	server := clone("node-1", "server", rig.Fields{"commands": [][]string{{"touch", "/root/" + odd}}})
 	client := clone("node-2", "client", rig.Fields{})
@@ -58,12 +58,12 @@ func TestSystemFleet(t *testing.T) {
 	makeClient(t, client, server)
 
 	// The server has its secret from the start. The client's arrives while it boots.
-	handSecret(server)
+	deliverSecret(server)
 	server.Boot(t)
 	client.Boot(t)
 	rig.Eventually(t, "first boot misses the secret", logged(t, client, "healthcert-bootstrap", "no such file"))
 	rig.Must(t, inState(t, client, "inactive", "nomad", "consul")())
-	handSecret(client)
+	deliverSecret(client)
 
 	consul := server.Consul(t)
 	healthy := func() error {
@@ -79,7 +79,7 @@ func TestSystemFleet(t *testing.T) {
 		rig.Fails(t, logged(t, m, "healthcert-bootstrap", "restarting Nomad")())
 		for _, unit := range []string{"nomad", "consul"} {
 			rig.Equal(t, property(t, m, unit, "NRestarts"), "0")
-			rig.Equal(t, moment(t, m, unit, "InactiveExit") >= moment(t, m, "healthcert-bootstrap", "ActiveEnter"), true)
+			rig.Equal(t, changedAt(t, m, unit, "InactiveExit") >= changedAt(t, m, "healthcert-bootstrap", "ActiveEnter"), true)
 		}
 	}
 	first := identityOf(t, client)
@@ -103,7 +103,7 @@ func TestSystemFleet(t *testing.T) {
 		rig.Write(t, late.Path("/etc/systemd/system/healthcert-bootstrap.service.d/hurry.conf"), "[Service]\nEnvironment=HEALTHCERT_PATIENCE=0\nRestartSec=3s\n")
 		spent := vault.Wrap(t, "auth/healthcert-approle/role/node-3/secret-id", nil)
 		vault.Write(t, "sys/wrapping/unwrap", rig.Fields{"token": spent})
-		hand(t, late, secretFile, spent)
+		deliver(t, late, secretFile, spent)
 		late.Boot(t)
 		own := late.Consul(t).API()
 		rig.Eventually(t, "Nomad starts unchecked", own.Answers("/v1/agent/services", "_nomad-client-"))
@@ -113,14 +113,14 @@ func TestSystemFleet(t *testing.T) {
 		}
 		rig.Lacks(t, late.Sh(t, "journalctl"), spent)
 
-		handSecret(late)
+		deliverSecret(late)
 		rig.Eventually(t, "its check passes", own.Answers("/v1/agent/checks", "healthcert-client", `"Status":"passing"`))
 		rig.Eventually(t, "no unchecked service is left", late.Command(t, "healthcert", "verify").ExitsWith(t, 0))
 	})
 }
 
-// moment returns when a unit changed state, in microseconds.
-func moment(t *testing.T, m *rig.Machine, unit, change string) int {
+// changedAt returns when a unit changed state, in microseconds.
+func changedAt(t *testing.T, m *rig.Machine, unit, change string) int {
 	t.Helper()
 	at, err := strconv.Atoi(property(t, m, unit, change+"TimestampMonotonic"))
 	rig.Must(t, err)

@@ -14,8 +14,8 @@ import (
 
 const configFile = "/etc/healthcert/healthcert.hcl"
 
-// A packaged is a running Nomad and Consul server that the package is tried on.
-type packaged struct {
+// A packageTest holds a machine with a running Nomad and Consul server, on which the package is tried.
+type packageTest struct {
 	*rig.Machine
 	ca     rig.Cert
 	consul *rig.Consul
@@ -23,9 +23,9 @@ type packaged struct {
 	older, newer string
 }
 
-// Each step builds on the one before, as a node's life does.
+// Each step starts from the state that the one before left.
 func TestSystemPackage(t *testing.T) {
-	p := packaged{Machine: rig.NewMachine(t, rig.NewLAN(t), "node-1"), ca: rig.NomadCA(t)}
+	p := packageTest{Machine: rig.NewMachine(t, rig.NewLAN(t), "node-1"), ca: rig.NomadCA(t)}
 	for version, path := range map[string]*string{"1.0.0": &p.older, "1.0.1": &p.newer} {
 		built := release(t, version)
 		upload(t, p.Machine, built+".rpm")
@@ -33,8 +33,8 @@ func TestSystemPackage(t *testing.T) {
 	}
 	installAgents(t, p.Machine, p.ca)
 	makeServer(t, p.Machine)
-	handAgentCert(t, p.Machine, p.ca.NomadCert(t, "server"))
-	hand(t, p.Machine, "/root/ca-key.pem", rig.Read(t, p.ca.KeyFile))
+	deliverAgentCert(t, p.Machine, p.ca.NomadCert(t, "server"))
+	deliver(t, p.Machine, "/root/ca-key.pem", rig.Read(t, p.ca.KeyFile))
 	rig.Write(t, p.Path("/etc/consul.d/scripts.hcl"), "enable_local_script_checks = true\n")
 	p.Boot(t)
 	p.Sh(t, "systemctl enable --now consul nomad")
@@ -62,23 +62,25 @@ func TestSystemPackage(t *testing.T) {
 	}
 }
 
-func (p *packaged) checked() error {
+// checked succeeds if Nomad is in DNS with our three checks passing.
+func (p *packageTest) checked() error {
 	return errors.Join(p.consul.Passing(3)(), p.consul.Resolves("http.nomad", 4646)())
 }
 
-func (p *packaged) unchecked() error {
+// unchecked succeeds if Nomad is in DNS by its own registration, with no check.
+func (p *packageTest) unchecked() error {
 	return errors.Join(p.consul.API().Answers("/v1/agent/services", "_nomad-server-")(), p.consul.Passing(0)(), p.consul.Resolves("http.nomad", 4646)())
 }
 
-// enrol does what bootstrap prints.
-func (p *packaged) enrol(t *testing.T) {
+// enrol runs bootstrap, and takes the steps that it prints.
+func (p *packageTest) enrol(t *testing.T) {
 	p.Command(t, "healthcert", "bootstrap", "--ca-key", "/root/ca-key.pem", "--group", "consul").Exits(t, 0, "systemctl enable --now healthgate", "systemctl enable --now healthcert")
 	p.Sh(t, "systemctl enable --now healthgate healthcert; consul reload; systemctl restart nomad")
 	rig.Eventually(t, "the checks pass", p.checked)
 	rig.Eventually(t, "verify passes", p.Command(t, "healthcert", "verify").ExitsWith(t, 0))
 }
 
-func (p *packaged) mainJob(t *testing.T) {
+func (p *packageTest) mainJob(t *testing.T) {
 	p.Sh(t, `dpkg --install "$1.deb"`, p.older)
 	for _, program := range programs {
 		p.Command(t, program, "--version").Exits(t, 0, "1.0.0")
@@ -91,7 +93,7 @@ func (p *packaged) mainJob(t *testing.T) {
 	rig.Eventually(t, "it returns", p.checked)
 }
 
-func (p *packaged) manuals(t *testing.T) {
+func (p *packageTest) manuals(t *testing.T) {
 	for program, flag := range map[string]string{"healthcert": "--ca-key FILE", "healthgate": "--copy-to DIR", "healthprobe": "--identity DIR"} {
 		page := p.Command(t, "man", "--warnings", program).Exits(t, 0, flag)
 		rig.Equal(t, page.Stderr, "")
@@ -106,11 +108,11 @@ zpty -n -w z "$1"$'\t'$'\001''echo GO""T '$'\005'' E""ND'$'\n'; zpty -r z seen '
 	}
 }
 
-func (p *packaged) gateIsConfined(t *testing.T) {
+func (p *packageTest) gateIsConfined(t *testing.T) {
 	pid := property(t, p.Machine, "healthgate", "MainPID")
 	rig.Equal(t, p.Sh(t, `ps -o user:32= -p "$1"`, pid), "healthgate")
 	rig.Contains(t, p.Sh(t, `cat "/proc/$1/status"`, pid), "CapEff:\t0000000000000000", "CapBnd:\t0000000000000000", "Seccomp:\t2")
-	hand(t, p.Machine, "/etc/healthcert/secrets/token", "secret")
+	deliver(t, p.Machine, "/etc/healthcert/secrets/token", "secret")
 	p.Sh(t, "healthcert revoke --serial 0badc0de")
 
 	asGate := func(script, path string) rig.Cmd {
@@ -132,11 +134,11 @@ func (p *packaged) gateIsConfined(t *testing.T) {
 	}
 }
 
-func (p *packaged) gateFollowsKey(t *testing.T) {
+func (p *packageTest) gateFollowsKey(t *testing.T) {
 	pid, port, next := property(t, p.Machine, "healthgate", "MainPID"), p.Expose(t, 4649), p.ca.NomadCert(t, "server")
 	follows := rig.Presents(rig.Loopback(port), rig.TLSConfig(p.ca.Pool(), identityOf(t, p.Machine)), next)
 	rig.Fails(t, follows(), "presents the serial")
-	handAgentCert(t, p.Machine, next)
+	deliverAgentCert(t, p.Machine, next)
 	rig.Eventually(t, "the gate has the new certificate", follows)
 
 	p.Sh(t, "systemctl reload healthgate; systemctl restart healthgate-keys")
@@ -146,7 +148,7 @@ func (p *packaged) gateFollowsKey(t *testing.T) {
 	rig.Eventually(t, "the checks pass", p.checked)
 }
 
-func (p *packaged) upgrade(t *testing.T, install, extension string) {
+func (p *packageTest) upgrade(t *testing.T, install, extension string) {
 	rig.Write(t, p.Path(configFile), rig.Read(t, p.Path(configFile))+"# Ours.\n")
 	files := func() string {
 		return rig.Snapshot(t, p.Path("/etc/healthcert"), p.Path("/var/lib/healthcert/consul/current/"), p.Path("/etc/consul.d"), p.Path("/etc/nomad.d"))
@@ -163,7 +165,7 @@ func (p *packaged) upgrade(t *testing.T, install, extension string) {
 	rig.Equal(t, p.Sh(t, "systemctl is-enabled healthgate healthcert"), "enabled\nenabled")
 }
 
-func (p *packaged) hook(t *testing.T) {
+func (p *packageTest) hook(t *testing.T) {
 	rig.Write(t, p.Path("/etc/systemd/system/reader.service"), `[Service]
 User=consul
 ExecStart=/bin/sleep infinity
@@ -202,7 +204,7 @@ identity "reader" {
 	p.Sh(t, "systemctl disable --now healthcert-renew.timer; systemctl enable --now healthcert")
 }
 
-func (p *packaged) daemons(t *testing.T) {
+func (p *packageTest) daemons(t *testing.T) {
 	const dir = "/var/lib/healthcert/" + odd
 	rig.Edit(t, p.Path(configFile), `"/var/lib/healthcert/consul"`, hclString(dir))
 	use := func(checker, group string) {
@@ -226,7 +228,7 @@ func (p *packaged) daemons(t *testing.T) {
 	})
 }
 
-func (p *packaged) remove(t *testing.T, command string) {
+func (p *packageTest) remove(t *testing.T, command string) {
 	identity := rig.Snapshot(t, p.Path("/var/lib/healthcert/delegate"), p.Path(configFile))
 	p.Sh(t, command)
 	rig.Eventually(t, "the node is in DNS by Nomad's own registration", p.unchecked)
@@ -236,7 +238,7 @@ func (p *packaged) remove(t *testing.T, command string) {
 
 // removeDeb removes the package once under a heartbeat, and once under script
 // checks with a config that no longer loads.
-func (p *packaged) removeDeb(t *testing.T) {
+func (p *packageTest) removeDeb(t *testing.T) {
 	rig.Must(t, os.RemoveAll(p.Path("/etc/systemd/system/healthgate.service.d")))
 	p.remove(t, "dpkg --remove healthcert")
 	p.Sh(t, `dpkg --purge healthcert; test ! -e /var/lib/healthcert; test ! -e /etc/healthcert; dpkg --install "$1.deb"`, p.newer)
@@ -246,7 +248,7 @@ func (p *packaged) removeDeb(t *testing.T) {
 	p.Sh(t, "dpkg --purge healthcert")
 }
 
-func (p *packaged) rpm(t *testing.T) {
+func (p *packageTest) rpm(t *testing.T) {
 	// This is Debian, whose /bin/sh is not in rpm's database.
 	const rpm = "rpm --force-debian --nodeps"
 	p.Sh(t, rpm+` --install "$1.rpm"`, p.older)
@@ -262,20 +264,21 @@ func (p *packaged) rpm(t *testing.T) {
 	rig.Equal(t, property(t, p.Machine, "nomad", "MainPID"), nomad)
 }
 
-// firstBootArguments gives the script a stand-in for healthcert that prints what it was given.
-func (p *packaged) firstBootArguments(t *testing.T) {
+// firstBootArguments checks that bootstrap gets each line as one argument, by the error that names it.
+func (p *packageTest) firstBootArguments(t *testing.T) {
 	p.Sh(t, `dpkg --install "$1.deb"`, p.newer)
-	rig.Must(t, os.Chmod(rig.Write(t, p.Path("/root/bin/healthcert"), "#!/bin/sh\nprintf '<%s>' \"$@\"; exit 1\n"), 0o755))
-	firstBoot := p.Command(t, "env", "PATH=/root/bin:/usr/bin", "HEALTHCERT_PATIENCE=0", "/usr/lib/healthcert/first-boot")
+	firstBoot := p.Command(t, "env", "HEALTHCERT_PATIENCE=0", "/usr/lib/healthcert/first-boot")
 	firstBoot.Exits(t, 1, "bootstrap.args is missing")
 
 	args := p.Path("/etc/healthcert/bootstrap.args")
 	for name, saved := range rig.Saved("# Ours.\n--nomad-config=/" + odd + "\n\n--state-dir\n/* é\\n\n") {
 		rig.Write(t, args, saved)
-		if got, want := firstBoot.Run(t).Stdout, "<bootstrap><--nomad-config=/"+odd+"><--state-dir></* é\\n>\n"; got != want {
+		if got, want := firstBoot.Exits(t, 1, "not enrolled").Stderr, " /"+odd+": "; !strings.Contains(got, want) {
 			t.Errorf("%s: got %q, want %q", name, got, want)
 		}
 	}
+	rig.Write(t, args, "/* é\\n\n")
+	firstBoot.Exits(t, 1, `unexpected argument "/* é\\n"`)
 	rig.Must(t, os.Chmod(args, 0o666))
 	rig.Equal(t, firstBoot.Exits(t, 1, "writable by nobody else").Stdout, "")
 	rig.Write(t, args, strings.Repeat("--node=a\n", 8000))

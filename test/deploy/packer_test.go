@@ -32,7 +32,7 @@ func TestPackerTemplates(t *testing.T) {
 	validate(rig.Write(t, filepath.Join(rig.Dir(t), odd+".deb"), "")).Must(t)
 	validate("missing.deb").Exits(t, 1, "missing.deb")
 
-	// The system test runs the steps of one, and so of both.
+	// The system test runs only the ssh template, so the other must have the same steps.
 	steps := func(template string) string {
 		_, text, found := strings.Cut(rig.Read(t, inRepo("deploy/packer/"+template+"/image.pkr.hcl")), "provisioner ")
 		rig.Equal(t, found, true)

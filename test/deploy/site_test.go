@@ -112,8 +112,8 @@ func makeClient(t *testing.T, m, server *rig.Machine) {
 	rig.Write(t, m.Path("/etc/nomad.d/role.hcl"), "client {\n  enabled = true\n}\n")
 }
 
-// hand puts a secret in place with one rename, for its directory's owner alone.
-func hand(t *testing.T, m *rig.Machine, path, secret string) {
+// deliver puts a secret in place with one rename. Only its directory's owner can read it.
+func deliver(t *testing.T, m *rig.Machine, path, secret string) {
 	t.Helper()
 	path = m.Path(path)
 	rig.Must(t, os.WriteFile(path+".new", []byte(secret), 0o600))
@@ -121,10 +121,10 @@ func hand(t *testing.T, m *rig.Machine, path, secret string) {
 	rig.Must(t, os.Rename(path+".new", path))
 }
 
-func handAgentCert(t *testing.T, m *rig.Machine, cert rig.Cert) {
+func deliverAgentCert(t *testing.T, m *rig.Machine, cert rig.Cert) {
 	t.Helper()
-	hand(t, m, "/etc/nomad.d/tls/agent.pem", rig.Read(t, cert.CertFile))
-	hand(t, m, "/etc/nomad.d/tls/agent-key.pem", rig.Read(t, cert.KeyFile))
+	deliver(t, m, "/etc/nomad.d/tls/agent.pem", rig.Read(t, cert.CertFile))
+	deliver(t, m, "/etc/nomad.d/tls/agent-key.pem", rig.Read(t, cert.KeyFile))
 }
 
 func property(t *testing.T, m *rig.Machine, unit, name string) string {

@@ -47,7 +47,7 @@ func TestUnitsAreHardened(t *testing.T) {
 	atMostTwo(rig.Write(t, filepath.Join(rig.Dir(t), "open.service"), "[Service]\nExecStart=/bin/true\n")).Exits(t, 1, "Overall exposure")
 }
 
-// What works under the service must work under the timer.
+// The renewer's service and its timer need the same sandbox, so that a config works under both.
 func TestRenewersShareOneSandbox(t *testing.T) {
 	t.Parallel()
 	sandbox := func(unit string) string {

@@ -26,7 +26,7 @@ const (
 // nodePrograms are what startNode runs, the last three as CNI plugins.
 var nodePrograms = []string{"kubelet", "containerd", "containerd-shim-runc-v2", "ctr", "runc", "ip", "ptp", "host-local", "loopback"}
 
-// archive makes a link of content that starts with "-> ".
+// archive returns a tar of the files. Content that starts with "-> " makes a symbolic link.
 func archive(t *testing.T, files map[string]string) string {
 	var out bytes.Buffer
 	w := tar.NewWriter(&out)

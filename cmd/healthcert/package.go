@@ -1,0 +1,56 @@
+package main
+
+import (
+	"context"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/healthcert/healthcert/internal/setup/bootstrap"
+	"github.com/healthcert/healthcert/internal/setup/host"
+)
+
+// packageCommand holds what the deb and the rpm run, and what their build runs.
+// It is hidden, because operators have no need of it.
+func packageCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "package",
+		Usage:     "steps for the deb and rpm packages, which may change in any release",
+		ArgsUsage: "STEP",
+		Hidden:    true,
+		Action:    func(c *cli.Context) error { return usagef(c, "give one STEP") },
+		Subcommands: []*cli.Command{
+			{
+				Name:   "after-install",
+				Usage:  "create the users, and restart the units that were running",
+				Action: func(c *cli.Context) error { return host.Local().AfterInstall(c.Context) },
+			},
+			{
+				Name:  "first-boot",
+				Usage: "run bootstrap with the arguments in bootstrap.args, and enable the units",
+				Flags: []cli.Flag{&cli.IntFlag{Name: "patience", Usage: "the `SECONDS` to keep trying for", Value: 60, EnvVars: []string{"HEALTHCERT_PATIENCE"}}},
+				Action: func(c *cli.Context) error {
+					return host.Local().FirstBoot(c.Context, time.Duration(c.Int("patience"))*time.Second, bootstrapWithArgs)
+				},
+			},
+			{
+				Name:   "before-remove",
+				Usage:  "undo bootstrap, and disable the units",
+				Action: func(c *cli.Context) error { return host.Local().BeforeRemove(c.Context, configPath(c)) },
+			},
+			{Name: "man", Usage: "print the man page", Action: printManPage},
+			{Name: "fish", Usage: "print the completions for fish", Action: printFishCompletions},
+		},
+	}
+}
+
+// bootstrapWithArgs runs "healthcert bootstrap ARGS" in this process, and returns its result.
+func bootstrapWithArgs(ctx context.Context, args []string) (result bootstrap.Result, err error) {
+	app := newApp()
+	app.Command("bootstrap").Action = func(c *cli.Context) (err error) {
+		result, err = runBootstrap(c)
+		return err
+	}
+	err = app.RunContext(ctx, flagsFirst(app, append([]string{app.Name, "bootstrap"}, args...)))
+	return result, err
+}

@@ -1,0 +1,1 @@
+complete -o default -W '--config --copy-from --copy-to --version --help' healthgate

@@ -1,0 +1,1 @@
+complete -c healthgate -a '--config --copy-from --copy-to --version --help'

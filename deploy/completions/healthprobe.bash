@@ -1,0 +1,3 @@
+complete -o default -W 'check relay heartbeat
+  --identity --ca-file --cert-file --key-file --server-name --insecure-skip-verify --header --header-file --service
+  --timeout --liveness --fallback --on-unknown --listen --interval --ttl --version --help' healthprobe

@@ -1,0 +1,122 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/healthcert/healthcert/internal/file/readfile"
+	"github.com/healthcert/healthcert/internal/setup/bootstrap"
+)
+
+const (
+	// argsFile, in the config directory, holds the arguments for bootstrap.
+	argsFile    = "bootstrap.args"
+	maxArgsSize = 64 << 10
+	// doneFile, in the state directory, keeps the first-boot unit from running again.
+	doneFile = "first-boot-done"
+	// Bootstrap writes one of these to the config directory if the checker needs that unit.
+	heartbeatEnvFile = "heartbeat.env"
+	relayEnvFile     = "relay.env"
+
+	retryInterval = 5 * time.Second
+)
+
+// A BootstrapFunc does what "healthcert bootstrap" does with the arguments.
+type BootstrapFunc func(ctx context.Context, args []string) (bootstrap.Result, error)
+
+// FirstBoot bootstraps the node with the arguments in bootstrap.args, and enables
+// the units that it needs. It retries for as long as patience, because the agent's
+// certificate and the issuer's secret may still be on their way.
+func (h Host) FirstBoot(ctx context.Context, patience time.Duration, run BootstrapFunc) error {
+	result, err := h.bootstrapWithin(ctx, patience, run)
+	if err != nil {
+		return err
+	}
+	// These units are ordered after first boot, so waiting for them would never end.
+	systemd := h.Systemd.NoBlock()
+	if err := systemd.Enable(ctx, h.neededUnits(ctx)...); err != nil {
+		return err
+	}
+	// If earlier attempts failed, the agents have started without bootstrap's files.
+	if result.InvolvesNomadDropIn() {
+		if err := h.reloadAgents(ctx, systemd); err != nil {
+			return err
+		}
+	}
+	if err := os.MkdirAll(h.StateDir, 0o755); err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(h.StateDir, doneFile), nil, 0o644)
+}
+
+func (h Host) bootstrapWithin(ctx context.Context, patience time.Duration, run BootstrapFunc) (result bootstrap.Result, err error) {
+	deadline := time.Now().Add(patience)
+	for {
+		args, err := readArgs(filepath.Join(h.ConfigDir, argsFile))
+		if err == nil {
+			result, err = run(ctx, args)
+		}
+		if err == nil {
+			return result, nil
+		}
+		h.printError(err)
+		if !time.Now().Before(deadline) {
+			return result, errors.New("not enrolled; Nomad and Consul may start unchecked, and this unit will try again")
+		}
+		select {
+		case <-time.After(retryInterval):
+		case <-ctx.Done():
+			return result, context.Cause(ctx)
+		}
+	}
+}
+
+func (h Host) neededUnits(ctx context.Context) []Unit {
+	units := []Unit{gateUnit}
+	if !h.Systemd.IsEnabled(ctx, renewTimer) {
+		units = append(units, renewerUnit)
+	}
+	if exists(filepath.Join(h.ConfigDir, heartbeatEnvFile)) {
+		units = append(units, heartbeatUnit)
+	}
+	if exists(filepath.Join(h.ConfigDir, relayEnvFile)) {
+		units = append(units, relayUnit)
+	}
+	return units
+}
+
+// refusedFlag matches the flags with which bootstrap would not set up what the packaged units use.
+var refusedFlag = regexp.MustCompile(`^--?(config|dry-run|undo|dev)(=|$)`)
+
+// readArgs reads one argument a line, with nothing quoted or expanded. It skips empty lines and comments.
+func readArgs(path string) (args []string, err error) {
+	info, err := os.Stat(path)
+	if err != nil || !info.Mode().IsRegular() {
+		return nil, fmt.Errorf(`%s is missing; write the flags for "healthcert bootstrap" there, one a line`, path)
+	}
+	// First boot runs as root, and whoever can write this file chooses what it does.
+	stat, ok := info.Sys().(*syscall.Stat_t)
+	if !ok || int(stat.Uid) != os.Geteuid() || info.Mode()&0o022 != 0 || info.Size() > maxArgsSize {
+		return nil, fmt.Errorf("%s must belong to root, be writable by nobody else and hold at most 64 KiB", path)
+	}
+	text, err := readfile.Text(path, maxArgsSize)
+	if err != nil {
+		return nil, err
+	}
+	for line := range strings.Lines(string(text)) {
+		switch arg := strings.Trim(line, " \t\n"); {
+		case refusedFlag.MatchString(arg):
+			return nil, fmt.Errorf("%s: %s has no place at first boot; remove that line", path, arg)
+		case arg != "" && !strings.HasPrefix(arg, "#"):
+			args = append(args, arg)
+		}
+	}
+	return args, nil
+}

@@ -1,0 +1,25 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"os/exec"
+)
+
+// AfterInstall creates the units' users, and after an upgrade restarts what was
+// running. It enables nothing, since a node has no config until bootstrap has run.
+func (h Host) AfterInstall(ctx context.Context) error {
+	if err := h.Systemd.run(ctx, "systemd-sysusers", "healthcert.conf"); err != nil && !errors.Is(err, exec.ErrNotFound) {
+		return err
+	}
+	if !h.Systemd.Running {
+		return nil
+	}
+	if err := h.Systemd.ReadUnitFiles(ctx); err != nil {
+		return err
+	}
+	if h.Systemd.RestartIfRunning(ctx, gateUnit, renewerUnit, heartbeatUnit, relayUnit) != nil {
+		h.printError(errors.New(`a unit did not restart; see "systemctl --failed"`))
+	}
+	return nil
+}
