@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs every fuzz target for the given time. Go saves a find under the package's
+# Runs every fuzz target for the given time. Go saves a failing input under the package's
 # testdata/fuzz, where it becomes a test; commit it with the fix.
 set -euo pipefail
 cd "$(dirname "$0")/.."

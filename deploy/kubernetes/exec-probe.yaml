@@ -1,7 +1,7 @@
 # The kubelet runs healthprobe in the container of a gRPC server that requires
 # client certificates. The image has healthprobe; see Containerfile.
 #
-# Bring two Secrets with tls.crt, tls.key and ca.crt: orders-tls for the server,
+# You supply two Secrets with tls.crt, tls.key and ca.crt: orders-tls for the server,
 # and orders-probe for the probe.
 apiVersion: apps/v1
 kind: Deployment
@@ -42,7 +42,7 @@ spec:
                 - grpcs://127.0.0.1:8443
             periodSeconds: 5
             timeoutSeconds: 5
-          # A restart cures neither an expired probe certificate nor NOT_SERVING.
+          # A restart would not fix an expired probe certificate or NOT_SERVING.
           livenessProbe:
             exec:
               command:

@@ -1,7 +1,7 @@
 # The kubelet's own plaintext probes ask a sidecar, which asks the server over
 # mutual TLS. The server's image stays as it is, and never holds the probe's key.
 #
-# Bring two Secrets with tls.crt, tls.key and ca.crt: orders-tls for the server,
+# You supply two Secrets with tls.crt, tls.key and ca.crt: orders-tls for the server,
 # and orders-probe for the relay.
 apiVersion: apps/v1
 kind: Deployment

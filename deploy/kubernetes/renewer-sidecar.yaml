@@ -1,7 +1,7 @@
 # A sidecar logs in to Vault as the pod's service account and keeps a confined
 # identity in memory. The relay presents it to a server that uses grpcguard.
 #
-# Bring the Secret orders-tls, whose ca.crt is the root above Vault's delegate,
+# You supply the Secret orders-tls, whose ca.crt is the root above Vault's delegate,
 # and the ConfigMap vault, with the keys address and ca.crt.
 apiVersion: v1
 kind: ServiceAccount

@@ -1,7 +1,7 @@
 # Private CAs join the image's own roots, without root. The image has healthcert
 # and healthprobe; see Containerfile.
 #
-# Bring the ClusterTrustBundle corporate-roots, the Secrets partner-ca, orders-tls
+# You supply the ClusterTrustBundle corporate-roots, the Secrets partner-ca, orders-tls
 # and orders-probe, and if you like the ConfigMap extra-roots.
 apiVersion: apps/v1
 kind: Deployment

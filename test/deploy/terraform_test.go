@@ -112,7 +112,7 @@ func decode(t *testing.T, w workspace) (config cloudConfig) {
 	console.Stdin = `jsonencode(yamldecode(jsondecode(file("terraform.tfstate")).outputs.user_data.value))`
 	text, err := strconv.Unquote(strings.TrimSpace(console.Must(t)))
 	rig.Must(t, err)
-	// The console prints HCL, which doubles the sign of what would be a template.
+	// The console prints HCL, which escapes ${ as $${ and %{ as %%{.
 	rig.Must(t, json.Unmarshal([]byte(strings.NewReplacer("$${", "${", "%%{", "%{").Replace(text)), &config))
 	return config
 }

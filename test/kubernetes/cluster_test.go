@@ -1,4 +1,4 @@
-// Package kubernetes_test holds deploy/kubernetes to a real kube-apiserver and,
+// Package kubernetes_test checks deploy/kubernetes against a real kube-apiserver and,
 // with the tag "system", runs it on a real kubelet.
 package kubernetes_test
 
@@ -54,8 +54,8 @@ func (c cluster) get(t *testing.T, object, path string) string {
 	return c.kubectl(t, "get", object, "--output=jsonpath="+path).Must(t)
 }
 
-// pod does the controllers' and the scheduler's part: it returns a Deployment's
-// pod, under the same name. Pods are validated further than templates are.
+// pod returns the pod that a Deployment would create, with the Deployment's name, since
+// the cluster has no controllers or scheduler. Pods are validated more strictly than templates.
 func (c cluster) pod(t *testing.T, deployment string) rig.Fields {
 	var spec rig.Fields
 	rig.Must(t, json.Unmarshal([]byte(c.get(t, "deployment/"+deployment, "{.spec.template.spec}")), &spec))

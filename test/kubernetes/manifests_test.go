@@ -24,7 +24,7 @@ func (c cluster) containers(t *testing.T, pod, field string) (list []container) 
 
 // trustRunsInEachImage checks that each container's trust is built in its own image.
 func (c cluster) trustRunsInEachImage(t *testing.T, pod string, count int) {
-	// An API server drops, and does not refuse, a source whose feature is off.
+	// If a source's feature is off, the API server silently drops the source.
 	rig.Contains(t, c.get(t, "pod/"+pod, `{.spec.volumes[?(@.name=="ca-sources")].projected}`), "clusterTrustBundle", "secret", "configMap")
 	builtIn := map[string]string{}
 	for _, init := range c.containers(t, pod, "initContainers") {

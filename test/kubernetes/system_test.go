@@ -24,7 +24,7 @@ import (
 
 const readyPath = `{.status.conditions[?(@.type=="Ready")].status}`
 
-// TestSystemPods runs the manifests as they are. It supplies only what their comments say to bring.
+// TestSystemPods runs the manifests as they are. It supplies only what their comments ask for.
 func TestSystemPods(t *testing.T) {
 	if !inSandbox() {
 		rig.NeedRoot(t)
@@ -78,7 +78,7 @@ type site struct {
 	debian, alpine, redHat rig.Cert
 }
 
-// images are stand-ins, but for healthcert's own. Their roots lie where each distribution keeps them.
+// images returns healthcert's image, and stand-ins for the others with their roots where each distribution keeps them.
 func (s site) images(t *testing.T) []string {
 	type files = map[string]string
 	build := func(name string, content files, command string, programs ...string) string {
@@ -208,7 +208,7 @@ func (s site) event(t *testing.T, pod, text string) func() error {
 	}
 }
 
-// brokenProbe shows that a fault in the probe's own certificate costs readiness, and no restart.
+// brokenProbe shows that a fault in the probe's own certificate makes the pod unready, but does not restart it.
 func (s site) brokenProbe(t *testing.T, _ string) {
 	const pod = "orders-expired"
 	s.putTLS(t, "expired", s.ca.Agent(t, "probe", func(c *x509.Certificate) { c.NotAfter = time.Now().Add(-time.Minute) }), s.ca)

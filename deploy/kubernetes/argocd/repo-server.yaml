@@ -1,7 +1,7 @@
 # A patch for Argo CD's repo-server, with two plugin sidecars. Each image has
 # roots of its own, so each gets its own init container and its own output.
 #
-# Bring the ClusterTrustBundle corporate-roots, the Secret partner-ca, and if you
+# You supply the ClusterTrustBundle corporate-roots, the Secret partner-ca, and if you
 # like the ConfigMap extra-roots. A plugin's image holds its own plugin.yaml.
 apiVersion: apps/v1
 kind: Deployment

@@ -38,7 +38,7 @@ resource "aws_instance" "node" {
   user_data              = module.node[each.key].user_data
   tags                   = { Name = each.key, Cluster = var.name }
 
-  # One hop keeps the role, and so the Vault login, from tasks on a bridge network.
+  # With a limit of one hop, tasks on a bridge network cannot get the role's credentials and log in to Vault.
   metadata_options {
     http_tokens                 = "required"
     http_put_response_hop_limit = 1

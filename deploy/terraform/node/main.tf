@@ -56,7 +56,7 @@ locals {
     (local.role_id_file)             = var.approle == null ? null : "${var.approle.role_id}\n"
     (local.ca_file)                  = var.vault.ca_pem
 
-    # Without this, Consul exits when it meets the check.
+    # Without this, Consul exits when it reads the script check.
     "${var.consul_config_dir}/healthcert-script-checks.hcl" = var.checker == "consul-script" ? "enable_local_script_checks = true\n" : null
 
     "/etc/systemd/system/healthcert.service.d/addresses.conf"       = local.allow_addresses

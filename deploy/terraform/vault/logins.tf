@@ -1,4 +1,4 @@
-# A login leads to an entity, whose metadata is the one name that the PKI role signs.
+# Each login maps to an entity. The PKI role signs only the name in that entity's metadata.
 resource "vault_identity_entity" "node" {
   for_each = setunion(var.approle_nodes, keys(var.aws_nodes))
   name     = "${local.name}-${each.key}"

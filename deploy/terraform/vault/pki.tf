@@ -10,8 +10,8 @@ resource "vault_mount" "pki" {
   max_lease_ttl_seconds = var.ttl_seconds
 }
 
-# The delegate's key is made in Vault and stays there. The agent CA's key never
-# comes near Terraform or its state.
+# The delegate's key is made in Vault and stays there. Terraform and its state
+# never see the agent CA's key.
 resource "vault_pki_secret_backend_intermediate_cert_request" "delegate" {
   backend     = vault_mount.pki.path
   type        = "internal"
@@ -26,7 +26,7 @@ resource "vault_pki_secret_backend_intermediate_set_signed" "delegate" {
   certificate = var.delegate_certificate
 }
 
-# Vault would go on signing with the first delegate after a CA rotation.
+# Without this, Vault would keep signing with the first delegate after a CA rotation.
 resource "vault_pki_secret_backend_config_issuers" "current" {
   count   = length(vault_pki_secret_backend_intermediate_set_signed.delegate)
   backend = vault_mount.pki.path

@@ -13,7 +13,7 @@ variables {
   vault_address      = "https://vault.example.com:8200"
   vault_iam_role     = "vault"
 
-  # One, since a mock gives every role the same ARN, which the Vault module refuses.
+  # Only one node, since a mock gives every role the same ARN, which the Vault module refuses.
   nodes = {
     server-1 = "arn:aws:secretsmanager:eu-west-1:111122223333:secret:server-1"
   }
