@@ -23,7 +23,7 @@ import (
 	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/daemon/idle"
 	"github.com/healthcert/healthcert/internal/daemon/metrics"
-	"github.com/healthcert/healthcert/internal/file/atomicdir"
+	"github.com/healthcert/healthcert/internal/file/atomicfile"
 	"github.com/healthcert/healthcert/internal/gate/protocol"
 )
 
@@ -138,11 +138,11 @@ func shareSocket(c config.Gate) error {
 	if !c.Listen.IsSocket() {
 		return nil
 	}
-	group, err := atomicdir.LookupGroup(c.SocketGroup)
+	group, err := atomicfile.LookupGroup(c.SocketGroup)
 	if err != nil {
 		return fmt.Errorf("gate.socket_group: %w", err)
 	}
-	if group == atomicdir.NoGroup {
+	if group == atomicfile.NoGroup {
 		return os.Chmod(c.Listen.Addr, 0o666)
 	}
 	if err := os.Chown(c.Listen.Addr, -1, group); err != nil {

@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 
 	"github.com/healthcert/healthcert/internal/daemon/metrics"
-	"github.com/healthcert/healthcert/internal/file/atomicdir"
+	"github.com/healthcert/healthcert/internal/file/atomicfile"
 	"github.com/healthcert/healthcert/renew"
 )
 
@@ -49,9 +49,9 @@ func (n *Node) writeTextfile() error {
 	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, page.Bytes()) {
 		return nil
 	}
-	err := atomicdir.MkdirAll(filepath.Dir(path), 0o755)
+	err := atomicfile.MkdirAll(filepath.Dir(path), 0o755)
 	if err == nil {
-		err = atomicdir.WriteFile(filepath.Dir(path), atomicdir.Public(filepath.Base(path), page.Bytes()))
+		err = atomicfile.Write(filepath.Dir(path), atomicfile.Public(filepath.Base(path), page.Bytes()))
 	}
 	if err != nil {
 		return fmt.Errorf("metrics_textfile: %w", err)

@@ -15,6 +15,7 @@ import (
 	"syscall"
 
 	"github.com/healthcert/healthcert/internal/file/atomicdir"
+	"github.com/healthcert/healthcert/internal/file/atomicfile"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 )
 
@@ -24,19 +25,19 @@ var bundleNames = []string{"ca-certificates.crt", "ca-bundle.crt"}
 // render returns the output's files, the bundles first. Each hashed name is a
 // file with one root and not a link to the bundle, because Go and GnuTLS parse
 // every name in the directory.
-func render(sorted []root) []atomicdir.File {
-	files, texts := make([]atomicdir.File, len(bundleNames), len(bundleNames)+len(sorted)), make([][]byte, len(sorted))
+func render(sorted []root) []atomicfile.File {
+	files, texts := make([]atomicfile.File, len(bundleNames), len(bundleNames)+len(sorted)), make([][]byte, len(sorted))
 	taken := make(map[uint32]int, len(sorted))
 	for i, r := range sorted {
 		texts[i] = pem.EncodeToMemory(&pem.Block{Type: pemfile.TypeCertificate, Bytes: r.der})
-		f := atomicdir.Public(fmt.Sprintf("%08x.%d", r.hash, taken[r.hash]), texts[i])
+		f := atomicfile.Public(fmt.Sprintf("%08x.%d", r.hash, taken[r.hash]), texts[i])
 		f.Unsynced = true
 		taken[r.hash]++
 		files = append(files, f)
 	}
 	bundle := slices.Concat(texts...)
 	for i, name := range bundleNames {
-		files[i] = atomicdir.Public(name, bundle)
+		files[i] = atomicfile.Public(name, bundle)
 	}
 	return files
 }
@@ -62,8 +63,8 @@ func publish(ctx context.Context, out string, sorted []root) (changed bool, err 
 }
 
 // holds reads every file, so that a run repairs whatever has happened to the output.
-func holds(out string, files []atomicdir.File) bool {
-	return !slices.ContainsFunc(files, func(f atomicdir.File) bool {
+func holds(out string, files []atomicfile.File) bool {
+	return !slices.ContainsFunc(files, func(f atomicfile.File) bool {
 		if !atomicdir.Linked(out, f.Name) {
 			return true
 		}

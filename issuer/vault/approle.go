@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/healthcert/healthcert/internal/file/atomicdir"
+	"github.com/healthcert/healthcert/internal/file/atomicfile"
 	"github.com/healthcert/healthcert/internal/file/readfile"
 )
 
@@ -138,7 +139,7 @@ func (a AppRole) readKept() (kept, error) {
 func (a AppRole) keep(k kept) error {
 	data, err := json.Marshal(k)
 	if err == nil {
-		err = atomicdir.WriteFile(a.UnwrapDir, atomicdir.Private(keptFile, data, atomicdir.NoGroup))
+		err = atomicfile.Write(a.UnwrapDir, atomicfile.Private(keptFile, data, atomicfile.NoGroup))
 	}
 	if err != nil {
 		return fmt.Errorf("the secret ID was unwrapped but cannot be kept: %w; fix that, and put a new wrapping token in %s", err, a.SecretIDFile)

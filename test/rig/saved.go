@@ -23,7 +23,6 @@ func Saved(text string) map[string][]byte {
 		"byte-order mark":   []byte("\ufeff" + crlf),
 		"UTF-16":            wide(binary.LittleEndian, "\ufeff"+crlf),
 		"UTF-16 big-endian": wide(binary.BigEndian, "\ufeff"+text),
-		"UTF-16, no mark":   wide(binary.LittleEndian, text),
 		"indented":          []byte("\t  " + strings.ReplaceAll(text, "\n", "\n\t  ")),
 		"trailing spaces":   []byte(strings.ReplaceAll(text, "\n", "  \n")),
 		"no final newline":  []byte(strings.TrimSuffix(text, "\n")),

@@ -24,6 +24,8 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+
+	"github.com/healthcert/healthcert/internal/file/atomicfile"
 )
 
 const (
@@ -36,42 +38,6 @@ const (
 	lockRetry        = 20 * time.Millisecond
 )
 
-// NoGroup leaves a file in the writer's own group.
-const NoGroup = -1
-
-// A File is one file of a generation.
-type File struct {
-	Name string
-	Data []byte
-	Mode fs.FileMode
-	// Group is a group ID, or NoGroup.
-	Group int
-	// Unlinked files are reached only through Current.
-	Unlinked bool
-	// Unsynced files may be empty after a power cut. It suits many small files
-	// that their writer checks and makes again whenever it starts.
-	Unsynced bool
-}
-
-// Public returns a file that anyone may read.
-func Public(name string, data []byte) File {
-	return File{Name: name, Data: data, Mode: 0o644, Group: NoGroup}
-}
-
-// Private returns a file that only its owner and the given group may read.
-func Private(name string, data []byte, group int) File {
-	if group == NoGroup {
-		return File{Name: name, Data: data, Mode: 0o600, Group: NoGroup}
-	}
-	return File{Name: name, Data: data, Mode: 0o640, Group: group}
-}
-
-// WithoutLink returns the file marked as Unlinked.
-func (f File) WithoutLink() File {
-	f.Unlinked = true
-	return f
-}
-
 // A Dir is a directory whose lock is held.
 type Dir struct {
 	root *os.Root
@@ -83,7 +49,7 @@ type Dir struct {
 // Lock creates the directory with the given mode if it is missing, and waits
 // until no other writer holds it.
 func Lock(ctx context.Context, path string, mode fs.FileMode) (*Dir, error) {
-	if err := MkdirAll(path, mode); err != nil {
+	if err := atomicfile.MkdirAll(path, mode); err != nil {
 		return nil, err
 	}
 	// Were the lock readable, a reader could take it and stop every renewal.
@@ -107,7 +73,7 @@ func (d *Dir) Unlock() {
 
 // Replace makes files the directory's content. After a failure or a crash,
 // either all the old files or all the new ones are in place.
-func (d *Dir) Replace(files []File) error {
+func (d *Dir) Replace(files []atomicfile.File) error {
 	var id [8]byte
 	_, _ = rand.Read(id[:]) // never fails
 	return d.ReplaceAs(id, files)
@@ -115,7 +81,7 @@ func (d *Dir) Replace(files []File) error {
 
 // ReplaceAs is Replace with a chosen ID for the generation, so that equal
 // content can give equal trees.
-func (d *Dir) ReplaceAs(id [8]byte, files []File) error {
+func (d *Dir) ReplaceAs(id [8]byte, files []atomicfile.File) error {
 	previous, _ := d.root.Readlink(Current)
 	if previous == generationPrefix+hex.EncodeToString(id[:]) {
 		id[0]++ // the generation in use is never written to
@@ -140,7 +106,7 @@ func (d *Dir) ReplaceAs(id [8]byte, files []File) error {
 	return nil
 }
 
-func (d *Dir) write(generation string, files []File) error {
+func (d *Dir) write(generation string, files []atomicfile.File) error {
 	if err := d.step(d.root.Mkdir(generation, 0o755)); err != nil {
 		return err
 	}
@@ -152,7 +118,7 @@ func (d *Dir) write(generation string, files []File) error {
 		if err := d.step(err); err != nil {
 			return err
 		}
-		if err := d.step(errors.Join(fill(f, file), f.Close())); err != nil {
+		if err := d.step(errors.Join(atomicfile.Fill(f, file), f.Close())); err != nil {
 			return err
 		}
 	}
@@ -162,7 +128,7 @@ func (d *Dir) write(generation string, files []File) error {
 // publish adds missing links before the swap, where they dangle, so that every
 // name appears at once. A name that is something else, a plain file perhaps,
 // keeps its old content until the new generation is there to replace it.
-func (d *Dir) publish(generation string, files []File) error {
+func (d *Dir) publish(generation string, files []atomicfile.File) error {
 	var displaced []string
 	for _, file := range files {
 		if file.Unlinked || Linked(d.root.Name(), file.Name) {

@@ -18,7 +18,7 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/config"
-	"github.com/healthcert/healthcert/internal/file/atomicdir"
+	"github.com/healthcert/healthcert/internal/file/atomicfile"
 	"github.com/healthcert/healthcert/internal/file/watch"
 	"github.com/healthcert/healthcert/internal/gate/protocol"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
@@ -59,7 +59,7 @@ func Start(configPath, dir string, log *slog.Logger) (*Copier, error) {
 	if c.Gate.CertFile == "" {
 		return nil, c.Errorf("there is no certificate to copy; set cert_file and key_file in the agent block")
 	}
-	if err := atomicdir.MkdirAll(dir, 0o750); err != nil {
+	if err := atomicfile.MkdirAll(dir, 0o750); err != nil {
 		return nil, err
 	}
 	copier := &Copier{dir: dir, log: log, config: c}
@@ -124,7 +124,7 @@ func (c *Copier) publish(name string, read func() ([]byte, error)) error {
 	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, data) {
 		return nil
 	}
-	if err := atomicdir.WriteFile(c.dir, atomicdir.Private(name, data, os.Getegid())); err != nil {
+	if err := atomicfile.Write(c.dir, atomicfile.Private(name, data, os.Getegid())); err != nil {
 		return err
 	}
 	c.log.Info("copied", "to", path)

@@ -7,7 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/healthcert/healthcert/internal/file/atomicdir"
+	"github.com/healthcert/healthcert/internal/file/atomicfile"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 )
 
@@ -18,13 +18,13 @@ const (
 )
 
 // Files returns a delegate's files. One whose key is held elsewhere has only the certificate.
-func Files(d pemfile.Pair) ([]atomicdir.File, error) {
-	cert := atomicdir.Public(CertFile, pemfile.EncodeCertificates(d.Chain...))
+func Files(d pemfile.Pair) ([]atomicfile.File, error) {
+	cert := atomicfile.Public(CertFile, pemfile.EncodeCertificates(d.Chain...))
 	if d.Key == nil {
-		return []atomicdir.File{cert}, nil
+		return []atomicfile.File{cert}, nil
 	}
 	key, err := pemfile.EncodeKey(d.Key)
-	return []atomicdir.File{atomicdir.Private(KeyFile, key, atomicdir.NoGroup), cert}, err
+	return []atomicfile.File{atomicfile.Private(KeyFile, key, atomicfile.NoGroup), cert}, err
 }
 
 // Save writes a delegate as plain files, fit to be copied to its node. It replaces nothing.
@@ -41,11 +41,11 @@ func Save(dir string, d pemfile.Pair) error {
 			return err
 		}
 	}
-	if err := atomicdir.MkdirAll(dir, 0o700); err != nil {
+	if err := atomicfile.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
 	for _, file := range files {
-		if err := atomicdir.WriteFile(dir, file); err != nil {
+		if err := atomicfile.Write(dir, file); err != nil {
 			return err
 		}
 	}

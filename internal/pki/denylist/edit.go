@@ -10,7 +10,7 @@ import (
 
 	"github.com/gofrs/flock"
 
-	"github.com/healthcert/healthcert/internal/file/atomicdir"
+	"github.com/healthcert/healthcert/internal/file/atomicfile"
 )
 
 // grace keeps an entry past its expiry, so that a clock that is set back does
@@ -49,7 +49,7 @@ func withoutExpired(lines []line, now time.Time) []line {
 
 func edit(ctx context.Context, path string, change func([]line) []line) error {
 	dir := filepath.Dir(path)
-	if err := atomicdir.MkdirAll(dir, 0o755); err != nil {
+	if err := atomicfile.MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
 	lock := flock.New(path+".lock", flock.SetPermissions(0o600))
@@ -65,5 +65,5 @@ func edit(ctx context.Context, path string, change func([]line) []line) error {
 	for _, l := range change(lines) {
 		text.WriteString(l.text + "\n")
 	}
-	return atomicdir.WriteFile(dir, atomicdir.Public(filepath.Base(path), []byte(text.String())))
+	return atomicfile.Write(dir, atomicfile.Public(filepath.Base(path), []byte(text.String())))
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/file/atomicdir"
+	"github.com/healthcert/healthcert/internal/file/atomicfile"
 )
 
 const recordFile = "status.json"
@@ -41,5 +42,5 @@ func (d Dir) SetRecord(r Record) error {
 	if err != nil {
 		return err
 	}
-	return atomicdir.WriteFile(d.Path, atomicdir.Public(recordFile, append(data, '\n')))
+	return atomicfile.Write(d.Path, atomicfile.Public(recordFile, append(data, '\n')))
 }

@@ -13,18 +13,18 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/healthcert/healthcert/internal/file/atomicdir"
+	"github.com/healthcert/healthcert/internal/file/atomicfile"
 	"github.com/healthcert/healthcert/renew"
 )
 
 // A change is a file as it should be.
 type change struct {
 	path string
-	file atomicdir.File
+	file atomicfile.File
 }
 
 func public(path string, data []byte) change {
-	return change{path, atomicdir.Public(filepath.Base(path), data)}
+	return change{path, atomicfile.Public(filepath.Base(path), data)}
 }
 
 func paths(changes []change) (paths []string) {
@@ -47,21 +47,21 @@ func (c change) isDone() bool {
 	if err != nil || !c.hasContent() {
 		return false
 	}
-	return !c.isSecret() || info.Mode().Perm() == c.file.Mode && (c.file.Group == atomicdir.NoGroup || groupOf(info) == c.file.Group)
+	return !c.isSecret() || info.Mode().Perm() == c.file.Mode && (c.file.Group == atomicfile.NoGroup || groupOf(info) == c.file.Group)
 }
 
 func (c change) write() error {
-	if err := atomicdir.MkdirAll(filepath.Dir(c.path), 0o755); err != nil {
+	if err := atomicfile.MkdirAll(filepath.Dir(c.path), 0o755); err != nil {
 		return err
 	}
-	return atomicdir.WriteFile(filepath.Dir(c.path), c.file)
+	return atomicfile.Write(filepath.Dir(c.path), c.file)
 }
 
 func groupOf(info fs.FileInfo) int {
 	if stat, ok := info.Sys().(*syscall.Stat_t); ok {
 		return int(stat.Gid)
 	}
-	return atomicdir.NoGroup
+	return atomicfile.NoGroup
 }
 
 // writable reports whether files can be made in dir, or dir itself if it is missing.

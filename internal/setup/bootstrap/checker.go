@@ -15,7 +15,7 @@ import (
 	"github.com/zclconf/go-cty/cty"
 
 	"github.com/healthcert/healthcert/internal/config"
-	"github.com/healthcert/healthcert/internal/file/atomicdir"
+	"github.com/healthcert/healthcert/internal/file/atomicfile"
 	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
 	"github.com/healthcert/healthcert/internal/setup/checker"
@@ -206,7 +206,7 @@ func (p *plan) planServices(n checker.Node) error {
 		if err != nil {
 			return UsageError{err}
 		}
-		services.file = atomicdir.Private(services.file.Name, text, group)
+		services.file = atomicfile.Private(services.file.Name, text, group)
 	}
 	dropIn, restart := p.dropIn()
 	merged, err := nomadconf.Load(p.NomadConfig, nomadconf.File{Path: dropIn.path, Text: dropIn.file.Data})
@@ -226,9 +226,9 @@ func (p *plan) planServices(n checker.Node) error {
 // start over a file that it cannot read.
 func (p *plan) consulGroup(configDir fs.FileInfo, id config.Identity) (int, error) {
 	if id.Group != "" && p.kind.Daemon == nil { // Consul itself is the checker
-		return atomicdir.LookupGroup(id.Group)
+		return atomicfile.LookupGroup(id.Group)
 	}
-	if named, err := atomicdir.LookupGroup("consul"); err == nil && groupOf(configDir) == 0 {
+	if named, err := atomicfile.LookupGroup("consul"); err == nil && groupOf(configDir) == 0 {
 		return named, nil
 	}
 	return groupOf(configDir), nil

@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/healthcert/healthcert/internal/file/atomicdir"
+	"github.com/healthcert/healthcert/internal/file/atomicfile"
 	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/setup/checker"
 )
@@ -81,7 +81,7 @@ func readRecord(stateDir string) (rec record, err error) {
 func (rec record) save(stateDir string, r *report) error {
 	rec.Format = recordFormat
 	data, err := json.MarshalIndent(rec, "", "  ")
-	c := change{filepath.Join(stateDir, RecordFile), atomicdir.Public(RecordFile, append(data, '\n'))}
+	c := change{filepath.Join(stateDir, RecordFile), atomicfile.Public(RecordFile, append(data, '\n'))}
 	if err != nil || r.dryRun || c.isDone() {
 		return err
 	}

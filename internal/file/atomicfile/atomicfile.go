@@ -1,4 +1,5 @@
-package atomicdir
+// Package atomicfile replaces one file in one step, with an exact mode and group.
+package atomicfile
 
 import (
 	"errors"
@@ -12,13 +13,42 @@ import (
 	"github.com/google/renameio/v2"
 )
 
-// WriteFile replaces a single plain file in dir with one rename.
-func WriteFile(dir string, file File) error {
+// NoGroup leaves a file in the writer's own group.
+const NoGroup = -1
+
+// A File is the name, content and permissions of a file to write.
+type File struct {
+	Name string
+	Data []byte
+	Mode fs.FileMode
+	// Group is a group ID, or NoGroup.
+	Group int
+	// Unlinked tells atomicdir to make no link to the file beside "current".
+	Unlinked bool
+	// Unsynced skips fsync, for a file that its writer checks whenever it starts.
+	Unsynced bool
+}
+
+// Public returns a file that anyone may read.
+func Public(name string, data []byte) File {
+	return File{Name: name, Data: data, Mode: 0o644, Group: NoGroup}
+}
+
+// Private returns a file that only its owner and the given group may read.
+func Private(name string, data []byte, group int) File {
+	if group == NoGroup {
+		return File{Name: name, Data: data, Mode: 0o600, Group: NoGroup}
+	}
+	return File{Name: name, Data: data, Mode: 0o640, Group: group}
+}
+
+// Write replaces a single plain file in dir with one rename.
+func Write(dir string, file File) error {
 	path := filepath.Join(dir, file.Name)
 	pending, err := renameio.NewPendingFile(path, renameio.WithTempDir(dir))
 	if err == nil {
 		defer pending.Cleanup() //nolint:errcheck // a leftover is hidden and harmless
-		if err = fill(pending.File, file); err == nil {
+		if err = Fill(pending.File, file); err == nil {
 			err = pending.CloseAtomicallyReplace()
 		}
 	}
@@ -31,8 +61,8 @@ func WriteFile(dir string, file File) error {
 	return nil
 }
 
-// fill gives a new 0600 file its group and mode, whatever the umask, before its first byte.
-func fill(f *os.File, file File) error {
+// Fill sets a new file's group and mode, whatever the umask, and then writes its content.
+func Fill(f *os.File, file File) error {
 	if file.Group != NoGroup {
 		if err := f.Chown(-1, file.Group); err != nil {
 			return err

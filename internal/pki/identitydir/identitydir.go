@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/file/atomicdir"
+	"github.com/healthcert/healthcert/internal/file/atomicfile"
 	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/pki/denylist"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
@@ -151,15 +152,15 @@ func (d Dir) checkFiles(id Identity, generation string) error {
 			return fmt.Errorf("%s has been changed", path)
 		case info.Mode().Perm() != want.Mode:
 			return fmt.Errorf("%s has mode %04o, not %04o", path, info.Mode().Perm(), want.Mode)
-		case known && want.Group != atomicdir.NoGroup && int(stat.Gid) != want.Group:
+		case known && want.Group != atomicfile.NoGroup && int(stat.Gid) != want.Group:
 			return fmt.Errorf("%s is not in group %s", path, d.Group)
 		}
 	}
 	return nil
 }
 
-func (d Dir) files(id Identity) ([]atomicdir.File, error) {
-	group, err := atomicdir.LookupGroup(d.Group)
+func (d Dir) files(id Identity) ([]atomicfile.File, error) {
+	group, err := atomicfile.LookupGroup(d.Group)
 	if err != nil {
 		return nil, err
 	}
@@ -172,17 +173,24 @@ func (d Dir) files(id Identity) ([]atomicdir.File, error) {
 		return nil, err
 	}
 	chain := pemfile.EncodeCertificates(id.Chain...)
-	files := []atomicdir.File{
-		atomicdir.Public(CertFile, chain),
-		atomicdir.Private(KeyFile, key, group),
-		atomicdir.Public(CAFile, pemfile.EncodeCertificates(id.Roots...)),
-		atomicdir.Private(CombinedFile, slices.Concat(chain, key), group),
-		atomicdir.Public(metaFile, append(info, '\n')).WithoutLink(),
+	files := []atomicfile.File{
+		atomicfile.Public(CertFile, chain),
+		atomicfile.Private(KeyFile, key, group),
+		atomicfile.Public(CAFile, pemfile.EncodeCertificates(id.Roots...)),
+		atomicfile.Private(CombinedFile, slices.Concat(chain, key), group),
+		unlinked(metaFile, append(info, '\n')),
 	}
 	if id.HookPending {
-		files = append(files, atomicdir.Public(hookFile, nil).WithoutLink())
+		files = append(files, unlinked(hookFile, nil))
 	}
 	return files, nil
+}
+
+// unlinked returns a file that is for healthcert alone, and so gets no link beside those that checkers read.
+func unlinked(name string, data []byte) atomicfile.File {
+	file := atomicfile.Public(name, data)
+	file.Unlinked = true
+	return file
 }
 
 func readJSON[T meta | Record](path string, into *T) error {
@@ -205,7 +213,7 @@ type Writer struct {
 // Lock creates the directory if needed and waits until no other writer has it.
 func (d Dir) Lock(ctx context.Context) (*Writer, error) {
 	// Found now, an unknown group costs neither a directory nor a certificate from the CA.
-	if _, err := atomicdir.LookupGroup(d.Group); err != nil {
+	if _, err := atomicfile.LookupGroup(d.Group); err != nil {
 		return nil, err
 	}
 	if err := d.checkFree(); err != nil {

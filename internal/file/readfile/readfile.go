@@ -1,17 +1,17 @@
 // Package readfile reads the files that operators bring: bounded in size, and as
-// plain UTF-8 however an editor saved them. It imports only the standard library.
+// plain UTF-8 however an editor saved them.
 package readfile
 
 import (
-	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"strings"
-	"unicode/utf16"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // A Limit is the largest size of a kind of file, in bytes.
@@ -51,8 +51,7 @@ func Bytes(path string, limit Limit) ([]byte, error) {
 }
 
 func readError(path string, err error) error {
-	var pathErr *fs.PathError
-	if errors.As(err, &pathErr) {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		err = pathErr.Err
 	}
 	if errors.Is(err, fs.ErrPermission) {
@@ -80,35 +79,10 @@ func Secret(path string) (string, error) {
 	return secret, nil
 }
 
-// Decode turns UTF-16 into UTF-8 and every line ending into "\n". It drops
-// byte-order marks, also those that joining files left in the middle, and the
-// end-of-file mark that DOS tools append.
+// Decode returns text as UTF-8 with "\n" line endings. It drops the byte-order
+// marks that joining files leaves, and the end-of-file mark that DOS tools append.
 func Decode(data []byte) []byte {
-	if order := utf16Order(data); order != nil {
-		units := make([]uint16, len(data)/2)
-		for i := range units {
-			units[i] = order.Uint16(data[2*i:])
-		}
-		data = []byte(string(utf16.Decode(units)))
-	}
-	for _, swap := range [][2]string{{"\ufeff", ""}, {"\r\r\n", "\n"}, {"\r\n", "\n"}, {"\r", "\n"}} {
-		if bytes.Contains(data, []byte(swap[0])) {
-			data = bytes.ReplaceAll(data, []byte(swap[0]), []byte(swap[1]))
-		}
-	}
-	return bytes.TrimSuffix(data, []byte("\x1a"))
-}
-
-// utf16Order recognises UTF-16 by its byte-order mark, or by the zero half of a
-// first character that is ASCII. It returns nil for anything else.
-func utf16Order(data []byte) binary.ByteOrder {
-	switch {
-	case len(data) < 2:
-		return nil
-	case data[0] == 0xff && data[1] == 0xfe, data[0] != 0 && data[1] == 0:
-		return binary.LittleEndian
-	case data[0] == 0xfe && data[1] == 0xff, data[0] == 0 && data[1] != 0:
-		return binary.BigEndian
-	}
-	return nil
+	data, _, _ = transform.Bytes(unicode.BOMOverride(transform.Nop), data) // bad UTF-16 becomes U+FFFD, not an error
+	plain := strings.NewReplacer("\ufeff", "", "\r\r\n", "\n", "\r\n", "\n", "\r", "\n")
+	return []byte(strings.TrimSuffix(plain.Replace(string(data)), "\x1a"))
 }
