@@ -6,6 +6,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/healthcert/healthcert/internal/config"
+	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/setup/bootstrap"
 	"github.com/healthcert/healthcert/internal/setup/checker"
 	"github.com/healthcert/healthcert/internal/setup/demo"
@@ -72,7 +73,7 @@ func runBootstrap(c *cli.Context) (none bootstrap.Result, err error) {
 		DryRun:            c.Bool("dry-run"),
 	}
 	if o.GateListen != "" {
-		if _, err := config.ParseAddress(o.GateListen); err != nil {
+		if _, err := network.ParseAddress(o.GateListen); err != nil {
 			return none, usagef(c, "--gate-listen: %w", err)
 		}
 	}

@@ -10,6 +10,8 @@ import (
 
 	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/file/readfile"
+	"github.com/healthcert/healthcert/internal/network"
+	"github.com/healthcert/healthcert/internal/nomad"
 	"github.com/healthcert/healthcert/internal/setup/bootstrap"
 	"github.com/healthcert/healthcert/internal/setup/checker"
 	"github.com/healthcert/healthcert/policy"
@@ -27,7 +29,7 @@ func checkerFlags() []cli.Flag {
 		&cli.StringFlag{
 			Name: "agent-type", Usage: "the `TYPE` of agent behind those gates, server or client", DefaultText: "this node's, else server",
 			Action: func(c *cli.Context, kind string) error {
-				if kind != "server" && kind != "client" {
+				if mode := nomad.Mode(kind); mode != nomad.Server && mode != nomad.Client {
 					return usagef(c, "--agent-type is server or client, not %q", kind)
 				}
 				return nil
@@ -45,7 +47,7 @@ func relayListenFlag() cli.Flag {
 
 func checkHostPorts(c *cli.Context, flag string, values ...string) error {
 	for _, value := range values {
-		if address, err := config.ParseAddress(value); err != nil || address.IsSocket() || value[0] == ':' {
+		if !network.IsRemote(value) {
 			return usagef(c, "--%s %q is not HOST:PORT", flag, value)
 		}
 	}
@@ -94,7 +96,7 @@ func renderChecker(c *cli.Context, kind checker.Kind) ([]byte, error) {
 
 // checkerNode holds a token only when asked to on this command line.
 func checkerNode(c *cli.Context, kind checker.Kind) (n checker.Node, err error) {
-	n.Gates, n.AgentType = c.StringSlice("gate"), c.String("agent-type")
+	n.Gates, n.AgentMode = c.StringSlice("gate"), nomad.Mode(c.String("agent-type"))
 	if n.Config, err = loadConfig(c); err != nil {
 		return n, err
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/healthcert/healthcert/internal/config"
+	"github.com/healthcert/healthcert/internal/config/hclfile"
 	"github.com/healthcert/healthcert/internal/pki/caconfig"
 	"github.com/healthcert/healthcert/policy"
 )
@@ -146,7 +147,7 @@ func (s caSettings) parseGrant(c *cli.Context) (g caconfig.Grant, err error) {
 		region = c.String("region")
 	}
 	if c.IsSet("ttl") {
-		if g.TTL, err = config.ParseDuration(c.String("ttl")); err != nil {
+		if g.TTL, err = hclfile.ParseDuration(c.String("ttl")); err != nil {
 			return g, fmt.Errorf("--ttl: %w", err)
 		} else if g.TTL < time.Second { // Vault would take zero seconds for no limit
 			return g, errors.New("--ttl must be at least 1s")

@@ -6,7 +6,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/healthcert/healthcert/internal/config"
+	"github.com/healthcert/healthcert/internal/config/hclfile"
 	"github.com/healthcert/healthcert/internal/pki/delegate"
 	"github.com/healthcert/healthcert/internal/pki/denylist"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
@@ -73,7 +73,7 @@ func runDelegate(c *cli.Context) error {
 
 func delegateRequest(c *cli.Context) (r delegate.Request, err error) {
 	if c.IsSet("ttl") {
-		if r.TTL, err = config.ParseDuration(c.String("ttl")); err != nil {
+		if r.TTL, err = hclfile.ParseDuration(c.String("ttl")); err != nil {
 			return r, fmt.Errorf("--ttl: %w", err)
 		}
 	}

@@ -15,9 +15,10 @@ import (
 	"runtime"
 	"syscall"
 
-	"github.com/coreos/go-systemd/v22/daemon"
+	"github.com/healthcert/healthcert/internal/config/gateconfig"
+	"github.com/healthcert/healthcert/internal/config/hclfile"
+	"github.com/healthcert/healthcert/internal/daemon"
 
-	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/daemon/version"
 	"github.com/healthcert/healthcert/internal/gate"
 	"github.com/healthcert/healthcert/internal/gate/keycopy"
@@ -29,7 +30,7 @@ Serves TLS with a Nomad agent's certificate, and lets confined identities ask
 the agent for its health or its metrics and for nothing else. It follows changes
 to its files by itself; SIGHUP reads them at once.
 
-  --config FILE     default $` + config.PathVariable + `, then ` + config.DefaultPath + `
+  --config FILE     default $` + gateconfig.PathVariable + `, then ` + gateconfig.DefaultPath + `
   --copy-from DIR   read the agent's certificate, key and CA from copies in DIR
   --copy-to DIR     serve nothing; keep those copies in DIR, for our own group
   --version         print the version
@@ -43,7 +44,7 @@ func main() { os.Exit(run(os.Args[1:])) }
 func run(args []string) int {
 	flags := flag.NewFlagSet("healthgate", flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
-	path := flags.String("config", cmp.Or(os.Getenv(config.PathVariable), config.DefaultPath), "")
+	path := flags.String("config", cmp.Or(os.Getenv(gateconfig.PathVariable), gateconfig.DefaultPath), "")
 	copyFrom, copyTo := flags.String("copy-from", "", ""), flags.String("copy-to", "", "")
 	showVersion := flags.Bool("version", false, "")
 	err := flags.Parse(args)
@@ -68,7 +69,7 @@ func run(args []string) int {
 		return 0
 	}
 	fmt.Fprintln(os.Stderr, "healthgate:", err)
-	if _, isConfig := errors.AsType[*config.Error](err); isConfig {
+	if _, isConfig := errors.AsType[*hclfile.Error](err); isConfig {
 		return 2
 	}
 	return 1
@@ -89,7 +90,7 @@ func start(path, copyFrom, copyTo string, log *slog.Logger) (service, error) {
 func serve(path, copyFrom, copyTo string) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	// Each further core would cost memory at rest, and give a flood more of the node to burn.
+	// More cores would cost memory when idle, and let a flood of requests use more of the node.
 	if os.Getenv("GOMAXPROCS") == "" {
 		runtime.GOMAXPROCS(min(runtime.GOMAXPROCS(0), 2))
 	}
@@ -101,8 +102,6 @@ func serve(path, copyFrom, copyTo string) error {
 	if err != nil {
 		return err
 	}
-	if _, err := daemon.SdNotify(false, daemon.SdNotifyReady); err != nil {
-		log.Warn("cannot tell systemd that the gate is ready", "error", err)
-	}
+	daemon.Ready(log)
 	return g.Run(ctx, reload)
 }

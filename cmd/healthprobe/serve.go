@@ -10,7 +10,7 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/coreos/go-systemd/v22/daemon"
+	"github.com/healthcert/healthcert/internal/daemon"
 
 	"github.com/healthcert/healthcert/internal/consul"
 	"github.com/healthcert/healthcert/internal/probe/heartbeat"
@@ -76,7 +76,5 @@ func serve(usageErr error, run func(context.Context, *slog.Logger) error) int {
 
 func ready(log *slog.Logger, message string, where slog.Attr) {
 	log.Info(message, where)
-	if _, err := daemon.SdNotify(false, daemon.SdNotifyReady); err != nil {
-		log.Warn("cannot tell systemd that healthprobe is ready", "error", err)
-	}
+	daemon.Ready(log)
 }

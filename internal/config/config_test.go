@@ -11,6 +11,10 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/config"
+	"github.com/healthcert/healthcert/internal/config/gateconfig"
+	"github.com/healthcert/healthcert/internal/config/hclfile"
+	"github.com/healthcert/healthcert/internal/network"
+	"github.com/healthcert/healthcert/internal/nomad"
 	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/test/rig"
 )
@@ -70,18 +74,23 @@ const fullJSON = `{
 func TestEveryKeyHoweverTheFileWasSaved(t *testing.T) {
 	own, _ := policy.NewName("node-1", "eu", policy.Metrics)
 	balancer, _ := policy.NewName("lb-1", "eu", policy.Health)
+	region, _ := nomad.ParseRegion("eu")
 	want := &config.Config{
-		Path: path, Node: "node-1", StateDir: "/etc/hc/state",
-		Agent:  config.Agent{Address: "[::1]:4646", Region: "eu", CAFile: "/tls/ca.pem", CertFile: "/tls/agent.pem", KeyFile: "/etc/agent-key.pem", Timeout: 8 * time.Second},
+		Settings: gateconfig.Settings{
+			Path: path, Node: "node-1", StateDir: "/etc/hc/state",
+			Agent: gateconfig.Agent{
+				Address: network.HostPort{Host: "::1", Port: 4646}, Region: region, CAFile: "/tls/ca.pem", CertFile: "/tls/agent.pem", KeyFile: "/etc/agent-key.pem", Timeout: 8 * time.Second,
+			},
+			Gate: gateconfig.Gate{
+				Listen: network.Address{Network: "unix", Addr: "/run/gate.sock"}, SocketGroup: "consul", DenyFile: "/etc/hc/state/denied",
+				CertFile: "/tls/agent.pem", KeyFile: "/etc/agent-key.pem", Allowed: []policy.Name{own, balancer},
+			},
+		},
 		Issuer: config.Issuer{Local: &config.LocalIssuer{CertFile: "/etc/hc/d/cert.pem", KeyFile: "/etc/hc/d/key.pem"}},
 		Identities: []config.Identity{{
 			Label: "prom", Profile: policy.Profile{Name: own, TTL: 36 * time.Hour}, Dir: "/run/prom", Group: "prometheus",
 			OnRenew: []string{"/etc/hc/reload", "${HOME} ü"}, OnRenewTimeout: 5 * time.Second, ReuseKey: true,
 		}},
-		Gate: config.Gate{
-			Listen: config.Address{Network: "unix", Addr: "/run/gate.sock"}, SocketGroup: "consul", DenyFile: "/etc/hc/state/denied",
-			CertFile: "/tls/agent.pem", KeyFile: "/etc/agent-key.pem", Allowed: []policy.Name{own, balancer},
-		},
 		Renew: config.Renew{MetricsTextfile: "/etc/hc/hc.prom"},
 	}
 	for syntax, text := range map[string]string{"HCL": full, "JSON": fullJSON} {
@@ -175,14 +184,32 @@ func TestAFileThatOthersCanWriteIsRefused(t *testing.T) {
 	rig.Fails(t, err, "user ID 4242")
 }
 
+func TestTheGateReadsItsOwnSettingsAndSkipsTheRenewers(t *testing.T) {
+	file := rig.Write(t, filepath.Join(t.TempDir(), "c.hcl"), full)
+	whole, err := config.Load(file)
+	rig.Must(t, err)
+	rig.Edit(t, file, "reuse_key", "reuse_keys")
+	rig.Edit(t, file, `issuer "local"`, `issuer "acme"`)
+	_, err = config.Load(file)
+	rig.Fails(t, err, "reuse_keys", "acme")
+	settings, err := gateconfig.Load(file)
+	rig.Must(t, err)
+	if !reflect.DeepEqual(*settings, whole.Settings) {
+		t.Errorf("got  %+v\nwant %+v", *settings, whole.Settings)
+	}
+	rig.Edit(t, file, "socket_group", "socket_groups")
+	_, err = gateconfig.Load(file)
+	rig.Fails(t, err, "socket_groups")
+}
+
 func TestParseDuration(t *testing.T) {
 	for s, want := range map[string]time.Duration{"5s": 5 * time.Second, "7d": 168 * time.Hour, "1d30m": 24*time.Hour + 30*time.Minute} {
-		got, err := config.ParseDuration(s)
+		got, err := hclfile.ParseDuration(s)
 		rig.Must(t, err)
 		rig.Equal(t, got, want)
 	}
 	for _, s := range []string{"", "0s", "-1h", "d", "1.5d", "1d-1h", "7", "1w", "65535d", "99999999999d"} {
-		_, err := config.ParseDuration(s)
+		_, err := hclfile.ParseDuration(s)
 		rig.Fails(t, err, "is not a duration")
 	}
 }

@@ -1,6 +1,10 @@
 package config
 
-import "github.com/healthcert/healthcert/internal/file/readfile"
+import (
+	"github.com/healthcert/healthcert/internal/config/hclfile"
+	"github.com/healthcert/healthcert/internal/file/readfile"
+	"github.com/healthcert/healthcert/internal/network/serverurl"
+)
 
 // Issuer is the issuer block. At most one of its kinds is set.
 type Issuer struct {
@@ -8,7 +12,7 @@ type Issuer struct {
 	Vault  *VaultIssuer
 	StepCA *StepCAIssuer
 	// Source is the block as it was read, for bootstrap to copy. Nil if there is none.
-	Source *Source
+	Source *hclfile.Source
 }
 
 // LocalIssuer is issuer "local".
@@ -35,50 +39,50 @@ func (i Issuer) UsesAgentCert() bool {
 func LoadIssuer(path string) (Issuer, error) {
 	data, err := readfile.Text(path, readfile.MaxConfig)
 	if err != nil {
-		return Issuer{}, &Error{err}
+		return Issuer{}, &Error{Err: err}
 	}
-	root, err := open(path, data)
+	root, err := hclfile.Parse(path, data)
 	if err != nil {
 		return Issuer{}, err
 	}
 	issuer := readIssuer(root)
 	if issuer.Source == nil {
-		root.fail("", "an issuer block is required")
+		root.Fail("", "an issuer block is required")
 	}
-	return issuer, root.finish()
+	return issuer, root.Finish()
 }
 
-func readIssuer(root *block) Issuer {
-	b := root.block("issuer", "kind")
+func readIssuer(root *hclfile.Block) Issuer {
+	b := root.Block("issuer", "kind")
 	if b == nil {
 		return Issuer{}
 	}
-	issuer := Issuer{Source: b.source}
-	switch b.label() {
+	issuer := Issuer{Source: b.Source}
+	switch b.Label() {
 	case "local":
 		issuer.Local = &LocalIssuer{
-			CertFile:        b.requiredPath("cert_file"),
-			KeyFile:         b.requiredPath("key_file"),
-			KeyPasswordFile: b.path("key_password_file", ""),
+			CertFile:        b.RequiredPath("cert_file"),
+			KeyFile:         b.RequiredPath("key_file"),
+			KeyPasswordFile: b.Path("key_password_file", ""),
 		}
 	case "vault":
 		issuer.Vault = readVault(b)
 	case "step-ca":
 		issuer.StepCA = &StepCAIssuer{
-			URL:          b.checkURL("url", b.requiredText("url"), "https"),
-			CAFile:       b.path("ca_file", ""),
-			Provisioner:  b.requiredText("provisioner"),
-			PasswordFile: b.path("password_file", ""),
+			URL:          checkURL(b, "url", b.RequiredText("url"), "https"),
+			CAFile:       b.Path("ca_file", ""),
+			Provisioner:  b.RequiredText("provisioner"),
+			PasswordFile: b.Path("password_file", ""),
 		}
 	default:
-		b.reject(`unknown issuer %q: use "local", "vault" or "step-ca"`, b.label())
+		b.Reject(`unknown issuer %q: use "local", "vault" or "step-ca"`, b.Label())
 	}
 	return issuer
 }
 
-func (b *block) checkURL(key, address string, schemes ...string) string {
-	if err := readfile.CheckURL(address, schemes...); address != "" && err != nil {
-		b.fail(key, "%s is wrong: %v", key, err)
+func checkURL(b *hclfile.Block, key, address string, schemes ...string) string {
+	if err := serverurl.Check(address, schemes...); address != "" && err != nil {
+		b.Fail(key, "%s is wrong: %v", key, err)
 	}
 	return address
 }

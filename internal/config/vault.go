@@ -3,6 +3,8 @@ package config
 import (
 	"fmt"
 	"strings"
+
+	"github.com/healthcert/healthcert/internal/config/hclfile"
 )
 
 // DefaultVaultMount is where Vault mounts its PKI engine unless told otherwise.
@@ -46,54 +48,54 @@ type VaultAuth struct {
 	ServerID string
 }
 
-func readVault(b *block) *VaultIssuer {
+func readVault(b *hclfile.Block) *VaultIssuer {
 	v := &VaultIssuer{
-		Address:   b.checkURL("address", b.text("address", ""), "https", "http", "unix"),
-		Namespace: b.text("namespace", ""),
-		CAFile:    b.path("ca_file", ""),
-		Mount:     b.vaultPath("mount", DefaultVaultMount),
-		Role:      b.vaultPath("role", ""),
+		Address:   checkURL(b, "address", b.Text("address", ""), "https", "http", "unix"),
+		Namespace: b.Text("namespace", ""),
+		CAFile:    b.Path("ca_file", ""),
+		Mount:     vaultPath(b, "mount", DefaultVaultMount),
+		Role:      vaultPath(b, "role", ""),
 		Auth:      VaultAuth{Method: AuthToken},
 	}
-	if auth := b.block("auth", "method"); auth != nil {
+	if auth := b.Block("auth", "method"); auth != nil {
 		v.Auth = readVaultAuth(auth)
 	}
 	return v
 }
 
-func readVaultAuth(b *block) VaultAuth {
-	a := VaultAuth{Method: AuthMethod(b.label())}
+func readVaultAuth(b *hclfile.Block) VaultAuth {
+	a := VaultAuth{Method: AuthMethod(b.Label())}
 	if a.Method != AuthToken {
-		a.Mount = b.vaultPath("mount", "")
+		a.Mount = vaultPath(b, "mount", "")
 	}
 	switch a.Method {
 	case AuthToken:
-		a.TokenFile = b.path("token_file", "")
+		a.TokenFile = b.Path("token_file", "")
 	case AuthAppRole:
-		a.RoleIDFile, a.SecretIDFile = b.requiredPath("role_id_file"), b.path("secret_id_file", "")
-		if a.SecretIDWrapped = b.flag("secret_id_wrapped"); a.SecretIDWrapped && a.SecretIDFile == "" {
-			b.fail("secret_id_wrapped", "secret_id_wrapped needs secret_id_file")
+		a.RoleIDFile, a.SecretIDFile = b.RequiredPath("role_id_file"), b.Path("secret_id_file", "")
+		if a.SecretIDWrapped = b.Flag("secret_id_wrapped"); a.SecretIDWrapped && a.SecretIDFile == "" {
+			b.Fail("secret_id_wrapped", "secret_id_wrapped needs secret_id_file")
 		}
 	case AuthCert:
-		a.Role = b.text("role", "")
+		a.Role = b.Text("role", "")
 	case AuthAWS:
-		a.Role, a.Region, a.ServerID = b.text("role", ""), b.text("region", ""), b.text("server_id", "")
+		a.Role, a.Region, a.ServerID = b.Text("role", ""), b.Text("region", ""), b.Text("server_id", "")
 	case AuthKubernetes:
-		a.Role, a.TokenFile = b.requiredText("role"), b.path("token_file", "")
+		a.Role, a.TokenFile = b.RequiredText("role"), b.Path("token_file", "")
 	default:
-		b.reject("unknown auth method %q: use %q, %q, %q, %q or %q", b.label(), AuthToken, AuthAppRole, AuthCert, AuthAWS, AuthKubernetes)
+		b.Reject("unknown auth method %q: use %q, %q, %q, %q or %q", b.Label(), AuthToken, AuthAppRole, AuthCert, AuthAWS, AuthKubernetes)
 	}
 	return a
 }
 
-func (b *block) vaultPath(key, fallback string) string {
-	s := b.text(key, "")
+func vaultPath(b *hclfile.Block, key, fallback string) string {
+	s := b.Text(key, "")
 	if s == "" {
 		return fallback
 	}
 	path, err := ParseVaultPath(s)
 	if err != nil {
-		b.fail(key, "%s: %v", key, err)
+		b.Fail(key, "%s: %v", key, err)
 	}
 	return path
 }

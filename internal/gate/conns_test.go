@@ -2,11 +2,13 @@ package gate
 
 import (
 	"net"
+	"net/http"
 	"strconv"
 	"strings"
 	"testing"
 
-	"github.com/healthcert/healthcert/internal/gate/protocol"
+	"github.com/healthcert/healthcert/internal/daemon"
+
 	"github.com/healthcert/healthcert/test/rig"
 )
 
@@ -28,7 +30,7 @@ func TestIdleStrangersDisplaceOnlyEachOther(t *testing.T) {
 
 func TestTheStalestAdmittedConnectionMakesRoom(t *testing.T) {
 	f := started(t)
-	open := func() *protocol.Conn {
+	open := func() *rig.RawConn {
 		conn := f.dial(f.identity)
 		rig.Equal(t, summary(get(conn)), "200 agent")
 		return conn
@@ -53,8 +55,17 @@ func TestASilentConnectionIsClosed(t *testing.T) {
 
 func TestHeadersAreBounded(t *testing.T) {
 	f := started(t)
-	for size, want := range map[int]int{protocol.MaxRequest - 100: 200, protocol.MaxRequest: 431} {
-		reply, err := f.dial(f.identity).Do(protocol.Request("GET", "gate", healthPath, strings.Repeat("x", size)), 1<<20, deadline())
+	for size, want := range map[int]int{daemon.MaxHeader - 100: 200, daemon.MaxHeader: 431} {
+		reply, err := f.dial(f.identity).Do(rig.RawRequest("GET", healthPath, strings.Repeat("x", size)))
 		rig.Contains(t, summary(reply, err), strconv.Itoa(want))
 	}
+}
+
+func TestAMalformedRequestIsCounted(t *testing.T) {
+	f := started(t)
+	rig.Equal(t, f.health(f.identity), "200 agent")
+	reply, err := f.dial(f.identity).Do([]byte("nonsense\r\n\r\n"))
+	rig.Must(t, err)
+	rig.Equal(t, reply.Status, http.StatusBadRequest)
+	f.metric(`decisions_total{reason="malformed"} 1`, `decisions_total{reason="allowed"} 1`, `decisions_total{reason="handshake"} 0`)
 }

@@ -18,6 +18,8 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/gate/protocol"
+	"github.com/healthcert/healthcert/internal/network"
+	"github.com/healthcert/healthcert/internal/network/httpclient"
 	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/test/rig"
 )
@@ -140,46 +142,46 @@ func (f *fixture) install(cert rig.Cert) {
 	rig.Write(f.t, f.path("agent-key.pem"), rig.Read(f.t, cert.KeyFile))
 }
 
-// hangUp is SIGHUP. The second one is taken only when the first is done.
-func (f *fixture) hangUp() {
+// sighup reloads, and waits for the end: the gate takes the second signal only once it has handled the first.
+func (f *fixture) sighup() {
 	f.reload <- nil
 	f.reload <- nil
 }
 
 func deadline() time.Time { return time.Now().Add(rig.Patience) }
 
-func (f *fixture) dialWith(config *tls.Config) *protocol.Conn {
+func (f *fixture) dialWith(config *tls.Config) *rig.RawConn {
 	f.t.Helper()
-	conn, err := protocol.Dial("tcp", f.address, config, deadline())
+	conn, err := rig.DialRaw(network.TCP(f.address), config)
 	rig.Must(f.t, err)
 	f.t.Cleanup(func() { _ = conn.Close() })
 	return conn
 }
 
-func (f *fixture) dial(cert rig.Cert) *protocol.Conn {
+func (f *fixture) dial(cert rig.Cert) *rig.RawConn {
 	f.t.Helper()
 	return f.dialWith(rig.TLSConfig(f.ca.Pool(), cert))
 }
 
-func get(conn *protocol.Conn) (protocol.Reply, error) {
-	return conn.Do(protocol.Request(http.MethodGet, "gate", healthPath, "test"), 1<<20, deadline())
+func get(conn *rig.RawConn) (httpclient.Reply, error) {
+	return conn.Do(rig.RawRequest(http.MethodGet, healthPath, "test"))
 }
 
 // summary is a reply's status and result, or the error.
-func summary(reply protocol.Reply, err error) string {
-	if protocol.IsAlert(err) {
+func summary(reply httpclient.Reply, err error) string {
+	if network.IsAlert(err) {
 		return "handshake refused"
 	} else if err != nil {
 		return err.Error()
 	}
-	return fmt.Sprint(reply.Status, " ", reply.Result())
+	return fmt.Sprint(reply.Status, " ", protocol.ResultOf(reply.Header))
 }
 
 // health asks on a new connection.
 func (f *fixture) health(cert rig.Cert) string {
-	conn, err := protocol.Dial("tcp", f.address, rig.TLSConfig(f.ca.Pool(), cert), deadline())
+	conn, err := rig.DialRaw(network.TCP(f.address), rig.TLSConfig(f.ca.Pool(), cert))
 	if err != nil {
-		return summary(protocol.Reply{}, err)
+		return summary(httpclient.Reply{}, err)
 	}
 	defer conn.Close()
 	return summary(get(conn))
@@ -202,12 +204,12 @@ func (f *fixture) metric(lines ...string) {
 	}
 }
 
-func tlsState(conn *protocol.Conn) tls.ConnectionState {
+func tlsState(conn *rig.RawConn) tls.ConnectionState {
 	return conn.Conn.(*tls.Conn).ConnectionState()
 }
 
 func isClosed(conn net.Conn) bool {
 	_ = conn.SetReadDeadline(deadline())
 	_, err := io.Copy(io.Discard, conn)
-	return !protocol.IsTimeout(err)
+	return !network.IsTimeout(err)
 }

@@ -1,27 +1,22 @@
 package gate
 
 import (
+	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
+	"github.com/healthcert/healthcert/internal/daemon"
 	"github.com/healthcert/healthcert/internal/gate/admit"
 	"github.com/healthcert/healthcert/internal/gate/protocol"
 	"github.com/healthcert/healthcert/internal/pki/denylist"
 	"github.com/healthcert/healthcert/policy"
-)
-
-const (
-	// readTimeout bounds the handshake, and then each request.
-	readTimeout  = 5 * time.Second
-	writeTimeout = 30 * time.Second
-	idleTimeout  = 90 * time.Second
 )
 
 func (g *Gate) tlsConfig() *tls.Config {
@@ -38,61 +33,35 @@ func (g *Gate) tlsConfig() *tls.Config {
 	}
 }
 
-// serveConn reads no request until the handshake has admitted the client.
-func (g *Gate) serveConn(raw net.Conn) {
-	g.conns.add(raw)
-	secure := tls.Server(raw, g.tls)
-	defer func() {
-		_ = secure.Close()
-		g.conns.remove(raw)
-		if p := recover(); p != nil {
-			g.log.Error("a connection ended in a panic", "panic", p)
-		}
-	}()
-	_ = raw.SetDeadline(time.Now().Add(readTimeout)) // on failure, so does the handshake
-	if err := secure.Handshake(); err != nil {
-		g.stats.refuse(refusalOf(err), raw, err.Error())
+// ServeHTTP answers a client that has passed the handshake.
+func (g *Gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	g.unhandled.Delete(r.Context().Value(connKey{}))
+	// A body is not read, so it must never be taken for the next request.
+	if r.ContentLength != 0 || r.Proto != "HTTP/1.1" {
+		w.Header().Set("Connection", "close")
+	}
+	// The certificate may have expired or been revoked since the handshake.
+	name, err := g.state.Load().rule.Admit(r.TLS.PeerCertificates, time.Now())
+	if err != nil {
+		g.stats.refused(refusalOf(err), r.RemoteAddr, err.Error())
+		w.Header().Set("Connection", "close")
+		text(protocol.Refused, http.StatusForbidden, err.Error()).send(w)
 		return
 	}
-	conn, chain := protocol.NewConn(secure), secure.ConnectionState().PeerCertificates
-	for g.conns.touch(raw) && g.serveCall(conn, chain) {
+	target, verdict := route(name.Role(), r.Method, r.RequestURI)
+	if verdict != allowed {
+		g.stats.refused(verdict, r.RemoteAddr, fmt.Sprintf("%s asked for another %s", name, verdict))
+		refusal(verdict, name.Role()).send(w)
+		return
 	}
+	g.stats.decisions[allowed].total.Add(1)
+	g.upstream.ask(target).send(w)
 }
 
-// serveCall answers one request, and reports whether another may follow.
-func (g *Gate) serveCall(conn *protocol.Conn, chain []*x509.Certificate) bool {
-	call, err := conn.ReadCall(time.Now().Add(idleTimeout), readTimeout)
-	if protocol.IsGone(err) || protocol.IsTimeout(err) || errors.Is(err, net.ErrClosed) {
-		return false
-	}
-	g.answering.RLock()
-	defer g.answering.RUnlock()
-	var answer protocol.Answer
-	if err != nil {
-		g.stats.refuse(malformed, conn, "a request that is not HTTP/1, or too large")
-		call.Last, answer = true, protocol.Text(protocol.Refused, http.StatusBadRequest, "the request is malformed")
-		if errors.Is(err, protocol.ErrTooLarge) {
-			answer = protocol.Text(protocol.Refused, http.StatusRequestHeaderFieldsTooLarge, err.Error())
-		}
-	} else if name, err := g.state.Load().rule.Admit(chain, time.Now()); err != nil {
-		// The certificate has expired or been revoked since the handshake.
-		g.stats.refuse(refusalOf(err), conn, err.Error())
-		call.Last, answer = true, protocol.Text(protocol.Refused, http.StatusForbidden, err.Error())
-	} else if query, verdict := route(name.Role(), call.Method, call.Target); verdict != allowed {
-		g.stats.refuse(verdict, conn, fmt.Sprintf("%s asked for another %s", name, verdict))
-		answer = refusal(verdict, name.Role())
-	} else {
-		// Of the request, only the choice among the role's fixed queries goes on.
-		g.stats.count(allowed)
-		answer = g.upstream.ask(question{name.Role(), query})
-	}
-	return conn.Answer(call, answer, time.Now().Add(writeTimeout)) == nil && !call.Last
-}
-
-// route compares the request's target as it was sent, before any decoding or
-// cleaning, so there is no second spelling of the path.
-func route(role policy.Role, method, target string) (query string, verdict decision) {
-	path, query, hasQuery := strings.Cut(target, "?")
+// route returns what to ask the agent: the role's path, with one of its fixed queries or
+// none. It compares the request's target as it was sent, so a path has only one spelling.
+func route(role policy.Role, method, requested string) (target string, verdict decision) {
+	path, query, hasQuery := strings.Cut(requested, "?")
 	switch {
 	case path != role.Path():
 		return "", wrongPath
@@ -101,18 +70,17 @@ func route(role policy.Role, method, target string) (query string, verdict decis
 	case hasQuery && !slices.Contains(role.Queries(), query):
 		return "", wrongQuery
 	}
-	return query, allowed
+	return requested, allowed
 }
 
-func refusal(verdict decision, role policy.Role) protocol.Answer {
+func refusal(verdict decision, role policy.Role) answer {
 	switch verdict {
 	case wrongMethod:
-		return protocol.Text(protocol.Refused, http.StatusMethodNotAllowed, "only GET and HEAD are allowed")
+		return text(protocol.Refused, http.StatusMethodNotAllowed, "only GET and HEAD are allowed")
 	case wrongQuery:
-		return protocol.Text(protocol.Refused, http.StatusBadRequest, "the query may only be "+strings.Join(role.Queries(), " or "))
-	default:
-		return protocol.Text(protocol.Refused, http.StatusForbidden, fmt.Sprintf("the %s role may ask only %s", role, role.Path()))
+		return text(protocol.Refused, http.StatusBadRequest, "the query may only be "+strings.Join(role.Queries(), " or "))
 	}
+	return text(protocol.Refused, http.StatusForbidden, fmt.Sprintf("the %s role may ask only %s", role, role.Path()))
 }
 
 func refusalOf(err error) decision {
@@ -129,4 +97,50 @@ func refusalOf(err error) decision {
 		return untrusted
 	}
 	return noHandshake
+}
+
+type connKey struct{}
+
+func withConn(ctx context.Context, conn net.Conn) context.Context {
+	return context.WithValue(ctx, connKey{}, conn)
+}
+
+// connChanged counts the refusals that net/http makes without calling the handler.
+func (g *Gate) connChanged(conn net.Conn, state http.ConnState) {
+	g.server.Track(conn, state)
+	if state == http.StateActive {
+		g.unhandled.Store(conn, true)
+	} else if state != http.StateClosed {
+		return
+	} else if err := conn.(*tls.Conn).Handshake(); err != nil { // it only repeats how the handshake ended
+		g.stats.refused(refusalOf(err), conn.RemoteAddr().String(), err.Error())
+	} else if _, unhandled := g.unhandled.LoadAndDelete(conn); unhandled {
+		g.stats.refused(malformed, conn.RemoteAddr().String(), "a request that is not HTTP/1, is too large or was cut off")
+	}
+}
+
+// An answer is a whole response. Callers may share one, so it never changes.
+type answer struct {
+	status      int
+	result      protocol.Result
+	contentType []string // nil keeps net/http from guessing one
+	body        []byte
+}
+
+// text returns an answer of one line.
+func text(result protocol.Result, status int, line string) answer {
+	return answer{status, result, []string{"text/plain; charset=utf-8"}, []byte(line + "\n")}
+}
+
+func (a answer) send(w http.ResponseWriter) {
+	// The time spent waiting for the agent is not the caller's.
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(daemon.WriteTimeout))
+	w.Header()["Content-Type"] = a.contentType
+	w.Header().Set("Content-Length", strconv.Itoa(len(a.body)))
+	w.Header().Set(protocol.ResultHeader, string(a.result))
+	if a.status == http.StatusMethodNotAllowed {
+		w.Header().Set("Allow", "GET, HEAD")
+	}
+	w.WriteHeader(a.status)
+	_, _ = w.Write(a.body) // a caller that has left needs no answer
 }

@@ -58,7 +58,7 @@ func TestOnlyTheRolesRouteIsAnswered(t *testing.T) {
 	f := started(t)
 	metrics := f.ca.Identity(t, rig.Name(t, "prometheus", policy.Metrics))
 	ask := func(cert rig.Cert, line string) string {
-		return summary(f.dial(cert).Do([]byte(line+" HTTP/1.1\r\nHost: gate\r\nConnection: close\r\n\r\n"), 1<<20, deadline()))
+		return summary(f.dial(cert).Do([]byte(line + " HTTP/1.1\r\nHost: gate\r\nConnection: close\r\n\r\n")))
 	}
 	for want, lines := range map[string][]string{
 		"403 refused": {
@@ -108,8 +108,8 @@ func TestNothingOfTheCallersGoesUpAndNoHeaderComesDown(t *testing.T) {
 		w.WriteHeader(http.StatusInternalServerError)
 		_, _ = io.WriteString(w, `{"ok":false}`)
 	})
-	reply, err := f.dial(f.identity).Do([]byte("GET "+healthPath+"?type=server HTTP/1.1\r\nHost: elsewhere\r\nUser-Agent: caller\r\n"+
-		"X-Nomad-Token: secret\r\nX-Nomad-Namespace: x\r\nAuthorization: Bearer secret\r\nUpgrade: websocket\r\nContent-Length: 4\r\n\r\nbody"), 1<<20, deadline())
+	reply, err := f.dial(f.identity).Do([]byte("GET " + healthPath + "?type=server HTTP/1.1\r\nHost: elsewhere\r\nUser-Agent: caller\r\n" +
+		"X-Nomad-Token: secret\r\nX-Nomad-Namespace: x\r\nAuthorization: Bearer secret\r\nUpgrade: websocket\r\nContent-Length: 4\r\n\r\nbody"))
 	rig.Equal(t, summary(reply, err), "500 agent")
 	rig.Equal(t, f.agent.seen.String(), "GET "+healthPath+"?type=server HTTP/1.1\r\nHost: localhost\r\nUser-Agent: healthgate\r\n\r\n")
 	rig.Equal(t, reply.Header.Get("Content-Type")+string(reply.Body)+reply.Header.Get("X-Nomad-Index"), `application/json{"ok":false}`)
@@ -117,24 +117,24 @@ func TestNothingOfTheCallersGoesUpAndNoHeaderComesDown(t *testing.T) {
 
 func TestABodyIsNeverTakenForARequest(t *testing.T) {
 	f := started(t)
-	const line, inner = "GET " + healthPath + " HTTP/1.", "GET " + healthPath + "?type=client HTTP/1.1\r\nConnection: close\r\n\r\n"
+	const line, inner = "GET " + healthPath + " HTTP/1.", "GET " + healthPath + "?type=client HTTP/1.1\r\nHost: gate\r\nConnection: close\r\n\r\n"
 	for first, want := range map[string]string{
-		line + "1\r\n\r\n": "200 200", // the control: two requests in a row
-		line + "1\r\nContent-Length: " + strconv.Itoa(len(inner)) + "\r\n\r\n":     "200",
-		line + "1\r\nTransfer-Encoding: chunked\r\n\r\n":                           "200",
-		line + "0\r\nConnection: keep-alive\r\nTransfer-Encoding: chunked\r\n\r\n": "200",
-		line + "1\r\nContent-Length: 0\r\nContent-Length: 9\r\n\r\n":               "400",
-		line + "1\r\nTransfer-Encoding: gzip\r\n\r\n":                              "400",
-		"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n":                                         "403",
-		"nonsense\r\n\r\n":                                                         "400",
+		line + "1\r\nHost: gate\r\n\r\n": "200 200", // the control: two requests in a row
+		line + "1\r\nHost: gate\r\nContent-Length: " + strconv.Itoa(len(inner)) + "\r\n\r\n": "200",
+		line + "1\r\nHost: gate\r\nTransfer-Encoding: chunked\r\n\r\n":                       "200",
+		line + "0\r\nConnection: keep-alive\r\nTransfer-Encoding: chunked\r\n\r\n":           "200",
+		line + "1\r\nHost: gate\r\nContent-Length: 0\r\nContent-Length: 9\r\n\r\n":           "400",
+		line + "1\r\nHost: gate\r\nTransfer-Encoding: gzip\r\n\r\n":                          "501",
+		"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n":                                                   "403",
+		"nonsense\r\n\r\n":                                                                   "400",
 	} {
 		conn := f.dial(f.identity)
 		_, err := io.WriteString(conn, first+inner)
 		rig.Must(t, err)
 		all, _ := io.ReadAll(conn) // closing on unread bytes may reset the connection
 		var statuses []string
-		for _, answer := range strings.Split(string(all), "HTTP/1.1 ")[1:] {
-			statuses = append(statuses, answer[:3])
+		for _, answer := range strings.Split(string(all), "HTTP/1.")[1:] {
+			statuses = append(statuses, answer[2:5])
 		}
 		if got := strings.Join(statuses, " "); got != want {
 			t.Errorf("%q: %s, want %s", first, got, want)
@@ -191,11 +191,12 @@ func FuzzRoute(f *testing.F) {
 	f.Add(http.MethodGet, healthPath+"?type=client")
 	f.Add(http.MethodHead, healthPath+"/%2e%2e/self?")
 	f.Fuzz(func(t *testing.T, method, target string) {
-		query, verdict := route(policy.Health, method, target)
+		asked, verdict := route(policy.Health, method, target)
 		if verdict != allowed {
 			return
 		}
-		parsed, err := url.ParseRequestURI(target)
+		_, query, _ := strings.Cut(asked, "?")
+		parsed, err := url.ParseRequestURI(asked)
 		rig.Must(t, err)
 		rig.Equal(t, *parsed, url.URL{Path: healthPath, RawQuery: query})
 		rig.Contains(t, "|GET|HEAD|", "|"+method+"|")

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/config"
+	"github.com/healthcert/healthcert/internal/config/gateconfig"
 	"github.com/healthcert/healthcert/internal/file/watch"
 	"github.com/healthcert/healthcert/internal/gate/admit"
 	"github.com/healthcert/healthcert/internal/gate/keycopy"
@@ -25,8 +25,7 @@ type state struct {
 	certificate *tls.Certificate
 }
 
-// A part is a group of files that is loaded, or kept, as one. A broken part
-// holds up no other: a bad certificate must not delay a revocation.
+// A part is a group of files that reloads on its own, so that a bad certificate cannot delay a revocation.
 type part string
 
 const (
@@ -39,13 +38,13 @@ const (
 type files struct {
 	configPath string
 	copies     string
-	config     *config.Config
+	config     *gateconfig.Settings
 	creds      credentials
 	denied     denylist.List
 
 	configWatch, credsWatch, denyWatch watch.Files
-	// unserved is a new listener, until there is a state to serve on it.
-	unserved net.Listener
+	// newListener waits here until there is a state to serve on it.
+	newListener net.Listener
 	// changed is set when a part has new content, until it is published.
 	changed bool
 }
@@ -54,7 +53,7 @@ type credentials struct {
 	pair  pemfile.Pair
 	roots []*x509.Certificate
 	names []string
-	// client is for connections to the agent. It is new only if the rest is.
+	// client is the TLS config for connections to the agent, made from the fields above.
 	client *tls.Config
 }
 
@@ -64,13 +63,14 @@ func (f *files) forget() {
 	f.denyWatch.Forget()
 }
 
-// load is the first reading, when there is nothing to fall back on.
+func (f *files) endpoint() *agentEndpoint {
+	return &agentEndpoint{f.config.Agent.Address.String(), f.config.Agent.Timeout, f.creds.client}
+}
+
+// load reads every part for the first time. With nothing to fall back on, any fault is an error.
 func (g *Gate) load() error {
 	for _, step := range []func() error{g.loadConfig, g.loadCredentials, g.loadDenyList} {
 		if err := step(); err != nil {
-			if g.files.unserved != nil {
-				_ = g.files.unserved.Close()
-			}
 			return err
 		}
 	}
@@ -82,7 +82,7 @@ func (g *Gate) load() error {
 func (g *Gate) refresh() {
 	f := &g.files
 	reload := func(p part, w *watch.Files, load func() error, paths ...string) {
-		if news, err := w.Follow(load, paths...); news {
+		if changed, err := w.Follow(load, paths...); changed {
 			g.stats.loaded(p, err)
 		}
 	}
@@ -97,16 +97,17 @@ func (g *Gate) refresh() {
 func (g *Gate) publish() {
 	f := &g.files
 	f.changed = false
-	g.upstream.use(agent{address: f.config.Agent.Address, timeout: f.config.Agent.Timeout, tls: f.creds.client})
+	g.upstream.use(f.endpoint())
 	g.state.Store(&state{
 		rule:        admit.NewRule(pemfile.Pool(f.creds.roots...), f.config.Gate.Allowed, f.denied),
 		certificate: f.creds.pair.TLS(),
 	})
 	leaf := f.creds.pair.Leaf()
-	g.stats.published(leaf.NotAfter, f.denied.Len())
-	if f.unserved != nil {
-		g.serve(f.unserved)
-		f.unserved = nil
+	g.stats.expires.Store(leaf.NotAfter.Unix())
+	g.stats.denied.Store(int64(f.denied.Len()))
+	if f.newListener != nil {
+		g.serve(f.newListener)
+		f.newListener = nil
 	}
 	g.log.Info("serving", "listen", f.config.Gate.Listen, "agent", f.config.Agent.Address,
 		"certificate", denylist.SerialOf(leaf), "expires", leaf.NotAfter.Format(time.RFC3339),
@@ -115,7 +116,7 @@ func (g *Gate) publish() {
 
 func (g *Gate) loadConfig() error {
 	f := &g.files
-	c, err := config.Load(f.configPath)
+	c, err := gateconfig.Load(f.configPath)
 	if err == nil && f.copies != "" {
 		keycopy.Redirect(c, f.copies)
 	}
@@ -145,15 +146,15 @@ func (g *Gate) loadConfig() error {
 		return err
 	}
 	f.forget() // the paths may be new
-	f.config, f.unserved, f.changed = c, ln, true
+	f.config, f.newListener, f.changed = c, ln, true
 	return nil
 }
 
-// loadCredentials takes a new certificate and new roots together if it can, and
-// else whichever of them works with the other's last good one.
+// loadCredentials reads the agent's certificate and the CA file. If only one of
+// the two is usable, it is taken along with the last good version of the other.
 func (g *Gate) loadCredentials() error {
 	f, c := &g.files, g.files.config
-	names := protocol.AgentNames(c.Agent.Region)
+	names := c.Agent.Region.AgentNames()
 	pair, pairErr := pemfile.ReadPair(c.Gate.CertFile, c.Gate.KeyFile)
 	roots, rootsErr := pemfile.ReadRoots(c.Agent.CAFile)
 	err := errors.Join(pairErr, rootsErr)

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/gate/protocol"
+	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/pki/denylist"
 	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/test/rig"
@@ -55,7 +55,7 @@ func TestABrokenFileLeavesTheLastGoodOneServing(t *testing.T) {
 			rig.Eventually(t, "the gate says why", f.log.Has(b.why))
 			rig.Contains(t, f.log.String(), "still serving with the last good one")
 			said := strings.Count(f.log.String(), "reload failed")
-			f.hangUp()
+			f.sighup()
 			rig.Equal(t, strings.Count(f.log.String(), "reload failed"), said)
 			rig.Equal(t, f.health(f.identity), "200 agent")
 
@@ -103,7 +103,7 @@ func TestNewFilesAreFollowedWithoutASignal(t *testing.T) {
 	f.address = rig.Addr(t)
 	rig.Edit(t, f.configFile, old, f.address)
 	f.eventually(f.identity, "200 agent")
-	f.hangUp()
+	f.sighup()
 	rig.Fails(t, rig.Listening(old)())
 }
 
@@ -122,7 +122,7 @@ func TestUnixSocket(t *testing.T) {
 	info, err := os.Stat(socket)
 	rig.Must(t, err)
 	rig.Equal(t, info.Mode().Perm(), 0o660)
-	conn, err := protocol.Dial("unix", socket, rig.TLSConfig(f.ca.Pool(), f.identity), deadline())
+	conn, err := rig.DialRaw(network.Address{Network: "unix", Addr: socket}, rig.TLSConfig(f.ca.Pool(), f.identity))
 	rig.Must(t, err)
 	defer conn.Close()
 	rig.Equal(t, summary(get(conn)), "200 agent")

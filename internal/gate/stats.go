@@ -3,7 +3,6 @@ package gate
 import (
 	"log/slog"
 	"maps"
-	"net"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -33,15 +32,14 @@ const (
 // logInterval is the least time between two log lines about one kind of refusal or failure.
 const logInterval = 10 * time.Second
 
-// stats is everything that the gate counts and says about itself.
+// stats holds the gate's metrics, and logs the events that they count. The maps never get new keys.
 type stats struct {
-	log *slog.Logger
-	// The keys of the maps are fixed at the start.
+	log       *slog.Logger
 	decisions map[decision]*counter
 	results   map[protocol.Result]*counter
 	broken    map[part]*atomic.Bool
 	latency   *metrics.Histogram
-	evicted   atomic.Uint64
+	evicted   *atomic.Uint64
 	previous  atomic.Bool
 	expires   atomic.Int64
 	denied    atomic.Int64
@@ -66,10 +64,11 @@ func counters[K comparable](keys ...K) map[K]*counter {
 	return m
 }
 
-func newStats(log *slog.Logger) *stats {
+func newStats(log *slog.Logger, evicted *atomic.Uint64) *stats {
 	const ms = time.Millisecond
 	return &stats{
 		log:       log,
+		evicted:   evicted,
 		decisions: counters(allowed, noHandshake, untrusted, expired, notConfined, notAllowed, revoked, malformed, wrongPath, wrongMethod, wrongQuery),
 		results:   counters(protocol.FromAgent, protocol.AgentDown, protocol.AgentTimeout, protocol.GateError),
 		latency:   metrics.NewHistogram(ms, 5*ms, 25*ms, 100*ms, 500*ms, 1000*ms, 2500*ms, 5000*ms, 10000*ms),
@@ -77,25 +76,23 @@ func newStats(log *slog.Logger) *stats {
 	}
 }
 
-func (s *stats) count(d decision) { s.decisions[d].total.Add(1) }
-
-func (s *stats) refuse(d decision, from net.Conn, detail string) {
+func (s *stats) refused(d decision, from, detail string) {
 	const longest = 512 // the detail quotes a stranger's certificate
 	c := s.decisions[d]
 	if total := c.total.Add(1); c.mayLog() {
-		s.log.Warn("refused", "reason", d, "from", from.RemoteAddr(), "detail", detail[:min(len(detail), longest)], "total", total)
+		s.log.Warn("refused", "reason", d, "from", from, "detail", detail[:min(len(detail), longest)], "total", total)
 	}
 }
 
-func (s *stats) asked(a protocol.Answer, took time.Duration) {
+func (s *stats) asked(a answer, took time.Duration) {
 	s.latency.Observe(took)
-	c := s.results[a.Result]
-	if total := c.total.Add(1); a.Result != protocol.FromAgent && c.mayLog() {
-		s.log.Warn(strings.TrimSpace(string(a.Body)), "result", a.Result, "total", total)
+	c := s.results[a.result]
+	if total := c.total.Add(1); a.result != protocol.FromAgent && c.mayLog() {
+		s.log.Warn(strings.TrimSpace(string(a.body)), "result", a.result, "total", total)
 	}
 }
 
-// usingPrevious notes why the agent would not take the newest credential, or nil once it does.
+// usingPrevious records why the agent refuses the newest certificate, or nil once it accepts it.
 func (s *stats) usingPrevious(why error) {
 	switch was := s.previous.Swap(why != nil); {
 	case why != nil && !was:
@@ -105,7 +102,7 @@ func (s *stats) usingPrevious(why error) {
 	}
 }
 
-// loaded notes that a part has broken, or has been mended.
+// loaded records that a part has failed to load, or loads again.
 func (s *stats) loaded(p part, err error) {
 	if s.broken[p].Store(err != nil); err != nil {
 		s.log.Error("reload failed; still serving with the last good one", "part", p, "error", err)
@@ -114,25 +111,16 @@ func (s *stats) loaded(p part, err error) {
 	}
 }
 
-func (s *stats) published(expires time.Time, denied int) {
-	s.expires.Store(expires.Unix())
-	s.denied.Store(int64(denied))
-}
-
 func (s *stats) write(p *metrics.Page) {
 	p.Family("healthgate_decisions_total", metrics.Counter, "Requests allowed, and requests and handshakes refused, by reason.")
 	writeCounters(p, "reason", s.decisions)
 	p.Family("healthgate_upstream_requests_total", metrics.Counter, "Requests to the agent, by result.")
 	writeCounters(p, "result", s.results)
 	p.Histogram("healthgate_upstream_duration_seconds", "Time that the agent took to answer or fail.", s.latency)
-	p.Family("healthgate_upstream_previous_credential", metrics.Gauge, "1 while the agent accepts only the previous certificate or CA file.")
-	p.Sample(metrics.Bool(s.previous.Load()))
-	p.Family("healthgate_connections_evicted_total", metrics.Counter, "Connections closed to make room for newer ones.")
-	p.Sample(float64(s.evicted.Load()))
-	p.Family("healthgate_certificate_expiry_timestamp_seconds", metrics.Gauge, "When the certificate that the gate serves expires.")
-	p.Sample(float64(s.expires.Load()))
-	p.Family("healthgate_denied_serials", metrics.Gauge, "Serials on the deny list.")
-	p.Sample(float64(s.denied.Load()))
+	p.Single("healthgate_upstream_previous_credential", metrics.Gauge, "1 while the agent accepts only the previous certificate or CA file.", metrics.Bool(s.previous.Load()))
+	p.Single("healthgate_connections_evicted_total", metrics.Counter, "Connections closed to make room for newer ones.", float64(s.evicted.Load()))
+	p.Single("healthgate_certificate_expiry_timestamp_seconds", metrics.Gauge, "When the certificate that the gate serves expires.", float64(s.expires.Load()))
+	p.Single("healthgate_denied_serials", metrics.Gauge, "Serials on the deny list.", float64(s.denied.Load()))
 	p.Family("healthgate_reload_failing", metrics.Gauge, "1 while a part's files are broken and its last good content is in use.")
 	for _, name := range slices.Sorted(maps.Keys(s.broken)) {
 		p.Sample(metrics.Bool(s.broken[name].Load()), metrics.Label{Name: "part", Value: string(name)})

@@ -1,6 +1,8 @@
 package gate
 
 import (
+	"cmp"
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -9,150 +11,156 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/singleflight"
+
 	"github.com/healthcert/healthcert/internal/gate/protocol"
-	"github.com/healthcert/healthcert/policy"
+	"github.com/healthcert/healthcert/internal/network"
+	"github.com/healthcert/healthcert/internal/network/httpclient"
 )
 
-// An agent is where and how to reach Nomad. Each change of files makes a new one.
-type agent struct {
+const (
+	// maxConnAge forces a new handshake now and then. A kept-alive connection
+	// survives Nomad's SIGHUP, and would hide a certificate that the reload broke.
+	maxConnAge = 10 * time.Second
+	// maxHandshake outlasts many requests. If each gave up its own handshake, a
+	// paused agent would wake to a queue of them and log a TLS error for every one.
+	maxHandshake = 2 * time.Minute
+	// maxBody is far above the metrics of a client with thousands of allocations.
+	maxBody = 32 << 20
+)
+
+// agentEndpoint holds Nomad's address and TLS config. A reload replaces it.
+type agentEndpoint struct {
 	address string
 	timeout time.Duration
 	tls     *tls.Config
 }
 
-// A question is one of the few requests that the gate ever makes.
-type question struct {
-	role  policy.Role
-	query string
-}
-
-// upstream asks the agent. Each question has one connection and one request in
+// upstream asks the agent. Each target has one connection and one request in
 // flight, so no load on the gate can bring Nomad near its connection limit.
 type upstream struct {
 	stats *stats
+	calls singleflight.Group
 
-	mu     sync.Mutex
-	newest *agent
-	// working is the last TLS config that the agent accepted. Nomad reads new
-	// files only on SIGHUP, so until then the newest may not work there.
-	working *tls.Config
-	lanes   map[question]*lane
+	mu       sync.Mutex
+	endpoint *agentEndpoint
+	// accepted is the last TLS config that worked. Nomad reads new files only
+	// on SIGHUP, so until then it may refuse the endpoint's.
+	accepted *tls.Config
+	clients  map[string]*agentClient // by target
 }
 
-// A call is a request in flight.
-type call struct {
-	done   chan struct{}
-	answer protocol.Answer
+// An agentClient is one target's connection to the agent.
+type agentClient struct {
+	httpclient.Client
+	endpoint *agentEndpoint
+	tls      *tls.Config
+	// connected is zero until the agent has answered, and after a failure.
+	connected time.Time
 }
 
-func newUpstream(s *stats) *upstream { return &upstream{stats: s, lanes: map[question]*lane{}} }
-
-// use switches to a new agent at each lane's next request.
-func (u *upstream) use(a agent) {
+// use switches each target to a new endpoint at its next request.
+func (u *upstream) use(e *agentEndpoint) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	if u.newest = &a; u.working == nil {
-		u.working = a.tls
-	}
+	u.endpoint, u.accepted = e, cmp.Or(u.accepted, e.tls)
 }
 
-// reconnect makes each lane's next request open a new connection.
-func (u *upstream) reconnect() {
-	u.mu.Lock()
-	a := *u.newest
-	u.mu.Unlock()
-	u.use(a)
-}
-
-// ask returns the agent's answer, joining a request that is already in flight.
-func (u *upstream) ask(q question) protocol.Answer {
-	u.mu.Lock()
-	l := u.lanes[q]
-	if l == nil {
-		target := q.role.Path()
-		if q.query != "" {
-			target += "?" + q.query
-		}
-		l = &lane{request: protocol.Request(http.MethodGet, "localhost", target, "healthgate")}
-		u.lanes[q] = l
-	}
-	if c := l.call; c != nil {
-		u.mu.Unlock()
-		<-c.done
-		return c.answer
-	}
-	c := &call{done: make(chan struct{}), answer: protocol.Answer{Status: http.StatusServiceUnavailable, Result: protocol.GateError}}
-	l.call = c
-	newest, working := u.newest, u.working
-	u.mu.Unlock()
-	defer func() { // deferred, so that a panic does not strand those who wait
+// ask returns the agent's answer. Callers who ask for the same target at once share one request.
+func (u *upstream) ask(target string) answer {
+	shared, _, _ := u.calls.Do(target, func() (any, error) {
 		u.mu.Lock()
-		l.call = nil
+		endpoint, accepted, client := u.endpoint, u.accepted, u.clients[target]
 		u.mu.Unlock()
-		close(c.done)
-	}()
-
-	start := time.Now()
-	reply, err := u.fetch(l, newest, working, start.Add(newest.timeout))
-	c.answer = translate(reply, err, newest)
-	u.stats.asked(c.answer, time.Since(start))
-	return c.answer
+		start := time.Now()
+		reply, err := u.fetch(target, endpoint, accepted, client)
+		a := translate(reply, err, endpoint)
+		u.stats.asked(a, time.Since(start))
+		return a, nil
+	})
+	return shared.(answer)
 }
 
-func (u *upstream) fetch(l *lane, newest *agent, working *tls.Config, deadline time.Time) (protocol.Reply, error) {
-	// If the agent has closed the connection since its last use, only a new one tells anything.
-	if l.isOpen(newest) {
-		if reply, err := l.exchange(deadline); err == nil || protocol.IsTimeout(err) {
-			if err == nil {
-				u.accepted(l.config, newest, nil)
-			}
+// fetch tries the open connection, then a new one, and last a new one with the previous certificate.
+func (u *upstream) fetch(target string, e *agentEndpoint, accepted *tls.Config, open *agentClient) (httpclient.Reply, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), e.timeout)
+	defer cancel()
+	if open != nil && open.endpoint == e && (open.connected.IsZero() || time.Since(open.connected) < maxConnAge) {
+		if reply, err := u.get(ctx, open, target); err == nil || network.IsTimeout(err) {
 			return reply, err
 		}
 	}
-	reply, err := l.askAnew(newest, newest.tls, deadline)
-	if err == nil {
-		u.accepted(newest.tls, newest, nil)
-	} else if working != newest.tls && !protocol.IsTimeout(err) {
-		if reply, previousErr := l.askAnew(newest, working, deadline); previousErr == nil {
-			u.accepted(working, newest, err)
+	reply, err := u.get(ctx, u.newClient(target, e, e.tls), target)
+	if err != nil && accepted != e.tls && !network.IsTimeout(err) {
+		if reply, previousErr := u.get(ctx, u.newClient(target, e, accepted), target); previousErr == nil {
+			u.stats.usingPrevious(err)
 			return reply, nil
 		}
 	}
 	return reply, err
 }
 
-// accepted notes that the agent answered over config. If that is not the newest, why says what stopped the newest.
-func (u *upstream) accepted(config *tls.Config, newest *agent, why error) {
-	if config == newest.tls {
-		u.mu.Lock()
-		u.working = config
-		u.mu.Unlock()
-		u.stats.usingPrevious(nil)
-	} else if why != nil {
-		u.stats.usingPrevious(why)
+// newClient replaces a target's client.
+func (u *upstream) newClient(target string, e *agentEndpoint, config *tls.Config) *agentClient {
+	c := &agentClient{endpoint: e, tls: config, Client: httpclient.New(func(ctx context.Context) (net.Conn, error) {
+		// This ends before the request does, so that slow DNS is not taken for a silent agent.
+		conn, err := (&net.Dialer{Timeout: e.timeout * 9 / 10}).DialContext(ctx, "tcp", e.address)
+		if err != nil {
+			return nil, err
+		}
+		ctx, cancel := context.WithTimeout(ctx, maxHandshake)
+		defer cancel()
+		return network.Handshake(ctx, conn, config)
+	})}
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if old := u.clients[target]; old != nil {
+		old.Close()
 	}
+	u.clients[target] = c
+	return c
 }
 
-// close hangs up. No request may be in flight.
+// get sends the gate's own request, which holds nothing of the caller's. It believes a hang-up
+// only the third time, because Nomad at its connection limit sometimes hangs up in place of a 429.
+func (u *upstream) get(ctx context.Context, c *agentClient, target string) (reply httpclient.Reply, err error) {
+	header := http.Header{"Host": {"localhost"}, "User-Agent": {"healthgate"}}
+	for range 3 {
+		if reply, err = c.Do(ctx, http.MethodGet, target, header, maxBody); !network.IsGone(err) {
+			break
+		}
+	}
+	if err != nil {
+		c.connected = time.Time{}
+		return reply, err
+	}
+	if c.connected = cmp.Or(c.connected, time.Now()); c.tls == c.endpoint.tls {
+		u.mu.Lock()
+		u.accepted = c.tls
+		u.mu.Unlock()
+		u.stats.usingPrevious(nil)
+	}
+	return reply, nil
+}
+
 func (u *upstream) close() {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	for _, l := range u.lanes {
-		l.hangUp()
+	for _, c := range u.clients {
+		c.Close()
 	}
 }
 
-func translate(reply protocol.Reply, err error, a *agent) protocol.Answer {
-	var lookup *net.DNSError
-	switch {
+// translate passes on the agent's status, body and content type, and none of its other headers.
+func translate(reply httpclient.Reply, err error, e *agentEndpoint) answer {
+	switch _, isDNS := errors.AsType[*net.DNSError](err); {
 	case err == nil:
-		return protocol.Answer{Status: reply.Status, Result: protocol.FromAgent, ContentType: reply.Header.Get("Content-Type"), Body: reply.Body}
-	case errors.As(err, &lookup):
-	case protocol.IsTimeout(err):
-		return protocol.Text(protocol.AgentTimeout, http.StatusGatewayTimeout, fmt.Sprintf("the agent at %s did not answer within %s", a.address, a.timeout))
-	case protocol.IsGone(err):
-		return protocol.Text(protocol.AgentDown, http.StatusBadGateway, fmt.Sprintf("the agent at %s is down: %v", a.address, err))
+		return answer{reply.Status, protocol.FromAgent, reply.Header["Content-Type"], reply.Body}
+	case network.IsTimeout(err) && !isDNS:
+		return text(protocol.AgentTimeout, http.StatusGatewayTimeout, fmt.Sprintf("the agent at %s did not answer within %s", e.address, e.timeout))
+	case network.IsGone(err) && !isDNS:
+		return text(protocol.AgentDown, http.StatusBadGateway, fmt.Sprintf("the agent at %s is down: %v", e.address, err))
 	}
 	// TLS or DNS failed, or the gate ran out of something. The agent may be well.
-	return protocol.Text(protocol.GateError, http.StatusServiceUnavailable, fmt.Sprintf("the gate cannot ask the agent at %s: %v", a.address, err))
+	return text(protocol.GateError, http.StatusServiceUnavailable, fmt.Sprintf("the gate cannot ask the agent at %s: %v", e.address, err))
 }

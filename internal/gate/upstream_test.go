@@ -41,7 +41,7 @@ func TestEachFailureOfTheAgentHasItsResult(t *testing.T) {
 			f := started(t)
 			rig.Equal(t, f.health(f.identity), "200 agent")
 			c.fault(f)
-			f.hangUp()
+			f.sighup()
 			rig.Equal(t, f.health(f.identity), c.want)
 		})
 	}
@@ -126,18 +126,18 @@ func TestThePreviousCredentialServesUntilTheAgentTakesTheNewOne(t *testing.T) {
 	nextCert := next.Agent(t, agentName)
 	rig.Write(t, f.caFile, rig.Read(t, old.CertFile)+rig.Read(t, next.CertFile))
 	f.install(nextCert)
-	f.hangUp()
+	f.sighup()
 	f.ca = next // the gate now serves under it
 	rig.Equal(t, f.health(f.identity), "200 agent")
 	f.metric("upstream_previous_credential 1")
 	rig.Contains(t, f.log.String(), "reload Nomad")
 
 	f.agent.useTLS(nextCert, next)
-	f.hangUp()
+	f.sighup()
 	rig.Equal(t, f.health(f.identity), "200 agent")
 	f.metric("upstream_previous_credential 0")
 
 	f.agent.useTLS(f.agentCert, old) // only the previous one would work now, and it is gone
-	f.hangUp()
+	f.sighup()
 	rig.Equal(t, f.health(f.identity), "503 gate-error")
 }

@@ -25,8 +25,8 @@ func IdentityDir(dir string) Credentials {
 	return Credentials{CAFile: filepath.Join(dir, identitydir.CAFile), CertFile: combined, KeyFile: combined}
 }
 
-// material is what a checker's files held.
-type material struct {
+// loadedFiles is the content of a checker's files.
+type loadedFiles struct {
 	pair   pemfile.Pair   // zero for no client certificate
 	roots  *x509.CertPool // nil for the system's
 	header http.Header
@@ -36,7 +36,7 @@ func (c *Checker) files() []string {
 	return []string{c.Credentials.CAFile, c.Credentials.CertFile, c.Credentials.KeyFile, c.HeaderFile}
 }
 
-func (c *Checker) load() (m material, err error) {
+func (c *Checker) load() (m loadedFiles, err error) {
 	files := c.Credentials
 	if c.Target.IsGate() && (files.CAFile == "" || files.CertFile == "") {
 		return m, errGateCredentials

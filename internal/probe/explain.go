@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/gate/protocol"
+	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/probe/grpchealth"
 )
 
@@ -26,7 +26,7 @@ func (a *attempt) failure(err error) Result {
 	switch {
 	case isLookup:
 		cause = fmt.Sprintf("cannot resolve %s: %s", lookup.Name, lookup.Err)
-	case protocol.IsTimeout(err):
+	case network.IsTimeout(err):
 		cause = at + " did not answer within " + c.Timeout.String()
 		if c.ConnectTimeout > 0 {
 			cause = at + " did not answer in time"
@@ -37,11 +37,11 @@ func (a *attempt) failure(err error) Result {
 		cause = a.explainCertificate(unverified)
 	case isPlaintext(err):
 		cause = "plaintext port: " + at + " does not speak TLS; use http:// or grpc://, or its TLS port"
-	case protocol.IsAlert(err):
+	case network.IsAlert(err):
 		cause = a.explainAlert(err)
-	case !c.Target.secure && (protocol.IsGone(err) || errors.Is(err, grpchealth.ErrNotHTTP2) || strings.Contains(err.Error(), `"\x15\x03`)):
+	case !c.Target.secure && (network.IsGone(err) || errors.Is(err, grpchealth.ErrNotHTTP2) || strings.Contains(err.Error(), `"\x15\x03`)):
 		cause = fmt.Sprintf("%s gave no usable answer (%.200v); if it expects TLS, use https:// or grpcs://", at, err)
-	case protocol.IsGone(err) && a.certificateAsked:
+	case network.IsGone(err) && a.certificateAsked:
 		cause = fmt.Sprintf("%s asked for a client certificate, and later hung up without an answer (%v)", at, err)
 	default:
 		cause = fmt.Sprintf("%s gave no usable answer: %.200v", at, err)

@@ -1,60 +1,65 @@
 package probe
 
 import (
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"net/http"
-	"time"
 
 	"github.com/healthcert/healthcert/internal/gate/protocol"
+	"github.com/healthcert/healthcert/internal/network"
+	"github.com/healthcert/healthcert/internal/network/httpclient"
+	"github.com/healthcert/healthcert/internal/nomad"
 )
 
 const maxBody = 64 << 10
 
 type gateLink struct {
-	*protocol.Conn
+	httpclient.Client
 	checker *Checker
 }
 
-func (s *Session) dialGate(deadline time.Time) (link, Result) {
-	c, m := &s.checker, s.material
+func (s *Session) dialGate(ctx context.Context) (link, Result) {
+	c, m := &s.checker, s.loaded
 	names, err := c.gateNames(m.pair.Leaf())
 	if err != nil {
 		return nil, Resultf(Unknown, "%s is not a confined identity: %v", c.Credentials.CertFile, err)
 	}
-	conn, err := protocol.Dial(c.Target.network, c.Target.address, protocol.AgentTLS(m.pair, m.roots, names), deadline)
+	conn, err := c.Target.dial(ctx, protocol.AgentTLS(m.pair, m.roots, names))
 	if err != nil {
 		return nil, c.gateFailure(err)
 	}
-	s.endWithPeer(conn.Conn)
-	return gateLink{conn, c}, Result{}
+	s.expireWithServerCertificate(conn)
+	return gateLink{clientOn(conn), c}, Result{}
 }
 
-func (l gateLink) ask(deadline time.Time) (Result, bool, error) {
-	reply, err := l.Do(protocol.Request(http.MethodGet, "healthgate", l.checker.Target.request, userAgent), maxBody, deadline)
+func (l gateLink) ask(ctx context.Context) (Result, bool, error) {
+	reply, err := l.Do(ctx, http.MethodGet, l.checker.Target.request, http.Header{"Host": {"healthgate"}, "User-Agent": {userAgent}}, maxBody)
 	if err != nil {
 		return l.checker.gateFailure(err), false, err
 	}
 	return judgeGate(reply), !reply.Close, nil
 }
 
-// gateNames takes the region from the identity's own name.
+// gateNames returns the names of which the gate's certificate must have one. The
+// region in them is that of our own identity.
 func (c *Checker) gateNames(identity *x509.Certificate) ([]string, error) {
 	if c.ServerName != "" {
 		return []string{c.ServerName}, nil
 	}
 	name, err := nameOf(identity)
-	return protocol.AgentNames(name.Region()), err
+	return nomad.RegionOf(name).AgentNames(), err
 }
 
-// gateFailure is always Unknown: a gate's trouble says nothing about its agent.
+// gateFailure describes a gate that gave no answer. The outcome is always Unknown,
+// because that says nothing about the agent.
 func (c *Checker) gateFailure(err error) Result {
 	var unverified *tls.CertificateVerificationError
 	switch at := c.Target.address; {
-	case protocol.IsTimeout(err):
+	case network.IsTimeout(err):
 		return Resultf(Unknown, "the gate at %s did not answer within %s", at, c.Timeout)
-	case protocol.IsAlert(err):
+	case network.IsAlert(err):
 		return Resultf(Unknown, "the gate at %s refused our certificate (%v); its log says why", at, err)
 	case errors.As(err, &unverified):
 		return Resultf(Unknown, "the gate at %s does not have the agent's certificate: %v", at, unverified.Err)
@@ -65,8 +70,8 @@ func (c *Checker) gateFailure(err error) Result {
 	}
 }
 
-func judgeGate(reply protocol.Reply) Result {
-	switch result := reply.Result(); {
+func judgeGate(reply httpclient.Reply) Result {
+	switch result := protocol.ResultOf(reply.Header); {
 	case result == protocol.AgentDown || result == protocol.AgentTimeout:
 		return Resultf(Unhealthy, "%.400s", reply.Body).at(Connected)
 	case result == protocol.Refused:

@@ -1,6 +1,7 @@
 package probe
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -18,7 +19,7 @@ type grpcLink struct {
 	request grpchealth.Request
 }
 
-func (a *attempt) startGRPC(conn net.Conn, header http.Header, deadline time.Time) (link, Result) {
+func (a *attempt) startGRPC(ctx context.Context, conn net.Conn, header http.Header) (link, Result) {
 	// net/http sends the authority in place of the Host header.
 	request := grpchealth.Request{Scheme: "http", Authority: header.Get("Host"), Service: a.checker.Service, Header: header, Gzip: a.checker.Gzip}
 	if secure, ok := conn.(*tls.Conn); ok {
@@ -27,19 +28,19 @@ func (a *attempt) startGRPC(conn net.Conn, header http.Header, deadline time.Tim
 			return nil, a.failure(grpchealth.ErrNotHTTP2)
 		}
 	}
-	client, err := grpchealth.NewClient(conn, deadline)
+	client, err := grpchealth.NewClient(ctx, conn)
 	if err != nil {
 		return nil, a.failure(err)
 	}
 	return grpcLink{client, a, request}, Result{}
 }
 
-func (l grpcLink) ask(deadline time.Time) (Result, bool, error) {
+func (l grpcLink) ask(ctx context.Context) (Result, bool, error) {
 	at, subject := l.attempt.checker.Target.address, "the server"
 	if l.request.Service != "" {
 		subject = fmt.Sprintf("service %q", l.request.Service)
 	}
-	status, err := l.Check(l.request, deadline)
+	status, err := l.Check(ctx, l.request)
 	refusal, refused := errors.AsType[*grpchealth.CallError](err)
 	var result Result
 	switch {
@@ -48,7 +49,7 @@ func (l grpcLink) ask(deadline time.Time) (Result, bool, error) {
 	case err == nil:
 		result = Resultf(Unhealthy, "%s at %s is %s", subject, at, status).at(Reported)
 	case !refused:
-		if !time.Now().Before(deadline) { // the server knows the deadline too, and its reset may come first
+		if deadline, _ := ctx.Deadline(); !time.Now().Before(deadline) { // the server knows the deadline too, and its reset may come first
 			err = os.ErrDeadlineExceeded
 		}
 		return l.attempt.failure(err).at(Connected), false, err

@@ -31,7 +31,7 @@ func AddHeader(header http.Header, line string) error {
 	return nil
 }
 
-// headers returns all that a request carries, Host included.
+// headers returns every header of a request, Host included.
 func (c *Checker) headers() (http.Header, error) {
 	given := http.Header{}
 	maps.Copy(given, c.Header.Clone())
@@ -45,8 +45,8 @@ func (c *Checker) headers() (http.Header, error) {
 	return header, nil
 }
 
-// host follows the server name, or a server with several sites would show one
-// site's certificate and answer for another.
+// host returns the Host header. It follows the server name, or else a server with
+// several sites would show one site's certificate and answer for another.
 func (c *Checker) host() string {
 	switch {
 	case c.ServerName == "":

@@ -1,40 +1,43 @@
 package probe
 
 import (
-	"bytes"
+	"context"
 	"errors"
 	"net/http"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/gate/protocol"
+	"github.com/healthcert/healthcert/internal/network/httpclient"
 )
 
+// bodyPatience is how long to wait for a body, which only goes into the cause.
+const bodyPatience = 100 * time.Millisecond
+
 type httpLink struct {
-	*protocol.Conn
+	httpclient.Client
 	attempt *attempt
-	request []byte
+	header  http.Header
 }
 
-func httpRequest(target string, header http.Header) []byte {
-	request := bytes.NewBufferString("GET " + target + " HTTP/1.1\r\n")
-	_ = header.Write(request) // a buffer takes everything
-	request.WriteString("\r\n")
-	return request.Bytes()
-}
-
-func (l httpLink) ask(deadline time.Time) (Result, bool, error) {
-	reply, err := l.Glance(l.request, maxBody, deadline)
+// ask judges by the status alone, so a body that is long, slow or cut short is no failure.
+func (l httpLink) ask(ctx context.Context) (Result, bool, error) {
+	target := l.attempt.checker.Target
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	response, err := l.Send(ctx, http.MethodGet, target.request, l.header)
 	if err != nil {
 		return l.attempt.failure(err).at(Connected), false, err
 	}
+	defer response.Body.Close()
+	defer time.AfterFunc(bodyPatience, cancel).Stop()
+	reply, bodyErr := httpclient.Read(response, maxBody)
 	// Some servers send 408 as they close an idle connection, where the next request would read it.
 	if reply.Status == http.StatusRequestTimeout {
 		err = errors.New("the server gave up waiting for a request")
 	}
-	return judgeHTTP(l.attempt.checker.Target.address, reply).at(Answered), !reply.Close && err == nil, err
+	return judgeHTTP(target.address, reply).at(Answered), !reply.Close && err == nil && bodyErr == nil, err
 }
 
-func judgeHTTP(at string, reply protocol.Reply) Result {
+func judgeHTTP(at string, reply httpclient.Reply) Result {
 	switch location := reply.Header.Get("Location"); {
 	case reply.Status/100 == 2:
 		return Resultf(Healthy, "%s answered %d", at, reply.Status)

@@ -3,10 +3,13 @@ package probe
 import (
 	"bufio"
 	"bytes"
+	"maps"
+	"net"
 	"net/http"
 	"strings"
 	"testing"
 
+	"github.com/healthcert/healthcert/internal/nomad"
 	"github.com/healthcert/healthcert/test/rig"
 )
 
@@ -44,9 +47,9 @@ func TestAbout(t *testing.T) {
 	for text, want := range map[string]bool{"gate://a:1": true, "gate://a:1?type=client": true, "gate://a:1?type=server": false} {
 		whole, err := ParseTarget(text)
 		rig.Must(t, err)
-		half, ok := whole.About("client")
+		limited, ok := whole.About(nomad.Client)
 		rig.Equal(t, ok, want)
-		rig.Equal(t, half.request, "/v1/agent/health?type=client")
+		rig.Equal(t, limited.request, "/v1/agent/health?type=client")
 	}
 }
 
@@ -61,11 +64,38 @@ func FuzzRequest(f *testing.F) {
 		if err != nil || target.scheme == grpcScheme {
 			return
 		}
-		header := http.Header{}
-		_ = AddHeader(header, line)
-		request := httpRequest(target.request, header)
-		rig.Equal(t, bytes.Count(request, []byte("\n")), 2+len(header))
+		header := http.Header{"Host": {"example.com"}, "User-Agent": {userAgent}}
+		extra := http.Header{}
+		_ = AddHeader(extra, line)
+		maps.Copy(header, extra)
+		request := sent(t, target, header)
+		if request == nil {
+			return
+		}
+		if lines := bytes.Count(request, []byte("\n")); lines > 2+len(header) { // net/http leaves some headers out
+			t.Fatalf("%d lines in %q", lines, request)
+		}
 		first, _ := bufio.NewReader(bytes.NewReader(request)).ReadString('\n')
 		rig.Equal(t, strings.Count(first, " "), 2)
 	})
+}
+
+// sent returns the bytes that a check sends, or nil if net/http refuses the request.
+func sent(t *testing.T, target Target, header http.Header) []byte {
+	ours, theirs := net.Pipe()
+	go func() {
+		defer ours.Close()
+		_, _ = clientOn(ours).Do(t.Context(), http.MethodGet, target.request, header, 0)
+	}()
+	defer theirs.Close()
+	var request []byte
+	for !bytes.HasSuffix(request, []byte("\r\n\r\n")) {
+		chunk := make([]byte, 1<<16)
+		n, err := theirs.Read(chunk)
+		if err != nil {
+			return nil
+		}
+		request = append(request, chunk[:n]...)
+	}
+	return request
 }

@@ -1,11 +1,13 @@
-// Package probe asks a target whether it is healthy, and keeps a fault on our
-// own side apart from a fault on the target's.
+// Package probe is the program healthprobe. It asks a target whether it is healthy,
+// and tells a fault of the checker's from a fault of the target's. Its subpackages
+// pass the result on: relay to callers, and heartbeat to Consul.
 //
-// healthprobe is started for every check, so this package imports nothing that
-// is slow to initialise: no CA client, config parser or protobuf runtime.
+// healthprobe is started for every check, so it imports nothing that is slow to
+// initialise: no CA client, config parser or protobuf runtime.
 package probe
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"net"
@@ -13,7 +15,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/gate/protocol"
+	"github.com/healthcert/healthcert/internal/network"
 )
 
 const (
@@ -58,11 +60,13 @@ func (c *Checker) Check() Result {
 	return s.Check()
 }
 
-// fallBack keeps a dead gate from hiding a dead agent. The agent will refuse
-// us, but only a live one can.
+// fallBack connects to the agent itself when the gate could not tell, to see
+// whether it is running. A live agent refuses us, and the result stays unknown.
 func fallBack(address string, unknown Result) Result {
+	ctx, cancel := context.WithTimeout(context.Background(), FallbackTimeout)
+	defer cancel()
 	// Nothing is sent or believed over this connection, so there is nothing to verify.
-	conn, err := protocol.Dial("tcp", address, &tls.Config{InsecureSkipVerify: true}, time.Now().Add(FallbackTimeout)) //nolint:gosec // see above
+	conn, err := network.Dial(ctx, network.TCP(address), &tls.Config{InsecureSkipVerify: true}) //nolint:gosec // see above
 	var lookup *net.DNSError
 	switch {
 	case err == nil:
@@ -71,7 +75,7 @@ func fallBack(address string, unknown Result) Result {
 		return unknown
 	case errors.Is(err, syscall.ECONNREFUSED):
 		return Resultf(Unhealthy, "the agent at %s refuses connections, and %s", address, unknown.Cause)
-	case protocol.IsTimeout(err):
+	case network.IsTimeout(err):
 		return Resultf(Unhealthy, "the agent at %s is silent, and %s", address, unknown.Cause)
 	}
 	return unknown

@@ -13,8 +13,8 @@ type Outcome int
 // The outcomes.
 const (
 	Healthy Outcome = iota
-	// Unknown means that our own side is broken. It exists so that a fleet-wide
-	// certificate fault cannot take a healthy fleet out of DNS.
+	// Unknown means that the checker or the gate is broken, not the target. It exists
+	// so that a fleet-wide certificate fault cannot take a healthy fleet out of DNS.
 	Unknown
 	Unhealthy
 )
@@ -74,7 +74,7 @@ func (r Result) at(stage Stage) Result {
 	return r
 }
 
-// Liveness returns the result for a caller to whom any answer is healthy.
+// Liveness returns the result with any answer from the target counted as healthy.
 func (r Result) Liveness() Result {
 	if r.Stage >= Answered {
 		r.Outcome = Healthy

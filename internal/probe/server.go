@@ -2,29 +2,27 @@ package probe
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
-	"time"
-
-	"github.com/healthcert/healthcert/internal/gate/protocol"
 )
 
 // dialServer connects to a target that is not a gate.
-func (s *Session) dialServer(deadline time.Time) (link, Result) {
-	c, m := &s.checker, s.material
+func (s *Session) dialServer(ctx context.Context) (link, Result) {
+	c, m := &s.checker, s.loaded
 	a := &attempt{checker: c}
 	var config *tls.Config
 	if c.Target.secure {
 		config = a.tlsConfig(m)
 	}
-	conn, err := protocol.Dial(c.Target.network, c.Target.address, config, deadline)
+	conn, err := c.Target.dial(ctx, config)
 	if err != nil {
 		return nil, a.failure(err)
 	}
-	s.endWithPeer(conn.Conn)
+	s.expireWithServerCertificate(conn)
 	if c.Target.scheme == grpcScheme {
-		return a.startGRPC(conn.Conn, m.header, deadline)
+		return a.startGRPC(ctx, conn, m.header)
 	}
-	return httpLink{conn, a, httpRequest(c.Target.request, m.header)}, Result{}
+	return httpLink{clientOn(conn), a, m.header}, Result{}
 }
 
 // An attempt is one connection to a server. It remembers how the handshake
@@ -39,7 +37,7 @@ func (a *attempt) serverName() string {
 	return cmp.Or(a.checker.ServerName, a.checker.Target.hostname())
 }
 
-func (a *attempt) tlsConfig(m *material) *tls.Config {
+func (a *attempt) tlsConfig(m *loadedFiles) *tls.Config {
 	config := &tls.Config{
 		ServerName:         a.serverName(),
 		RootCAs:            m.roots,

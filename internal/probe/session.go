@@ -1,6 +1,7 @@
 package probe
 
 import (
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"log/slog"
@@ -8,20 +9,12 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/file/watch"
-	"github.com/healthcert/healthcert/internal/gate/protocol"
+	"github.com/healthcert/healthcert/internal/network"
 )
 
 // maxLinkAge bounds how long a kept-alive connection can hide a server that new
 // clients cannot reach.
 const maxLinkAge = 30 * time.Second
-
-// A link is an open connection to the target.
-type link interface {
-	// ask reports whether the link can be used again. With an error it cannot,
-	// and the result describes the error.
-	ask(deadline time.Time) (result Result, reusable bool, err error)
-	Close() error
-}
 
 // A Session checks one target again and again, on a kept-alive connection, and
 // follows changes to the checker's files. It is for one goroutine at a time.
@@ -29,9 +22,9 @@ type Session struct {
 	checker Checker
 	log     *slog.Logger // nil for a single check
 
-	files    watch.Files
-	material *material
-	// last keeps the log to changes.
+	files  watch.Files
+	loaded *loadedFiles
+	// last is the result that was last logged.
 	last Result
 
 	link      link
@@ -50,24 +43,25 @@ func (s *Session) Check() Result {
 	if result.Outcome == Unknown && s.checker.Fallback != "" {
 		result = fallBack(s.checker.Fallback, result).at(result.Stage)
 	}
-	s.note(result)
+	s.logChange(result)
 	return result
 }
 
 // Close drops the connection. The next check makes a new one.
 func (s *Session) Close() {
 	if s.link != nil {
-		_ = s.link.Close()
+		s.link.Close()
 		s.link = nil
 	}
 }
 
 func (s *Session) ask() Result {
 	c, now := &s.checker, time.Now()
-	deadline := now.Add(c.Timeout)
+	ctx, cancel := context.WithTimeout(context.Background(), c.Timeout)
+	defer cancel()
 	err := s.refresh()
 	if err == nil {
-		err = c.checkValidity(s.material.pair, now)
+		err = c.checkValidity(s.loaded.pair, now)
 	}
 	if err != nil {
 		s.Close()
@@ -76,27 +70,25 @@ func (s *Session) ask() Result {
 	if s.link != nil && now.Before(s.linkUntil) {
 		// A server may close a kept-alive connection whenever it likes, so only
 		// a new one can show that it is gone.
-		if result, err := s.use(deadline); err == nil || protocol.IsTimeout(err) {
+		if result, err := s.use(ctx); err == nil || network.IsTimeout(err) {
 			return result
 		}
 	}
 	s.Close()
-	if c.ConnectTimeout > 0 {
-		deadline = now.Add(c.ConnectTimeout)
-	}
 	var failure Result
-	if s.link, failure = s.dial(deadline); s.link == nil {
+	if s.link, failure = s.dial(ctx); s.link == nil {
 		return failure
 	}
 	if c.ConnectTimeout > 0 {
-		deadline = time.Now().Add(c.Timeout)
+		ctx, cancel = context.WithTimeout(context.Background(), c.Timeout)
+		defer cancel()
 	}
-	result, _ := s.use(deadline)
+	result, _ := s.use(ctx)
 	return result
 }
 
-func (s *Session) use(deadline time.Time) (Result, error) {
-	result, reusable, err := s.link.ask(deadline)
+func (s *Session) use(ctx context.Context) (Result, error) {
+	result, reusable, err := s.link.ask(ctx)
 	if !reusable {
 		s.Close()
 	}
@@ -104,16 +96,21 @@ func (s *Session) use(deadline time.Time) (Result, error) {
 }
 
 // dial returns a link, or else the result that says why there is none.
-func (s *Session) dial(deadline time.Time) (link, Result) {
+func (s *Session) dial(ctx context.Context) (link, Result) {
+	if limit := s.checker.ConnectTimeout; limit > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), limit)
+		defer cancel()
+	}
 	s.linkUntil = time.Now().Add(maxLinkAge)
 	if s.checker.Target.IsGate() {
-		return s.dialGate(deadline)
+		return s.dialGate(ctx)
 	}
-	return s.dialServer(deadline)
+	return s.dialServer(ctx)
 }
 
-// endWithPeer keeps a link from outliving the certificates that its server showed.
-func (s *Session) endWithPeer(conn net.Conn) {
+// expireWithServerCertificate keeps a link from outliving the certificates that its server showed.
+func (s *Session) expireWithServerCertificate(conn net.Conn) {
 	var chain []*x509.Certificate
 	if secure, ok := conn.(*tls.Conn); ok {
 		chain = secure.ConnectionState().PeerCertificates
@@ -125,18 +122,17 @@ func (s *Session) endWithPeer(conn net.Conn) {
 	}
 }
 
-// refresh reads the files if they changed. Files that are broken, as a
-// certificate and its key are between two writes, leave the last good ones in
-// use for as long as those are valid.
+// refresh reads the files if they have changed. If they are broken, as a certificate
+// and its key are between two writes, the last good ones stay in use while valid.
 func (s *Session) refresh() error {
 	if s.log == nil {
 		return s.load()
 	}
-	news, err := s.files.Follow(s.load, s.checker.files()...)
-	if err == nil || s.material == nil || s.checker.checkValidity(s.material.pair, time.Now()) != nil {
+	changed, err := s.files.Follow(s.load, s.checker.files()...)
+	if err == nil || s.loaded == nil || s.checker.checkValidity(s.loaded.pair, time.Now()) != nil {
 		return err
 	}
-	if news {
+	if changed {
 		s.log.Warn("keeping the last good files", "error", err)
 	}
 	return nil
@@ -146,12 +142,12 @@ func (s *Session) load() error {
 	m, err := s.checker.load()
 	if err == nil {
 		s.Close()
-		s.material = &m
+		s.loaded = &m
 	}
 	return err
 }
 
-func (s *Session) note(result Result) {
+func (s *Session) logChange(result Result) {
 	if s.log == nil || s.last.Cause != "" && result.Outcome == s.last.Outcome && result.Stage == s.last.Stage {
 		return
 	}

@@ -1,14 +1,17 @@
 package probe
 
 import (
+	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 
+	"github.com/healthcert/healthcert/internal/network"
+	"github.com/healthcert/healthcert/internal/nomad"
 	"github.com/healthcert/healthcert/policy"
 )
 
@@ -41,12 +44,12 @@ func ParseTarget(s string) (Target, error) {
 		u = &url.URL{}
 	}
 	t := Target{network: "tcp", address: u.Host, host: u.Host, secure: u.Scheme != "http" && u.Scheme != "grpc"}
-	bare := strings.TrimPrefix(u.Path, "/") == "" && IsHostPort(u.Host)
+	hostOnly := strings.TrimPrefix(u.Path, "/") == "" && network.IsRemote(u.Host)
 	switch u.Scheme {
 	case "gate", "gate+unix":
 		if u.Scheme == "gate+unix" && u.Host == "" && u.Path != "" {
 			t.network, t.address = "unix", u.Path
-		} else if u.Scheme != "gate" || !bare {
+		} else if u.Scheme != "gate" || !hostOnly {
 			return Target{}, fmt.Errorf("target %q is not gate://HOST:PORT or gate+unix:///PATH", s)
 		}
 		if queries := policy.Health.Queries(); u.RawQuery != "" && !slices.Contains(queries, u.RawQuery) {
@@ -57,12 +60,12 @@ func ParseTarget(s string) (Target, error) {
 		if u.Port() == "" {
 			t.address = net.JoinHostPort(u.Hostname(), map[bool]string{false: "80", true: "443"}[t.secure])
 		}
-		if !IsHostPort(t.address) {
+		if !network.IsRemote(t.address) {
 			return Target{}, fmt.Errorf("target %q is not %s://HOST[:PORT][/PATH]", s, u.Scheme)
 		}
 		t.scheme, t.request = httpScheme, strings.ReplaceAll(u.RequestURI(), " ", "%20")
 	case "grpc", "grpcs":
-		if !bare || u.RawQuery != "" {
+		if !hostOnly || u.RawQuery != "" {
 			return Target{}, fmt.Errorf("target %q is not %s://HOST:PORT; name a service with --service", s, u.Scheme)
 		}
 		t.scheme = grpcScheme
@@ -87,17 +90,10 @@ func ParseGRPCAddress(s string, secure bool) (Target, error) {
 	if t.host = t.address; strings.HasPrefix(t.host, ":") {
 		t.host = "localhost" + t.host
 	}
-	if !IsHostPort(t.host) {
+	if !network.IsRemote(t.host) {
 		return Target{}, fmt.Errorf("address %q is not HOST:PORT or unix:///PATH", s)
 	}
 	return t, nil
-}
-
-// IsHostPort reports whether s names a host and a port number.
-func IsHostPort(s string) bool {
-	host, port, _ := net.SplitHostPort(s)
-	number, err := strconv.ParseUint(port, 10, 16)
-	return host != "" && err == nil && number != 0 && !strings.ContainsFunc(host, isBlankOrControl)
 }
 
 func isBlankOrControl(r rune) bool { return r <= ' ' || r == 0x7f }
@@ -105,15 +101,19 @@ func isBlankOrControl(r rune) bool { return r <= ' ' || r == 0x7f }
 // IsGate reports whether the target is a healthgate.
 func (t Target) IsGate() bool { return t.scheme == gateScheme }
 
-// About narrows a gate to one half of its agent, "client" or "server". It
-// reports false if the target names the other half.
-func (t Target) About(half string) (Target, bool) {
+// About limits a gate's check to one mode of its agent. It reports false if the
+// target already names the other mode. Any other target stays as it is.
+func (t Target) About(mode nomad.Mode) (Target, bool) {
 	if !t.IsGate() {
 		return t, true
 	}
-	whole := t.request
-	t.request = policy.Health.Path() + "?type=" + half
-	return t, whole == t.request || whole == policy.Health.Path()
+	before := t.request
+	t.request = policy.Health.Path() + "?" + mode.Query()
+	return t, before == t.request || before == policy.Health.Path()
+}
+
+func (t Target) dial(ctx context.Context, config *tls.Config) (net.Conn, error) {
+	return network.Dial(ctx, network.Address{Network: t.network, Addr: t.address}, config)
 }
 
 func (t Target) hostname() string { return (&url.URL{Host: t.host}).Hostname() }

@@ -4,19 +4,21 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+
+	"github.com/healthcert/healthcert/internal/network"
 )
 
 var errGateCredentials = errors.New("a gate needs --identity DIR, or --ca-file, --cert-file and --key-file")
 
-// Validate refuses settings that cannot work, and those that would be ignored
-// while the operator relies on them. It speaks of them by healthprobe's flags.
+// Validate refuses settings that cannot work or would be ignored. Its errors
+// name healthprobe's flags.
 func (c *Checker) Validate() error {
 	switch gate := c.Target.IsGate(); {
 	case c.Timeout <= 0:
 		return errors.New("--timeout must be above zero")
 	case (c.Credentials.CertFile == "") != (c.Credentials.KeyFile == ""):
 		return errors.New("--cert-file and --key-file go together")
-	case c.Fallback != "" && !IsHostPort(c.Fallback):
+	case c.Fallback != "" && !network.IsRemote(c.Fallback):
 		return fmt.Errorf("--fallback %q is not HOST:PORT", c.Fallback)
 	case strings.ContainsFunc(c.ServerName, isBlankOrControl):
 		return fmt.Errorf("--server-name %q is not a host name", c.ServerName)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/healthcert/healthcert/internal/daemon/metrics"
 	"github.com/healthcert/healthcert/internal/file/atomicfile"
@@ -24,11 +25,11 @@ func (n *Node) writeMetrics(p *metrics.Page) {
 	family("identity_valid", metrics.Gauge, "1 if the identity is whole, trusted and not expired.",
 		func(s renew.Status) float64 { return metrics.Bool(s.State == renew.Valid) })
 	family("identity_expiry_timestamp_seconds", metrics.Gauge, "The earliest expiry in the identity's chain, or 0 if it has none.",
-		func(s renew.Status) float64 { return metrics.Timestamp(s.Expires) })
+		func(s renew.Status) float64 { return timestamp(s.Expires) })
 	family("ca_expiry_timestamp_seconds", metrics.Gauge, "The earliest expiry among the delegate and the CAs above it, or 0 if unknown.",
-		func(s renew.Status) float64 { return metrics.Timestamp(s.CAExpires) })
+		func(s renew.Status) float64 { return timestamp(s.CAExpires) })
 	family("last_success_timestamp_seconds", metrics.Gauge, "When the current certificate was received, or 0.",
-		func(s renew.Status) float64 { return metrics.Timestamp(s.Issued) })
+		func(s renew.Status) float64 { return timestamp(s.Issued) })
 	family("failures_total", metrics.Counter, "Passes in which issuing or the reload hook failed.",
 		func(s renew.Status) float64 { return float64(s.Failures) })
 	family("failing", metrics.Gauge, "1 if the last pass failed.",
@@ -57,4 +58,12 @@ func (n *Node) writeTextfile() error {
 		return fmt.Errorf("metrics_textfile: %w", err)
 	}
 	return nil
+}
+
+// timestamp returns t in Unix seconds, and 0 for the zero time.
+func timestamp(t time.Time) float64 {
+	if t.IsZero() {
+		return 0
+	}
+	return float64(t.Unix())
 }

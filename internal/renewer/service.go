@@ -10,7 +10,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/coreos/go-systemd/v22/daemon"
+	systemd "github.com/coreos/go-systemd/v22/daemon"
+
+	"github.com/healthcert/healthcert/internal/daemon"
 
 	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/daemon/idle"
@@ -35,7 +37,7 @@ type service struct {
 	configFile watch.Files
 }
 
-// Serve renews every identity until ctx ends. It reads the config again when
+// Serve rechanged every identity until ctx ends. It reads the config again when
 // that changes, or on a signal on reload; if that fails, the last good one stays.
 func Serve(ctx context.Context, configPath string, reload <-chan os.Signal, log *slog.Logger) error {
 	s := &service{log: log}
@@ -44,11 +46,11 @@ func Serve(ctx context.Context, configPath string, reload <-chan os.Signal, log 
 		return err
 	}
 	// Ready does not wait for a CA: one that is down must not hold up the boot.
-	s.notify(daemon.SdNotifyReady)
+	daemon.Ready(log)
 	for ctx.Err() == nil {
 		s.runUntilReloaded(ctx, configPath, reload)
 	}
-	s.notify(daemon.SdNotifyStopping)
+	daemon.Notify(s.log, systemd.SdNotifyStopping)
 	return nil
 }
 
@@ -86,12 +88,12 @@ func (s *service) runUntilReloaded(ctx context.Context, configPath string, reloa
 	}
 	loops.Go(func() { s.chores(ctx, n) })
 
-	watchdog, _ := daemon.SdWatchdogEnabled(false) // zero unless systemd asks for it
+	watchdog, _ := systemd.SdWatchdogEnabled(false) // zero unless systemd asks for it
 	tick := time.NewTicker(min(cmp.Or(watchdog/3, configPoll), configPoll))
 	defer tick.Stop()
 	for asked := false; s.current.Load() == n; {
 		if watchdog > 0 && allBeating(pulses) {
-			s.notify(daemon.SdNotifyWatchdog)
+			daemon.Notify(s.log, systemd.SdNotifyWatchdog)
 		}
 		select {
 		case <-ctx.Done():
@@ -103,8 +105,8 @@ func (s *service) runUntilReloaded(ctx context.Context, configPath string, reloa
 			s.configFile.Forget()
 		}
 		// On an outdated config the loops would undo what bootstrap has just done.
-		news, err := s.configFile.Follow(func() error { return s.load(configPath) }, configPath)
-		if err != nil && (news || asked) {
+		changed, err := s.configFile.Follow(func() error { return s.load(configPath) }, configPath)
+		if err != nil && (changed || asked) {
 			s.log.Error("reload failed; still renewing with the last good config", "error", err)
 		} else if asked {
 			return // new loops try at once, whatever the backoff was
@@ -134,12 +136,6 @@ func (s *service) chores(ctx context.Context, n *Node) {
 			n.pruneDenyList(ctx)
 		}
 		memory.Trim()
-	}
-}
-
-func (s *service) notify(state string) {
-	if _, err := daemon.SdNotify(false, state); err != nil {
-		s.log.Warn("cannot notify systemd", "state", state, "error", err)
 	}
 }
 

@@ -10,7 +10,7 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/healthcert/healthcert/internal/file/readfile"
+	"github.com/healthcert/healthcert/internal/network/serverurl"
 	"github.com/healthcert/healthcert/issuer/internal/cahttp"
 )
 
@@ -29,7 +29,7 @@ type session struct {
 
 // call runs work with a connection and the provisioner's credential.
 func (i Issuer) call(ctx context.Context, work func(*session, credential) error) (err error) {
-	if err := readfile.CheckURL(i.URL, "https"); err != nil {
+	if err := serverurl.Check(i.URL, "https"); err != nil {
 		return fmt.Errorf("step-ca's url is wrong: %w", err)
 	}
 	i.URL = strings.TrimRight(i.URL, "/")

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/gate/protocol"
+	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/pki/devca"
 	"github.com/healthcert/healthcert/test/rig"
 )
@@ -64,31 +64,30 @@ func gateOf(b *testing.B, n *rig.Node) front {
 }
 
 func (f front) load(b *testing.B, keepAlive bool) contender {
-	request := protocol.Request(http.MethodGet, "localhost", "/v1/agent/health", "bench")
+	request := rig.RawRequest(http.MethodGet, "/v1/agent/health", "bench")
 	return rate(b, f.name, func() (func() error, func()) {
-		var conn *protocol.Conn
-		hangUp := func() {
+		var conn *rig.RawConn
+		sighup := func() {
 			if conn != nil {
 				_ = conn.Close()
 				conn = nil
 			}
 		}
 		return func() (err error) {
-			deadline := time.Now().Add(10 * time.Second)
 			if conn == nil {
-				if conn, err = protocol.Dial("tcp", f.address, f.tls, deadline); err != nil {
+				if conn, err = rig.DialRaw(network.TCP(f.address), f.tls); err != nil {
 					return err
 				}
 			}
-			reply, err := conn.Do(request, 1<<16, deadline)
+			reply, err := conn.Do(request)
 			if err == nil && reply.Status != http.StatusOK {
 				err = fmt.Errorf("status %d", reply.Status)
 			}
 			if !keepAlive {
-				hangUp()
+				sighup()
 			}
 			return err
-		}, hangUp
+		}, sighup
 	})
 }
 

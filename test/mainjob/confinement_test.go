@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/gate/protocol"
+	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/test/rig"
 )
@@ -19,13 +19,12 @@ import (
 // rpc calls Status.Ping on the RPC port, and returns nil if Nomad answers.
 func rpc(t *testing.T, nomad *rig.Nomad, cert rig.Cert) error {
 	t.Helper()
-	deadline := time.Now().Add(rig.Patience)
-	plain, err := protocol.Dial("tcp", rig.Loopback(nomad.RPC), nil, deadline)
+	plain, err := rig.DialRaw(network.TCP(rig.Loopback(nomad.RPC)), nil)
 	rig.Must(t, err)
 	defer plain.Close()
 	_, err = plain.Write([]byte{0x04})
 	rig.Must(t, err)
-	conn, err := protocol.Handshake(plain.Conn, rig.TLSConfig(nomad.CA.Pool(), cert), deadline)
+	conn, err := network.Handshake(t.Context(), plain.Conn, rig.TLSConfig(nomad.CA.Pool(), cert))
 	if err != nil {
 		return err
 	}
@@ -41,13 +40,13 @@ func TestNomadRefusesTheIdentityEverywhere(t *testing.T) {
 	routes := strings.Fields(rig.Read(t, filepath.Join("testdata", "nomad-routes.txt")))
 	rig.Equal(t, len(routes), 97)
 	for _, route := range routes {
-		if r, err := n.Nomad.As(identity).Do(http.MethodGet, route, ""); !protocol.IsAlert(err) && !protocol.IsGone(err) {
+		if r, err := n.Nomad.As(identity).Do(http.MethodGet, route, ""); !network.IsAlert(err) && !network.IsGone(err) {
 			t.Errorf("%s: %d, %v", route, r.Status, err)
 		}
 		// Some routes stream for ever, so the control reads only as far as the status.
-		conn, err := protocol.Dial("tcp", n.Nomad.Address(), n.Nomad.As(control).TLS, time.Now().Add(rig.Patience))
+		conn, err := rig.DialRaw(network.TCP(n.Nomad.Address()), n.Nomad.As(control).TLS)
 		rig.Must(t, err)
-		_, err = conn.Write(protocol.Request(http.MethodHead, "localhost", route, "control"))
+		_, err = conn.Write(rig.RawRequest(http.MethodHead, route, "control"))
 		rig.Must(t, err)
 		_, err = conn.Read(make([]byte, 1))
 		rig.Must(t, err)

@@ -4,72 +4,54 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"strings"
-	"time"
 
-	"github.com/healthcert/healthcert/internal/gate/protocol"
+	"github.com/healthcert/healthcert/internal/daemon"
+	"github.com/healthcert/healthcert/internal/network"
 )
 
-const (
-	maxScrapes    = 16
-	scrapeTimeout = 5 * time.Second
-)
+// maxScrapes keeps a crowd here from using up the files that the program's real work needs.
+const maxScrapes = 16
 
 // A Listener serves GET /metrics on an address that can change. The zero value serves nothing.
 type Listener struct {
-	address  string
+	address  network.HostPort
 	listener net.Listener
 }
 
-// Set moves the listener to address, or stops it for "". If the new address
+// Set moves the listener to address, or stops it for the zero value. If the new address
 // cannot be bound, the old one stays.
-func (l *Listener) Set(address string, fill func(*Page)) error {
+func (l *Listener) Set(address network.HostPort, fill func(*Page)) (err error) {
 	if address == l.address {
 		return nil
 	}
 	var ln net.Listener
-	if address != "" {
-		var err error
-		if ln, err = net.Listen("tcp", address); err != nil {
+	if address != (network.HostPort{}) {
+		if ln, err = net.Listen("tcp", address.String()); err != nil {
 			return fmt.Errorf("metrics_listen: %w; free the address or choose another", err)
 		}
-		slots := make(chan struct{}, maxScrapes)
-		go protocol.Accept(ln, func(conn net.Conn) { scrape(conn, slots, fill) }, func(error) {}) // the scraper reports it
+		server := daemon.NewServer(handler(fill), maxScrapes)
+		server.SetKeepAlivesEnabled(false)
+		go server.Serve(ln) //nolint:errcheck // it ends when ln is closed
 	}
-	l.Close()
+	if l.listener != nil {
+		_ = l.listener.Close()
+	}
 	l.address, l.listener = address, ln
 	return nil
 }
 
 // Close stops serving.
-func (l *Listener) Close() {
-	if l.listener != nil {
-		_ = l.listener.Close()
-	}
-	*l = Listener{}
-}
+func (l *Listener) Close() { _ = l.Set(network.HostPort{}, nil) }
 
-// scrape answers one request, or none if every slot is taken: a crowd here must
-// not use up the files that the program's real work needs.
-func scrape(raw net.Conn, slots chan struct{}, fill func(*Page)) {
-	defer raw.Close()
-	select {
-	case slots <- struct{}{}:
-		defer func() { <-slots }()
-	default:
-		return
-	}
-	conn := protocol.NewConn(raw)
-	call, err := conn.ReadCall(time.Now().Add(scrapeTimeout), scrapeTimeout)
-	if err != nil {
-		return
-	}
-	answer := protocol.Text("", http.StatusNotFound, "there is only GET /metrics")
-	if path, _, _ := strings.Cut(call.Target, "?"); path == "/metrics" && (call.Method == http.MethodGet || call.Method == http.MethodHead) {
+func handler(fill func(*Page)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path != "/metrics" || r.Method != http.MethodGet && r.Method != http.MethodHead {
+			http.Error(w, "there is only GET /metrics", http.StatusNotFound)
+			return
+		}
 		var page Page
 		fill(&page)
-		answer = protocol.Answer{Status: http.StatusOK, ContentType: "text/plain; version=0.0.4; charset=utf-8", Body: page.Bytes()}
+		w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+		_, _ = page.WriteTo(w) // the scraper reports a failure
 	}
-	call.Last = true
-	_ = conn.Answer(call, answer, time.Now().Add(scrapeTimeout)) // the scraper reports it
 }

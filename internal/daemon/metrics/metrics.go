@@ -5,6 +5,7 @@ package metrics
 import (
 	"bytes"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -37,6 +38,12 @@ func (p *Page) Family(name string, kind Kind, help string) {
 	fmt.Fprintf(p, "# HELP %s %s\n# TYPE %s %s\n", name, help, name, kind)
 }
 
+// Single adds a whole metric that has one value and no labels.
+func (p *Page) Single(name string, kind Kind, help string, value float64) {
+	p.Family(name, kind, help)
+	p.Sample(value)
+}
+
 // Sample adds a value to the metric last started.
 func (p *Page) Sample(value float64, labels ...Label) { p.sample("", value, labels...) }
 
@@ -54,14 +61,6 @@ func (p *Page) sample(suffix string, value float64, labels ...Label) {
 }
 
 func formatValue(v float64) string { return strconv.FormatFloat(v, 'f', -1, 64) }
-
-// Timestamp returns t in Unix seconds, and 0 for the zero time.
-func Timestamp(t time.Time) float64 {
-	if t.IsZero() {
-		return 0
-	}
-	return float64(t.Unix())
-}
 
 // Bool returns 1 for true and 0 for false.
 func Bool(b bool) float64 {
@@ -85,10 +84,7 @@ func NewHistogram(bounds ...time.Duration) *Histogram {
 
 // Observe counts one duration.
 func (h *Histogram) Observe(d time.Duration) {
-	i := 0
-	for i < len(h.bounds) && d > h.bounds[i] {
-		i++
-	}
+	i, _ := slices.BinarySearch(h.bounds, d)
 	h.counts[i].Add(1)
 	h.sum.Add(int64(d))
 }

@@ -1,6 +1,6 @@
 // Package watch notices that files have changed, by polling their metadata.
 // Unlike inotify, that follows swapped symlinks, bind mounts and network
-// filesystems with no special case. It imports only the standard library.
+// filesystems with no special case.
 package watch
 
 import (
@@ -19,11 +19,10 @@ type Files struct {
 	failure string
 }
 
-// Follow calls load if the files may have changed, and again each time after it
-// has failed, since a cure such as chown or free space changes nothing that is
-// watched. news is true if the outcome differs from the last, so that a caller
-// logs each failure, and its end, once.
-func (f *Files) Follow(load func() error, paths ...string) (news bool, err error) {
+// Follow calls load if the files may have changed. After a failure it calls load
+// every time, because a fix such as chown leaves the watched metadata as it was.
+// outcomeChanged lets the caller log each failure, and its end, only once.
+func (f *Files) Follow(load func() error, paths ...string) (outcomeChanged bool, err error) {
 	if !f.changed(paths) && f.failure == "" {
 		return false, nil
 	}
@@ -34,7 +33,7 @@ func (f *Files) Follow(load func() error, paths ...string) (news bool, err error
 	return f.failure != before, err
 }
 
-// changed comes before the read, so that a write during the read shows next time.
+// changed must run before the files are read, so that a write during the read is seen next time.
 func (f *Files) changed(paths []string) bool {
 	changed := len(paths) != len(f.seen)
 	if changed {

@@ -1,7 +1,7 @@
 // Package keycopy keeps copies of the agent's certificate, key and CA where a
 // gate that is not root can read them.
 //
-// The originals are usually 0600 in a directory of Nomad's, and whatever renews
+// The originals are usually 0600 in a directory of Nomad's, and whatever rechanged
 // them replaces the files, so no mode or ACL on them lasts. The process that may
 // read any file is therefore this one, which has no network, and not the gate.
 package keycopy
@@ -15,9 +15,10 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
-	"time"
 
-	"github.com/healthcert/healthcert/internal/config"
+	"github.com/healthcert/healthcert/internal/config/gateconfig"
+	"github.com/healthcert/healthcert/internal/daemon"
+
 	"github.com/healthcert/healthcert/internal/file/atomicfile"
 	"github.com/healthcert/healthcert/internal/file/watch"
 	"github.com/healthcert/healthcert/internal/gate/protocol"
@@ -28,12 +29,10 @@ const (
 	// The key shares a file with its chain, so that one rename replaces both.
 	pairFile  = "agent.pem"
 	rootsFile = "ca.pem"
-
-	pollInterval = 500 * time.Millisecond
 )
 
 // Redirect makes a config name the copies in dir in place of the originals.
-func Redirect(c *config.Config, dir string) {
+func Redirect(c *gateconfig.Settings, dir string) {
 	if c.Gate.CertFile != "" {
 		c.Gate.CertFile, c.Gate.KeyFile = filepath.Join(dir, pairFile), filepath.Join(dir, pairFile)
 	}
@@ -44,7 +43,7 @@ func Redirect(c *config.Config, dir string) {
 type Copier struct {
 	dir    string
 	log    *slog.Logger
-	config *config.Config
+	config *gateconfig.Settings
 
 	configFile, pair, roots watch.Files
 }
@@ -52,7 +51,7 @@ type Copier struct {
 // Start makes the first copies in dir, for the process's own group to read.
 // Only a fault in the config or in dir stops it: a key may still be on its way.
 func Start(configPath, dir string, log *slog.Logger) (*Copier, error) {
-	c, err := config.Load(configPath)
+	c, err := gateconfig.Load(configPath)
 	if err != nil {
 		return nil, err
 	}
@@ -69,24 +68,15 @@ func Start(configPath, dir string, log *slog.Logger) (*Copier, error) {
 
 // Run follows the files until ctx ends. A signal on reload reads them all again at once.
 func (c *Copier) Run(ctx context.Context, reload <-chan os.Signal) error {
-	tick := time.NewTicker(pollInterval)
-	defer tick.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-reload:
-			c.forget()
-		case <-tick.C:
+	daemon.Poll(ctx, reload, func(signalled bool) {
+		if signalled {
+			c.configFile.Forget()
+			c.pair.Forget()
+			c.roots.Forget()
 		}
 		c.refresh()
-	}
-}
-
-func (c *Copier) forget() {
-	for _, s := range []*watch.Files{&c.configFile, &c.pair, &c.roots} {
-		s.Forget()
-	}
+	})
+	return nil
 }
 
 func (c *Copier) refresh() {
@@ -96,13 +86,13 @@ func (c *Copier) refresh() {
 }
 
 func (c *Copier) follow(f *watch.Files, load func() error, paths ...string) {
-	if news, err := f.Follow(load, paths...); news && err != nil {
+	if changed, err := f.Follow(load, paths...); changed && err != nil {
 		c.log.Error("cannot copy; a running gate keeps what it has", "error", err)
 	}
 }
 
 func (c *Copier) loadConfig() error {
-	next, err := config.Load(c.config.Path)
+	next, err := gateconfig.Load(c.config.Path)
 	if err == nil {
 		c.config = next
 		c.pair.Forget() // the region may be new
@@ -110,8 +100,8 @@ func (c *Copier) loadConfig() error {
 	return err
 }
 
-// publish removes the copy of a broken original, so that the gate counts a
-// failed reload just as if it had read the original itself.
+// publish writes a copy. If the original is broken it removes the copy, so that
+// the gate counts a failed reload, just as if it had read the original itself.
 func (c *Copier) publish(name string, read func() ([]byte, error)) error {
 	path := filepath.Join(c.dir, name)
 	data, err := read()
@@ -131,15 +121,14 @@ func (c *Copier) publish(name string, read func() ([]byte, error)) error {
 	return nil
 }
 
-// readPair hands over nothing but an agent's key. Whoever can write Nomad's
-// directory could otherwise link the delegate there, and have the gate read it.
-// Whether the certificate is valid today is for the gate to judge.
+// readPair refuses any key but an agent's. Otherwise whoever can write Nomad's
+// directory could put a link to the delegate there, and have the gate read it.
 func (c *Copier) readPair() ([]byte, error) {
 	pair, err := pemfile.ReadPair(c.config.Gate.CertFile, c.config.Gate.KeyFile)
 	if err != nil {
 		return nil, err
 	}
-	if err := protocol.CheckAgentName(pair.Leaf(), protocol.AgentNames(c.config.Agent.Region)); err != nil {
+	if err := protocol.CheckAgentName(pair.Leaf(), c.config.Agent.Region.AgentNames()); err != nil {
 		return nil, fmt.Errorf("%s is not an agent's certificate: %w; check the file and agent.region", c.config.Gate.CertFile, err)
 	}
 	key, err := pemfile.EncodeKey(pair.Key)

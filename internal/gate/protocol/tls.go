@@ -4,10 +4,7 @@ import (
 	"cmp"
 	"crypto/tls"
 	"crypto/x509"
-	"errors"
 	"fmt"
-	"net"
-	"os"
 	"slices"
 	"time"
 
@@ -15,16 +12,10 @@ import (
 	"github.com/healthcert/healthcert/policy"
 )
 
-// AgentNames returns the names of which an agent's certificate has one: a
-// server's, then a client's.
-func AgentNames(region string) []string {
-	return []string{"server." + region + ".nomad", "client." + region + ".nomad"}
-}
-
 // VerifyAgent accepts a chain, leaf first, if it is a server certificate for one of names.
 func VerifyAgent(chain []*x509.Certificate, roots *x509.CertPool, names []string) error {
 	if _, err := chain[0].Verify(x509.VerifyOptions{Roots: roots, Intermediates: pemfile.Pool(chain[1:]...)}); err != nil {
-		// crypto/x509's words for an expiry quote the time, and so would be news at every reload.
+		// crypto/x509's error for an expiry quotes the time, so it would be logged again at every reload.
 		return cmp.Or(policy.Verified{Chain: chain}.ValidAt(time.Now()), err)
 	}
 	return CheckAgentName(chain[0], names)
@@ -42,8 +33,7 @@ func CheckAgentName(leaf *x509.Certificate, names []string) error {
 // has the agent's certificate. The zero Pair presents no certificate.
 func AgentTLS(pair pemfile.Pair, roots *x509.CertPool, names []string) *tls.Config {
 	config := &tls.Config{
-		// crypto/tls checks one name and an agent has either of two, so
-		// VerifyConnection does the whole verification in its place.
+		// crypto/tls can check only one name and an agent has either of two, so VerifyConnection does it all.
 		InsecureSkipVerify: true, //nolint:gosec // see above
 		VerifyConnection: func(state tls.ConnectionState) error {
 			if err := VerifyAgent(state.PeerCertificates, roots, names); err != nil {
@@ -56,17 +46,4 @@ func AgentTLS(pair pemfile.Pair, roots *x509.CertPool, names []string) *tls.Conf
 		config.GetClientCertificate = pair.Present()
 	}
 	return config
-}
-
-// IsAlert reports whether the peer ended the connection with a TLS alert, which
-// is how a server refuses a client certificate.
-func IsAlert(err error) bool {
-	var op *net.OpError
-	return errors.As(err, &op) && op.Op == "remote error"
-}
-
-// IsTimeout reports whether the peer was silent.
-func IsTimeout(err error) bool {
-	var netErr net.Error
-	return errors.Is(err, os.ErrDeadlineExceeded) || errors.As(err, &netErr) && netErr.Timeout()
 }

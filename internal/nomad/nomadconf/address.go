@@ -4,10 +4,11 @@ import (
 	"fmt"
 	"net"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/hashicorp/go-sockaddr/template"
+
+	"github.com/healthcert/healthcert/internal/network"
 )
 
 // Nomad's default ports.
@@ -17,38 +18,11 @@ const (
 	DefaultSerfPort = 4648
 )
 
-// An Endpoint is a host and a port.
-type Endpoint struct {
-	Host string
-	Port int
-}
-
-// String returns HOST:PORT.
-func (e Endpoint) String() string { return net.JoinHostPort(e.Host, strconv.Itoa(e.Port)) }
-
-// ParseEndpoint reads HOST:PORT.
-func ParseEndpoint(s string) (Endpoint, error) {
-	host, port, err := net.SplitHostPort(s)
-	if err != nil {
-		return Endpoint{}, err
-	}
-	number, err := parsePort(port)
-	return Endpoint{host, number}, err
-}
-
-func parsePort(s string) (int, error) {
-	number, err := strconv.ParseUint(s, 10, 16)
-	if err != nil || number == 0 {
-		return 0, fmt.Errorf("%q is not a port from 1 to 65535", s)
-	}
-	return int(number), nil
-}
-
 // endpoint works out one listener: "http", "rpc" or "serf".
-func (s settings) endpoint(listener key, defaultPort int) (local, advertised Endpoint, err error) {
+func (s settings) endpoint(listener key, defaultPort int) (local, advertised network.HostPort, err error) {
 	port := defaultPort
 	if v := s["ports."+listener]; v.text != "" {
-		if port, err = parsePort(v.text); err != nil {
+		if port, err = network.ParsePort(v.text); err != nil {
 			return local, advertised, v.errorf("ports.%s: %w", listener, err)
 		}
 	}
@@ -65,7 +39,7 @@ func (s settings) endpoint(listener key, defaultPort int) (local, advertised End
 		return local, advertised, err
 	}
 	advertised, err = advertise(s["advertise."+listener], hosts[0], port)
-	return Endpoint{localHost(hosts), port}, advertised, err
+	return network.HostPort{Host: localHost(hosts), Port: port}, advertised, err
 }
 
 // render evaluates a go-sockaddr template, or passes a plain address through.
@@ -95,31 +69,31 @@ func localHost(hosts []string) string {
 
 // advertise follows Nomad: the advertise block, else a bind address that others
 // can reach, else the machine's first private address.
-func advertise(v setting, bind string, port int) (Endpoint, error) {
+func advertise(v setting, bind string, port int) (network.HostPort, error) {
 	if v.text != "" {
 		hosts, err := render(v)
 		if err != nil {
-			return Endpoint{}, err
+			return network.HostPort{}, err
 		}
-		e := Endpoint{strings.Trim(hosts[0], "[]"), port}
+		e := network.HostPort{Host: strings.Trim(hosts[0], "[]"), Port: port}
 		if _, _, noPort := net.SplitHostPort(hosts[0]); noPort == nil {
-			e, err = ParseEndpoint(hosts[0])
+			e, err = network.ParseHostPort(hosts[0])
 		}
 		if err != nil {
-			return Endpoint{}, v.errorf("advertise address: %w", err)
+			return network.HostPort{}, v.errorf("advertise address: %w", err)
 		}
 		return e, nil
 	}
 	ips, err := net.LookupIP(strings.Trim(bind, "[]"))
 	if err != nil {
-		return Endpoint{}, fmt.Errorf("Nomad's bind address %q: %w", bind, err)
+		return network.HostPort{}, fmt.Errorf("Nomad's bind address %q: %w", bind, err)
 	}
 	if i := slices.IndexFunc(ips, func(ip net.IP) bool { return !ip.IsUnspecified() }); i >= 0 {
-		return Endpoint{ips[i].String(), port}, nil
+		return network.HostPort{Host: ips[i].String(), Port: port}, nil
 	}
 	hosts, err := render(setting{text: "{{ GetPrivateIP }}"})
 	if err != nil {
-		return Endpoint{}, fmt.Errorf("Nomad binds every interface and has no advertise block, so it needs a private address: %w", err)
+		return network.HostPort{}, fmt.Errorf("Nomad binds every interface and has no advertise block, so it needs a private address: %w", err)
 	}
-	return Endpoint{hosts[0], port}, nil
+	return network.HostPort{Host: hosts[0], Port: port}, nil
 }

@@ -14,6 +14,8 @@ import (
 
 	"github.com/healthcert/healthcert/internal/consul"
 	"github.com/healthcert/healthcert/internal/file/readfile"
+	"github.com/healthcert/healthcert/internal/network"
+	"github.com/healthcert/healthcert/internal/nomad"
 )
 
 // The names under which Nomad registers itself unless told otherwise.
@@ -24,7 +26,8 @@ const (
 
 // An Agent is what healthcert needs to know of a Nomad agent.
 type Agent struct {
-	Name, Region   string
+	Name           string
+	Region         nomad.Region
 	Server, Client bool
 	// Local is where this machine reaches the agent. Advertised is what the agent tells others.
 	Local, Advertised Endpoints
@@ -33,7 +36,7 @@ type Agent struct {
 }
 
 // Endpoints are an agent's three listeners. A client has only the first.
-type Endpoints struct{ HTTP, RPC, Serf Endpoint }
+type Endpoints struct{ HTTP, RPC, Serf network.HostPort }
 
 // TLS is the tls block.
 type TLS struct {
@@ -137,7 +140,6 @@ func (s settings) agent() (Agent, error) {
 	hostname, _ := os.Hostname() // an empty name is refused where it is used
 	a := Agent{
 		Name:   s.text("name", hostname),
-		Region: s.text("region", "global"),
 		Server: s.flag("server.enabled", false),
 		Client: s.flag("client.enabled", false),
 		TLS: TLS{
@@ -170,6 +172,9 @@ func (s settings) agent() (Agent, error) {
 		return Agent{}, errors.New("Nomad's config enables neither server nor client; pass every -config path of the agent as --nomad-config")
 	}
 	var err error
+	if a.Region, err = nomad.ParseRegion(s.text("region", "global")); err != nil {
+		return Agent{}, err
+	}
 	a.Local.HTTP, a.Advertised.HTTP, err = s.endpoint("http", DefaultHTTPPort)
 	if a.Server {
 		var rpcErr, serfErr error

@@ -108,7 +108,7 @@ func TestDefaultsHoweverTheFileWasSaved(t *testing.T) {
 	hostname, err := os.Hostname()
 	rig.Must(t, err)
 	rig.Equal(t, fmt.Sprintln(want.Name, want.Region, want.Consul.AutoAdvertise, want.Services()), hostname+" global true ["+
-		"{nomad http [http ü] 192.0.2.5:4646 type=server} {nomad rpc [rpc ü] 192.0.2.5:4647 type=server} {nomad serf [serf ü] 192.0.2.5:4648 type=server}]\n")
+		"{nomad http [http ü] 192.0.2.5:4646 server} {nomad rpc [rpc ü] 192.0.2.5:4647 server} {nomad serf [serf ü] 192.0.2.5:4648 server}]\n")
 	for _, text := range []string{server, "{\n\"bind_addr\": \"192.0.2.5\", \"server\": {\"enabled\": true},\n\"consul\": {\"tags\": [\"ü\"]}}\n"} {
 		for way, data := range rig.Saved(text) {
 			if got, err := load(t, data); err != nil || !reflect.DeepEqual(got, want) {

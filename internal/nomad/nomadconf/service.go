@@ -1,6 +1,11 @@
 package nomadconf
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/healthcert/healthcert/internal/network"
+	"github.com/healthcert/healthcert/internal/nomad"
+)
 
 // A Listener is one of an agent's ports, named by the tag that it has in Consul.
 type Listener string
@@ -17,24 +22,23 @@ type Service struct {
 	Name     string
 	Listener Listener
 	Tags     []string
-	Endpoint Endpoint
-	// Query asks the health route about this service's half of the agent.
-	Query string
+	Endpoint network.HostPort
+	Mode     nomad.Mode
 }
 
 // Services returns what the agent registers when auto_advertise is on.
 func (a Agent) Services() []Service {
 	var services []Service
-	add := func(name string, l Listener, e Endpoint, query string) {
-		services = append(services, Service{name, l, slices.Concat([]string{string(l)}, a.Consul.Tags), e, query})
+	add := func(name string, l Listener, e network.HostPort, mode nomad.Mode) {
+		services = append(services, Service{name, l, slices.Concat([]string{string(l)}, a.Consul.Tags), e, mode})
 	}
 	if a.Server {
-		add(a.Consul.ServerService, HTTP, a.Advertised.HTTP, "type=server")
-		add(a.Consul.ServerService, RPC, a.Advertised.RPC, "type=server")
-		add(a.Consul.ServerService, Serf, a.Advertised.Serf, "type=server")
+		add(a.Consul.ServerService, HTTP, a.Advertised.HTTP, nomad.Server)
+		add(a.Consul.ServerService, RPC, a.Advertised.RPC, nomad.Server)
+		add(a.Consul.ServerService, Serf, a.Advertised.Serf, nomad.Server)
 	}
 	if a.Client {
-		add(a.Consul.ClientService, HTTP, a.Advertised.HTTP, "type=client")
+		add(a.Consul.ClientService, HTTP, a.Advertised.HTTP, nomad.Client)
 	}
 	return services
 }

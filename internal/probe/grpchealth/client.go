@@ -13,7 +13,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/gate/protocol"
+	"github.com/healthcert/healthcert/internal/network"
 )
 
 // ErrNotHTTP2 is returned for a server that opens with anything else.
@@ -24,10 +24,11 @@ type Client struct{ conn *http.ClientConn }
 
 // NewClient starts HTTP/2 on an open connection, TLS or not, and waits for the
 // server's first frame. It closes the connection on failure.
-func NewClient(conn net.Conn, deadline time.Time) (*Client, error) {
-	greeter := &greetedConn{Conn: conn, greeting: make(chan error, 1)}
+func NewClient(ctx context.Context, conn net.Conn) (*Client, error) {
+	deadline, _ := ctx.Deadline()
+	watched := &firstReadConn{Conn: conn, firstRead: make(chan error, 1)}
 	transport := &http.Transport{
-		DialContext:            func(context.Context, string, string) (net.Conn, error) { return greeter, conn.SetDeadline(deadline) },
+		DialContext:            func(context.Context, string, string) (net.Conn, error) { return watched, conn.SetDeadline(deadline) },
 		Protocols:              new(http.Protocols),
 		DisableCompression:     true,
 		MaxResponseHeaderBytes: maxMessage,
@@ -36,7 +37,7 @@ func NewClient(conn net.Conn, deadline time.Time) (*Client, error) {
 	transport.Protocols.SetUnencryptedHTTP2(true)
 	h2, err := transport.NewClientConn(context.Background(), "http", "connected:0")
 	if err == nil {
-		err = <-greeter.greeting
+		err = <-watched.firstRead
 	}
 	if err == nil {
 		err = conn.SetDeadline(time.Time{})
@@ -48,15 +49,15 @@ func NewClient(conn net.Conn, deadline time.Time) (*Client, error) {
 	return &Client{h2}, nil
 }
 
-// A greetedConn reports how its first read went. That is where a TLS 1.3 server's
+// A firstReadConn reports how its first read went. That is where a TLS 1.3 server's
 // refusal of a client certificate arrives, and net/http would not pass it on.
-type greetedConn struct {
+type firstReadConn struct {
 	net.Conn
-	once     sync.Once
-	greeting chan error
+	once      sync.Once
+	firstRead chan error
 }
 
-func (c *greetedConn) Read(p []byte) (n int, err error) {
+func (c *firstReadConn) Read(p []byte) (n int, err error) {
 	first := false
 	if c.once.Do(func() { first = true }); !first {
 		return c.Conn.Read(p)
@@ -65,14 +66,14 @@ func (c *greetedConn) Read(p []byte) (n int, err error) {
 	if n, err = io.ReadAtLeast(c.Conn, p, typeOffset+1); err == nil && p[typeOffset] != settingsFrame {
 		err = ErrNotHTTP2
 	}
-	c.greeting <- err
+	c.firstRead <- err
 	return n, err
 }
 
 // Write leaves it to Read to say why the server hung up.
-func (c *greetedConn) Write(p []byte) (int, error) {
+func (c *firstReadConn) Write(p []byte) (int, error) {
 	n, err := c.Conn.Write(p)
-	if protocol.IsGone(err) {
+	if network.IsGone(err) {
 		return len(p), nil
 	}
 	return n, err
@@ -87,10 +88,9 @@ type Request struct {
 	Gzip              bool
 }
 
-// Check asks for a service's status. An answer other than OK is a *CallError.
-func (c *Client) Check(r Request, deadline time.Time) (Status, error) {
-	ctx, cancel := context.WithDeadline(context.Background(), deadline)
-	defer cancel()
+// Check asks for a service's status, within ctx's deadline. An answer other than OK is a *CallError.
+func (c *Client) Check(ctx context.Context, r Request) (Status, error) {
+	deadline, _ := ctx.Deadline()
 	header := http.Header{}
 	maps.Copy(header, r.Header)
 	header.Set("Content-Type", contentType)
@@ -125,4 +125,4 @@ func (c *Client) Check(r Request, deadline time.Time) (Status, error) {
 }
 
 // Close closes the connection.
-func (c *Client) Close() error { return c.conn.Close() }
+func (c *Client) Close() { _ = c.conn.Close() }

@@ -1,7 +1,6 @@
 // Package grpchealth speaks the Check call of grpc.health.v1 over net/http's
 // HTTP/2. Its two messages have one field each, and linking grpc-go and protobuf
-// for them would slow the start of every check. It imports only the standard
-// library and wire.
+// for them would slow the start of every check.
 package grpchealth
 
 import (

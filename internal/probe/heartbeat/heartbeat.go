@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/consul"
+	"github.com/healthcert/healthcert/internal/nomad"
 	"github.com/healthcert/healthcert/internal/probe"
 )
 
@@ -51,11 +52,11 @@ func Run(ctx context.Context, o Options, log *slog.Logger) {
 	// A server without a leader is slow to answer, which must not delay the client's checks.
 	var halves sync.WaitGroup
 	var found census
-	for _, name := range []string{"server", "client"} {
+	for _, name := range []nomad.Mode{nomad.Server, nomad.Client} {
 		checker, wanted := o.Checker, false
 		if checker.Target, wanted = checker.Target.About(name); wanted {
 			log := log.With("agent", name)
-			h := &half{Options: o, name: name, log: log, session: probe.NewSession(checker, log), census: &found}
+			h := &half{Options: o, name: string(name), log: log, session: probe.NewSession(checker, log), census: &found}
 			halves.Go(func() { h.run(ctx) })
 		}
 	}

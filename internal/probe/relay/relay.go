@@ -1,6 +1,6 @@
 // Package relay answers plain HTTP and plain gRPC health checks with the status
-// of one fixed target. Callers are not authenticated, so they choose nothing,
-// learn nothing but the status, and can hold only so much.
+// of one fixed target. Callers are not authenticated, so nothing of their request
+// is passed on, and they learn nothing but the status.
 package relay
 
 import (
@@ -9,19 +9,20 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"sync"
 	"time"
+
+	"golang.org/x/sync/singleflight"
+
+	"github.com/healthcert/healthcert/internal/daemon"
 
 	"github.com/healthcert/healthcert/internal/probe"
 	"github.com/healthcert/healthcert/internal/probe/grpchealth"
 )
 
 const (
-	maxHeaderBytes = 8 << 10
-	maxStreams     = 8
-	bufferBytes    = 64 << 10
-	readTimeout    = 5 * time.Second
-	idleTimeout    = 90 * time.Second
+	maxConns    = 256
+	maxStreams  = 8
+	bufferBytes = 64 << 10
 )
 
 // A Relay serves one target's status.
@@ -30,15 +31,8 @@ type Relay struct {
 	// longest is how long a check can take.
 	longest time.Duration
 
-	mu      sync.Mutex
-	flight  *flight
-	session *probe.Session // used only by the flight's goroutine
-}
-
-// A flight is one check, shared by all who ask while it lasts.
-type flight struct {
-	done    chan struct{}
-	outcome probe.Outcome
+	checks  singleflight.Group
+	session *probe.Session // used only within checks
 }
 
 // New returns a relay that answers onUnknown when it cannot tell.
@@ -48,36 +42,24 @@ func New(c probe.Checker, onUnknown probe.Outcome, log *slog.Logger) *Relay {
 
 // Serve answers on ln until ctx ends, and then finishes the checks under way.
 func (r *Relay) Serve(ctx context.Context, ln net.Listener) error {
-	server := &http.Server{
-		Handler:        r,
-		Protocols:      new(http.Protocols),
-		MaxHeaderBytes: maxHeaderBytes,
-		ReadTimeout:    readTimeout,
-		WriteTimeout:   readTimeout + r.longest,
-		IdleTimeout:    idleTimeout,
-		HTTP2: &http.HTTP2Config{
-			MaxConcurrentStreams: maxStreams, MaxReadFrameSize: 16 << 10, WriteByteTimeout: readTimeout,
-			MaxReceiveBufferPerConnection: bufferBytes, MaxReceiveBufferPerStream: bufferBytes,
-		},
-		// "OPTIONS *" would be answered 200 whatever the target's health.
-		DisableGeneralOptionsHandler: true,
-		// Strangers must not be able to fill the log.
-		ErrorLog: slog.NewLogLogger(slog.DiscardHandler, slog.LevelError),
+	server := daemon.NewServer(r, maxConns)
+	server.WriteTimeout = daemon.ReadTimeout + r.longest
+	server.HTTP2 = &http.HTTP2Config{
+		MaxConcurrentStreams: maxStreams, MaxReadFrameSize: 16 << 10, WriteByteTimeout: daemon.ReadTimeout,
+		MaxReceiveBufferPerConnection: bufferBytes, MaxReceiveBufferPerStream: bufferBytes,
 	}
+	server.Protocols = new(http.Protocols)
 	server.Protocols.SetHTTP1(true)
 	server.Protocols.SetUnencryptedHTTP2(true)
 	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(&boundedListener{Listener: ln}) }()
-	defer server.Close()
+	go func() { failed <- server.Serve(ln) }()
+	defer server.Stop(r.longest)
 	select {
 	case err := <-failed:
 		return fmt.Errorf("accepting connections on %s: %w", ln.Addr(), err)
 	case <-ctx.Done():
+		return nil
 	}
-	drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), r.longest)
-	defer cancel()
-	_ = server.Shutdown(drain) // Close ends whoever is left
-	return nil
 }
 
 // ServeHTTP answers every path alike.
@@ -107,32 +89,18 @@ func (r *Relay) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 // check joins the check under way or starts one, so that the target sees one
 // request at a time however many callers there are.
 func (r *Relay) check(ctx context.Context) probe.Outcome {
-	r.mu.Lock()
-	if r.flight == nil {
-		r.flight = &flight{done: make(chan struct{})}
-		go r.fly(r.flight)
-	}
-	f := r.flight
-	r.mu.Unlock()
+	done := r.checks.DoChan("", func() (any, error) { return r.session.Check().Outcome, nil })
 	select {
-	case <-f.done:
-		return f.outcome
+	case shared := <-done:
+		return shared.Val.(probe.Outcome)
 	case <-ctx.Done():
 	}
 	// The caller has left, or has only closed its sending half as "nc" does. A
 	// short wait serves the second without letting the first pile up.
 	select {
-	case <-f.done:
-		return f.outcome
+	case shared := <-done:
+		return shared.Val.(probe.Outcome)
 	case <-time.After(250 * time.Millisecond):
 		panic(http.ErrAbortHandler)
 	}
-}
-
-func (r *Relay) fly(f *flight) {
-	f.outcome = r.session.Check().Outcome
-	r.mu.Lock()
-	r.flight = nil
-	r.mu.Unlock()
-	close(f.done)
 }

@@ -103,27 +103,6 @@ func TestTargetSeesOneRequestAtATime(t *testing.T) {
 	callers.Wait()
 }
 
-func TestIdleCallersMakeRoom(t *testing.T) {
-	t.Parallel()
-	ln, err := net.Listen("tcp", rig.Addr(t))
-	rig.Must(t, err)
-	defer ln.Close()
-	bounded := &boundedListener{Listener: ln}
-	var accepted []net.Conn
-	for range maxConns + 1 {
-		caller, err := net.Dial("tcp", ln.Addr().String())
-		rig.Must(t, err)
-		defer caller.Close()
-		conn, err := bounded.Accept()
-		rig.Must(t, err)
-		accepted = append(accepted, conn)
-	}
-	for i, conn := range accepted {
-		rig.Equal(t, errors.Is(conn.Close(), net.ErrClosed), i == 0)
-	}
-	rig.Equal(t, len(bounded.open), 0)
-}
-
 func TestStopFinishesTheCheckUnderWay(t *testing.T) {
 	t.Parallel()
 	arrived, release := make(chan bool), make(chan bool)

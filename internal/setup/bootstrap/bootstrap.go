@@ -174,13 +174,10 @@ func (p *plan) readAgent(existing *config.Config) (name policy.Name, err error) 
 	case !tls.VerifyHTTPSClient:
 		p.log.Warn(`Nomad has verify_https_client off, so it answers anyone, with or without a certificate; "healthcert verify" will fail until it is on`)
 	}
-	if _, err := policy.NewName("any", p.agent.Region, policy.Health); err != nil {
-		return name, err
-	}
-	name, err = policy.NewName(cmp.Or(p.Node, p.agent.Name), p.agent.Region, policy.Health)
+	name, err = policy.NewName(cmp.Or(p.Node, p.agent.Name), p.agent.Region.String(), policy.Health)
 	if p.Node == "" && existing != nil && (err != nil || existing.Node != p.before.NomadName) {
 		// The operator chose this name. One that came from Nomad follows Nomad.
-		name, err = policy.NewName(existing.Node, p.agent.Region, policy.Health)
+		name, err = policy.NewName(existing.Node, p.agent.Region.String(), policy.Health)
 	}
 	if err != nil {
 		return name, UsageError{fmt.Errorf("%w; set node to a name that does, with --node", err)}
@@ -192,7 +189,7 @@ func (p *plan) readAgent(existing *config.Config) (name policy.Name, err error) 
 	if err != nil {
 		return name, err
 	}
-	if err := protocol.VerifyAgent(pair.Chain, p.roots.Pool(), protocol.AgentNames(name.Region())); err != nil {
+	if err := protocol.VerifyAgent(pair.Chain, p.roots.Pool(), p.agent.Region.AgentNames()); err != nil {
 		return name, fmt.Errorf(`the gate could not serve with %s: %w; give the agent a certificate as "nomad tls cert create" makes it`, tls.CertFile, err)
 	}
 	return name, nil

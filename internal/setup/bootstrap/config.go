@@ -13,6 +13,7 @@ import (
 	"github.com/zclconf/go-cty/cty"
 
 	"github.com/healthcert/healthcert/internal/config"
+	"github.com/healthcert/healthcert/internal/config/hclfile"
 	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/policy"
 )
@@ -38,7 +39,7 @@ func readOwnConfig(path string) (ownConfig, error) {
 		return ownConfig{}, nil
 	case err != nil:
 		return ownConfig{}, err
-	case !bytes.Contains(text, []byte(marker)) || config.IsJSON(text):
+	case !bytes.Contains(text, []byte(marker)) || hclfile.IsJSON(text):
 		return ownConfig{}, UsageError{fmt.Errorf("%s was not written by bootstrap, which never edits your files; move it away, or name another with --config", path)}
 	}
 	c, err := config.Load(path)
@@ -47,7 +48,7 @@ func readOwnConfig(path string) (ownConfig, error) {
 
 // planConfig edits the file in place of writing it anew, so that identities,
 // hooks and comments that the operator added survive.
-func (p *plan) planConfig(existing ownConfig, name policy.Name, issuer *config.Source) error {
+func (p *plan) planConfig(existing ownConfig, name policy.Name, issuer *hclfile.Source) error {
 	text := existing.text
 	if text == nil {
 		text = []byte(configHeader)
@@ -103,7 +104,7 @@ func ensureBlock(parent *hclwrite.Body, kind string, labels ...string) (body *hc
 	return parent.AppendNewBlock(kind, labels).Body(), true
 }
 
-func replaceBlock(parent *hclwrite.Body, source *config.Source) {
+func replaceBlock(parent *hclwrite.Body, source *hclfile.Source) {
 	for _, b := range parent.Blocks() {
 		if b.Type() == source.Type {
 			parent.RemoveBlock(b)
@@ -113,7 +114,7 @@ func replaceBlock(parent *hclwrite.Body, source *config.Source) {
 	parent.AppendBlock(toBlock(source))
 }
 
-func toBlock(source *config.Source) *hclwrite.Block {
+func toBlock(source *hclfile.Source) *hclwrite.Block {
 	b := hclwrite.NewBlock(source.Type, source.Labels)
 	for _, key := range source.Keys {
 		b.Body().SetAttributeValue(key.Name, key.Value)
@@ -124,6 +125,6 @@ func toBlock(source *config.Source) *hclwrite.Block {
 	return b
 }
 
-func sameSource(a, b *config.Source) bool {
+func sameSource(a, b *hclfile.Source) bool {
 	return b != nil && bytes.Equal(toBlock(a).BuildTokens(nil).Bytes(), toBlock(b).BuildTokens(nil).Bytes())
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/zclconf/go-cty/cty"
 
 	"github.com/healthcert/healthcert/internal/config"
+	"github.com/healthcert/healthcert/internal/config/hclfile"
 	"github.com/healthcert/healthcert/internal/file/atomicdir"
 	"github.com/healthcert/healthcert/internal/pki/delegate"
 	"github.com/healthcert/healthcert/internal/pki/denylist"
@@ -21,7 +22,7 @@ import (
 )
 
 // planIssuer returns the issuer block to write, or nil to keep the one that is there.
-func (p *plan) planIssuer(name policy.Name, existing *config.Config) (*config.Source, error) {
+func (p *plan) planIssuer(name policy.Name, existing *config.Config) (*hclfile.Source, error) {
 	var err error
 	if existing != nil && (p.CAKey != "" || p.Delegate != "") {
 		if p.denied, err = denylist.Read(p.moved(existing, existing.Gate.DenyFile)); err != nil {
@@ -47,7 +48,7 @@ func (p *plan) planIssuer(name policy.Name, existing *config.Config) (*config.So
 	default:
 		err = UsageError{errors.New("say what signs the identity, with --ca-key, --delegate or --issuer-config")}
 	}
-	return &config.Source{Type: "issuer", Labels: []string{"local"}, Keys: []config.SourceKey{
+	return &hclfile.Source{Type: "issuer", Labels: []string{"local"}, Keys: []hclfile.SourceKey{
 		{Name: "cert_file", Value: cty.StringVal(filepath.Join(p.delegateDir(), delegate.CertFile))},
 		{Name: "key_file", Value: cty.StringVal(filepath.Join(p.delegateDir(), delegate.KeyFile))},
 	}}, err

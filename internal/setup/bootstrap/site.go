@@ -2,7 +2,8 @@ package bootstrap
 
 import (
 	"github.com/healthcert/healthcert/internal/config"
-	"github.com/healthcert/healthcert/internal/gate/protocol"
+	"github.com/healthcert/healthcert/internal/network"
+	"github.com/healthcert/healthcert/internal/nomad"
 	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 )
@@ -33,15 +34,12 @@ func Survey(c *config.Config, given Choices) (Site, error) {
 // guessAgent tells server from client by the agent's certificate. With no
 // advertised host, Consul uses its node's.
 func guessAgent(c *config.Config) (nomadconf.Agent, error) {
-	http, err := nomadconf.ParseEndpoint(c.Agent.Address)
-	if err != nil {
-		return nomadconf.Agent{}, err
-	}
+	http := c.Agent.Address
 	ports := func(host string) nomadconf.Endpoints {
 		return nomadconf.Endpoints{
-			HTTP: nomadconf.Endpoint{Host: host, Port: http.Port},
-			RPC:  nomadconf.Endpoint{Host: host, Port: nomadconf.DefaultRPCPort},
-			Serf: nomadconf.Endpoint{Host: host, Port: nomadconf.DefaultSerfPort},
+			HTTP: network.HostPort{Host: host, Port: http.Port},
+			RPC:  network.HostPort{Host: host, Port: nomadconf.DefaultRPCPort},
+			Serf: network.HostPort{Host: host, Port: nomadconf.DefaultSerfPort},
 		}
 	}
 	a := nomadconf.Agent{
@@ -52,10 +50,9 @@ func guessAgent(c *config.Config) (nomadconf.Agent, error) {
 		return a, nil
 	}
 	certs, err := pemfile.Certificates(c.Agent.CertFile)
-	names := protocol.AgentNames(a.Region)
 	for _, cert := range certs {
-		a.Server = a.Server || cert.VerifyHostname(names[0]) == nil
-		a.Client = a.Client || cert.VerifyHostname(names[1]) == nil
+		a.Server = a.Server || cert.VerifyHostname(a.Region.AgentName(nomad.Server)) == nil
+		a.Client = a.Client || cert.VerifyHostname(a.Region.AgentName(nomad.Client)) == nil
 	}
 	return a, err
 }

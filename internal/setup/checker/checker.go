@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/config"
+	"github.com/healthcert/healthcert/internal/nomad"
 	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
 	"github.com/healthcert/healthcert/internal/probe"
 	"github.com/healthcert/healthcert/policy"
@@ -42,8 +43,8 @@ type Node struct {
 	RelayListen string
 	// Gates are HOST:PORT of the gates to ask over the network; by default, this node's.
 	Gates []string
-	// AgentType is "server" or "client", what stands behind those gates; by default, what this node is.
-	AgentType string
+	// AgentMode is the mode of the agents behind those gates; by default, this node's.
+	AgentMode nomad.Mode
 }
 
 // A Kind is one way to check.
@@ -109,23 +110,23 @@ func (n Node) agentTarget() string {
 	if n.Agent.Server == n.Agent.Client {
 		return n.gateTarget("")
 	}
-	return n.gateTarget("type=" + n.agentType())
+	return n.gateTarget(n.agentMode().Query())
 }
 
-func (n Node) agentType() string {
+func (n Node) agentMode() nomad.Mode {
 	switch {
-	case n.AgentType != "":
-		return n.AgentType
+	case n.AgentMode != "":
+		return n.AgentMode
 	case n.Agent.Client && !n.Agent.Server:
-		return "client"
+		return nomad.Client
 	}
-	return "server"
+	return nomad.Server
 }
 
 // agentName is the name in the certificate that the gates show.
-func (n Node) agentName() string { return n.agentType() + "." + n.Config.Agent.Region + ".nomad" }
+func (n Node) agentName() string { return n.Config.Agent.Region.AgentName(n.agentMode()) }
 
-func (n Node) healthRequest() string { return policy.Health.Path() + "?type=" + n.agentType() }
+func (n Node) healthRequest() string { return policy.Health.Path() + "?" + n.agentMode().Query() }
 
 // tcpGates returns the gates for a checker that cannot use a unix socket.
 func (n Node) tcpGates() ([]string, error) {
@@ -145,7 +146,7 @@ func (n Node) identityFile(name string) string { return filepath.Join(n.Identity
 
 // probeFlags are what every healthprobe command needs to ask this node's gate.
 func (n Node) probeFlags() []string {
-	flags := []string{"--identity", n.Identity.Dir, "--fallback", n.Config.Agent.Address}
+	flags := []string{"--identity", n.Identity.Dir, "--fallback", n.Config.Agent.Address.String()}
 	if timeout := n.probeTimeout(); timeout != probe.DefaultTimeout {
 		flags = append(flags, "--timeout", timeout.String())
 	}

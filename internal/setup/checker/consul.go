@@ -6,11 +6,10 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/consul"
+	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
 )
 
@@ -53,7 +52,7 @@ func consulScript(n Node) ([]byte, error) {
 		if needsOnlyLiveness(s) {
 			args = append(args, "--liveness")
 		}
-		return checkDefinition{Args: append(args, n.gateTarget(s.Query))}
+		return checkDefinition{Args: append(args, n.gateTarget(s.Mode.Query()))}
 	})
 }
 
@@ -64,7 +63,7 @@ func consulScriptSteps(Node) []string {
 // consulHTTP gives rpc and serf the TCP checks that Nomad would, since the relay
 // has one target and those two must not wait for a leader.
 func consulHTTP(n Node) ([]byte, error) {
-	relay := config.Address{Network: "tcp", Addr: n.relayListen()}.Local()
+	relay := network.TCP(n.relayListen()).Local()
 	return consulServices(n, func(s nomadconf.Service) checkDefinition {
 		switch s.Listener {
 		case nomadconf.RPC:
@@ -92,13 +91,12 @@ func consulServices(n Node, how func(nomadconf.Service) checkDefinition) ([]byte
 		Services []serviceDefinition `json:"services"`
 	}
 	for _, s := range n.Agent.Services() {
-		// The port keeps apart two agents on one Consul, and the half two services of one name.
-		half := strings.TrimPrefix(s.Query, "type=")
-		id := fmt.Sprintf("%s%s-%s-%d", consul.CheckPrefix, half, s.Listener, s.Endpoint.Port)
+		// The port keeps apart two agents on one Consul, and the mode two services of one name.
+		id := fmt.Sprintf("%s%s-%s-%d", consul.CheckPrefix, s.Mode, s.Listener, s.Endpoint.Port)
 		check := how(s)
 		check.ID, check.Interval, check.Timeout = id, interval.String(), n.checkerTimeout().String()
-		if check.Name = "Nomad " + half + " health"; needsOnlyLiveness(s) {
-			check.Name = "Nomad " + half + " liveness"
+		if check.Name = "Nomad " + string(s.Mode) + " health"; needsOnlyLiveness(s) {
+			check.Name = "Nomad " + string(s.Mode) + " liveness"
 		}
 		file.Services = append(file.Services, serviceDefinition{
 			ID: id, Name: s.Name, Tags: s.Tags, Address: s.Endpoint.Host, Port: s.Endpoint.Port,

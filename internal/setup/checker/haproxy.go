@@ -2,9 +2,10 @@ package checker
 
 import (
 	"fmt"
-	"net"
+	"strconv"
 	"strings"
 
+	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/pki/identitydir"
 	"github.com/healthcert/healthcert/internal/setup/shell"
 )
@@ -15,10 +16,7 @@ func haproxy(n Node) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	agentHost, agentPort, err := net.SplitHostPort(n.Config.Agent.Address)
-	if err != nil {
-		return nil, err
-	}
+	own := n.Config.Agent.Address
 	// HAProxy quotes as a shell does.
 	tls := shell.Join([]string{"ca-file", n.identityFile(identitydir.CAFile), "crt", n.identityFile(identitydir.CombinedFile), "verifyhost", n.agentName()})
 	out := fmt.Appendf(nil, `%sbackend nomad-%ss
@@ -29,16 +27,16 @@ func haproxy(n Node) ([]byte, error) {
   timeout server 10m
   timeout check %dms
   default-server check inter 2s fall 2 rise 2 check-ssl verify required %s
-`, header, n.agentType(), n.healthRequest(), n.probeTimeout().Milliseconds(), tls)
+`, header, n.agentMode(), n.healthRequest(), n.probeTimeout().Milliseconds(), tls)
 	for _, gate := range gates {
-		host, port, err := net.SplitHostPort(gate)
+		address, err := network.ParseHostPort(gate)
 		if err != nil {
 			return nil, err
 		}
-		agent := net.JoinHostPort(host, agentPort)
-		if len(n.Gates) == 0 && host != agentHost {
+		agent, port := network.HostPort{Host: address.Host, Port: own.Port}, strconv.Itoa(address.Port)
+		if len(n.Gates) == 0 && address.Host != own.Host {
 			// This node's agent and gate listen on different addresses.
-			agent, port = n.Config.Agent.Address, port+" addr "+gate
+			agent, port = own, port+" addr "+gate
 		}
 		out = fmt.Appendf(out, "  server %s %s port %s\n", strings.NewReplacer("[", "", "]", "").Replace(gate), agent, port)
 	}

@@ -28,11 +28,11 @@ func blackbox(n Node) ([]byte, error) {
       valid_status_codes: [200]
       follow_redirects: false
       preferred_ip_protocol: ip4
-%s`, n.agentType(), n.probeTimeout(), n.tlsConfig("      ")), nil
+%s`, n.agentMode(), n.probeTimeout(), n.tlsConfig("      ")), nil
 }
 
 func blackboxSteps(n Node) []string {
-	return []string{fmt.Sprintf("Have Prometheus probe each gate with the module nomad_%s, and a scrape_timeout of at least %s", n.agentType(), n.checkerTimeout())}
+	return []string{fmt.Sprintf("Have Prometheus probe each gate with the module nomad_%s, and a scrape_timeout of at least %s", n.agentMode(), n.checkerTimeout())}
 }
 
 func prometheus(n Node) ([]byte, error) {
@@ -53,7 +53,7 @@ func prometheus(n Node) ([]byte, error) {
     follow_redirects: false
 %s    static_configs:
       - targets:
-`, header, n.agentType(), max(timeout, 15), timeout, policy.Metrics.Path(), n.tlsConfig("    "))
+`, header, n.agentMode(), max(timeout, 15), timeout, policy.Metrics.Path(), n.tlsConfig("    "))
 	for _, gate := range gates {
 		out = fmt.Appendf(out, "          - %q\n", gate)
 	}

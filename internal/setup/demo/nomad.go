@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -11,6 +12,8 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/gate/protocol"
+	"github.com/healthcert/healthcert/internal/network"
+	"github.com/healthcert/healthcert/internal/network/httpclient"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/policy"
 )
@@ -114,12 +117,13 @@ func (d *demo) awaitLeader(exited <-chan struct{}) error {
 }
 
 func (d *demo) askHealth(deadline time.Time) error {
-	conn, err := protocol.Dial("tcp", loopback(d.http), protocol.AgentTLS(d.agent, pemfile.Pool(d.ca.Leaf()), protocol.AgentNames("global")), deadline)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	reply, err := conn.Do(protocol.Request(http.MethodGet, "localhost", policy.Health.Path(), "healthcert"), 1<<16, deadline)
+	ctx, cancel := context.WithDeadline(context.Background(), deadline)
+	defer cancel()
+	client := httpclient.New(func(ctx context.Context) (net.Conn, error) {
+		return network.Dial(ctx, network.TCP(loopback(d.http)), protocol.AgentTLS(d.agent, pemfile.Pool(d.ca.Leaf()), d.agent.Leaf().DNSNames))
+	})
+	defer client.Close()
+	reply, err := client.Do(ctx, http.MethodGet, policy.Health.Path(), http.Header{"Host": {"localhost"}}, 1<<16)
 	if err == nil && reply.Status != http.StatusOK {
 		err = fmt.Errorf("it answers %d %s", reply.Status, reply.Body)
 	}

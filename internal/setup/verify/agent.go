@@ -1,13 +1,15 @@
 package verify
 
 import (
+	"context"
 	"errors"
+	"net"
 	"net/http"
 	"syscall"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/gate/protocol"
+	"github.com/healthcert/healthcert/internal/network"
 )
 
 const (
@@ -33,7 +35,7 @@ type port struct {
 
 func (v verifier) ports() []port {
 	ports := []port{{"agent HTTP", "GET " + agentRoute, func(who caller) error {
-		_, err := v.ask(who, config.Address{Network: "tcp", Addr: v.config.Agent.Address}, http.MethodGet, agentRoute)
+		_, err := v.ask(who, network.TCP(v.config.Agent.Address.String()), http.MethodGet, agentRoute)
 		return err
 	}}}
 	if v.site.Agent.Server { // a client listens for no RPC
@@ -61,7 +63,7 @@ func (v verifier) agentRefusals(who caller, atGate Check, controls []Check) (che
 		switch err := p.try(who); {
 		case err == nil:
 			c = c.with(Leak, "the agent answered; turn on verify_https_client and rpc in Nomad's tls block")
-		case controls[i].Result != Pass || errors.Is(err, syscall.ECONNREFUSED) || !protocol.IsAlert(err) && !protocol.IsGone(err):
+		case controls[i].Result != Pass || errors.Is(err, syscall.ECONNREFUSED) || !network.IsAlert(err) && !network.IsGone(err):
 			c = c.with(Unknown, "%v", err)
 		case atGate.Result != Pass:
 			// An expired certificate is refused too, and says nothing about a valid one.
@@ -76,15 +78,16 @@ func (v verifier) agentRefusals(who caller, atGate Check, controls []Check) (che
 
 func (v verifier) ping(who caller) error {
 	deadline := time.Now().Add(v.config.Agent.Timeout)
-	plain, err := protocol.Dial("tcp", v.site.Agent.Local.RPC.String(), nil, deadline)
+	plain, err := (&net.Dialer{Deadline: deadline}).Dial("tcp", v.site.Agent.Local.RPC.String())
 	if err != nil {
 		return err
 	}
 	defer plain.Close()
+	_ = plain.SetDeadline(deadline) // if that fails, so does the write
 	if _, err := plain.Write([]byte{RPCModeTLS}); err != nil {
 		return err
 	}
-	conn, err := protocol.Handshake(plain.Conn, protocol.AgentTLS(who.pair, v.roots, v.names()), deadline)
+	conn, err := network.Handshake(context.Background(), plain, protocol.AgentTLS(who.pair, v.roots, v.names()))
 	if err != nil {
 		return err
 	}

@@ -12,7 +12,6 @@ import (
 	"text/tabwriter"
 
 	"github.com/healthcert/healthcert/internal/config"
-	"github.com/healthcert/healthcert/internal/gate/protocol"
 	"github.com/healthcert/healthcert/internal/pki/identitydir"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/internal/setup/bootstrap"
@@ -129,4 +128,4 @@ func Run(ctx context.Context, c *config.Config, site bootstrap.Site) (Report, er
 	return NewReport(append(checks, catalog(ctx, site)...)), nil
 }
 
-func (v verifier) names() []string { return protocol.AgentNames(v.config.Agent.Region) }
+func (v verifier) names() []string { return v.config.Agent.Region.AgentNames() }

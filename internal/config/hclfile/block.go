@@ -1,4 +1,6 @@
-package config
+// Package hclfile reads a config file in HCL or JSON key by key, and reports all
+// its mistakes at once, each with its line. It knows nothing of what the keys mean.
+package hclfile
 
 import (
 	"bytes"
@@ -21,8 +23,15 @@ import (
 
 const maxProblems = 10
 
-// A Source is a block's content with its paths made absolute, so that it means
-// the same in any other file.
+// An Error is a fault in a config file, which the programs answer with exit code 2.
+type Error struct{ Err error }
+
+func (e *Error) Error() string { return e.Err.Error() }
+
+// Unwrap returns the cause.
+func (e *Error) Unwrap() error { return e.Err }
+
+// A Source is a block's content with its paths made absolute, ready to be copied into another file.
 type Source struct {
 	Type   string
 	Labels []string
@@ -40,23 +49,24 @@ type SourceKey struct {
 type file struct {
 	path     string
 	data     []byte
-	blocks   []*block
+	blocks   []*Block
 	paths    []string // every path that the file names
 	problems []error
 }
 
-// A block is read key by key. Asking for a key makes it known; whatever nobody
-// asked for is an error at the end. So the code that reads a block is its schema.
-type block struct {
+// A Block is a block of the file, or the file's top level. The code that reads it
+// is its schema: Finish reports every key that nobody asked for.
+type Block struct {
 	file   *file
 	rest   hcl.Body
 	line   int
 	known  []string
 	lines  map[string]int
-	source *Source
+	Source *Source // what has been read so far
 }
 
-func open(path string, data []byte) (*block, error) {
+// Parse returns the top level of data, which is the content of the file at path.
+func Parse(path string, data []byte) (*Block, error) {
 	path, err := filepath.Abs(path)
 	if err != nil {
 		return nil, &Error{err}
@@ -82,17 +92,24 @@ func open(path string, data []byte) (*block, error) {
 // IsJSON tells the two syntaxes apart by content, whatever the file is called.
 func IsJSON(text []byte) bool { return bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")) }
 
-func (f *file) newBlock(body hcl.Body, line int, source *Source) *block {
-	b := &block{file: f, rest: body, line: line, lines: map[string]int{}, source: source}
+func (f *file) newBlock(body hcl.Body, line int, source *Source) *Block {
+	b := &Block{file: f, rest: body, line: line, lines: map[string]int{}, Source: source}
 	f.blocks = append(f.blocks, b)
 	return b
 }
 
-func (f *file) resolve(path string) string {
+// File returns the absolute path of the file.
+func (b *Block) File() string { return b.file.path }
+
+// Paths returns every path that has been read from the file.
+func (b *Block) Paths() []string { return b.file.paths }
+
+// Resolve makes a path absolute, taking a relative one from the file's directory.
+func (b *Block) Resolve(path string) string {
 	if filepath.IsAbs(path) {
 		return filepath.Clean(path)
 	}
-	return filepath.Join(filepath.Dir(f.path), path)
+	return filepath.Join(filepath.Dir(b.file.path), path)
 }
 
 func (f *file) errorAt(line int, message string) error {
@@ -109,36 +126,39 @@ func (f *file) report(diags hcl.Diagnostics) {
 	}
 }
 
-// fail records a problem at a key's line, or at the block's if the key is absent or "".
-func (b *block) fail(key, format string, args ...any) {
+// Fail records a problem at a key's line, or at the block's if the key is absent or "".
+func (b *Block) Fail(key, format string, args ...any) {
 	b.file.problems = append(b.file.problems, b.file.errorAt(cmp.Or(b.lines[key], b.line), fmt.Sprintf(format, args...)))
 }
 
-// reject fails a block of an unknown kind, whose keys are then not worth reporting.
-func (b *block) reject(format string, args ...any) {
-	b.fail("", format, args...)
-	b.rest = hcl.EmptyBody()
+// Reject fails a block of an unknown kind, whose keys are then not worth reporting.
+func (b *Block) Reject(format string, args ...any) {
+	b.Fail("", format, args...)
+	b.Skip()
 }
 
-func (b *block) label() string { return b.source.Labels[0] }
+// Skip leaves the keys that have not been read out of Finish's report.
+func (b *Block) Skip() { b.rest = hcl.EmptyBody() }
 
-func (b *block) take(name string, schema *hcl.BodySchema) *hcl.BodyContent {
+// Label returns the block's first label.
+func (b *Block) Label() string { return b.Source.Labels[0] }
+
+func (b *Block) take(name string, schema *hcl.BodySchema) *hcl.BodyContent {
 	content, rest, diags := b.rest.PartialContent(schema)
 	b.file.report(diags)
 	b.rest, b.known = rest, append(b.known, name)
 	return content
 }
 
-// value returns a key's value if it is present and of the wanted type, which
-// what describes to the user.
-func (b *block) value(key string, want cty.Type, what string) (cty.Value, bool) {
+// value returns a key's value if it is present and of the wanted type. what names that type in errors.
+func (b *Block) value(key string, want cty.Type, what string) (cty.Value, bool) {
 	attr := b.take(key, &hcl.BodySchema{Attributes: []hcl.AttributeSchema{{Name: key}}}).Attributes[key]
 	if attr == nil {
 		return cty.NilVal, false
 	}
 	b.lines[key] = attr.NameRange.Start.Line
 	if !isLiteral(attr.Expr) {
-		b.fail(key, `%s must be %s; there are no variables or expressions, and a literal "${" is written "$${"`, key, what)
+		b.Fail(key, `%s must be %s; there are no variables or expressions, and a literal "${" is written "$${"`, key, what)
 		return cty.NilVal, false
 	}
 	v, diags := attr.Expr.Value(nil)
@@ -148,10 +168,10 @@ func (b *block) value(key string, want cty.Type, what string) (cty.Value, bool) 
 	}
 	v, err := convert.Convert(v, want)
 	if diags.HasErrors() || err != nil {
-		b.fail(key, "%s must be %s", key, what)
+		b.Fail(key, "%s must be %s", key, what)
 		return cty.NilVal, false
 	}
-	b.source.Keys = append(b.source.Keys, SourceKey{key, v})
+	b.Source.Keys = append(b.Source.Keys, SourceKey{key, v})
 	return v, true
 }
 
@@ -177,39 +197,40 @@ func isLiteral(expr hcl.Expression) bool {
 	return literal
 }
 
-// blocks returns the blocks of a type, each with the given labels.
-func (b *block) blocks(kind string, labels ...string) []*block {
-	var children []*block
+// Blocks returns the blocks of a type, each with the given labels.
+func (b *Block) Blocks(kind string, labels ...string) []*Block {
+	var children []*Block
 	for _, raw := range b.take(kind, &hcl.BodySchema{Blocks: []hcl.BlockHeaderSchema{{Type: kind, LabelNames: labels}}}).Blocks {
 		source := &Source{Type: kind, Labels: raw.Labels}
-		b.source.Blocks = append(b.source.Blocks, source)
+		b.Source.Blocks = append(b.Source.Blocks, source)
 		children = append(children, b.file.newBlock(raw.Body, raw.DefRange.Start.Line, source))
 	}
 	return children
 }
 
-// block returns the one block of a type, or nil.
-func (b *block) block(kind string, labels ...string) *block {
-	children := b.blocks(kind, labels...)
+// Block returns the one block of a type, or nil.
+func (b *Block) Block(kind string, labels ...string) *Block {
+	children := b.Blocks(kind, labels...)
 	if len(children) == 0 {
 		return nil
 	}
 	for _, extra := range children[1:] {
-		extra.reject("there may be only one %s block; the first is at line %d", kind, children[0].line)
+		extra.Reject("there may be only one %s block; the first is at line %d", kind, children[0].line)
 	}
 	return children[0]
 }
 
-func (b *block) blockOrEmpty(kind string) *block {
-	if child := b.block(kind); child != nil {
+// BlockOrEmpty is Block for one whose keys all have defaults.
+func (b *Block) BlockOrEmpty(kind string) *Block {
+	if child := b.Block(kind); child != nil {
 		return child
 	}
 	return b.file.newBlock(hcl.EmptyBody(), b.line, &Source{})
 }
 
-// finish returns every problem in the file. Unknown keys come first, because a
+// Finish returns every problem in the file. Unknown keys come first, because a
 // misspelt key is the usual cause of a missing one.
-func (b *block) finish() error {
+func (b *Block) Finish() error {
 	var problems []error
 	for _, child := range b.file.blocks {
 		problems = append(problems, child.unknownKeys()...)
@@ -220,7 +241,7 @@ func (b *block) finish() error {
 	return &Error{errors.Join(problems[:min(len(problems), maxProblems)]...)}
 }
 
-func (b *block) unknownKeys() (problems []error) {
+func (b *Block) unknownKeys() (problems []error) {
 	_, diags := b.rest.Content(&hcl.BodySchema{})
 	diags = slices.DeleteFunc(diags, func(d *hcl.Diagnostic) bool { return d.Subject == nil })
 	slices.SortFunc(diags, func(x, y *hcl.Diagnostic) int { return x.Subject.Start.Byte - y.Subject.Start.Byte })

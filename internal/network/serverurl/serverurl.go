@@ -1,4 +1,5 @@
-package readfile
+// Package serverurl checks the address of a CA.
+package serverurl
 
 import (
 	"errors"
@@ -8,9 +9,9 @@ import (
 	"strings"
 )
 
-// CheckURL accepts a server's address in one of the schemes. Its error does not
+// Check accepts a server's address in one of the schemes. Its error does not
 // repeat the address, which may hold a password.
-func CheckURL(address string, schemes ...string) error {
+func Check(address string, schemes ...string) error {
 	u, err := url.Parse(address)
 	switch {
 	case err != nil || !slices.Contains(schemes, u.Scheme):

@@ -1,0 +1,110 @@
+// Package gateconfig reads the part of the config file that healthgate needs. It
+// skips the renewer's settings, so no mistake in those can stop the gate.
+package gateconfig
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/healthcert/healthcert/internal/config/hclfile"
+	"github.com/healthcert/healthcert/internal/file/readfile"
+	"github.com/healthcert/healthcert/internal/network"
+	"github.com/healthcert/healthcert/internal/nomad"
+	"github.com/healthcert/healthcert/policy"
+)
+
+// The defaults and limits.
+const (
+	DefaultPath         = "/etc/healthcert/healthcert.hcl"
+	PathVariable        = "HEALTHCERT_CONFIG" // in the environment, it overrides DefaultPath
+	DefaultStateDir     = "/var/lib/healthcert"
+	DefaultListen       = "127.0.0.1:4649"
+	DefaultAgentTimeout = 6 * time.Second
+	MaxAgentTimeout     = time.Minute
+)
+
+// Settings have their defaults filled in, and every path absolute.
+type Settings struct {
+	Path     string
+	Node     string
+	StateDir string
+	Agent    Agent
+	Gate     Gate
+}
+
+// Agent is the Nomad agent. A host that has none sets only Region and CAFile.
+type Agent struct {
+	Address  network.HostPort
+	Region   nomad.Region
+	CAFile   string
+	CertFile string
+	KeyFile  string
+	Timeout  time.Duration
+}
+
+// Gate is healthgate's part. CertFile and KeyFile default to the agent's.
+type Gate struct {
+	Listen        network.Address
+	SocketGroup   string
+	DenyFile      string
+	MetricsListen network.HostPort
+	CertFile      string
+	KeyFile       string
+	// Allowed holds this file's identities and those of the allow blocks.
+	Allowed []policy.Name
+}
+
+// Errorf returns an error about the file as a whole.
+func (c *Settings) Errorf(format string, args ...any) error {
+	return &hclfile.Error{Err: fmt.Errorf("%s: %w", c.Path, fmt.Errorf(format, args...))}
+}
+
+// Load reads the file at path.
+func Load(path string) (*Settings, error) {
+	data, err := ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	root, err := hclfile.Parse(path, data)
+	if err != nil {
+		return nil, err
+	}
+	settings := Read(root, func(identity *hclfile.Block, _ policy.Name) { identity.Skip() })
+	for _, b := range append(root.Blocks("issuer", "kind"), root.Blocks("renew")...) {
+		b.Skip()
+	}
+	return &settings, root.Finish()
+}
+
+// ReadFile returns the config's text. It refuses a file that another user can
+// change, since on_renew runs commands.
+func ReadFile(path string) ([]byte, error) {
+	data, err := readfile.Text(path, readfile.MaxConfig)
+	if errors.Is(err, os.ErrNotExist) {
+		err = fmt.Errorf(`%w; run "healthcert bootstrap", or name the file with --config`, err)
+	} else if err == nil {
+		err = checkWriters(path)
+	}
+	if err != nil {
+		return nil, &hclfile.Error{Err: err}
+	}
+	return data, nil
+}
+
+func checkWriters(path string) error {
+	info, err := os.Stat(path)
+	if err != nil {
+		return err
+	}
+	const why = "and a config can run commands"
+	if mode := info.Mode().Perm(); mode&0o022 != 0 {
+		return fmt.Errorf(`%s can be written by other users (mode %04o), %s; fix it with "chmod go-w"`, path, mode, why)
+	}
+	if stat, ok := info.Sys().(*syscall.Stat_t); ok && stat.Uid != 0 && int(stat.Uid) != os.Geteuid() {
+		return fmt.Errorf(`%s can be written by its owner, user ID %d, %s; give it to root with "chown"`, path, stat.Uid, why)
+	}
+	return nil
+}

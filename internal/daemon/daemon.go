@@ -1,0 +1,36 @@
+// Package daemon is shared by all three programs: what a long-running process
+// needs. That is a bounded HTTP server, a reload loop and a line to systemd.
+package daemon
+
+import (
+	"context"
+	"log/slog"
+	"os"
+	"time"
+
+	systemd "github.com/coreos/go-systemd/v22/daemon"
+)
+
+// Notify tells systemd of a state such as "READY=1". Without systemd it does nothing.
+func Notify(log *slog.Logger, state string) {
+	if _, err := systemd.SdNotify(false, state); err != nil {
+		log.Warn("cannot notify systemd", "state", state, "error", err)
+	}
+}
+
+// Ready tells systemd that start-up is over.
+func Ready(log *slog.Logger) { Notify(log, systemd.SdNotifyReady) }
+
+// Poll calls refresh twice a second until ctx ends, and at once for each signal on reload.
+func Poll(ctx context.Context, reload <-chan os.Signal, refresh func(signalled bool)) {
+	for tick := time.Tick(500 * time.Millisecond); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-reload:
+			refresh(true)
+		case <-tick:
+			refresh(false)
+		}
+	}
+}

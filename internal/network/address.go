@@ -1,0 +1,89 @@
+// Package network is shared by all three programs: addresses, and the ways in
+// which a connection fails.
+package network
+
+import (
+	"fmt"
+	"net"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"unicode"
+)
+
+// A HostPort is a TCP or UDP address. An empty host means every interface.
+type HostPort struct {
+	Host string
+	Port int
+}
+
+// ParseHostPort reads HOST:PORT or :PORT. The host can hold nothing that has a
+// meaning in a config file or a header.
+func ParseHostPort(s string) (HostPort, error) {
+	host, port, _ := net.SplitHostPort(s)
+	number, err := ParsePort(port)
+	odd := func(r rune) bool {
+		return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("-_.:%", r)
+	}
+	if err != nil || strings.ContainsFunc(host, odd) {
+		return HostPort{}, fmt.Errorf("%q is not HOST:PORT, as in 127.0.0.1:4649", s)
+	}
+	return HostPort{host, number}, nil
+}
+
+// IsRemote reports whether s is HOST:PORT with a host, and so can be dialled from anywhere.
+func IsRemote(s string) bool {
+	address, err := ParseHostPort(s)
+	return err == nil && address.Host != ""
+}
+
+// ParsePort reads a port number.
+func ParsePort(s string) (int, error) {
+	number, err := strconv.ParseUint(s, 10, 16)
+	if err != nil || number == 0 {
+		return 0, fmt.Errorf("%q is not a port from 1 to 65535", s)
+	}
+	return int(number), nil
+}
+
+// String returns HOST:PORT.
+func (a HostPort) String() string { return net.JoinHostPort(a.Host, strconv.Itoa(a.Port)) }
+
+// An Address is a TCP address or a unix socket, as net.Dial takes it.
+type Address struct{ Network, Addr string }
+
+// TCP returns a TCP address.
+func TCP(address string) Address { return Address{"tcp", address} }
+
+// ParseAddress reads HOST:PORT or unix:///PATH.
+func ParseAddress(s string) (Address, error) {
+	path, isSocket := strings.CutPrefix(s, "unix://")
+	if !isSocket {
+		_, err := ParseHostPort(s)
+		return TCP(s), err
+	}
+	const longest = 103 // sun_path on macOS; Linux allows 107
+	if !filepath.IsAbs(path) || len(path) > longest {
+		return Address{}, fmt.Errorf("%q needs an absolute path of at most %d bytes, as in unix:///run/healthgate/gate.sock", s, longest)
+	}
+	return Address{"unix", path}, nil
+}
+
+// IsSocket reports whether the address is a unix socket.
+func (a Address) IsSocket() bool { return a.Network == "unix" }
+
+// String returns the address as the config spells it.
+func (a Address) String() string {
+	if a.IsSocket() {
+		return "unix://" + a.Addr
+	}
+	return a.Addr
+}
+
+// Local returns where a client on this machine reaches a listener at the address.
+func (a Address) Local() Address {
+	if tcp, err := ParseHostPort(a.Addr); err == nil && (tcp.Host == "" || net.ParseIP(tcp.Host).IsUnspecified()) {
+		return TCP(HostPort{"127.0.0.1", tcp.Port}.String()) // Go binds IPv4 for "::" too
+	}
+	return a
+}

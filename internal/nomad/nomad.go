@@ -1,0 +1,38 @@
+// Package nomad is shared by all three programs: an agent's mode and region, and
+// the names that they give its certificate. Its subpackage reads Nomad's config.
+package nomad
+
+import "github.com/healthcert/healthcert/policy"
+
+// A Mode is what an agent runs as. One agent can run in both modes.
+type Mode string
+
+// The modes.
+const (
+	Server Mode = "server"
+	Client Mode = "client"
+)
+
+// Query returns the query that limits the health route to this mode.
+func (m Mode) Query() string { return "type=" + string(m) }
+
+// A Region is a Nomad region that can go in a certificate. Only parsing makes one.
+type Region struct{ name string }
+
+// ParseRegion checks a region's name and lower-cases it.
+func ParseRegion(s string) (Region, error) {
+	name, err := policy.NewName("any", s, policy.Health)
+	return RegionOf(name), err
+}
+
+// RegionOf returns the region of an identity.
+func RegionOf(identity policy.Name) Region { return Region{identity.Region()} }
+
+// String returns the region's name.
+func (r Region) String() string { return r.name }
+
+// AgentName returns the DNS name in the certificate of an agent in the given mode.
+func (r Region) AgentName(m Mode) string { return string(m) + "." + r.name + ".nomad" }
+
+// AgentNames returns the DNS names of which every agent's certificate has at least one.
+func (r Region) AgentNames() []string { return []string{r.AgentName(Server), r.AgentName(Client)} }
