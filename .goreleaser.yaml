@@ -16,6 +16,8 @@ builds:
     binary: healthcert
     targets: [linux_amd64, linux_arm64, darwin_amd64, darwin_arm64]
     flags: [-trimpath]
+    # These leave out the databases of step-ca's server, which its client package links.
+    tags: [nobadger, nobbolt, nomysql, nopgx]
     ldflags: ["-s -w -X github.com/healthcert/healthcert/internal/daemon/version.release={{ .Version }}"]
     mod_timestamp: "{{ .CommitTimestamp }}"
   - <<: *program

@@ -2,8 +2,9 @@ export CGO_ENABLED := 0
 
 .PHONY: build test test-race lint peers soak bench fuzz mutants
 
+# The tags leave out the databases of step-ca's server, which its client package links.
 build:
-	go build -o bin/ ./cmd/...
+	go build -tags=nobadger,nobbolt,nomysql,nopgx -o bin/ ./cmd/...
 
 peers:
 	scripts/peers.sh test

@@ -2,15 +2,17 @@ package stepca
 
 import (
 	"context"
+	"crypto"
 	"crypto/x509"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/http"
-	"net/url"
 	"time"
 
+	"github.com/smallstep/certificates/authority/provisioner"
+	"github.com/smallstep/certificates/ca"
+	"github.com/smallstep/cli-utils/token"
 	"go.step.sm/crypto/jose"
 
 	"github.com/healthcert/healthcert/internal/file/readfile"
@@ -18,24 +20,30 @@ import (
 )
 
 const (
-	// A page of provisioners, each with its template, stays under the limit of a reply.
+	// pageSize keeps a page of provisioners, each with its template, under cahttp.MaxReply.
 	pageSize = 100
 	maxPages = 1000
 )
 
-// A credential signs one-time tokens for a provisioner.
+// A credential is the key that signs one-time tokens for a provisioner.
 type credential struct {
-	signer jose.Signer
-	// fragment follows the audience, for the kinds of provisioner that are found by it.
-	fragment string
-	// cert is set for X5C.
-	cert *x509.Certificate
+	key crypto.PrivateKey
+	// keyName describes the key in errors.
+	keyName string
+	// algorithm may be empty, and is then chosen from the key's type.
+	algorithm jose.SignatureAlgorithm
+	// header tells step-ca which public key verifies the token.
+	header token.Options
+	// audienceFragment and cert are set only for X5C. step-ca finds such a
+	// provisioner by the fragment of the token's audience URL.
+	audienceFragment string
+	cert             *x509.Certificate
 }
 
-// lifetime is the ttl, or less if an X5C certificate ends sooner: step-ca
-// refuses to outlast it, where other CAs would grant what they can.
+// lifetime returns the lifetime to ask for: ttl, or less if the X5C certificate
+// expires sooner, because step-ca refuses a request that would outlast it.
 func (c credential) lifetime(ttl time.Duration) time.Duration {
-	const margin = time.Minute // for the request's way there, and the server's clock
+	const margin = time.Minute // allows for the request's travel time and for clock skew
 	if c.cert == nil {
 		return ttl
 	}
@@ -64,11 +72,10 @@ func (s *session) x5c() (credential, error) {
 	for _, cert := range pair.Chain {
 		chain = append(chain, base64.StdEncoding.EncodeToString(cert.Raw))
 	}
-	signer, err := jose.NewSigner(jose.SigningKey{Key: pair.Key}, new(jose.SignerOptions).WithType("JWT").WithHeader("x5c", chain))
-	if err != nil {
-		return credential{}, fmt.Errorf("%s cannot sign a token: %w", s.KeyFile, err)
-	}
-	return credential{signer: signer, fragment: "x5c/" + s.Provisioner, cert: pair.Leaf()}, nil
+	return credential{
+		key: pair.Key, keyName: s.KeyFile, header: token.WithX5CCerts(chain),
+		audienceFragment: "x5c/" + s.Provisioner, cert: pair.Leaf(),
+	}, nil
 }
 
 func (s *session) jwk(ctx context.Context) (credential, error) {
@@ -76,63 +83,49 @@ func (s *session) jwk(ctx context.Context) (credential, error) {
 	if err != nil {
 		return credential{}, err
 	}
-	p, err := s.findProvisioner(ctx)
-	switch {
-	case err != nil:
-		return credential{}, fmt.Errorf("%s: %w", provisionersPath, err)
-	case p.Type != "JWK":
-		return credential{}, fmt.Errorf("the provisioner %q is of type %s, and password_file is only for JWK", p.Name, s.secrets.Quote(p.Type))
-	}
-	sealed, err := jose.ParseEncrypted(p.EncryptedKey)
+	found, err := s.findProvisioner(ctx)
 	if err != nil {
+		return credential{}, fmt.Errorf("%s: %w", provisionersPath, err)
+	}
+	p, isJWK := found.(*provisioner.JWK)
+	if !isJWK {
+		return credential{}, fmt.Errorf("the provisioner %q is of type %s, and password_file is only for JWK", s.Provisioner, found.GetType())
+	}
+	encrypted, err := jose.ParseEncrypted(p.EncryptedKey)
+	if err != nil || p.Key == nil {
 		return credential{}, fmt.Errorf(`the provisioner %q has no encryptedKey that can be read; make it with "step ca provisioner add --create"`, p.Name)
 	}
-	plain, err := sealed.Decrypt([]byte(password))
+	plain, err := encrypted.Decrypt([]byte(password))
 	if err != nil {
 		return credential{}, fmt.Errorf("the password in %s does not open the key of the provisioner %q", s.PasswordFile, p.Name)
 	}
 	var key jose.JSONWebKey
-	if json.Unmarshal(plain, &key) != nil { // the cause could quote the key
+	if json.Unmarshal(plain, &key) != nil { // Unmarshal's error could quote the key
 		return credential{}, fmt.Errorf("the encryptedKey of the provisioner %q is not a JWK", p.Name)
 	}
-	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: jose.SignatureAlgorithm(key.Algorithm), Key: key.Key},
-		new(jose.SignerOptions).WithType("JWT").WithHeader("kid", p.Key.ID))
-	if err != nil {
-		return credential{}, fmt.Errorf("the key of the provisioner %q cannot sign a token: %w", p.Name, err)
-	}
-	return credential{signer: signer}, nil
+	return credential{
+		key: key.Key, keyName: fmt.Sprintf("the key of the provisioner %q", p.Name), header: token.WithKid(p.Key.KeyID),
+		algorithm: jose.SignatureAlgorithm(key.Algorithm),
+	}, nil
 }
 
-type provisioner struct {
-	Type string `json:"type"`
-	Name string `json:"name"`
-	Key  struct {
-		ID string `json:"kid"`
-	} `json:"key"`
-	EncryptedKey string `json:"encryptedKey"`
-}
-
-// findProvisioner pages through all of them, since step-ca has no route for one by name.
-func (s *session) findProvisioner(ctx context.Context) (provisioner, error) {
+// findProvisioner pages through the provisioners, because step-ca has no route that returns one by name.
+func (s *session) findProvisioner(ctx context.Context) (provisioner.Interface, error) {
 	cursor := ""
 	for range maxPages {
-		var page struct {
-			Provisioners []provisioner `json:"provisioners"`
-			Next         string        `json:"nextCursor"`
-		}
-		path := fmt.Sprintf("%s?limit=%d&cursor=%s", provisionersPath, pageSize, url.QueryEscape(cursor))
-		if err := s.exchange(ctx, http.MethodGet, path, nil, &page, "check that the address is the CA's"); err != nil {
-			return provisioner{}, err
+		page, err := s.client.ProvisionersWithContext(ctx, ca.WithProvisionerLimit(pageSize), ca.WithProvisionerCursor(cursor))
+		if err != nil {
+			return nil, s.explain(err, "check that the address is the CA's")
 		}
 		for _, p := range page.Provisioners {
-			if p.Name == s.Provisioner {
+			if p.GetName() == s.Provisioner {
 				return p, nil
 			}
 		}
-		if page.Next == "" || page.Next == cursor {
-			return provisioner{}, fmt.Errorf(`there is no provisioner %q; see "step ca provisioner list"`, s.Provisioner)
+		if page.NextCursor == "" || page.NextCursor == cursor {
+			return nil, fmt.Errorf(`there is no provisioner %q; see "step ca provisioner list"`, s.Provisioner)
 		}
-		cursor = page.Next
+		cursor = page.NextCursor
 	}
-	return provisioner{}, fmt.Errorf("the provisioner %q is not among the first %d, which is the limit; use X5C", s.Provisioner, maxPages*pageSize)
+	return nil, fmt.Errorf("the provisioner %q is not among the first %d, which is the limit; use X5C", s.Provisioner, maxPages*pageSize)
 }

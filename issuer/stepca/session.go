@@ -1,33 +1,37 @@
 package stepca
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
+	"crypto/tls"
+	"errors"
 	"fmt"
-	"io"
 	"net/http"
+	"net/url"
 	"strings"
 
 	"github.com/healthcert/healthcert/internal/network/serverurl"
 	"github.com/healthcert/healthcert/issuer/internal/cahttp"
+	"github.com/smallstep/certificates/ca"
+	"github.com/smallstep/certificates/errs"
 )
 
 const (
-	signPath         = "/1.0/sign"
-	revokePath       = "/1.0/revoke"
-	provisionersPath = "/1.0/provisioners"
+	apiPrefix        = "/1.0"
+	signPath         = apiPrefix + "/sign"
+	revokePath       = apiPrefix + "/revoke"
+	provisionersPath = apiPrefix + "/provisioners"
 )
 
-// A session is the connection and the secrets of one call.
+// A session holds the client and the secrets of one call to Sign or Revoke.
 type session struct {
 	Issuer
-	client  *http.Client
-	secrets cahttp.Secrets
+	client    *ca.Client
+	transport *transport
+	secrets   cahttp.Secrets
 }
 
-// call runs work with a connection and the provisioner's credential.
+// call opens a session, loads the provisioner's credential, and runs work with both.
 func (i Issuer) call(ctx context.Context, work func(*session, credential) error) (err error) {
 	if err := serverurl.Check(i.URL, "https"); err != nil {
 		return fmt.Errorf("step-ca's url is wrong: %w", err)
@@ -38,12 +42,21 @@ func (i Issuer) call(ctx context.Context, work func(*session, credential) error)
 			err = fmt.Errorf("step-ca at %s: %w", i.URL, err)
 		}
 	}()
-	transport, err := cahttp.NewTransport(i.CAFile)
+	base, err := url.Parse(i.URL + apiPrefix)
 	if err != nil {
 		return err
 	}
-	defer transport.CloseIdleConnections()
-	s := &session{Issuer: i, client: cahttp.NewClient(transport)}
+	connections, err := cahttp.NewTransport(i.CAFile)
+	if err != nil {
+		return err
+	}
+	defer connections.CloseIdleConnections()
+	s := &session{Issuer: i, transport: &transport{base: base, next: cahttp.Bounded(connections)}}
+	// The empty certificate replaces any identity that NewClient finds in $STEPPATH.
+	s.client, err = ca.NewClient(i.URL, ca.WithTransport(s.transport), ca.WithCertificate(tls.Certificate{}))
+	if err != nil {
+		return err
+	}
 	c, err := s.credential(ctx)
 	if err != nil {
 		return err
@@ -51,49 +64,27 @@ func (i Issuer) call(ctx context.Context, work func(*session, credential) error)
 	return work(s, c)
 }
 
-// post sends JSON and reads JSON. The fix is what to do if step-ca refuses.
-func (s *session) post(ctx context.Context, path string, request, reply any, fix string) error {
-	body, err := json.Marshal(request)
-	if err == nil {
-		err = s.exchange(ctx, http.MethodPost, path, body, reply, fix)
-	}
-	if err != nil {
-		return fmt.Errorf("%s: %w", path, err)
-	}
-	return nil
-}
-
-func (s *session) exchange(ctx context.Context, method, path string, body []byte, reply any, fix string) error {
-	request, err := http.NewRequestWithContext(ctx, method, s.URL+path, bytes.NewReader(body))
-	if err != nil {
-		return err
-	}
-	request.Header.Set("Content-Type", "application/json")
-	response, err := s.client.Do(request)
-	if err != nil {
-		return s.secrets.NoReply(err)
-	}
-	defer response.Body.Close()
-	var failure struct {
-		Message string `json:"message"`
+// explain replaces an error of the ca client, which may quote a token, with one
+// that names the cause and the next step. fix is that step if step-ca refused the request.
+func (s *session) explain(err error, fix string) error {
+	response := s.transport.lastResponse
+	if response == nil {
+		return s.secrets.NoReply(cmp.Or(s.transport.lastErr, err))
 	}
 	status := response.StatusCode
 	if status == http.StatusTooManyRequests {
 		return cahttp.RateLimited(response)
-	} else if status/100 != 2 {
-		reply = &failure
 	}
-	if body, err := io.ReadAll(response.Body); err != nil || json.Unmarshal(body, reply) != nil {
+	failure, decoded := errors.AsType[*errs.Error](err)
+	if !decoded || status < http.StatusBadRequest {
 		return cahttp.NotJSON(response)
 	}
-	words := strings.TrimSuffix(cmp.Or(s.secrets.Quote(failure.Message), http.StatusText(status)), ".")
+	message := strings.TrimSuffix(cmp.Or(s.secrets.Quote(failure.Message()), http.StatusText(status)), ".")
 	switch {
-	case status/100 == 2:
-		return nil
 	case status == http.StatusUnauthorized:
-		return fmt.Errorf("denied: %s; check that the provisioner %q exists and accepts this credential, that the url's host is one of step-ca's dnsNames, and both clocks", words, s.Provisioner)
-	case status/100 == 4:
-		return fmt.Errorf("refused: %s; %s", words, fix)
+		return fmt.Errorf("denied: %s; check that the provisioner %q exists and accepts this credential, that the url's host is one of step-ca's dnsNames, and both clocks", message, s.Provisioner)
+	case status < http.StatusInternalServerError:
+		return fmt.Errorf("refused: %s; %s", message, fix)
 	}
-	return fmt.Errorf("failed with status %d: %s; see step-ca's log", status, words)
+	return fmt.Errorf("failed with status %d: %s; see step-ca's log", status, message)
 }

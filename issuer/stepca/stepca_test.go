@@ -101,6 +101,9 @@ func TestRealStepCA(t *testing.T) {
 		"bindings":                      s.bindings,
 		"a broad template is refused":   s.refusesBroadTemplate,
 		"wrong settings":                s.explainsWrongSettings,
+		"a path in the URL is kept":     s.keepsURLPath,
+		"no redirect and no retry":      s.sendsTokenOnce,
+		"a token is for one request":    s.tiesTokenToRequest,
 		"X5C certificates":              s.x5cCertificates,
 		"nothing renews itself":         s.renewsNothing,
 	} {
@@ -262,7 +265,7 @@ func TestACredentialIsConfined(t *testing.T) {
 			token, err := jose.Signed(signer).Claims(map[string]any{
 				"iss": "jwk", "aud": s.URL + "/1.0/sign", "jti": rand.Text(), "exp": time.Now().Add(time.Minute).Unix(),
 				"sub": csr.Subject.CommonName, "sans": names,
-			}).Serialize()
+			}).CompactSerialize()
 			rig.Must(t, err)
 			body := rig.Fields{"csr": cahttp.RequestPEM(csr), "ott": token, "notAfter": "1h"}
 			maps.Copy(body, c.fields)

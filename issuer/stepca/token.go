@@ -6,57 +6,32 @@ import (
 	"crypto/x509"
 	"encoding/base64"
 	"fmt"
-	"net/url"
-	"time"
 
-	"go.step.sm/crypto/jose"
-
-	"github.com/healthcert/healthcert/policy"
+	"github.com/smallstep/cli-utils/token"
 )
 
-const tokenLife = 5 * time.Minute
-
-// claims are what a token allows.
-type claims struct {
-	Subject      string       `json:"sub"`
-	SANs         []string     `json:"sans,omitempty"`
-	Confirmation confirmation `json:"cnf,omitzero"`
-}
-
-// A confirmation ties a token to one signing request, so that whoever sees the
-// token on its way cannot use it for a key of their own.
-type confirmation struct {
-	Request string `json:"x5rt#S256"`
-}
-
-func claimsFor(csr *x509.CertificateRequest, p policy.Profile) claims {
+// onlyFor ties a token to one signing request, so that whoever intercepts the
+// token cannot use it for a key of their own.
+func onlyFor(csr *x509.CertificateRequest) token.Options {
 	digest := sha256.Sum256(csr.Raw)
-	return claims{
-		Subject:      policy.CommonName,
-		SANs:         []string{p.Name.String()},
-		Confirmation: confirmation{base64.RawURLEncoding.EncodeToString(digest[:])},
-	}
+	return token.WithClaim("cnf", map[string]string{"x5rt#S256": base64.RawURLEncoding.EncodeToString(digest[:])})
 }
 
-// token returns a token that is good for one request to path.
-func (s *session) token(c credential, path string, allowed claims) (string, error) {
-	audience, err := url.Parse(s.URL)
-	if err != nil {
-		return "", err
-	}
-	audience.Path, audience.Fragment = path, c.fragment
-	now := time.Now()
-	token, err := jose.Signed(c.signer).Claims(allowed).Claims(jose.Claims{
-		ID:        rand.Text(),
-		Issuer:    s.Provisioner,
-		Audience:  jose.Audience{audience.String()},
-		NotBefore: jose.NewNumericDate(now),
-		IssuedAt:  jose.NewNumericDate(now),
-		Expiry:    jose.NewNumericDate(now.Add(tokenLife)),
-	}).Serialize()
+// newToken returns a token that is good for one request to path, within five
+// minutes. ca.Provisioner cannot make it: that has no tokens for X5C or for
+// revocation, and cannot tie one to a signing request.
+func (s *session) newToken(c credential, path string, options ...token.Options) (string, error) {
+	audience := *s.transport.base
+	audience.Path, audience.RawPath, audience.Fragment = path, "", c.audienceFragment
+	claims, err := token.NewClaims(append(options,
+		c.header, token.WithJWTID(rand.Text()), token.WithIssuer(s.Provisioner), token.WithAudience(audience.String()))...)
 	if err != nil {
 		return "", fmt.Errorf("signing a token: %w", err)
 	}
-	s.secrets = append(s.secrets, token)
-	return token, nil
+	signed, err := claims.Sign(c.algorithm, c.key)
+	if err != nil {
+		return "", fmt.Errorf("%s cannot sign a token: %w", c.keyName, err)
+	}
+	s.secrets = append(s.secrets, signed)
+	return signed, nil
 }

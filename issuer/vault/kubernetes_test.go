@@ -46,7 +46,7 @@ func (r tokenReview) token(t *testing.T, namespace, account string) string {
 		"nbf":           time.Now().Unix(),
 		"exp":           time.Now().Add(time.Hour).Unix(),
 		"kubernetes.io": rig.Fields{"namespace": namespace, "serviceaccount": rig.Fields{"name": account, "uid": "1"}},
-	}).Serialize()
+	}).CompactSerialize()
 	rig.Must(t, err)
 	return token
 }

@@ -45,7 +45,11 @@ func (i Issuer) open() (*session, error) {
 	if err != nil {
 		return nil, i.fault(fmt.Errorf("a VAULT_ variable is wrong: %w", err))
 	}
-	config.HttpClient = cahttp.NewClient(transport)
+	config.HttpClient = &http.Client{
+		Transport: cahttp.Bounded(transport),
+		// Vault's client follows one redirect itself, and checks where it leads.
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
 	client.SetNamespace(i.Namespace)
 	client.SetWrappingLookupFunc(func(_, _ string) string { return "" }) // whatever VAULT_WRAP_TTL says
 	return &session{Issuer: i, transport: transport, client: client}, nil

@@ -10,10 +10,13 @@ import (
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 )
 
-// Chain returns the leaf of a reply, then those of the other PEM texts that are its intermediates.
+// ErrNoCertificate means that a successful reply to a signing request had no certificate in it.
+var ErrNoCertificate = errors.New("the reply holds no certificate; check that the address is the CA's")
+
+// Chain parses the PEM texts of a reply. It returns the leaf, followed by its intermediates from among the others.
 func Chain(leaf string, others []string) ([]*x509.Certificate, error) {
 	if strings.TrimSpace(leaf) == "" {
-		return nil, errors.New("the reply holds no certificate; check that the address is the CA's")
+		return nil, ErrNoCertificate
 	}
 	certs, err := pemfile.ParseCertificates([]byte(leaf + "\n" + strings.Join(others, "\n")))
 	if err != nil {
@@ -22,7 +25,7 @@ func Chain(leaf string, others []string) ([]*x509.Certificate, error) {
 	return pemfile.ChainOf(certs[0], certs[1:]), nil
 }
 
-// RequestPEM returns a signing request as both CAs take it.
+// RequestPEM encodes a signing request as PEM.
 func RequestPEM(csr *x509.CertificateRequest) string {
 	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: csr.Raw}))
 }

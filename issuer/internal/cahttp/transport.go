@@ -48,14 +48,9 @@ func NewTransport(caFile string) (*http.Transport, error) {
 	}, nil
 }
 
-// NewClient returns a client that follows no redirect, and whose responses have
-// been read to their end, within Timeout and MaxReply.
-func NewClient(transport *http.Transport) *http.Client {
-	return &http.Client{
-		Transport:     bounded{transport},
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}
-}
+// Bounded returns a RoundTripper that reads each reply to its end before it
+// returns, and fails if that takes longer than Timeout or more than MaxReply bytes.
+func Bounded(next http.RoundTripper) http.RoundTripper { return bounded{next} }
 
 type bounded struct{ next http.RoundTripper }
 
