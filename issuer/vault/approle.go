@@ -54,8 +54,8 @@ func (a AppRole) login(ctx context.Context, s *session) (grant, error) {
 	return s.loginAt(ctx, cmp.Or(a.Mount, "approle"), fields{"role_id": roleID, "secret_id": secretID}, fix)
 }
 
-// wrapper returns the wrapping token, or "" if there is none.
-func (a AppRole) wrapper() (string, error) {
+// wrappingToken returns the wrapping token, or "" if there is none.
+func (a AppRole) wrappingToken() (string, error) {
 	if a.UnwrapDir == "" {
 		return "", nil
 	}

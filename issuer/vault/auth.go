@@ -16,6 +16,8 @@ import (
 // An Auth is a way to log in: Token, AppRole, Cert, AWS or Kubernetes.
 type Auth interface {
 	login(ctx context.Context, s *session) (grant, error)
+	// idParts returns the fixed name and the settings that stand for this login in the issuer's ID.
+	idParts() (method string, settings []string)
 }
 
 type grant struct {

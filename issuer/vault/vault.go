@@ -6,7 +6,6 @@ package vault
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"crypto/x509"
 	"fmt"
 	"log/slog"
@@ -103,20 +102,6 @@ func (i Issuer) Describe(p policy.Profile) issuer.Description {
 			i.Mount, role),
 		ID: i.id(role),
 	}
-}
-
-// id covers the login as well as the CA, so that a new login is tried at once
-// and not days later. A new wrapping token would have expired by then.
-func (i Issuer) id(role string) string {
-	var wrapper string
-	var err error
-	if a, ok := i.Auth.(interface{ wrapper() (string, error) }); ok {
-		wrapper, err = a.wrapper()
-	}
-	if i.Address == "" || err != nil {
-		return ""
-	}
-	return fmt.Sprintf("vault %x", sha256.Sum256(fmt.Appendf(nil, "%q %T %[2]v", []string{i.Address, i.Namespace, i.Mount, role, wrapper}, i.Auth)))
 }
 
 func (i Issuer) fault(err error) error { return fmt.Errorf("Vault at %s: %w", i.Address, err) }

@@ -1,0 +1,53 @@
+package vault
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"strings"
+)
+
+// id returns the issuer's ID, or "" if it cannot be known. It covers the login as
+// well as the CA, so that new login settings are tried at once. At the next
+// scheduled renewal, days later, a new wrapping token would have expired.
+//
+// The ID is stored beside each certificate, and a different one makes renewal
+// due. Changing the text that is hashed would therefore reissue every
+// certificate in a fleet when healthcert is upgraded.
+func (i Issuer) id(role string) string {
+	var wrappingToken string
+	var err error
+	if a, ok := i.Auth.(interface{ wrappingToken() (string, error) }); ok {
+		wrappingToken, err = a.wrappingToken()
+	}
+	if i.Address == "" || err != nil {
+		return ""
+	}
+	format := "%q %s {%s}"
+	switch i.Auth.(type) {
+	case *Token, *AppRole, *Cert, *AWS, *Kubernetes:
+		format = "%q *%s &{%s}" // stored IDs tell a pointer from a value
+	}
+	method, settings := i.Auth.idParts()
+	text := fmt.Appendf(nil, format, []string{i.Address, i.Namespace, i.Mount, role, wrappingToken}, method, strings.Join(settings, " "))
+	return fmt.Sprintf("vault %x", sha256.Sum256(text))
+}
+
+func (a Token) idParts() (string, []string) {
+	return "vault.Token", []string{a.File}
+}
+
+func (a AppRole) idParts() (string, []string) {
+	return "vault.AppRole", []string{a.Mount, a.RoleIDFile, a.SecretIDFile, a.UnwrapDir}
+}
+
+func (a Cert) idParts() (string, []string) {
+	return "vault.Cert", []string{a.Mount, a.Role, a.CertFile, a.KeyFile}
+}
+
+func (a AWS) idParts() (string, []string) {
+	return "vault.AWS", []string{a.Mount, a.Role, a.Region, a.ServerID}
+}
+
+func (a Kubernetes) idParts() (string, []string) {
+	return "vault.Kubernetes", []string{a.Mount, a.Role, a.TokenFile}
+}
