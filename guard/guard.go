@@ -1,6 +1,7 @@
-// Package guard lets a server that requires client certificates be its own
-// gate. A confined identity may ask for its health and for nothing else, and
-// every other client is verified and served as before.
+// Package guard lets a server that requires client certificates accept health
+// checks from a confined identity (see package policy), with no healthgate in
+// front of it. The identity can request nothing else, and every other client is
+// verified and served as before.
 //
 // This package is for net/http, and grpcguard is for gRPC. Neither links a CA
 // client. They admit an identity by the same rule as healthgate.
@@ -18,15 +19,15 @@ import (
 )
 
 // Config says which confined identities may call. A change to either file
-// counts within a second, and one that breaks it leaves the last good content in use.
+// takes effect within a second. If a file becomes invalid, its last good content stays in use.
 type Config struct {
-	// CAFile holds the roots that the identities chain to. It gives ordinary clients no trust.
+	// CAFile holds the roots that the identities chain to. They are not used to verify other clients.
 	CAFile string
 	// Allow lists the identities. Each must have the role policy.Health.
 	Allow []policy.Name
 	// DenyFile, if set, lists revoked serial numbers, one a line. It may be missing.
 	DenyFile string
-	// Log is told about a file that cannot be reloaded. Nil means slog.Default.
+	// Log receives an error when a file cannot be reloaded. Nil means slog.Default.
 	Log *slog.Logger
 }
 
@@ -45,12 +46,13 @@ func New(c Config) (*Guard, error) {
 var errUnguarded = errors.New("guard: this TLS config serves only an http.Server whose Handler comes straight from the same Guard's Handler; wrap it last, or use grpcguard for gRPC")
 
 // TLSConfig returns a copy of base that also accepts the allowed identities.
-// Finish base first: its client CAs and callbacks go on judging ordinary clients.
+// Finish base first: its client CAs and callbacks still verify ordinary clients.
 //
-// The copy is of use only with [Guard.Handler]. On any server that would let
-// an identity past the handshake unchecked, every handshake fails and says why.
+// The copy works only on a server whose handler comes from [Guard.Handler].
+// Elsewhere nothing would limit an identity's requests, so every handshake fails
+// with an error that says so.
 func (g *Guard) TLSConfig(base *tls.Config) *tls.Config {
-	config := g.gate.Widen(base)
+	config := g.gate.AllowConfined(base)
 	choose := config.GetConfigForClient
 	config.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 		server, _ := hello.Context().Value(http.ServerContextKey).(*http.Server)
@@ -68,9 +70,9 @@ func (g *Guard) TLSConfig(base *tls.Config) *tls.Config {
 	return config
 }
 
-// Handler returns next with a confined identity held to GET and HEAD of the
+// Handler wraps next, and limits a confined identity to GET and HEAD of the
 // given targets, such as "/healthz" or "/readyz?verbose". They are compared
-// byte for byte with the request's, and next sees none of its headers or body.
+// byte for byte with the request's, and next does not see the identity's headers or body.
 // It must be the server's outermost handler. A nil next is http.DefaultServeMux.
 func (g *Guard) Handler(next http.Handler, targets ...string) http.Handler {
 	if next == nil {
@@ -90,8 +92,8 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		h.next.ServeHTTP(w, r)
 		return
 	}
-	state, err := h.gate.Restore(*r.TLS)
-	confined := selfgate.Confined(state.PeerCertificates)
+	state, err := h.gate.WithVerifiedChains(*r.TLS)
+	confined := selfgate.IsConfined(state.PeerCertificates)
 	if err == nil && confined {
 		err = h.gate.Admit(state.PeerCertificates) // it may have expired or been revoked since the handshake
 	}
@@ -100,7 +102,7 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Connection", "close")
 		http.Error(w, err.Error(), http.StatusForbidden)
 	case !confined:
-		// net/http removes a form's temporary files through the request that it made, so this is no copy.
+		// Change the request in place: net/http removes a form's temporary files only through the original.
 		r.TLS = &state
 		h.next.ServeHTTP(w, r)
 	case !slices.Contains(h.targets, r.RequestURI):
@@ -109,10 +111,10 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Allow", "GET, HEAD")
 		http.Error(w, "only GET and HEAD are allowed", http.StatusMethodNotAllowed)
 	default:
-		// A header can change a route or a method further in, or upgrade the connection.
-		bare := r.WithContext(r.Context())
-		bare.TLS, bare.Header, bare.Trailer = &state, http.Header{}, nil
-		bare.Body, bare.ContentLength, bare.TransferEncoding = http.NoBody, 0, nil
-		h.next.ServeHTTP(w, bare)
+		// Drop the headers: in a later handler, one could override the route or the method, or upgrade the connection.
+		stripped := r.WithContext(r.Context())
+		stripped.TLS, stripped.Header, stripped.Trailer = &state, http.Header{}, nil
+		stripped.Body, stripped.ContentLength, stripped.TransferEncoding = http.NoBody, 0, nil
+		h.next.ServeHTTP(w, stripped)
 	}
 }

@@ -22,16 +22,16 @@ import (
 	"github.com/healthcert/healthcert/test/rig"
 )
 
-// A site has one CA for ordinary clients and the server, and another for confined identities.
-type site struct {
+// A fixture has one CA for ordinary clients and the server, and another for confined identities.
+type fixture struct {
 	ca, healthCA, identity, ordinary rig.Cert
 	config                           guard.Config
 	guard                            *guard.Guard
 	log                              rig.Buffer
 }
 
-func newSite(t *testing.T) *site {
-	s := &site{ca: rig.NewCA(t), healthCA: rig.NewCA(t)}
+func newFixture(t *testing.T) *fixture {
+	s := &fixture{ca: rig.NewCA(t), healthCA: rig.NewCA(t)}
 	name := rig.Name(t, "orders", policy.Health)
 	s.identity, s.ordinary = s.healthCA.Delegate(t, "orders").Identity(t, name), s.ca.Agent(t, "client")
 	s.config = guard.Config{
@@ -46,7 +46,7 @@ func newSite(t *testing.T) *site {
 	return s
 }
 
-func (s *site) mutual() *tls.Config {
+func (s *fixture) mutualTLS() *tls.Config {
 	return &tls.Config{ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: s.ca.Pool()}
 }
 
@@ -59,7 +59,7 @@ var describe = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 	}
 })
 
-func (s *site) serve(t *testing.T, config *tls.Config, handler http.Handler) string {
+func (s *fixture) serve(t *testing.T, config *tls.Config, handler http.Handler) string {
 	ln, err := net.Listen("tcp", "127.0.0.1:0")
 	rig.Must(t, err)
 	cert := s.ca.Agent(t, "server")
@@ -69,18 +69,18 @@ func (s *site) serve(t *testing.T, config *tls.Config, handler http.Handler) str
 	return "https://" + ln.Addr().String()
 }
 
-func (s *site) guarded(t *testing.T, base *tls.Config) string {
+func (s *fixture) serveGuarded(t *testing.T, base *tls.Config) string {
 	return s.serve(t, s.guard.TLSConfig(base), s.guard.Handler(describe, "/healthz", "/readyz?verbose"))
 }
 
-func (s *site) client(url string, cert rig.Cert) rig.Client {
+func (s *fixture) client(url string, cert rig.Cert) rig.Client {
 	return rig.Client{Base: url, TLS: rig.TLSConfig(s.ca.Pool(), cert)}
 }
 
 func TestAnIdentityGetsHealthAndNothingElse(t *testing.T) {
 	t.Parallel()
-	s := newSite(t)
-	url := s.guarded(t, s.mutual())
+	s := newFixture(t)
+	url := s.serveGuarded(t, s.mutualTLS())
 	for request, want := range map[string]int{
 		"GET /healthz": 200, "HEAD /healthz": 200, "GET /readyz?verbose": 200,
 		"POST /healthz": 405, "DELETE /healthz": 405,
@@ -116,8 +116,8 @@ func TestAnIdentityGetsHealthAndNothingElse(t *testing.T) {
 
 func TestOnlyTheAllowedIdentityPassesTheHandshake(t *testing.T) {
 	t.Parallel()
-	s := newSite(t)
-	url, name := s.guarded(t, s.mutual()), s.config.Allow[0]
+	s := newFixture(t)
+	url, name := s.serveGuarded(t, s.mutualTLS()), s.config.Allow[0]
 	rig.Must(t, s.client(url, s.healthCA.Identity(t, name)).Answers("/healthz")())
 	for cause, cert := range map[string]rig.Cert{
 		"not allowed here":            s.healthCA.Identity(t, rig.Name(t, "other", policy.Health)),
@@ -133,10 +133,10 @@ func TestOnlyTheAllowedIdentityPassesTheHandshake(t *testing.T) {
 	}
 }
 
-// The reference is crypto/tls itself, with the same config and no guard.
+// Each result is compared with that of a server with the same config and no guard.
 func TestOrdinaryClientsSeeNoDifference(t *testing.T) {
 	t.Parallel()
-	s := newSite(t)
+	s := newFixture(t)
 	intermediate := s.ca.Agent(t, "intermediate", func(c *x509.Certificate) { c.IsCA, c.KeyUsage = true, x509.KeyUsageCertSign })
 	clientAuth := func(c *x509.Certificate) { c.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth} }
 	clients := map[string]rig.Cert{
@@ -178,9 +178,9 @@ func TestOrdinaryClientsSeeNoDifference(t *testing.T) {
 	}
 	for configName, tweak := range configs {
 		t.Run(configName, func(t *testing.T) {
-			base := s.mutual()
+			base := s.mutualTLS()
 			tweak(base)
-			urls := []string{s.serve(t, base.Clone(), describe), s.guarded(t, base)}
+			urls := []string{s.serve(t, base.Clone(), describe), s.serveGuarded(t, base)}
 			for name, cert := range clients {
 				var answers [2]string
 				for i, url := range urls {
@@ -201,18 +201,18 @@ func TestOrdinaryClientsSeeNoDifference(t *testing.T) {
 	}
 }
 
-func TestAMistakeInTheWiringLetsNobodyIn(t *testing.T) {
+func TestAWronglySetUpServerLetsNobodyIn(t *testing.T) {
 	t.Parallel()
-	s := newSite(t)
+	s := newFixture(t)
 	wrapped := s.guard.Handler(describe, "/healthz")
 	for name, handler := range map[string]http.Handler{
 		"no guard":      describe,
 		"default mux":   nil,
 		"not outermost": http.HandlerFunc(wrapped.ServeHTTP),
-		"another guard": newSite(t).guard.Handler(describe, "/healthz"),
+		"another guard": newFixture(t).guard.Handler(describe, "/healthz"),
 	} {
 		t.Run(name, func(t *testing.T) {
-			_, err := s.client(s.serve(t, s.guard.TLSConfig(s.mutual()), handler), s.identity).Do(http.MethodGet, "/admin", "")
+			_, err := s.client(s.serve(t, s.guard.TLSConfig(s.mutualTLS()), handler), s.identity).Do(http.MethodGet, "/admin", "")
 			rig.Fails(t, err)
 			rig.Eventually(t, "the advice", s.log.Has("wrap it last"))
 		})
@@ -221,23 +221,23 @@ func TestAMistakeInTheWiringLetsNobodyIn(t *testing.T) {
 		near, far := net.Pipe()
 		defer near.Close()
 		go func() { _ = tls.Client(far, rig.TLSConfig(s.ca.Pool(), s.identity)).Handshake() }()
-		rig.Fails(t, tls.Server(near, s.guard.TLSConfig(s.mutual())).Handshake(), "grpcguard")
+		rig.Fails(t, tls.Server(near, s.guard.TLSConfig(s.mutualTLS())).Handshake(), "grpcguard")
 	})
 	t.Run("the check overwritten", func(t *testing.T) {
-		config := s.guard.TLSConfig(s.mutual())
+		config := s.guard.TLSConfig(s.mutualTLS())
 		config.VerifyConnection = func(tls.ConnectionState) error { return nil }
 		_, err := s.client(s.serve(t, config, wrapped), rig.NewCA(t).Agent(t, "stranger")).Get("/admin")
 		rig.Fails(t, err, "403", "was not verified")
 	})
 	t.Run("the handler alone", func(t *testing.T) {
-		url := s.serve(t, s.mutual(), wrapped)
+		url := s.serve(t, s.mutualTLS(), wrapped)
 		rig.Fails(t, s.client(url, s.identity).Answers("/healthz")())
 		rig.Must(t, s.client(url, s.ordinary).Answers("/admin", "client/2")())
 	})
 }
 
-// keptAlive returns a check that asks for health on one HTTP/2 connection.
-func (s *site) keptAlive(t *testing.T, url string, cert rig.Cert) func() error {
+// checkOnOneConnection returns a check that asks for health on one HTTP/2 connection.
+func (s *fixture) checkOnOneConnection(t *testing.T, url string, cert rig.Cert) func() error {
 	transport := &http.Transport{TLSClientConfig: rig.TLSConfig(s.ca.Pool(), cert), ForceAttemptHTTP2: true}
 	conn, err := transport.NewClientConn(t.Context(), "https", strings.TrimPrefix(url, "https://"))
 	rig.Must(t, err)
@@ -255,7 +255,7 @@ func (s *site) keptAlive(t *testing.T, url string, cert rig.Cert) func() error {
 	}
 }
 
-func refusal(t *testing.T, check func() error) (err error) {
+func waitForRefusal(t *testing.T, check func() error) (err error) {
 	rig.Eventually(t, "a refusal", func() error {
 		if err = check(); err == nil {
 			return errors.New("still admitted")
@@ -265,11 +265,11 @@ func refusal(t *testing.T, check func() error) (err error) {
 	return err
 }
 
-func TestTheFilesAreFollowed(t *testing.T) {
+func TestChangesToTheFilesTakeEffect(t *testing.T) {
 	t.Parallel()
-	s := newSite(t)
-	url := s.guarded(t, s.mutual())
-	open, resuming := s.keptAlive(t, url, s.identity), s.client(url, s.identity)
+	s := newFixture(t)
+	url := s.serveGuarded(t, s.mutualTLS())
+	open, resuming := s.checkOnOneConnection(t, url, s.identity), s.client(url, s.identity)
 	resuming.TLS.ClientSessionCache = tls.NewLRUClientSessionCache(1)
 	rig.Must(t, resuming.Answers("/healthz")())
 	rig.Must(t, resuming.Answers("/healthz", "resumed=true")())
@@ -281,7 +281,7 @@ func TestTheFilesAreFollowed(t *testing.T) {
 	})
 	delegate := s.identity.Chain[1]
 	rig.Write(t, s.config.DenyFile, string(denylist.SerialOf(delegate)))
-	rig.Fails(t, refusal(t, open), "403", "revoked")
+	rig.Fails(t, waitForRefusal(t, open), "403", "revoked")
 	_, err := resuming.Do(http.MethodGet, "/healthz", "")
 	rig.Fails(t, err)
 	rig.Equal(t, strings.Count(s.log.String(), "last good"), 1)
@@ -292,10 +292,10 @@ func TestTheFilesAreFollowed(t *testing.T) {
 	rig.Fails(t, s.client(url, s.healthCA.Identity(t, s.config.Allow[0])).Answers("/healthz")())
 }
 
-func TestNewRefusesAUselessConfig(t *testing.T) {
+func TestNewRefusesABadConfig(t *testing.T) {
 	t.Parallel()
-	good := newSite(t).config
-	for cause, spoil := range map[string]func(*guard.Config){
+	good := newFixture(t).config
+	for cause, breakConfig := range map[string]func(*guard.Config){
 		"CAFile is required":  func(c *guard.Config) { c.CAFile = "" },
 		"/no/such/ca":         func(c *guard.Config) { c.CAFile = "/no/such/ca" },
 		"Allow is empty":      func(c *guard.Config) { c.Allow = nil },
@@ -303,13 +303,13 @@ func TestNewRefusesAUselessConfig(t *testing.T) {
 		"not a serial number": func(c *guard.Config) { c.DenyFile = c.CAFile },
 	} {
 		config := good
-		spoil(&config)
+		breakConfig(&config)
 		_, err := guard.New(config)
 		rig.Fails(t, err, cause)
 	}
 }
 
-func TestWhatAnImportLinks(t *testing.T) {
+func TestGuardLinksNoGRPCAndNoCAClient(t *testing.T) {
 	t.Parallel()
 	modules := func(pkg string) []string {
 		list := strings.Fields(rig.Command("go", "list", "-deps", "-f", "{{with .Module}}{{if not .Main}}{{.Path}}{{end}}{{end}}", pkg).Must(t))

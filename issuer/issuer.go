@@ -12,8 +12,8 @@ import (
 )
 
 // An Issuer signs a request and returns the leaf, then its intermediates. The
-// answer is untrusted until Profile.Check accepts it. Sign may be called from
-// several goroutines at once, and returns soon after ctx ends.
+// caller must not trust them until Profile.Check accepts them. Sign may be
+// called from several goroutines at once, and returns soon after ctx ends.
 type Issuer interface {
 	Sign(ctx context.Context, csr *x509.CertificateRequest, p policy.Profile) ([]*x509.Certificate, error)
 }
@@ -29,18 +29,18 @@ type Describer interface {
 	Describe(p policy.Profile) Description
 }
 
-// A Description names a CA to people and to the renewer.
+// A Description identifies a CA, both in messages and to the renewer.
 type Description struct {
 	// Name goes into messages, as in "Vault role healthcert-health".
 	Name string
-	// Fix tells the operator what to do when the CA's answer breaks the profile.
+	// Fix tells the operator what to do when the CA's certificate does not match the profile.
 	Fix string
 	// ID changes when the CA does, which makes renewal due at once. It is stored
-	// beside the certificate, so it holds no secret. Empty means unknown.
+	// beside the certificate, so it must hold no secret. Empty means unknown.
 	ID string
 }
 
-// A RetryAfterError is a failure after which the CA asked to be left alone.
+// A RetryAfterError is a failure in which the CA asked the client to wait for After before it tries again.
 type RetryAfterError struct {
 	Err   error
 	After time.Duration

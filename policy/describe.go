@@ -16,7 +16,7 @@ func keyUsageNames(usage x509.KeyUsage) string {
 			names = append(names, bit.String())
 		}
 	}
-	return list(names)
+	return joinOrNone(names)
 }
 
 func extKeyUsageNames(cert *x509.Certificate) string {
@@ -31,10 +31,10 @@ func extKeyUsageNames(cert *x509.Certificate) string {
 			names = append(names, oid.String())
 		}
 	}
-	return list(names)
+	return joinOrNone(names)
 }
 
-// describeNames lists a certificate's alternative names, of which it has total.
+// describeNames lists a certificate's alternative names. total also counts the kinds that crypto/x509 drops.
 func describeNames(cert *x509.Certificate, total int) string {
 	var names []string
 	for _, uri := range cert.URIs {
@@ -52,10 +52,10 @@ func describeNames(cert *x509.Certificate, total int) string {
 	if others := total - len(names); others > 0 {
 		names = append(names, fmt.Sprintf("%d of another kind", others))
 	}
-	return list(names)
+	return joinOrNone(names)
 }
 
-func list(items []string) string {
+func joinOrNone(items []string) string {
 	if len(items) == 0 {
 		return "none"
 	}

@@ -1,5 +1,5 @@
-// Package policy says what a confined identity is: its name, its role, and the
-// one certificate profile that every CA must produce and every gate demands.
-//
+// Package policy defines a confined identity: a certificate from the agent CA that
+// is good only for health checks or metrics. It holds the identity's name, its role,
+// and the certificate profile that every CA must produce and every gate requires.
 // It does no I/O and imports only the standard library.
 package policy

@@ -9,7 +9,7 @@ import (
 const (
 	scheme = "healthcert"
 	domain = ".nomad"
-	// maxHost is the longest DNS name, which name constraints take a URI's host to be.
+	// maxHost is the longest DNS name. Name constraints treat a URI's host as a DNS name.
 	maxHost = 253
 )
 
@@ -63,7 +63,7 @@ func (n Name) Region() string { return n.region }
 // Role returns the role.
 func (n Name) Role() Role { return n.role }
 
-// Host returns <node>.<region>.nomad, the part that X.509 name constraints bind.
+// Host returns <node>.<region>.nomad, the part that X.509 name constraints apply to.
 func (n Name) Host() string { return n.node + "." + n.region + domain }
 
 // URL returns the name as a certificate's URI.

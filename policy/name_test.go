@@ -11,7 +11,7 @@ import (
 	"github.com/healthcert/healthcert/test/rig"
 )
 
-func TestContract(t *testing.T) {
+func TestTheOIDAndTheURIFormatAreFixed(t *testing.T) {
 	rig.Equal(t, policy.OID().String(), "1.2.840.113556.1.8000.2554.60331.4034.19556.20337.35847.1132748.4666469.1")
 	name, err := policy.NewName("Web_1.Rack-2", "EU", policy.Metrics)
 	rig.Must(t, err)
@@ -62,7 +62,7 @@ func names() *rapid.Generator[policy.Name] {
 	})
 }
 
-func TestEveryNameSurvivesItsURI(t *testing.T) {
+func TestEveryNameParsesBackFromItsURI(t *testing.T) {
 	rig.Property(t, func(t *rapid.T) {
 		name := names().Draw(t, "name")
 		if parsed, err := policy.ParseName(name.URL().String()); err != nil || parsed != name {
@@ -83,7 +83,7 @@ func TestNoOtherSpellingGivesTheSameName(t *testing.T) {
 	})
 }
 
-// Whatever ParseName accepts, net/url and so crypto/x509's name constraints read the same way.
+// FuzzParseName checks that net/url, which crypto/x509 uses for name constraints, reads each accepted name as ParseName does.
 func FuzzParseName(f *testing.F) {
 	f.Add("healthcert://a.b.global.nomad/health")
 	f.Add("healthcert://u@a.global.nomad:1/metrics?x#y")

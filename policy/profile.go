@@ -10,14 +10,14 @@ import (
 	"time"
 )
 
-// CommonName is the subject of every confined identity. Its spaces keep a
-// verifier that falls back on the common name from taking it for a host.
+// CommonName is the subject of every confined identity. It contains spaces, so
+// that a verifier that falls back on the common name cannot mistake it for a host name.
 const CommonName = "healthcert confined identity"
 
 const (
 	// backdate lets a verifier whose clock is a little behind accept a new certificate.
 	backdate = time.Minute
-	// clockSkew is how far a CA's clock may be ahead before its grant counts as too long.
+	// clockSkew is how far a CA's clock may be ahead before a certificate's lifetime counts as too long.
 	clockSkew = 5 * time.Minute
 )
 
@@ -27,8 +27,8 @@ func OID() asn1.ObjectIdentifier {
 	return asn1.ObjectIdentifier{1, 2, 840, 113556, 1, 8000, 2554, 60331, 4034, 19556, 20337, 35847, 1132748, 4666469, 1}
 }
 
-// A Profile describes one identity's certificate, both to ask a CA for it and
-// to judge the answer.
+// A Profile describes one identity's certificate, both to request it from a CA and
+// to check what the CA returns.
 type Profile struct {
 	Name Name
 	// TTL is the lifetime to ask for. A CA may grant less, but not more.

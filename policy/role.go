@@ -2,7 +2,7 @@ package policy
 
 import "fmt"
 
-// A Role names the one route that an identity may ask.
+// A Role names the one route of the Nomad agent that an identity may request.
 type Role string
 
 // The roles.
@@ -19,7 +19,7 @@ func ParseRole(s string) (Role, error) {
 	return "", fmt.Errorf("unknown role %q: use %q or %q", s, Health, Metrics)
 }
 
-// Path is the agent's route that the role may ask, or "" for an unknown role.
+// Path returns the route that the role may request, or "" for an unknown role.
 func (r Role) Path() string {
 	switch r {
 	case Health:
@@ -30,7 +30,7 @@ func (r Role) Path() string {
 	return ""
 }
 
-// Queries lists, byte for byte, the query strings of which one may follow Path.
+// Queries returns the query strings that may follow Path. A request may have one, and it must match exactly.
 func (r Role) Queries() []string {
 	switch r {
 	case Health:

@@ -11,7 +11,7 @@ import (
 	"time"
 )
 
-// maxChain bounds the signatures that a stranger can make a verifier check.
+// maxChain limits how many signatures an unauthenticated client can make a verifier check.
 const maxChain = 10
 
 // Every error from Verify, Verified.ValidAt and Profile.Check wraps one of these.
@@ -32,8 +32,8 @@ type Verified struct {
 }
 
 // Verify accepts a chain, leaf first, if the leaf is a confined identity, leads
-// to one of roots, and every CA on the way may sign it. It does not say whether
-// the name is welcome: that is the caller's decision.
+// to one of roots, and every CA on the way may sign it. The caller must
+// still decide whether to allow the name.
 func Verify(chain []*x509.Certificate, roots *x509.CertPool, now time.Time) (Verified, error) {
 	switch {
 	case roots == nil: // crypto/x509 would use the system's roots
@@ -51,7 +51,7 @@ func Verify(chain []*x509.Certificate, roots *x509.CertPool, now time.Time) (Ver
 	if err != nil {
 		return Verified{}, err
 	}
-	// A root that was issued again on the same key gives a second path; the longer-lived one counts.
+	// A root that was issued again on the same key gives a second path; use the one that expires last.
 	var best Verified
 	for _, path := range paths {
 		v := Verified{Name: name, Chain: path}
@@ -75,7 +75,7 @@ func (v Verified) NotAfter() (earliest time.Time) {
 	return earliest
 }
 
-// ValidAt reports a certificate in the chain that is expired or not yet valid at now.
+// ValidAt returns an error if a certificate in the chain is expired or not yet valid at now.
 func (v Verified) ValidAt(now time.Time) error {
 	for _, cert := range v.Chain {
 		switch {
@@ -103,8 +103,7 @@ func buildPaths(chain []*x509.Certificate, roots *x509.CertPool, now time.Time) 
 	if err == nil {
 		return paths, nil
 	}
-	var invalid x509.CertificateInvalidError
-	if errors.As(err, &invalid) && invalid.Reason == x509.Expired {
+	if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok && invalid.Reason == x509.Expired {
 		if err := (Verified{Chain: []*x509.Certificate{invalid.Cert}}).ValidAt(now); err != nil {
 			return nil, err
 		}
@@ -112,7 +111,7 @@ func buildPaths(chain []*x509.Certificate, roots *x509.CertPool, now time.Time) 
 	return nil, fmt.Errorf("%w: %w", ErrUntrusted, err)
 }
 
-// confinedName returns the leaf's name if the leaf grants nothing else.
+// confinedName returns the leaf's name, or an error if the leaf has any other usage or name.
 func confinedName(leaf *x509.Certificate) (Name, error) {
 	switch {
 	case leaf.IsCA:
@@ -157,8 +156,8 @@ func (v Verified) checkSigners() error {
 	return nil
 }
 
-// within applies a URI constraint as RFC 5280 words it: only one that starts
-// with a dot covers subdomains. crypto/x509 lets every constraint cover them,
+// within reports whether the name satisfies a URI constraint. In RFC 5280, only a constraint
+// that starts with a dot covers subdomains. crypto/x509 lets every constraint cover them,
 // which would let the delegate of node "a" name node "b.a".
 func (n Name) within(constraint string) bool {
 	constraint = strings.ToLower(constraint)

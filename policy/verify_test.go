@@ -56,7 +56,7 @@ func TestVerifyRefuses(t *testing.T) {
 	rig.Fails(t, err, "no root is trusted")
 }
 
-func TestADelegateNamesNoSubdomainOfItsNode(t *testing.T) {
+func TestADelegateCannotSignForASubdomainOfItsNode(t *testing.T) {
 	ca := rig.NewCA(t)
 	d := ca.Delegate(t, "a")
 	_, err := policy.Verify(d.Identity(t, rig.Name(t, "a", policy.Metrics)).Chain, ca.Pool(), time.Now())
@@ -76,7 +76,7 @@ func TestOnlyASelfSignedRootIsExemptFromTheUsageRule(t *testing.T) {
 	rig.Fails(t, err, "is limited to serverAuth")
 }
 
-func TestTheLongerLivedOfTwoRootsOnOneKeyCounts(t *testing.T) {
+func TestVerifyUsesTheLongerLivedOfTwoRootsWithOneKey(t *testing.T) {
 	long := rig.NewCA(t)
 	template := *long.Leaf()
 	template.NotAfter = time.Now().Add(time.Minute)

@@ -18,8 +18,8 @@ import (
 
 const week = 7 * 24 * time.Hour
 
-// A fickleCA signs like the local issuer, but counts its calls and misbehaves on cue.
-type fickleCA struct {
+// A fakeCA signs like the local issuer, but counts its calls and can be told to misbehave.
+type fakeCA struct {
 	mu     sync.Mutex
 	signer rig.Cert
 	id     string
@@ -28,18 +28,18 @@ type fickleCA struct {
 	calls  []time.Time
 }
 
-func (f *fickleCA) set(change func()) {
+func (f *fakeCA) set(change func()) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	change()
 }
 
-func (f *fickleCA) count() (n int) {
+func (f *fakeCA) count() (n int) {
 	f.set(func() { n = len(f.calls) })
 	return n
 }
 
-func (f *fickleCA) Sign(_ context.Context, csr *x509.CertificateRequest, p policy.Profile) ([]*x509.Certificate, error) {
+func (f *fakeCA) Sign(_ context.Context, csr *x509.CertificateRequest, p policy.Profile) ([]*x509.Certificate, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.calls = append(f.calls, now()); f.err != nil {
@@ -57,7 +57,7 @@ func (f *fickleCA) Sign(_ context.Context, csr *x509.CertificateRequest, p polic
 	return pemfile.ChainOf(leaf, f.signer.Chain), err
 }
 
-func (f *fickleCA) Describe(policy.Profile) (d issuer.Description) {
+func (f *fakeCA) Describe(policy.Profile) (d issuer.Description) {
 	f.set(func() { d = issuer.Description{Name: "the test CA", Fix: "Mend it", ID: f.id} })
 	return d
 }
@@ -66,13 +66,13 @@ type fixture struct {
 	*Renewer
 	t    *testing.T
 	root rig.Cert
-	ca   *fickleCA
+	ca   *fakeCA
 	logs rig.Buffer
 }
 
 func newFixture(t *testing.T) *fixture {
 	f := &fixture{t: t, root: rig.NewCA(t)}
-	f.ca = &fickleCA{signer: f.root.Delegate(t, "node-1"), id: "first"}
+	f.ca = &fakeCA{signer: f.root.Delegate(t, "node-1"), id: "first"}
 	dir := t.TempDir()
 	f.Renewer = &Renewer{
 		Name: "consul", Profile: policy.Profile{Name: rig.Name(t, "node-1", policy.Health), TTL: week}, Issuer: f.ca,
@@ -82,7 +82,7 @@ func newFixture(t *testing.T) *fixture {
 	return f
 }
 
-// once makes a pass that must succeed, and must issue or not as told.
+// once calls Once, which must succeed, and must issue exactly if wantIssued is true.
 func (f *fixture) once(wantIssued bool) {
 	f.t.Helper()
 	issued, err := f.Once(f.t.Context())

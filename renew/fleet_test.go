@@ -10,8 +10,8 @@ import (
 	"github.com/healthcert/healthcert/test/rig"
 )
 
-// A fleet is many nodes on the real dueAt and backoff, in virtual time. Nodes do
-// not affect each other, so each is played from start to end in turn.
+// A fleet simulates many nodes, using the real dueAt and backoff. Nodes do
+// not affect each other, so each is simulated from start to end in turn.
 type fleet struct {
 	nodes            int
 	span             time.Duration
@@ -22,7 +22,7 @@ type fleet struct {
 	expired   int
 }
 
-func (f *fleet) play() *fleet {
+func (f *fleet) simulate() *fleet {
 	epoch, random, down := time.Unix(1e9, 0), rand.New(rand.NewPCG(1, 2)), errors.New("down")
 	f.perSecond, f.margin = make([]int32, f.span/time.Second), week
 	for range f.nodes {
@@ -61,32 +61,32 @@ func (f *fleet) peak(from, to time.Duration) (second int32, minute float64) {
 	return second, minute
 }
 
-func TestFleetOutlivesTwoDaysWithoutItsCA(t *testing.T) {
+func TestAFleetSurvivesATwoDayCAOutage(t *testing.T) {
 	const nodes, span, outage = 10_000, 4 * week, 48 * time.Hour
 	report := func(what string, f *fleet, from, to time.Duration) float64 {
 		second, minute := f.peak(from, to)
 		t.Logf("%-14s peak %3d requests in a second, %5.1f a second over a minute", what, second, minute)
 		return minute
 	}
-	calm := (&fleet{nodes: nodes, span: span}).play()
+	calm := (&fleet{nodes: nodes, span: span}).simulate()
 	report("boot", calm, 0, time.Hour)
 	if report("steady state", calm, time.Hour, span) > 1 {
 		t.Error("renewals come in a wave")
 	}
 
 	// The worst moment for load is just before the first renewal, so that the whole fleet queues up.
-	queued := (&fleet{nodes: nodes, span: span, downFrom: week * 4 / 10, downTo: week*4/10 + outage}).play()
+	queued := (&fleet{nodes: nodes, span: span, downFrom: week * 4 / 10, downTo: week*4/10 + outage}).simulate()
 	report("during outage", queued, queued.downFrom, queued.downTo)
 	if report("on recovery", queued, queued.downTo, span) > 60 {
 		t.Error("the fleet stampedes")
 	}
 	// The worst moment for expiry is just before the last.
-	late := (&fleet{nodes: nodes, span: span, downFrom: week*6/10 - time.Minute, downTo: week*6/10 - time.Minute + outage}).play()
+	late := (&fleet{nodes: nodes, span: span, downFrom: week*6/10 - time.Minute, downTo: week*6/10 - time.Minute + outage}).simulate()
 	t.Logf("least time left on any certificate: %s", min(queued.margin, late.margin).Round(time.Minute))
 	rig.Equal(t, calm.expired+queued.expired+late.expired, 0)
 
 	// The control: the simulation does see an expiry when there is one.
-	if (&fleet{nodes: 10, span: span, downFrom: week * 4 / 10, downTo: week + time.Hour}).play().expired == 0 {
+	if (&fleet{nodes: 10, span: span, downFrom: week * 4 / 10, downTo: week + time.Hour}).simulate().expired == 0 {
 		t.Error("no certificate expired in an outage longer than its life")
 	}
 }

@@ -15,25 +15,25 @@ import (
 
 func (r *Renewer) hookTimeout() time.Duration { return cmp.Or(r.OnRenewTimeout, 30*time.Second) }
 
-func (r *Renewer) runHook(ctx context.Context, c condition) error {
+func (r *Renewer) runHook(ctx context.Context, s snapshot) error {
 	timeout := r.hookTimeout()
 	tooSlow := fmt.Errorf("it did not finish within on_renew_timeout (%s)", timeout)
-	// A hook that hangs must leave the next renewal half of its time.
-	if c.problem == nil && !c.isDue() {
-		if left := c.due.Sub(c.at) + c.verified.NotAfter().Sub(c.due)/2; left < timeout {
+	// Stop a hanging hook halfway between the next renewal and the expiry, so that there is still time to renew.
+	if s.problem == nil && !s.isDue() {
+		if left := s.due.Sub(s.at) + s.verified.NotAfter().Sub(s.due)/2; left < timeout {
 			timeout, tooSlow = left, errors.New("it was still running when the next renewal could wait no longer")
 		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	var output tail
+	var output tailBuffer
 	cmd := exec.CommandContext(ctx, r.OnRenew[0], r.OnRenew[1:]...)
-	cmd.Env = append(slices.DeleteFunc(os.Environ(), isPrivate), "HEALTHCERT_IDENTITY="+r.Name, "HEALTHCERT_DIR="+r.Dir)
+	cmd.Env = append(slices.DeleteFunc(os.Environ(), isHiddenFromHook), "HEALTHCERT_IDENTITY="+r.Name, "HEALTHCERT_DIR="+r.Dir)
 	cmd.Stdout, cmd.Stderr = &output, &output
-	// In a process group of its own, a script's children end with it.
+	// The hook gets its own process group, so that killing it kills its children too.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-	// A daemon that the hook started may keep its output open for good.
+	// A daemon that the hook started may keep its output open forever.
 	cmd.WaitDelay = time.Second
 
 	err := cmd.Run()
@@ -49,19 +49,19 @@ func (r *Renewer) runHook(ctx context.Context, c condition) error {
 	return fmt.Errorf("on_renew %q failed: %w; the new certificate is in place, and the hook will run again", r.OnRenew[0], err)
 }
 
-// isPrivate picks out the variables that are the renewer's alone: its
-// credentials, and its line to systemd.
-func isPrivate(variable string) bool {
+// isHiddenFromHook reports whether a variable must not reach the hook: the
+// renewer's credentials, and its notification settings from systemd.
+func isHiddenFromHook(variable string) bool {
 	name, _, _ := strings.Cut(variable, "=")
 	return slices.Contains([]string{
 		"VAULT_TOKEN", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC",
 	}, name)
 }
 
-// A tail keeps the end of what is written to it.
-type tail []byte
+// A tailBuffer keeps the end of what is written to it.
+type tailBuffer []byte
 
-func (t *tail) Write(p []byte) (int, error) {
+func (t *tailBuffer) Write(p []byte) (int, error) {
 	const keep = 512
 	*t = append(*t, p[max(len(p)-keep, 0):]...)
 	*t = (*t)[max(len(*t)-keep, 0):]

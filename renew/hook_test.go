@@ -44,7 +44,7 @@ func TestAHangingHookIsKilledWithItsChildren(t *testing.T) {
 	})
 }
 
-func TestAHangingHookGivesWayToTheNextRenewal(t *testing.T) {
+func TestAHangingHookIsStoppedInTimeForTheNextRenewal(t *testing.T) {
 	f := newFixture(t)
 	f.Profile.TTL, f.OnRenew, f.OnRenewTimeout = 5*time.Second, []string{"sleep", "600"}, time.Hour
 	rig.Fails(t, f.Issue(t.Context()), "the next renewal could wait no longer")

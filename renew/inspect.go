@@ -13,12 +13,12 @@ import (
 	"github.com/healthcert/healthcert/policy"
 )
 
-// caWarning is how long before a CA's expiry the warnings start, unless two
-// lifetimes are longer.
-const caWarning = 30 * 24 * time.Hour
+// caWarningPeriod is how long before a CA's expiry the warnings start. If twice
+// the identity's TTL is longer, that is used instead.
+const caWarningPeriod = 30 * 24 * time.Hour
 
-// A condition is what one look at the disk found.
-type condition struct {
+// A snapshot is the state of the identity, the CA file and the deny list at one moment.
+type snapshot struct {
 	at       time.Time
 	roots    pemfile.Roots
 	rootsErr error
@@ -30,102 +30,102 @@ type condition struct {
 	hookPending bool
 	// problem says why the identity cannot be used.
 	problem error
-	// outdated says why a usable identity must be replaced before its time.
+	// outdated says why a usable identity must be replaced before its scheduled renewal.
 	outdated string
 	due      time.Time
 }
 
-func (r *Renewer) inspect() (c condition) {
-	c.roots, c.rootsErr = pemfile.ReadRoots(r.CAFile)
+func (r *Renewer) inspect() (s snapshot) {
+	s.roots, s.rootsErr = pemfile.ReadRoots(r.CAFile)
 	if r.DenyFile != "" {
 		// A broken deny list must not stop renewals. It becomes a warning.
-		c.denied, c.denyErr = denylist.Read(r.DenyFile)
+		s.denied, s.denyErr = denylist.Read(r.DenyFile)
 	}
-	c.stored, c.problem = r.dir().Read()
-	// Taken after the read, so that a certificate that another writer has just stored is not from the future.
-	c.at = now()
-	c.due, c.hookPending = c.at, c.stored.HookPending && len(r.OnRenew) > 0
-	if c.problem == nil {
-		c.verified, c.problem = r.verify(c)
+	s.stored, s.problem = r.dir().Read()
+	// Take the time after the read, or a certificate that another writer has just stored could seem not yet valid.
+	s.at = now()
+	s.due, s.hookPending = s.at, s.stored.HookPending && len(r.OnRenew) > 0
+	if s.problem == nil {
+		s.verified, s.problem = r.verify(s)
 	}
-	if c.problem != nil {
-		return c
+	if s.problem != nil {
+		return s
 	}
-	switch id, leaf := r.describe().ID, c.stored.Leaf(); {
-	case c.rootsErr != nil:
-		c.outdated = "the CA file cannot be read"
-	case !pemfile.SameCertificates(c.roots.Certs, c.stored.Roots):
-		c.outdated = "the CA file changed"
-	case r.ReuseKey && slices.ContainsFunc(c.stored.Earlier, c.denied.Has):
-		c.outdated = "an earlier certificate on this key is revoked"
-	case id != "" && id != c.stored.IssuerID:
-		c.outdated = "the issuer changed"
-	case leaf.NotAfter.After(c.stored.Received.Add(r.Profile.TTL + 10*time.Minute)):
-		c.outdated = "ttl was shortened"
+	switch id, leaf := r.describe().ID, s.stored.Leaf(); {
+	case s.rootsErr != nil:
+		s.outdated = "the CA file cannot be read"
+	case !pemfile.SameCertificates(s.roots.Certs, s.stored.Roots):
+		s.outdated = "the CA file changed"
+	case r.ReuseKey && slices.ContainsFunc(s.stored.Earlier, s.denied.Has):
+		s.outdated = "an earlier certificate on this key is revoked"
+	case id != "" && id != s.stored.IssuerID:
+		s.outdated = "the issuer changed"
+	case leaf.NotAfter.After(s.stored.Received.Add(r.Profile.TTL + 10*time.Minute)):
+		s.outdated = "ttl was shortened"
 	default:
-		c.due = dueAt(c.stored.Received, c.verified.NotAfter(), leaf.Raw)
+		s.due = dueAt(s.stored.Received, s.verified.NotAfter(), leaf.Raw)
 	}
-	return c
+	return s
 }
 
-func (r *Renewer) verify(c condition) (policy.Verified, error) {
-	roots := c.roots.Certs
-	if c.rootsErr != nil {
-		roots = c.stored.Roots // the gate is on its last good ones too
+func (r *Renewer) verify(s snapshot) (policy.Verified, error) {
+	roots := s.roots.Certs
+	if s.rootsErr != nil {
+		roots = s.stored.Roots // the gate also keeps using its last good roots
 	}
-	v, err := policy.Verify(c.stored.Chain, pemfile.Pool(roots...), c.at)
+	v, err := policy.Verify(s.stored.Chain, pemfile.Pool(roots...), s.at)
 	if err != nil {
 		return policy.Verified{}, err
 	}
 	if v.Name != r.Profile.Name {
 		return policy.Verified{}, fmt.Errorf("the certificate names %s, not %s", v.Name, r.Profile.Name)
 	}
-	if err := c.denied.Check(v.Chain); err != nil {
+	if err := s.denied.Check(v.Chain); err != nil {
 		return policy.Verified{}, err
 	}
 	return v, nil
 }
 
-func (c condition) isDue() bool { return !c.at.Before(c.due) }
+func (s snapshot) isDue() bool { return !s.at.Before(s.due) }
 
-func (c condition) why(forced bool) string {
+func (s snapshot) renewalReason(forced bool) string {
 	switch {
-	case c.problem != nil:
-		return c.problem.Error()
+	case s.problem != nil:
+		return s.problem.Error()
 	case forced:
 		return "asked for"
 	}
-	return cmp.Or(c.outdated, "due")
+	return cmp.Or(s.outdated, "due")
 }
 
-// life is what the CA granted last time and when that ends, or else what will be asked for.
-func (c condition) life(ttl time.Duration) (lifetime time.Duration, expires time.Time) {
-	if c.problem != nil {
+// lifetime returns the current certificate's lifetime and expiry. With no usable certificate, it returns ttl and the zero time.
+func (s snapshot) lifetime(ttl time.Duration) (lifetime time.Duration, expires time.Time) {
+	if s.problem != nil {
 		return ttl, time.Time{}
 	}
-	return c.verified.NotAfter().Sub(c.stored.Received), c.verified.NotAfter()
+	return s.verified.NotAfter().Sub(s.stored.Received), s.verified.NotAfter()
 }
 
-// firstCAToExpire returns nil if there is no valid chain.
-func (c condition) firstCAToExpire() *x509.Certificate {
-	if len(c.verified.Chain) < 2 {
+// firstCAToExpire returns the CA in the chain that expires first, or nil if there is no valid chain.
+func (s snapshot) firstCAToExpire() *x509.Certificate {
+	if len(s.verified.Chain) < 2 {
 		return nil
 	}
-	return slices.MinFunc(c.verified.Chain[1:], func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) })
+	return slices.MinFunc(s.verified.Chain[1:], func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) })
 }
 
-func (c condition) warnings(ttl time.Duration) (warnings []string) {
-	if ca := c.firstCAToExpire(); ca != nil && ca.NotAfter.Sub(c.at) < max(caWarning, 2*ttl) {
+func (s snapshot) warnings(ttl time.Duration) (warnings []string) {
+	if ca := s.firstCAToExpire(); ca != nil && ca.NotAfter.Sub(s.at) < max(caWarningPeriod, 2*ttl) {
 		warnings = append(warnings, fmt.Sprintf("the CA %q expires at %s, and no certificate can outlast it; replace it before then",
 			ca.Subject.CommonName, ca.NotAfter.UTC().Format(time.RFC3339)))
 	}
-	if c.rootsErr != nil {
-		warnings = append(warnings, "nothing can be issued: "+c.rootsErr.Error())
+	if s.rootsErr != nil {
+		warnings = append(warnings, "nothing can be issued: "+s.rootsErr.Error())
 	}
-	if c.denyErr != nil {
-		warnings = append(warnings, "the deny list is not being applied to renewals: "+c.denyErr.Error())
+	if s.denyErr != nil {
+		warnings = append(warnings, "the deny list is not being applied to renewals: "+s.denyErr.Error())
 	}
-	for _, err := range c.roots.Skipped {
+	for _, err := range s.roots.Skipped {
 		warnings = append(warnings, "a root is not trusted: "+err.Error())
 	}
 	return warnings

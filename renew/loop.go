@@ -9,26 +9,26 @@ import (
 )
 
 const (
-	// poll bounds each sleep. Timers stop while a machine is suspended and ignore
-	// the clock being set, and files can be damaged at any time.
-	poll = 10 * time.Second
-	// remind is how often a warning that still holds is logged again.
-	remind = 24 * time.Hour
+	// pollInterval is the longest sleep. One long timer would not do: timers stop while
+	// a machine is suspended and ignore clock changes, and files can be damaged at any time.
+	pollInterval = 10 * time.Second
+	// warningInterval is how often a warning that still holds is logged again.
+	warningInterval = 24 * time.Hour
 )
 
 // Run does what Once does whenever it is needed, backing off after failures,
-// until ctx ends. After each look at the directory, at least every ten seconds
-// unless a CA or the hook is slow, it calls looked if that is not nil.
-func (r *Renewer) Run(ctx context.Context, looked func()) {
+// until ctx ends. After each check of the directory, at least every ten seconds
+// unless a CA or the hook is slow, it calls afterCheck if that is not nil.
+func (r *Renewer) Run(ctx context.Context, afterCheck func()) {
 	l := loop{Renewer: r}
 	for ctx.Err() == nil {
 		wake := l.step(ctx)
-		if looked != nil {
-			looked()
+		if afterCheck != nil {
+			afterCheck()
 		}
 		select {
 		case <-ctx.Done():
-		case <-time.After(min(wake.Sub(now()), poll)):
+		case <-time.After(min(wake.Sub(now()), pollInterval)):
 		}
 	}
 }
@@ -37,63 +37,64 @@ func (r *Renewer) Run(ctx context.Context, looked func()) {
 // hook never delays a certificate.
 type loop struct {
 	*Renewer
-	issuing, hooking job
-	warnings         []string
-	warned           time.Time
+	issueJob, hookJob job
+	warnings          []string
+	warned            time.Time
 }
 
+// A job is the retry state of issuing or of running the hook.
 type job struct {
 	backoff
 	err error
 }
 
-// step makes one pass and returns when the next has work to do.
+// step makes one pass, and returns the time at which there will next be work to do.
 func (l *loop) step(ctx context.Context) time.Time {
 	start := now()
-	result := l.pass(ctx, plan{mayIssue: l.issuing.ready(start), mayHook: l.hooking.ready(start)})
+	result := l.pass(ctx, plan{mayIssue: l.issueJob.ready(start), mayRunHook: l.hookJob.ready(start)})
 	if ctx.Err() != nil {
 		return start
 	}
 	if result.issued {
-		l.hooking = job{}
+		l.hookJob = job{}
 	}
-	l.settle(&l.issuing, result.issueErr, result.isDue(), result.condition, "renewal failed")
-	l.settle(&l.hooking, result.hookErr, result.hookPending, result.condition, "reload hook failed")
-	if err := errors.Join(l.issuing.err, l.hooking.err); err == nil || result.issueErr != nil || result.hookErr != nil {
-		l.record(ctx, err)
+	l.updateJob(&l.issueJob, result.issueErr, result.isDue(), result.snapshot, "renewal failed")
+	l.updateJob(&l.hookJob, result.hookErr, result.hookPending, result.snapshot, "reload hook failed")
+	if err := errors.Join(l.issueJob.err, l.hookJob.err); err == nil || result.issueErr != nil || result.hookErr != nil {
+		l.recordResult(ctx, err)
 	}
-	l.warn(result.condition)
+	l.warn(result.snapshot)
 
 	end := now()
-	wake := l.issuing.next(end, result.due)
-	if result.issued && result.isDue() { // something keeps changing, and must not make the loop spin
-		wake = end.Add(poll)
+	wake := l.issueJob.next(end, result.due)
+	if result.issued && result.isDue() { // due again already, so the issuer or the CA file keeps changing; avoid a busy loop
+		wake = end.Add(pollInterval)
 	}
-	if retry := l.hooking.next(end, end); result.hookPending && retry.Before(wake) {
+	if retry := l.hookJob.next(end, end); result.hookPending && retry.Before(wake) {
 		wake = retry
 	}
 	return wake
 }
 
-// settle notes a job's failure, or forgets its failures once it is no longer owed.
-func (l *loop) settle(j *job, err error, owed bool, c condition, message string) {
+// updateJob logs a job's failure and backs off, or resets the job once it is no longer needed.
+func (l *loop) updateJob(j *job, err error, stillNeeded bool, s snapshot, message string) {
 	switch {
 	case err != nil:
 		j.err = err
-		lifetime, expires := c.life(l.Profile.TTL)
-		j.fail(now(), err, lifetime, expires, rand.Float64()) //nolint:gosec // jitter is no secret
+		lifetime, expires := s.lifetime(l.Profile.TTL)
+		j.fail(now(), err, lifetime, expires, rand.Float64()) //nolint:gosec // jitter need not be unpredictable
 		l.log().Error(message, "error", err, "retry_in", j.until.Sub(j.since).Round(time.Millisecond))
-	case !owed:
+	case !stillNeeded:
 		*j = job{}
 	}
 }
 
-func (l *loop) warn(c condition) {
-	warnings := c.warnings(l.Profile.TTL)
-	if slices.Equal(warnings, l.warnings) && c.at.Sub(l.warned) < remind {
+func (l *loop) warn(s snapshot) {
+	warnings := s.warnings(l.Profile.TTL)
+	if slices.Equal(warnings, l.warnings) && s.at.Sub(l.warned) < warningInterval {
 		return
 	}
-	l.warnings, l.warned = warnings, c.at
+	l.warnings, l.warned = warnings, s.at
 	for _, warning := range warnings {
 		l.log().Warn(warning)
 	}

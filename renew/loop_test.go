@@ -14,8 +14,8 @@ import (
 	"github.com/healthcert/healthcert/test/rig"
 )
 
-// virtual runs a test on a clock that moves only while everything sleeps.
-func virtual(t *testing.T, ttl time.Duration, test func(*testing.T, *fixture)) {
+// withFakeClock runs a test on a clock that moves only while everything sleeps.
+func withFakeClock(t *testing.T, ttl time.Duration, test func(*testing.T, *fixture)) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		f := newFixture(t)
@@ -30,7 +30,7 @@ func sleep(d time.Duration) {
 }
 
 func TestTheLoopRenewsWhenStatusSays(t *testing.T) {
-	virtual(t, 5*time.Minute, func(t *testing.T, f *fixture) {
+	withFakeClock(t, 5*time.Minute, func(t *testing.T, f *fixture) {
 		f.run()
 		sleep(0)
 		for renewals := 1; renewals < 5; renewals++ {
@@ -43,7 +43,7 @@ func TestTheLoopRenewsWhenStatusSays(t *testing.T) {
 }
 
 func TestTheScheduleFollowsWhatWasGranted(t *testing.T) {
-	virtual(t, week, func(t *testing.T, f *fixture) {
+	withFakeClock(t, week, func(t *testing.T, f *fixture) {
 		f.ca.tweak = func(c *x509.Certificate) { c.NotBefore, c.NotAfter = now().Add(-time.Hour), now().Add(10*time.Minute) }
 		f.run()
 		sleep(time.Hour)
@@ -54,8 +54,8 @@ func TestTheScheduleFollowsWhatWasGranted(t *testing.T) {
 	})
 }
 
-func TestAnExpiringDelegateIsCountedFromAndWarnedOf(t *testing.T) {
-	virtual(t, week, func(t *testing.T, f *fixture) {
+func TestAnExpiringDelegateMovesRenewalUpAndLogsAWarning(t *testing.T) {
+	withFakeClock(t, week, func(t *testing.T, f *fixture) {
 		f.once(true)
 		rig.Equal(t, len(f.Status().Warnings), 0)
 
@@ -79,7 +79,7 @@ func TestAnExpiringDelegateIsCountedFromAndWarnedOf(t *testing.T) {
 }
 
 func TestANodeThatWasOffPastExpiryEnrolsAgain(t *testing.T) {
-	virtual(t, week, func(t *testing.T, f *fixture) {
+	withFakeClock(t, week, func(t *testing.T, f *fixture) {
 		f.ReuseKey = true
 		f.once(true)
 		key := rig.Read(t, f.path("key.pem"))
@@ -91,7 +91,7 @@ func TestANodeThatWasOffPastExpiryEnrolsAgain(t *testing.T) {
 }
 
 func TestTheLoopRepairsWithinAMinuteEvenWhileTheHookFails(t *testing.T) {
-	virtual(t, week, func(t *testing.T, f *fixture) {
+	withFakeClock(t, week, func(t *testing.T, f *fixture) {
 		f.OnRenew = []string{"/no/such/hook"}
 		f.run()
 		sleep(20 * time.Minute)
@@ -106,7 +106,7 @@ func TestTheLoopRepairsWithinAMinuteEvenWhileTheHookFails(t *testing.T) {
 }
 
 func TestAnIssuerThatKeepsChangingDoesNotMakeTheLoopSpin(t *testing.T) {
-	virtual(t, week, func(t *testing.T, f *fixture) {
+	withFakeClock(t, week, func(t *testing.T, f *fixture) {
 		f.ca.tweak = func(*x509.Certificate) { f.ca.id += "+" }
 		f.run()
 		sleep(time.Minute - time.Second)
@@ -115,7 +115,7 @@ func TestAnIssuerThatKeepsChangingDoesNotMakeTheLoopSpin(t *testing.T) {
 }
 
 func TestTheLoopBacksOffAndRecovers(t *testing.T) {
-	virtual(t, week, func(t *testing.T, f *fixture) {
+	withFakeClock(t, week, func(t *testing.T, f *fixture) {
 		f.ca.err = errors.New("sealed")
 		f.run()
 		sleep(time.Hour)
@@ -136,7 +136,7 @@ func TestTheLoopBacksOffAndRecovers(t *testing.T) {
 }
 
 func TestTheLoopHonoursRetryAfter(t *testing.T) {
-	virtual(t, week, func(t *testing.T, f *fixture) {
+	withFakeClock(t, week, func(t *testing.T, f *fixture) {
 		f.ca.err = &issuer.RetryAfterError{Err: errors.New("rate limited"), After: 10 * time.Minute}
 		f.run()
 		sleep(10 * time.Minute)
@@ -146,10 +146,10 @@ func TestTheLoopHonoursRetryAfter(t *testing.T) {
 	})
 }
 
-// A suspend moves the wall clock and no timer. It is played here by making the
-// stored certificate old behind the sleeping loop's back.
-func TestTheLoopNoticesThatTheTimeHasPassed(t *testing.T) {
-	virtual(t, week, func(t *testing.T, f *fixture) {
+// A suspend advances the wall clock but not timers. The test imitates one by
+// making the stored certificate old while the loop sleeps.
+func TestTheLoopRenewsAfterASuspend(t *testing.T) {
+	withFakeClock(t, week, func(t *testing.T, f *fixture) {
 		f.run()
 		sleep(time.Minute)
 		rig.Edit(t, f.path("current/meta.json"), `"received":"2000-`, `"received":"1999-`)

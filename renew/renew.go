@@ -26,8 +26,8 @@ import (
 
 const signTimeout = time.Minute
 
-// A Renewer keeps one identity. Set its fields before the first call. Its
-// methods are safe beside each other and beside other processes on the same Dir.
+// A Renewer keeps one identity valid. Set its fields before the first call. Its
+// methods are safe for concurrent use, and other processes may use the same Dir.
 type Renewer struct {
 	// Name is the identity's label in messages.
 	Name    string
@@ -35,7 +35,7 @@ type Renewer struct {
 	Issuer  issuer.Issuer
 	// CAFile holds the agent CA, to which every certificate must chain.
 	CAFile string
-	// DenyFile, if set, lists revoked serials. A revoked identity is replaced, on a new key.
+	// DenyFile, if set, lists revoked serials. A revoked identity is replaced, with a new key.
 	DenyFile string
 	// Dir is the identity directory.
 	Dir string
@@ -51,26 +51,26 @@ type Renewer struct {
 	Log *slog.Logger
 
 	mu      sync.Mutex
-	unsaved *identitydir.Record // the history, while the disk will not take it
+	unsaved *identitydir.Record // the failure record, kept here while it cannot be written to disk
 }
 
 // Issue gets a new certificate now, whether or not one is due, and runs the hook.
 func (r *Renewer) Issue(ctx context.Context) error {
-	_, err := r.oneShot(ctx, true)
+	_, err := r.runOnce(ctx, true)
 	return err
 }
 
-// Once issues a certificate if the identity is missing, due or no longer right,
+// Once issues a certificate if the identity is missing, due, invalid or outdated,
 // and runs a hook that has not yet succeeded. With nothing to do it writes
 // nothing. If only the hook failed, issued is true and there is an error.
 func (r *Renewer) Once(ctx context.Context) (issued bool, err error) {
-	return r.oneShot(ctx, false)
+	return r.runOnce(ctx, false)
 }
 
-func (r *Renewer) oneShot(ctx context.Context, force bool) (bool, error) {
-	result := r.pass(ctx, plan{force: force, mayIssue: true, mayHook: true})
+func (r *Renewer) runOnce(ctx context.Context, force bool) (bool, error) {
+	result := r.pass(ctx, plan{force: force, mayIssue: true, mayRunHook: true})
 	err := errors.Join(result.issueErr, result.hookErr)
-	r.record(ctx, err)
+	r.recordResult(ctx, err)
 	if err != nil {
 		err = fmt.Errorf("identity %q: %w", r.Name, err)
 	}
@@ -78,20 +78,21 @@ func (r *Renewer) oneShot(ctx context.Context, force bool) (bool, error) {
 }
 
 // A plan is what a pass is allowed to do.
-type plan struct{ force, mayIssue, mayHook bool }
+type plan struct{ force, mayIssue, mayRunHook bool }
 
-func (p plan) issues(c condition) bool { return p.mayIssue && (p.force || c.isDue()) }
-func (p plan) hooks(c condition) bool  { return p.mayHook && c.hookPending }
+func (p plan) shouldIssue(s snapshot) bool   { return p.mayIssue && (p.force || s.isDue()) }
+func (p plan) shouldRunHook(s snapshot) bool { return p.mayRunHook && s.hookPending }
 
 type passResult struct {
-	condition
+	snapshot
 	issued            bool
 	issueErr, hookErr error
 }
 
+// pass inspects the identity once, then issues a certificate and runs the hook as far as they are needed and p allows.
 func (r *Renewer) pass(ctx context.Context, p plan) (result passResult) {
-	result.condition = r.inspect()
-	if !p.issues(result.condition) && !p.hooks(result.condition) {
+	result.snapshot = r.inspect()
+	if !p.shouldIssue(result.snapshot) && !p.shouldRunHook(result.snapshot) {
 		return result
 	}
 	// Another writer holds the lock for one signature and one hook at most.
@@ -99,7 +100,7 @@ func (r *Renewer) pass(ctx context.Context, p plan) (result passResult) {
 	defer cancel()
 	w, err := r.dir().Lock(lockCtx)
 	if err != nil {
-		if p.issues(result.condition) {
+		if p.shouldIssue(result.snapshot) {
 			result.issueErr = err
 		} else {
 			result.hookErr = err
@@ -108,22 +109,22 @@ func (r *Renewer) pass(ctx context.Context, p plan) (result passResult) {
 	}
 	defer w.Unlock()
 
-	// That writer may have done the work meanwhile.
-	if result.condition = r.inspect(); p.issues(result.condition) {
-		if result.issueErr = r.issue(ctx, w, result.condition); result.issueErr == nil {
-			why := result.why(p.force)
-			result.issued, result.condition = true, r.inspect()
+	// Inspect again: another writer may have done the work while we waited for the lock.
+	if result.snapshot = r.inspect(); p.shouldIssue(result.snapshot) {
+		if result.issueErr = r.issue(ctx, w, result.snapshot); result.issueErr == nil {
+			why := result.renewalReason(p.force)
+			result.issued, result.snapshot = true, r.inspect()
 			if result.problem != nil {
-				// As a failure it backs off, where a success would be due again at once.
+				// Report a failure, so that the loop backs off. Otherwise it would issue again at once.
 				result.issueErr = fmt.Errorf("the new identity does not read back: %w", result.problem)
 				return result
 			}
 			r.log().Info("issued", "why", why, "serial", denylist.SerialOf(result.stored.Leaf()), "expires", result.verified.NotAfter(), "next_renewal", result.due)
-			p.mayHook = true
+			p.mayRunHook = true
 		}
 	}
-	if p.hooks(result.condition) {
-		if result.hookErr = r.runHook(ctx, result.condition); result.hookErr == nil {
+	if p.shouldRunHook(result.snapshot) {
+		if result.hookErr = r.runHook(ctx, result.snapshot); result.hookErr == nil {
 			result.hookErr = w.HookDone()
 		}
 		result.hookPending = result.hookErr != nil
@@ -131,19 +132,19 @@ func (r *Renewer) pass(ctx context.Context, p plan) (result passResult) {
 	return result
 }
 
-func (r *Renewer) issue(ctx context.Context, w *identitydir.Writer, c condition) error {
-	if c.rootsErr != nil {
-		return c.rootsErr
+func (r *Renewer) issue(ctx context.Context, w *identitydir.Writer, s snapshot) error {
+	if s.rootsErr != nil {
+		return s.rootsErr
 	}
-	key, err := r.key(c)
+	key, err := r.chooseKey(s)
 	if err != nil {
 		return err
 	}
-	csr, err := request(r.Profile, key)
+	csr, err := newSigningRequest(r.Profile, key)
 	if err != nil {
 		return err
 	}
-	// Described before signing, a CA that changes in between is noticed next time.
+	// Get the CA's ID before signing, so that if the CA changes meanwhile, the next pass notices.
 	ca := r.describe()
 	ctx, cancel := context.WithTimeout(ctx, signTimeout)
 	defer cancel()
@@ -152,24 +153,24 @@ func (r *Renewer) issue(ctx context.Context, w *identitydir.Writer, c condition)
 		return err
 	}
 	received := now()
-	v, err := r.Profile.Check(chain, key.Public(), c.roots.Pool(), received)
+	v, err := r.Profile.Check(chain, key.Public(), s.roots.Pool(), received)
 	if err == nil {
-		err = c.denied.Check(v.Chain)
+		err = s.denied.Check(v.Chain)
 	}
 	if err != nil {
-		return r.refusal(ca, err)
+		return r.explainRefusal(ca, err)
 	}
 	return w.Write(identitydir.Identity{
 		Pair:        pemfile.Pair{Chain: v.Chain[:max(len(v.Chain)-1, 1)], Key: key},
-		Roots:       c.roots.Certs,
+		Roots:       s.roots.Certs,
 		Received:    received,
 		IssuerID:    ca.ID,
-		Earlier:     slices.DeleteFunc(c.stored.Live(received), c.denied.Has),
+		Earlier:     slices.DeleteFunc(s.stored.Live(received), s.denied.Has),
 		HookPending: len(r.OnRenew) > 0,
 	})
 }
 
-func (r *Renewer) refusal(ca issuer.Description, cause error) error {
+func (r *Renewer) explainRefusal(ca issuer.Description, cause error) error {
 	fix := ca.Fix
 	switch {
 	case errors.Is(cause, policy.ErrUntrusted):
@@ -180,17 +181,18 @@ func (r *Renewer) refusal(ca issuer.Description, cause error) error {
 	return fmt.Errorf("refused the answer of %s: %w; nothing was written. %s", ca.Name, cause, fix)
 }
 
-// key never carries a key over that may have been revoked: one with a denied
-// certificate, or one so long expired that its entry may have left the list.
-func (r *Renewer) key(c condition) (crypto.Signer, error) {
-	if r.ReuseKey && c.stored.Key != nil && c.at.Before(c.stored.Leaf().NotAfter) &&
-		c.denyErr == nil && c.denied.Check(c.stored.Chain) == nil && !slices.ContainsFunc(c.stored.Earlier, c.denied.Has) {
-		return c.stored.Key, nil
+// chooseKey returns the stored key if ReuseKey is set, and otherwise a new one. It
+// never reuses a key that may have been revoked: one with a certificate on the deny
+// list, or one whose certificate has expired, since its entry may have been removed.
+func (r *Renewer) chooseKey(s snapshot) (crypto.Signer, error) {
+	if r.ReuseKey && s.stored.Key != nil && s.at.Before(s.stored.Leaf().NotAfter) &&
+		s.denyErr == nil && s.denied.Check(s.stored.Chain) == nil && !slices.ContainsFunc(s.stored.Earlier, s.denied.Has) {
+		return s.stored.Key, nil
 	}
 	return pemfile.NewKey()
 }
 
-func request(p policy.Profile, key crypto.Signer) (*x509.CertificateRequest, error) {
+func newSigningRequest(p policy.Profile, key crypto.Signer) (*x509.CertificateRequest, error) {
 	der, err := x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{
 		Subject: pkix.Name{CommonName: policy.CommonName},
 		URIs:    []*url.URL{p.Name.URL()},
@@ -217,5 +219,5 @@ func (r *Renewer) log() *slog.Logger {
 	return r.Log.With("identity", r.Name)
 }
 
-// now drops the monotonic reading, which stands still while the machine sleeps.
+// now returns the wall-clock time without the monotonic reading, which stops while the machine is suspended.
 func now() time.Time { return time.Now().Round(0) }

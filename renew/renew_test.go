@@ -29,7 +29,7 @@ func TestNothingDueMeansNoCallNoWriteAndNoHook(t *testing.T) {
 	rig.Equal(t, rig.Read(t, f.path("runs")), "ran\nran\n")
 }
 
-func TestAChangeIsDueAtOnce(t *testing.T) {
+func TestAChangeMakesRenewalDueAtOnce(t *testing.T) {
 	deny := func(f *fixture, cert *x509.Certificate) {
 		rig.Must(f.t, denylist.Add(f.t.Context(), f.DenyFile, denylist.EntryOf(cert)))
 	}
@@ -100,7 +100,7 @@ func TestDamageIsRepaired(t *testing.T) {
 	}
 }
 
-func TestADirectoryCopiedThroughItsLinksIsRepaired(t *testing.T) {
+func TestADirectoryCopiedWithoutItsSymlinksIsRepaired(t *testing.T) {
 	f := newFixture(t)
 	f.once(true)
 	rig.Command("cp", "-RL", f.Dir, f.Dir+"-copy").Must(t)
@@ -125,7 +125,7 @@ func TestSomeoneElsesFilesAreNotReplaced(t *testing.T) {
 	}
 }
 
-func TestABadAnswerChangesNothing(t *testing.T) {
+func TestABadCertificateFromTheCAChangesNothing(t *testing.T) {
 	for want, misbehave := range map[string]func(*fixture){
 		"is for another key": func(f *fixture) { f.ca.tweak = func(c *x509.Certificate) { c.PublicKey = f.root.Key.Public() } },
 		"/metrics, not":      func(f *fixture) { f.ca.tweak = func(c *x509.Certificate) { c.URIs[0].Path = "/metrics" } },
@@ -185,7 +185,7 @@ func TestReuseKeyStopsAtRevocation(t *testing.T) {
 	rig.Contains(t, f.Status().Warnings[0], "deny list")
 }
 
-func TestPassesAtOnceIssueOnce(t *testing.T) {
+func TestConcurrentCallsIssueOneCertificate(t *testing.T) {
 	f := newFixture(t)
 	var passes sync.WaitGroup
 	for range 8 {
@@ -199,7 +199,7 @@ func TestPassesAtOnceIssueOnce(t *testing.T) {
 	rig.Equal(t, f.ca.count(), 1)
 }
 
-func TestAnUnknownGroupCostsNoCertificate(t *testing.T) {
+func TestAnUnknownGroupFailsBeforeTheCAIsAsked(t *testing.T) {
 	f := newFixture(t)
 	f.Group = "no-such-group"
 	rig.Fails(t, f.Issue(t.Context()), `group "no-such-group"`)

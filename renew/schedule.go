@@ -11,13 +11,13 @@ import (
 )
 
 const (
-	// minInterval keeps a chain that is about to expire from being renewed in a spin.
+	// minInterval keeps a chain that is about to expire from being renewed in a busy loop.
 	minInterval = time.Second
 
-	firstRetry    = time.Second
-	shortestCap   = 200 * time.Millisecond
-	longestCap    = 5 * time.Minute
-	maxRetryAfter = time.Hour
+	firstRetry      = time.Second
+	minBackoffLimit = 200 * time.Millisecond
+	maxBackoffLimit = 5 * time.Minute
+	maxRetryAfter   = time.Hour
 )
 
 // dueAt returns a point 40 to 60% of the way from receipt to expiry. The point
@@ -25,22 +25,23 @@ const (
 // no two nodes share it.
 func dueAt(received, expires time.Time, certificate []byte) time.Time {
 	digest := sha256.Sum256(certificate)
-	share := 0.4 + 0.2*float64(binary.BigEndian.Uint32(digest[:]))/math.MaxUint32
-	return received.Add(max(time.Duration(share*float64(expires.Sub(received))), minInterval))
+	fraction := 0.4 + 0.2*float64(binary.BigEndian.Uint32(digest[:]))/math.MaxUint32
+	return received.Add(max(time.Duration(fraction*float64(expires.Sub(received))), minInterval))
 }
 
-// A backoff spaces the attempts at one job. The zero value holds nothing back.
+// A backoff spaces out the retries of one job. The zero value allows an attempt at once.
 type backoff struct {
 	failures     int
 	since, until time.Time
 }
 
-// fail doubles the wait, up to a twentieth of the certificate's lifetime or
-// five minutes, so that many tries always fit before the expiry. The wait is
-// cut by up to half at random, which spreads a fleet out. A CA's Retry-After is
-// added in front, unless the certificate would not outlast it. jitter is in [0, 1).
+// fail records a failure and doubles the wait, up to a twentieth of the
+// certificate's lifetime or five minutes, so that many tries fit before the expiry.
+// jitter, in [0, 1), cuts the wait by up to half, so that nodes do not retry
+// together. A CA's Retry-After is added to the wait, but is limited to half of the
+// time left if the certificate would otherwise expire first.
 func (b *backoff) fail(now time.Time, err error, lifetime time.Duration, expires time.Time, jitter float64) {
-	limit := min(max(lifetime/20, shortestCap), longestCap)
+	limit := min(max(lifetime/20, minBackoffLimit), maxBackoffLimit)
 	wait := min(firstRetry<<min(b.failures, 20), limit)
 	wait -= time.Duration(jitter * float64(wait) / 2)
 	if asked := new(issuer.RetryAfterError); errors.As(err, &asked) {
@@ -54,8 +55,8 @@ func (b *backoff) fail(now time.Time, err error, lifetime time.Duration, expires
 	b.since, b.until = now, now.Add(wait)
 }
 
-// next returns when work that is due at the given time may start. A clock that
-// was set back ends the wait, which would otherwise grow by as much.
+// next returns when work that is due at the given time may start. If the clock
+// was set back, the wait ends, because it would otherwise grow by the same amount.
 func (b *backoff) next(now, due time.Time) time.Time {
 	if b.until.After(due) && !now.Before(b.since) {
 		return b.until

@@ -39,68 +39,68 @@ type Status struct {
 	Issued time.Time `json:"issued,omitzero"`
 	// Expires is the earliest expiry in the chain.
 	Expires time.Time `json:"expires,omitzero"`
-	// CAExpires is the earliest expiry above the leaf.
+	// CAExpires is the earliest expiry of the CAs in the chain.
 	CAExpires time.Time `json:"ca_expires,omitzero"`
-	// NextRenewal is not in the future if renewal is due.
+	// NextRenewal is when renewal is due. It is now or earlier if it is due already.
 	NextRenewal time.Time `json:"next_renewal"`
 	// HookPending is true until on_renew has succeeded for this certificate.
 	HookPending bool `json:"hook_pending"`
-	// LastError is the error of the last pass, or empty if it succeeded.
+	// LastError is the error of the last attempt to issue or to run the hook, or empty if it succeeded.
 	LastError   string    `json:"last_error,omitempty"`
 	LastErrorAt time.Time `json:"last_error_at,omitzero"`
-	// Failures counts every failed pass.
+	// Failures counts every failed attempt.
 	Failures uint64   `json:"failures"`
 	Warnings []string `json:"warnings,omitempty"`
 }
 
-// Status reads the directory. It writes nothing and asks no CA.
+// Status reports the identity's state from the files on disk. It writes nothing and contacts no CA.
 func (r *Renewer) Status() Status {
-	c := r.inspect()
+	s := r.inspect()
 	r.mu.Lock()
-	record := r.history()
+	record := r.loadRecord()
 	r.mu.Unlock()
-	s := Status{
+	status := Status{
 		Name:        r.Name,
 		URI:         r.Profile.Name.String(),
 		Dir:         r.Dir,
 		State:       Valid,
-		Issued:      c.stored.Received,
-		NextRenewal: c.due.UTC(),
-		HookPending: c.hookPending,
+		Issued:      s.stored.Received,
+		NextRenewal: s.due.UTC(),
+		HookPending: s.hookPending,
 		LastError:   record.LastError,
 		LastErrorAt: record.LastErrorAt,
 		Failures:    record.Failures,
-		Warnings:    c.warnings(r.Profile.TTL),
+		Warnings:    s.warnings(r.Profile.TTL),
 	}
-	if c.stored.Key != nil {
-		s.Serial = string(denylist.SerialOf(c.stored.Leaf()))
-		s.Expires = policy.Verified{Chain: c.stored.Chain}.NotAfter()
+	if s.stored.Key != nil {
+		status.Serial = string(denylist.SerialOf(s.stored.Leaf()))
+		status.Expires = policy.Verified{Chain: s.stored.Chain}.NotAfter()
 	}
-	if ca := c.firstCAToExpire(); ca != nil {
-		s.Expires, s.CAExpires = c.verified.NotAfter(), ca.NotAfter
+	if ca := s.firstCAToExpire(); ca != nil {
+		status.Expires, status.CAExpires = s.verified.NotAfter(), ca.NotAfter
 	}
-	if c.problem != nil {
-		s.State, s.Problem = Invalid, c.problem.Error()
+	if s.problem != nil {
+		status.State, status.Problem = Invalid, s.problem.Error()
 		switch {
-		case errors.Is(c.problem, identitydir.ErrMissing):
-			s.State = Missing
-		case errors.Is(c.problem, fs.ErrPermission):
-			s.State = Unreadable
-		case !s.Expires.IsZero() && c.at.After(s.Expires):
-			s.State = Expired
+		case errors.Is(s.problem, identitydir.ErrMissing):
+			status.State = Missing
+		case errors.Is(s.problem, fs.ErrPermission):
+			status.State = Unreadable
+		case !status.Expires.IsZero() && s.at.After(status.Expires):
+			status.State = Expired
 		}
 	}
-	return s
+	return status
 }
 
-// record notes how a pass ended. A success after a success writes nothing.
-func (r *Renewer) record(ctx context.Context, err error) {
+// recordResult saves a pass's error for Status, or clears the last one. If there is none to clear, it writes nothing.
+func (r *Renewer) recordResult(ctx context.Context, err error) {
 	if errors.Is(ctx.Err(), context.Canceled) {
-		return // being stopped is no failure
+		return // a shutdown does not count as a failure
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	record := r.history()
+	record := r.loadRecord()
 	switch {
 	case err != nil:
 		record.LastError, record.LastErrorAt = err.Error(), now().UTC()
@@ -116,7 +116,7 @@ func (r *Renewer) record(ctx context.Context, err error) {
 	}
 }
 
-func (r *Renewer) history() identitydir.Record {
+func (r *Renewer) loadRecord() identitydir.Record {
 	if r.unsaved != nil {
 		return *r.unsaved
 	}

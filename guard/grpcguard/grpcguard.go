@@ -23,23 +23,25 @@ import (
 	"github.com/healthcert/healthcert/guard/internal/selfgate"
 )
 
-// NewServer is grpc.NewServer with TLS from base, which goes on judging
-// ordinary clients, and with the identities in c let in to the health service.
+// NewServer is grpc.NewServer with TLS from base, which still verifies
+// ordinary clients. The identities in c may also connect, and call the health service.
 // It makes the server itself, so that the credentials cannot be used without
 // the check of each call. Register a health service on it as usual.
 //
 // The check comes before every interceptor, and before a message is read. It
-// takes the server's one grpc.InTapHandle, and replaces any grpc.Creds in options.
+// is a grpc.InTapHandle, and a server can have only one, so options must not hold
+// another. Any grpc.Creds in options is replaced.
 func NewServer(c guard.Config, base *tls.Config, options ...grpc.ServerOption) (*grpc.Server, error) {
 	gate, err := selfgate.New(selfgate.Config(c))
 	if err != nil {
 		return nil, err
 	}
-	g := guarded{credentials.NewTLS(gate.Widen(base)), gate}
-	own := []grpc.ServerOption{grpc.Creds(g), grpc.InTapHandle(g.admitCall), grpc.ChainStreamInterceptor(g.followStream)}
+	g := guarded{credentials.NewTLS(gate.AllowConfined(base)), gate}
+	own := []grpc.ServerOption{grpc.Creds(g), grpc.InTapHandle(g.admitCall), grpc.ChainStreamInterceptor(g.recheckStream)}
 	return grpc.NewServer(slices.Concat(options, own)...), nil
 }
 
+// guarded is the server's TLS credentials, and holds the checks of each call.
 type guarded struct {
 	credentials.TransportCredentials
 	gate *selfgate.Gate
@@ -51,7 +53,7 @@ func (g guarded) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, 
 		return nil, nil, err
 	}
 	info := auth.(credentials.TLSInfo) // from NewTLS
-	if info.State, err = g.gate.Restore(info.State); err != nil {
+	if info.State, err = g.gate.WithVerifiedChains(info.State); err != nil {
 		return nil, nil, errors.Join(err, conn.Close())
 	}
 	return conn, info, nil
@@ -61,8 +63,8 @@ func (g guarded) Clone() credentials.TransportCredentials {
 	return guarded{g.TransportCredentials.Clone(), g.gate}
 }
 
-// confinedChain is the context key for a confined caller's certificates.
-type confinedChain struct{}
+// confinedChainKey is the context key for a confined caller's certificates.
+type confinedChainKey struct{}
 
 func (g guarded) admitCall(ctx context.Context, call *tap.Info) (context.Context, error) {
 	caller, _ := peer.FromContext(ctx)
@@ -70,12 +72,12 @@ func (g guarded) admitCall(ctx context.Context, call *tap.Info) (context.Context
 		return ctx, status.Error(codes.Unauthenticated, "guard: the caller is unknown")
 	}
 	chain := caller.AuthInfo.(credentials.TLSInfo).State.PeerCertificates // from ServerHandshake
-	if !selfgate.Confined(chain) {
+	if !selfgate.IsConfined(chain) {
 		return ctx, nil
 	}
 	switch call.FullMethodName {
 	case "/grpc.health.v1.Health/Check", "/grpc.health.v1.Health/List", "/grpc.health.v1.Health/Watch":
-		return context.WithValue(ctx, confinedChain{}, chain), g.admit(chain)
+		return context.WithValue(ctx, confinedChainKey{}, chain), g.admit(chain)
 	}
 	return ctx, status.Error(codes.PermissionDenied, "a confined identity may call only grpc.health.v1.Health")
 }
@@ -87,16 +89,16 @@ func (g guarded) admit(chain []*x509.Certificate) error {
 	return nil
 }
 
-// followStream ends a Watch when its identity expires or is revoked.
-func (g guarded) followStream(server any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-	chain, confined := stream.Context().Value(confinedChain{}).([]*x509.Certificate)
+// recheckStream ends a Watch when its identity expires or is revoked.
+func (g guarded) recheckStream(server any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+	chain, confined := stream.Context().Value(confinedChainKey{}).([]*x509.Certificate)
 	if !confined {
 		return handler(server, stream)
 	}
 	ctx, cancel := context.WithCancelCause(stream.Context())
 	defer cancel(nil)
 	go func() {
-		for ticks := time.Tick(selfgate.Recheck); ctx.Err() == nil; {
+		for ticks := time.Tick(selfgate.RecheckInterval); ctx.Err() == nil; {
 			select {
 			case <-ctx.Done():
 			case <-ticks:
@@ -106,22 +108,22 @@ func (g guarded) followStream(server any, stream grpc.ServerStream, _ *grpc.Stre
 			}
 		}
 	}()
-	err := handler(server, followedStream{stream, ctx})
+	err := handler(server, recheckedStream{stream, ctx})
 	if cause := context.Cause(ctx); status.Code(cause) == codes.Unauthenticated {
 		return cause
 	}
 	return err
 }
 
-type followedStream struct {
+type recheckedStream struct {
 	grpc.ServerStream
 	ctx context.Context
 }
 
-func (s followedStream) Context() context.Context { return s.ctx }
+func (s recheckedStream) Context() context.Context { return s.ctx }
 
 // SendMsg stops a handler that does not watch its context.
-func (s followedStream) SendMsg(message any) error {
+func (s recheckedStream) SendMsg(message any) error {
 	if err := context.Cause(s.ctx); err != nil {
 		return err
 	}

@@ -31,7 +31,7 @@ const (
 	watch = "/grpc.health.v1.Health/Watch"
 )
 
-type site struct {
+type fixture struct {
 	ca      rig.Cert
 	name    policy.Name
 	config  guard.Config
@@ -40,8 +40,8 @@ type site struct {
 	seen rig.Buffer
 }
 
-func newSite(t *testing.T) *site {
-	s := &site{ca: rig.NewCA(t), name: rig.Name(t, "orders", policy.Health)}
+func newFixture(t *testing.T) *fixture {
+	s := &fixture{ca: rig.NewCA(t), name: rig.Name(t, "orders", policy.Health)}
 	s.config = guard.Config{CAFile: s.ca.CertFile, Allow: []policy.Name{s.name}, DenyFile: filepath.Join(t.TempDir(), "denied")}
 	record := func(ctx context.Context, method string) {
 		caller, _ := peer.FromContext(ctx)
@@ -49,7 +49,7 @@ func newSite(t *testing.T) *site {
 	}
 	base := &tls.Config{Certificates: []tls.Certificate{*s.ca.Agent(t, "server").TLS()}, ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: s.ca.Pool()}
 	server, err := grpcguard.NewServer(s.config, base,
-		grpc.Creds(insecure.NewCredentials()), // must lose to the guard's
+		grpc.Creds(insecure.NewCredentials()), // the guard must replace these
 		// grpc-go runs these two ahead of all chained interceptors.
 		grpc.UnaryInterceptor(func(ctx context.Context, request any, info *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
 			record(ctx, info.FullMethod)
@@ -77,7 +77,7 @@ func newSite(t *testing.T) *site {
 	return s
 }
 
-func (s *site) dial(t *testing.T, cert rig.Cert) *grpc.ClientConn {
+func (s *fixture) dial(t *testing.T, cert rig.Cert) *grpc.ClientConn {
 	conn, err := grpc.NewClient(s.address, grpc.WithNoProxy(), grpc.WithTransportCredentials(credentials.NewTLS(rig.TLSConfig(s.ca.Pool(), cert))))
 	rig.Must(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
@@ -101,7 +101,7 @@ func code(t *testing.T, conn *grpc.ClientConn, method string) codes.Code {
 
 func TestAnIdentityReachesOnlyTheHealthService(t *testing.T) {
 	t.Parallel()
-	s := newSite(t)
+	s := newFixture(t)
 	identity, ordinary := s.dial(t, s.ca.Identity(t, s.name)), s.dial(t, s.ca.Agent(t, "client"))
 	for _, method := range []string{
 		"/shop.Orders/Check", "/shop.Orders/Watch", "/unknown.Service/Method",
@@ -112,7 +112,7 @@ func TestAnIdentityReachesOnlyTheHealthService(t *testing.T) {
 	}
 	const reflect = "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo"
 	rig.Equal(t, code(t, identity, reflect), codes.PermissionDenied)
-	rig.Equal(t, code(t, ordinary, reflect), codes.InvalidArgument) // of the empty message
+	rig.Equal(t, code(t, ordinary, reflect), codes.InvalidArgument) // the call got through, and the service rejected its empty message
 	rig.Contains(t, s.seen.String(), "client /shop.Orders/Watch", "client "+reflect)
 	rig.Lacks(t, s.seen.String(), policy.CommonName)
 
@@ -123,9 +123,9 @@ func TestAnIdentityReachesOnlyTheHealthService(t *testing.T) {
 	}
 }
 
-func TestOthersFailTheHandshake(t *testing.T) {
+func TestOtherCertificatesFailTheHandshake(t *testing.T) {
 	t.Parallel()
-	s := newSite(t)
+	s := newFixture(t)
 	stranger := rig.NewCA(t)
 	for _, cert := range []rig.Cert{{}, stranger.Agent(t, "client"), stranger.Identity(t, s.name), s.ca.Identity(t, rig.Name(t, "other", policy.Health))} {
 		rig.Equal(t, code(t, s.dial(t, cert), check), codes.Unavailable)
@@ -140,12 +140,12 @@ func TestOthersFailTheHandshake(t *testing.T) {
 	rig.Fails(t, err, "CAFile is required")
 }
 
-func TestAnOpenWatchEndsWithItsIdentity(t *testing.T) {
+func TestAnOpenWatchEndsWhenItsIdentityIsNoLongerValid(t *testing.T) {
 	t.Parallel()
 	for cause, lifetime := range map[string]time.Duration{"revoked": time.Hour, "expired": 8 * time.Second} {
 		t.Run(cause, func(t *testing.T) {
 			t.Parallel()
-			s := newSite(t)
+			s := newFixture(t)
 			ctx, cancel := context.WithTimeout(t.Context(), rig.Patience)
 			defer cancel()
 			identity := s.ca.Identity(t, s.name, func(c *x509.Certificate) { c.NotAfter = time.Now().Add(lifetime) })

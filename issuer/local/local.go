@@ -16,7 +16,8 @@ import (
 	"github.com/healthcert/healthcert/policy"
 )
 
-// An Issuer reads its files for each signature, so it follows their replacement.
+// An Issuer signs with the CA in CertFile and KeyFile. It reads them on every
+// call, so they can be replaced at any time.
 type Issuer struct {
 	CertFile string
 	KeyFile  string

@@ -17,32 +17,32 @@ func subject(ca, signer rig.Cert) conformance.Subject {
 	return conformance.Subject{Issuer: local.Issuer{CertFile: signer.CertFile, KeyFile: signer.KeyFile}, CA: ca}
 }
 
-func ending(left time.Duration) rig.Tweak {
+func expiringIn(left time.Duration) rig.Tweak {
 	return func(c *x509.Certificate) { c.NotBefore, c.NotAfter = time.Now().Add(-time.Hour), time.Now().Add(left) }
 }
 
 func TestConformance(t *testing.T) {
 	t.Parallel()
 	const year = 365 * 24 * time.Hour
-	ca := rig.NewCA(t, ending(year))
-	intermediate := ca.Sign(t, devca.RootTemplate(), ending(year), func(c *x509.Certificate) { c.Subject.CommonName = "intermediate" })
+	ca := rig.NewCA(t, expiringIn(year))
+	intermediate := ca.Sign(t, devca.RootTemplate(), expiringIn(year), func(c *x509.Certificate) { c.Subject.CommonName = "intermediate" })
 	for name, above := range map[string]rig.Cert{"under the root": ca, "under an intermediate": intermediate} {
 		t.Run(name, func(t *testing.T) { conformance.Run(t, subject(ca, above.Delegate(t, conformance.Node))) })
 	}
 }
 
-func TestALeafEndsWithItsSigner(t *testing.T) {
+func TestALeafExpiresNoLaterThanItsSigner(t *testing.T) {
 	t.Parallel()
-	ca := rig.NewCA(t, ending(30*time.Minute))
+	ca := rig.NewCA(t, expiringIn(30*time.Minute))
 	rig.Equal(t, subject(ca, ca).Sign(t, conformance.Profile(t, policy.Health)).NotAfter, ca.Leaf().NotAfter)
 }
 
-func TestAnUnfitSignerIsNamed(t *testing.T) {
+func TestTheErrorNamesAnUnusableSigner(t *testing.T) {
 	t.Parallel()
 	ca, p := rig.NewCA(t), conformance.Profile(t, policy.Health)
 	for want, signer := range map[string]rig.Cert{
 		"is not a CA certificate": ca.Agent(t, "server.global.nomad"),
-		"expired at":              rig.NewCA(t, ending(-time.Minute)),
+		"expired at":              rig.NewCA(t, expiringIn(-time.Minute)),
 		"does not match":          {CertFile: ca.CertFile, KeyFile: rig.NewCA(t).KeyFile},
 		"cannot read":             {CertFile: "/no/such.pem", KeyFile: ca.KeyFile},
 	} {
@@ -66,7 +66,7 @@ func TestAnEncryptedKey(t *testing.T) {
 	rig.Fails(t, try(rig.Write(t, password, "wrong")), "does not open")
 }
 
-func TestReplacedFilesAreFollowed(t *testing.T) {
+func TestReplacedFilesAreReadAgain(t *testing.T) {
 	t.Parallel()
 	ca, p := rig.NewCA(t), conformance.Profile(t, policy.Health)
 	old, fresh := ca.Delegate(t, conformance.Node), ca.Delegate(t, conformance.Node)

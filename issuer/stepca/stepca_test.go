@@ -67,14 +67,14 @@ func template(t *testing.T, binding caconfig.Binding) string {
 	return rig.StepTemplate(t, g)
 }
 
-func longCA(t *testing.T) rig.Cert {
+func newYearLongCA(t *testing.T) rig.Cert {
 	t.Helper()
 	return rig.NewCA(t, func(c *x509.Certificate) { c.NotAfter = time.Now().AddDate(1, 0, 0) })
 }
 
 func TestRealStepCA(t *testing.T) {
 	t.Parallel()
-	ca, key, standard := longCA(t), rig.NewProvisionerKey(t), template(t, caconfig.FromCredential)
+	ca, key, standard := newYearLongCA(t), rig.NewProvisionerKey(t), template(t, caconfig.FromCredential)
 	provisioners := []rig.Provisioner{
 		{Name: "jwk", Key: key, Template: standard, Node: "Node-1"},
 		{Name: "jwk without node", Key: key, Template: standard},
@@ -105,7 +105,7 @@ func TestRealStepCA(t *testing.T) {
 		"no redirect and no retry":      s.sendsTokenOnce,
 		"a token is for one request":    s.tiesTokenToRequest,
 		"X5C certificates":              s.x5cCertificates,
-		"nothing renews itself":         s.renewsNothing,
+		"the renew route is refused":    s.refusesRenewRoute,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -157,7 +157,7 @@ func (s server) refusesBroadTemplate(t *testing.T) {
 }
 
 func (s server) explainsWrongSettings(t *testing.T) {
-	stranger := rig.NewCA(t).Agent(t, "client.global.nomad")
+	fromOtherCA := rig.NewCA(t).Agent(t, "client.global.nomad")
 	for want, change := range map[string]func(*stepca.Issuer){
 		`no provisioner "other"`:                   func(i *stepca.Issuer) { i.Provisioner = "other" },
 		"is of type X5C":                           func(i *stepca.Issuer) { i.Provisioner = "x5c" },
@@ -167,7 +167,7 @@ func (s server) explainsWrongSettings(t *testing.T) {
 		"the server is not trusted":                func(i *stepca.Issuer) { i.CAFile = rig.NewCA(t).CertFile },
 		"starts with https://":                     func(i *stepca.Issuer) { i.URL = strings.Replace(i.URL, "https", "http", 1) },
 		"unreachable":                              func(i *stepca.Issuer) { i.URL = "https://" + rig.Addr(t) },
-		`the provisioner "x5c" exists and accepts`: func(i *stepca.Issuer) { *i = s.x5c("x5c", stranger) },
+		`the provisioner "x5c" exists and accepts`: func(i *stepca.Issuer) { *i = s.x5c("x5c", fromOtherCA) },
 	} {
 		i := s.jwk("jwk")
 		change(&i)
@@ -183,14 +183,14 @@ func (s server) explainsWrongSettings(t *testing.T) {
 
 func (s server) x5cCertificates(t *testing.T) {
 	p := conformance.Profile(t, policy.Health)
-	ending := func(left time.Duration) stepca.Issuer {
+	expiringIn := func(left time.Duration) stepca.Issuer {
 		return s.x5c("x5c-any", s.CA.Agent(t, "client.global.nomad", func(c *x509.Certificate) {
 			c.NotBefore, c.NotAfter = time.Now().Add(-time.Hour), time.Now().Add(left)
 		}))
 	}
-	leaf := conformance.Subject{Issuer: ending(30 * time.Minute), CA: s.CA}.Sign(t, p)
+	leaf := conformance.Subject{Issuer: expiringIn(30 * time.Minute), CA: s.CA}.Sign(t, p)
 	rig.Equal(t, time.Until(leaf.NotAfter) < 30*time.Minute, true)
-	rig.Fails(t, s.try(t, ending(-time.Minute), conformance.Node), "expired at")
+	rig.Fails(t, s.try(t, expiringIn(-time.Minute), conformance.Node), "expired at")
 	rig.Fails(t, s.try(t, s.x5c("x5c-any", s.CA.Identity(t, p.Name)), conformance.Node), "denied")
 
 	intermediate := s.CA.Sign(t, devca.RootTemplate(), func(c *x509.Certificate) { c.Subject.CommonName = "intermediate" })
@@ -210,8 +210,8 @@ func (s server) x5cCertificates(t *testing.T) {
 	}
 }
 
-// renewsNothing covers the route by which step-ca copies any client certificate of its root.
-func (s server) renewsNothing(t *testing.T) {
+// refusesRenewRoute tests /renew, at which step-ca would reissue any client certificate that chains to its root.
+func (s server) refusesRenewRoute(t *testing.T) {
 	_, err := s.As(s.agent(t)).OK(http.MethodPost, "/1.0/renew", "")
 	rig.Fails(t, err, "403", "not permitted")
 	_, err = s.As(s.CA.Identity(t, conformance.Profile(t, policy.Health).Name)).OK(http.MethodPost, "/1.0/renew", "")
@@ -219,10 +219,10 @@ func (s server) renewsNothing(t *testing.T) {
 }
 
 // TestACredentialIsConfined makes its own tokens with a node's key, at a step-ca
-// whose intermediate has no limits, so that only the provisioner stands in the way.
+// whose intermediate has no limits, so that only the provisioner can refuse a request.
 func TestACredentialIsConfined(t *testing.T) {
 	t.Parallel()
-	ca, key := longCA(t), rig.NewProvisionerKey(t)
+	ca, key := newYearLongCA(t), rig.NewProvisionerKey(t)
 	unlimited := ca.Sign(t, devca.RootTemplate(), func(c *x509.Certificate) { c.Subject.CommonName = "intermediate" })
 	s := rig.StartStepCA(t, ca, unlimited, rig.Provisioner{Name: "jwk", Key: key, Template: rig.StepTemplate(t, rig.Grant(t, policy.Health)), Node: conformance.Node})
 	signer, err := jose.NewSigner(jose.SigningKey{Key: key.Private.Key}, new(jose.SignerOptions).WithHeader("kid", key.Private.KeyID))
@@ -240,7 +240,7 @@ func TestACredentialIsConfined(t *testing.T) {
 	for name, c := range map[string]struct {
 		request func(*x509.CertificateRequest)
 		fields  rig.Fields
-		// refusal is step-ca's, or "" if it must answer with the plain profile.
+		// refusal is part of step-ca's error, or "" if step-ca must sign exactly the profile.
 		refusal string
 	}{
 		"control":              {},

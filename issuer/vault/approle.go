@@ -16,7 +16,7 @@ import (
 	"github.com/healthcert/healthcert/internal/file/readfile"
 )
 
-const keptFile = "secret-id.json"
+const savedFile = "secret-id.json"
 
 // AppRole logs in with a role ID and a secret ID.
 type AppRole struct {
@@ -31,10 +31,10 @@ type AppRole struct {
 	UnwrapDir string
 }
 
-func (a AppRole) login(ctx context.Context, s *session) (grant, error) {
+func (a AppRole) login(ctx context.Context, s *session) (loginResult, error) {
 	roleID, err := s.secret(a.RoleIDFile)
 	if err != nil {
-		return grant{}, err
+		return loginResult{}, err
 	}
 	var secretID string
 	switch {
@@ -45,7 +45,7 @@ func (a AppRole) login(ctx context.Context, s *session) (grant, error) {
 		secretID, err = s.secret(a.SecretIDFile)
 	}
 	if err != nil {
-		return grant{}, err
+		return loginResult{}, err
 	}
 	fix := "check the role ID, that the secret ID has not expired or been used up"
 	if a.UnwrapDir == "" && strings.HasPrefix(secretID, "hvs.") {
@@ -66,80 +66,81 @@ func (a AppRole) wrappingToken() (string, error) {
 	return token, err
 }
 
-// kept is a secret ID, with the digest of the wrapping token that it came in.
-type kept struct {
-	Wrapper  string `json:"wrapper_sha256"`
-	SecretID string `json:"secret_id"`
+// A savedSecretID is an unwrapped secret ID, with the digest of the wrapping token that it came in.
+type savedSecretID struct {
+	TokenDigest string `json:"wrapper_sha256"`
+	SecretID    string `json:"secret_id"`
 }
 
-// unwrapOnce holds a file lock, so that of two identities or two processes one
-// spends the wrapping token and the other finds its result. Taking the lock
-// also proves, before the token is spent, that the directory can be written.
+// unwrapOnce returns the secret ID, and unwraps it only if the wrapping token is
+// new. It holds a file lock, so that when two callers race, one uses the token and
+// the other reads the saved result. Taking the lock also proves, before the
+// token is used up, that the directory can be written.
 func (a AppRole) unwrapOnce(ctx context.Context, s *session) (string, error) {
 	dir, err := atomicdir.Lock(ctx, a.UnwrapDir, 0o700)
 	if err != nil {
 		return "", err
 	}
 	defer dir.Unlock()
-	old, err := a.readKept()
+	old, err := a.readSaved()
 	if err != nil {
 		return "", err
 	}
-	wrapper, err := s.secret(a.SecretIDFile)
+	wrappingToken, err := s.secret(a.SecretIDFile)
 	if err != nil && old.SecretID != "" {
-		return old.SecretID, nil // a spent token may well be tidied away
-	} else if err = cmp.Or(err, checkToken(wrapper, a.SecretIDFile)); err != nil {
+		return old.SecretID, nil // the operator may have deleted the used token
+	} else if err = cmp.Or(err, checkToken(wrappingToken, a.SecretIDFile)); err != nil {
 		return "", err
 	}
-	fresh := kept{Wrapper: fmt.Sprintf("%x", sha256.Sum256([]byte(wrapper)))}
-	if fresh.Wrapper == old.Wrapper {
+	fresh := savedSecretID{TokenDigest: fmt.Sprintf("%x", sha256.Sum256([]byte(wrappingToken)))}
+	if fresh.TokenDigest == old.TokenDigest {
 		return old.SecretID, nil
 	}
-	fresh.SecretID, err = a.unwrap(ctx, s, wrapper)
+	fresh.SecretID, err = a.unwrap(ctx, s, wrappingToken)
 	if old.SecretID != "" && (errors.Is(err, errRefused) || errors.Is(err, errDenied)) {
-		s.Log.Warn("the new wrapping token is no good, so the earlier secret ID stays in use", "error", s.fault(err))
+		s.Log.Warn("the new wrapping token is no good, so the earlier secret ID stays in use", "error", s.withAddress(err))
 		return old.SecretID, nil
 	} else if err != nil {
 		return "", err
 	}
-	return fresh.SecretID, a.keep(fresh)
+	return fresh.SecretID, a.save(fresh)
 }
 
-func (a AppRole) unwrap(ctx context.Context, s *session, wrapper string) (string, error) {
+func (a AppRole) unwrap(ctx context.Context, s *session, wrappingToken string) (string, error) {
 	fix := fmt.Sprintf("the wrapping token in %s has expired, or someone else has used it and has the secret ID; put a new one there", a.SecretIDFile)
-	// Looking first leaves a token that wraps something else unspent.
-	about, err := s.send(ctx, request{path: "sys/wrapping/lookup", body: fields{"token": wrapper}, ifDenied: fix, ifRefused: fix})
+	// Look the token up first, so that one that wraps something else is not used up.
+	lookup, err := s.send(ctx, request{path: "sys/wrapping/lookup", body: fields{"token": wrappingToken}, ifDenied: fix, ifRefused: fix})
 	if err != nil {
 		return "", err
 	}
-	if path := about.Data.CreationPath; !strings.HasPrefix(path, "auth/") || !strings.HasSuffix(path, "secret-id") {
+	if path := lookup.Data.CreationPath; !strings.HasPrefix(path, "auth/") || !strings.HasSuffix(path, "secret-id") {
 		return "", fmt.Errorf("%w: the token in %s wraps %q, not a secret ID; put the right one there", errRefused, a.SecretIDFile, s.secrets.Quote(path))
 	}
-	// Once this is sent, giving up would lose the secret ID.
-	answer, err := s.send(context.WithoutCancel(ctx), request{path: "sys/wrapping/unwrap", token: wrapper, ifDenied: fix, ifRefused: fix})
+	// This request ignores cancellation, because Vault hands out the secret ID only once.
+	answer, err := s.send(context.WithoutCancel(ctx), request{path: "sys/wrapping/unwrap", token: wrappingToken, ifDenied: fix, ifRefused: fix})
 	if err == nil && answer.Data.SecretID == "" {
 		err = fmt.Errorf("the token in %s held no secret ID; put a new one there", a.SecretIDFile)
 	}
 	return answer.Data.SecretID, err
 }
 
-// readKept takes a damaged file for none, so that a new wrapping token repairs it.
-func (a AppRole) readKept() (kept, error) {
-	data, err := readfile.Text(filepath.Join(a.UnwrapDir, keptFile), readfile.MaxSecret)
+// readSaved returns the saved secret ID. It treats a damaged file as missing, so that a new wrapping token repairs it.
+func (a AppRole) readSaved() (savedSecretID, error) {
+	data, err := readfile.Text(filepath.Join(a.UnwrapDir, savedFile), readfile.MaxSecret)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return kept{}, err
+		return savedSecretID{}, err
 	}
-	var k kept
-	if intact := json.Unmarshal(data, &k) == nil && k.SecretID != ""; !intact {
-		k = kept{}
+	var saved savedSecretID
+	if intact := json.Unmarshal(data, &saved) == nil && saved.SecretID != ""; !intact {
+		saved = savedSecretID{}
 	}
-	return k, nil
+	return saved, nil
 }
 
-func (a AppRole) keep(k kept) error {
-	data, err := json.Marshal(k)
+func (a AppRole) save(saved savedSecretID) error {
+	data, err := json.Marshal(saved)
 	if err == nil {
-		err = atomicfile.Write(a.UnwrapDir, atomicfile.Private(keptFile, data, atomicfile.NoGroup))
+		err = atomicfile.Write(a.UnwrapDir, atomicfile.Private(savedFile, data, atomicfile.NoGroup))
 	}
 	if err != nil {
 		return fmt.Errorf("the secret ID was unwrapped but cannot be kept: %w; fix that, and put a new wrapping token in %s", err, a.SecretIDFile)

@@ -15,38 +15,38 @@ import (
 
 // An Auth is a way to log in: Token, AppRole, Cert, AWS or Kubernetes.
 type Auth interface {
-	login(ctx context.Context, s *session) (grant, error)
+	login(ctx context.Context, s *session) (loginResult, error)
 	// idParts returns the fixed name and the settings that stand for this login in the issuer's ID.
 	idParts() (method string, settings []string)
 }
 
-type grant struct {
+type loginResult struct {
 	token string
-	// ours is true for a token that was made for this call, and must be revoked after it.
-	ours bool
+	// mustRevoke is true if the token was made for this call, and so is revoked after it.
+	mustRevoke bool
 }
 
-// loginAt logs in at an auth mount. The fix is what to check if Vault says no.
-func (s *session) loginAt(ctx context.Context, mount string, body fields, fix string) (grant, error) {
+// loginAt logs in at an auth mount. fix tells the operator what to check if Vault refuses.
+func (s *session) loginAt(ctx context.Context, mount string, body fields, fix string) (loginResult, error) {
 	fix += ", and the auth block's mount"
 	path := "auth/" + mount + "/login"
 	answer, err := s.send(ctx, request{path: path, body: body, ifDenied: fix, ifRefused: fix})
 	if err != nil {
-		return grant{}, err
+		return loginResult{}, err
 	}
 	token := answer.Auth.ClientToken
 	if token == "" {
-		return grant{}, fmt.Errorf("%s: the reply holds no token; check that the address is Vault's, and that this login needs no MFA", path)
+		return loginResult{}, fmt.Errorf("%s: the reply holds no token; check that the address is Vault's, and that this login needs no MFA", path)
 	}
-	return grant{token: token, ours: !isBatch(token)}, nil
+	return loginResult{token: token, mustRevoke: !isBatchToken(token)}, nil
 }
 
-// isBatch tells a token of which Vault keeps no record, so that there is nothing to revoke.
-func isBatch(token string) bool {
+// isBatchToken reports whether token is a batch token. Vault does not store those, so they cannot be revoked.
+func isBatchToken(token string) bool {
 	return strings.HasPrefix(token, "hvb.") || strings.HasPrefix(token, "b.")
 }
 
-// checkToken refuses what could not be sent as a header, such as a wrapped Vault Agent sink.
+// checkToken refuses text that is not a bare token, such as the JSON in a wrapped Vault Agent sink.
 func checkToken(token, source string) error {
 	if strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' || r == '{' }) {
 		return fmt.Errorf("%s holds more than a Vault token; put the token alone in it", source)
@@ -61,16 +61,16 @@ type Token struct {
 	File string
 }
 
-func (a Token) login(_ context.Context, s *session) (grant, error) {
+func (a Token) login(_ context.Context, s *session) (loginResult, error) {
 	if a.File != "" {
 		token, err := s.secret(a.File)
-		return grant{token: token}, cmp.Or(err, checkToken(token, a.File))
+		return loginResult{token: token}, cmp.Or(err, checkToken(token, a.File))
 	}
 	token := strings.TrimSpace(os.Getenv(api.EnvVaultToken))
 	if token == "" {
-		return grant{}, errors.New(`there is no token; add an auth block to issuer "vault", or set VAULT_TOKEN`)
+		return loginResult{}, errors.New(`there is no token; add an auth block to issuer "vault", or set VAULT_TOKEN`)
 	}
-	return grant{token: token}, checkToken(token, api.EnvVaultToken)
+	return loginResult{token: token}, checkToken(token, api.EnvVaultToken)
 }
 
 // Cert logs in with a TLS client certificate, normally the Nomad agent's own.
@@ -82,15 +82,15 @@ type Cert struct {
 	CertFile, KeyFile string
 }
 
-func (a Cert) login(ctx context.Context, s *session) (grant, error) {
+func (a Cert) login(ctx context.Context, s *session) (loginResult, error) {
 	if !strings.HasPrefix(s.Address, "https:") {
-		return grant{}, errors.New("a cert login needs an https:// address")
+		return loginResult{}, errors.New("a cert login needs an https:// address")
 	}
 	pair, err := pemfile.ReadPair(a.CertFile, a.KeyFile)
 	if err != nil {
-		return grant{}, err
+		return loginResult{}, err
 	}
-	if tls := s.transport.TLSClientConfig; tls.GetClientCertificate == nil { // a second login finds the config in use
+	if tls := s.transport.TLSClientConfig; tls.GetClientCertificate == nil { // on a second login it is set already, and connections may be reading it
 		tls.GetClientCertificate = pair.Present()
 	}
 	return s.loginAt(ctx, cmp.Or(a.Mount, "cert"), fields{"name": a.Role}, "check that a certificate role accepts "+a.CertFile)
@@ -105,10 +105,10 @@ type Kubernetes struct {
 	TokenFile string
 }
 
-func (a Kubernetes) login(ctx context.Context, s *session) (grant, error) {
+func (a Kubernetes) login(ctx context.Context, s *session) (loginResult, error) {
 	jwt, err := s.secret(cmp.Or(a.TokenFile, "/var/run/secrets/kubernetes.io/serviceaccount/token"))
 	if err != nil {
-		return grant{}, err
+		return loginResult{}, err
 	}
 	return s.loginAt(ctx, cmp.Or(a.Mount, "kubernetes"), fields{"role": a.Role, "jwt": jwt},
 		fmt.Sprintf("check that the role %q is bound to this service account, namespace and audience", a.Role))

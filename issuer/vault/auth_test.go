@@ -19,8 +19,8 @@ import (
 	"github.com/healthcert/healthcert/test/rig"
 )
 
-// tokens counts the live tokens from an auth mount, by their leases.
-func (s server) tokens(t *testing.T, mount string) int {
+// countTokens counts the live tokens from an auth mount, by their leases.
+func (s server) countTokens(t *testing.T, mount string) int {
 	t.Helper()
 	response, err := s.API().Do("LIST", "/v1/sys/leases/lookup/auth/"+mount+"/login", "")
 	rig.Must(t, err)
@@ -32,7 +32,7 @@ func (s server) tokens(t *testing.T, mount string) int {
 
 func (s server) leavesNoToken(t *testing.T, mount string) {
 	t.Helper()
-	rig.Equal(t, s.tokens(t, mount), 0)
+	rig.Equal(t, s.countTokens(t, mount), 0)
 }
 
 func (s server) tokenLogin(t *testing.T) {
@@ -43,7 +43,7 @@ func (s server) tokenLogin(t *testing.T) {
 	for range 2 {
 		rig.Must(t, s.try(t, i, conformance.Node))
 	}
-	rig.Equal(t, s.tokens(t, "sink"), 1) // not ours to revoke
+	rig.Equal(t, s.countTokens(t, "sink"), 1) // the issuer did not make this token, so it must not revoke it
 
 	s.Write(t, "auth/token/revoke", rig.Fields{"token": token})
 	err := s.try(t, i, conformance.Node)
@@ -101,19 +101,19 @@ func (s server) wrappedSecretID(t *testing.T) {
 		return token
 	}
 
-	// Someone else was first.
+	// Someone else has already used the wrapping token.
 	spent := place(s.Wrap(t, role.Path+"/secret-id", nil))
 	s.Write(t, "sys/wrapping/unwrap", rig.Fields{"token": spent})
 	err := s.try(t, i, conformance.Node)
 	rig.Fails(t, err, auth.SecretIDFile, "someone else has used it")
 	rig.Lacks(t, err.Error(), spent)
 
-	// A token that wraps something else stays unspent.
+	// A token that wraps something else is not used up.
 	other := place(s.Wrap(t, "sys/wrapping/wrap", rig.Fields{"a": "b"}))
 	rig.Fails(t, s.try(t, i, conformance.Node), `wraps "sys/wrapping/wrap", not a secret ID`)
 	s.Write(t, "sys/wrapping/unwrap", rig.Fields{"token": other})
 
-	// So does one whose secret ID could not be kept.
+	// Nor is a token whose secret ID could not be saved.
 	wrapper := place(s.Wrap(t, role.Path+"/secret-id", nil))
 	homeless := auth
 	homeless.UnwrapDir = auth.RoleIDFile
@@ -206,7 +206,7 @@ func (s server) logsInAgain(t *testing.T) {
 		} else if strings.Contains(r.URL.Path, "/sign/") && signs.Add(1) == 1 {
 			s.Write(t, role.Path, rig.Fields{"token_ttl": "5m"})
 			rig.Within(t, 9*time.Second, "the token expires", func() error {
-				if n := s.tokens(t, "brief"); n > 0 {
+				if n := s.countTokens(t, "brief"); n > 0 {
 					return fmt.Errorf("%d left", n)
 				}
 				return nil

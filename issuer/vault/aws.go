@@ -33,35 +33,35 @@ type AWS struct {
 	ServerID string
 }
 
-func (a AWS) login(ctx context.Context, s *session) (grant, error) {
+func (a AWS) login(ctx context.Context, s *session) (loginResult, error) {
 	credentials, err := awsCredentials(ctx)
 	if err != nil {
-		return grant{}, fmt.Errorf("there are no AWS credentials: %s; give the instance a profile, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY", s.secrets.Quote(err.Error()))
+		return loginResult{}, fmt.Errorf("there are no AWS credentials: %s; give the instance a profile, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY", s.secrets.Quote(err.Error()))
 	}
 	const body = "Action=GetCallerIdentity&Version=2011-06-15"
-	proof, err := http.NewRequestWithContext(ctx, http.MethodPost, a.endpoint(), strings.NewReader(body))
+	stsRequest, err := http.NewRequestWithContext(ctx, http.MethodPost, a.endpoint(), strings.NewReader(body))
 	if err != nil {
-		return grant{}, fmt.Errorf("the AWS region %q is wrong: %w", a.Region, err)
+		return loginResult{}, fmt.Errorf("the AWS region %q is wrong: %w", a.Region, err)
 	}
-	proof.Header.Set("Content-Type", "application/x-www-form-urlencoded; charset=utf-8")
+	stsRequest.Header.Set("Content-Type", "application/x-www-form-urlencoded; charset=utf-8")
 	if a.ServerID != "" {
-		proof.Header.Set("X-Vault-AWS-IAM-Server-ID", a.ServerID)
+		stsRequest.Header.Set("X-Vault-AWS-IAM-Server-ID", a.ServerID)
 	}
 	digest := fmt.Sprintf("%x", sha256.Sum256([]byte(body)))
-	if err := v4.NewSigner().SignHTTP(ctx, credentials, proof, digest, "sts", cmp.Or(a.Region, "us-east-1"), time.Now()); err != nil {
-		return grant{}, fmt.Errorf("signing the AWS request: %w", err)
+	if err := v4.NewSigner().SignHTTP(ctx, credentials, stsRequest, digest, "sts", cmp.Or(a.Region, "us-east-1"), time.Now()); err != nil {
+		return loginResult{}, fmt.Errorf("signing the AWS request: %w", err)
 	}
-	headers, err := json.Marshal(proof.Header)
+	headers, err := json.Marshal(stsRequest.Header)
 	if err != nil {
-		return grant{}, err
+		return loginResult{}, err
 	}
 	encode := base64.StdEncoding.EncodeToString
 	// Whoever has the signed headers can log in as this node for 15 minutes.
-	s.secrets = append(s.secrets, encode(headers), proof.Header.Get("Authorization"), credentials.SessionToken)
+	s.secrets = append(s.secrets, encode(headers), stsRequest.Header.Get("Authorization"), credentials.SessionToken)
 	return s.loginAt(ctx, cmp.Or(a.Mount, "aws"), fields{
 		"role":                    a.Role,
-		"iam_http_request_method": proof.Method,
-		"iam_request_url":         encode([]byte(proof.URL.String())),
+		"iam_http_request_method": stsRequest.Method,
+		"iam_request_url":         encode([]byte(stsRequest.URL.String())),
 		"iam_request_headers":     encode(headers),
 		"iam_request_body":        encode([]byte(body)),
 	}, "check that the role is bound to this IAM principal, that region and server_id are as Vault has them")
@@ -77,8 +77,9 @@ func (a AWS) endpoint() string {
 	return "https://sts." + a.Region + ".amazonaws.com/"
 }
 
-// awsCredentials leaves out the SDK's full chain, whose SSO and STS clients
-// every renewer would carry in memory.
+// awsCredentials returns the credentials in the environment, or else the instance
+// profile's. The SDK's default chain is not used, because its SSO and STS clients
+// would add to the memory of every renewer.
 func awsCredentials(ctx context.Context) (aws.Credentials, error) {
 	given := aws.Credentials{
 		AccessKeyID:     os.Getenv("AWS_ACCESS_KEY_ID"),

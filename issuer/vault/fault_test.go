@@ -33,18 +33,18 @@ func (s server) forward(t *testing.T) http.Handler {
 	// net/http closes a request's body once the answer begins. If the proxy has yet
 	// to read the end of it, that breaks its connection, so the body is read first.
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		body, _ := io.ReadAll(r.Body) // a short one fails at Vault
+		body, _ := io.ReadAll(r.Body) // if the read fails, Vault rejects the truncated body
 		r.Body = io.NopCloser(bytes.NewReader(body))
 		proxy.ServeHTTP(w, r)
 	})
 }
 
-// proxy returns a plain HTTP address for the server, at which see gets each request first.
-func (s server) proxy(t *testing.T, see func(*http.Request)) string {
+// proxy returns a plain HTTP address for the server, and calls observe with each request before forwarding it.
+func (s server) proxy(t *testing.T, observe func(*http.Request)) string {
 	t.Helper()
 	forward := s.forward(t)
 	return serve(t, func(w http.ResponseWriter, r *http.Request) {
-		see(r)
+		observe(r)
 		forward.ServeHTTP(w, r)
 	})
 }
@@ -127,8 +127,8 @@ func (s server) redirects(t *testing.T) {
 	rig.Equal(t, inTheClear.Load(), 0)
 }
 
-// givesTokenBack ends the caller's context in the middle of a call, as SIGTERM does.
-func (s server) givesTokenBack(t *testing.T) {
+// revokesTokenWhenCancelled ends the caller's context in the middle of a call, as SIGTERM does.
+func (s server) revokesTokenWhenCancelled(t *testing.T) {
 	auth, _ := s.appRole(t, "stopped", conformance.Node, "pki")
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
@@ -149,7 +149,7 @@ func (s server) givesTokenBack(t *testing.T) {
 	s.leavesNoToken(t, "stopped")
 }
 
-func (s server) warnsOfTokenLeft(t *testing.T) {
+func (s server) warnsOfUnrevokedToken(t *testing.T) {
 	s.Write(t, "sys/policies/acl/sign-only", rig.Fields{"policy": `path "pki/sign/*" { capabilities = ["update"] }`})
 	auth, _ := s.appRole(t, "stuck", conformance.Node, "sign-only")
 	var log rig.Buffer
@@ -158,7 +158,7 @@ func (s server) warnsOfTokenLeft(t *testing.T) {
 	rig.Must(t, s.try(t, i, conformance.Node))
 	rig.Contains(t, log.String(), "could not be revoked", "healthcert config vault-policy")
 	rig.Lacks(t, log.String(), "hvs.")
-	rig.Equal(t, s.tokens(t, "stuck"), 1)
+	rig.Equal(t, s.countTokens(t, "stuck"), 1)
 }
 
 func TestFaults(t *testing.T) {

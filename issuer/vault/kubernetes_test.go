@@ -15,7 +15,7 @@ import (
 	"github.com/healthcert/healthcert/test/rig"
 )
 
-// A tokenReview signs service account tokens, and vouches for them as an API server does.
+// A tokenReview signs service account tokens, and verifies them as an API server does.
 type tokenReview struct {
 	url, caPEM string
 	key        crypto.Signer

@@ -16,8 +16,8 @@ import (
 	"github.com/healthcert/healthcert/issuer/internal/cahttp"
 )
 
-// A request is tried this often while a cluster changes its leader. Longer
-// outages are for the caller's own backoff.
+// These retries last long enough for a cluster to change its leader. The
+// caller's own backoff handles longer outages.
 const (
 	attempts   = 4
 	firstPause = 500 * time.Millisecond
@@ -34,7 +34,7 @@ type request struct {
 	path  string
 	token string
 	body  fields
-	// ifDenied and ifRefused are what to do about status 403, and about any other 4xx.
+	// ifDenied and ifRefused are the advice in the error for status 403, and for any other 4xx.
 	ifDenied, ifRefused string
 }
 
@@ -53,11 +53,12 @@ type reply struct {
 	} `json:"data"`
 }
 
-// A passingError is one that a new leader may cure.
-type passingError struct{ error }
+// A transientError is one that may go away once the cluster has a new leader.
+type transientError struct{ error }
 
-// send starts each attempt from the configured address. The client's own
-// retries would keep to the dead leader that a standby had redirected it to.
+// send makes a request, and retries it after a transientError. Each attempt starts
+// from the configured address, whereas the Vault client's own retries would keep
+// going to a dead leader that a standby had redirected it to.
 func (s *session) send(ctx context.Context, r request) (reply, error) {
 	s.secrets = append(s.secrets, r.token)
 	s.client.SetToken(r.token)
@@ -66,7 +67,7 @@ func (s *session) send(ctx context.Context, r request) (reply, error) {
 		if err == nil {
 			return answer, nil
 		}
-		if _, passing := errors.AsType[passingError](err); passing && attempt+1 < attempts {
+		if _, transient := errors.AsType[transientError](err); transient && attempt+1 < attempts {
 			s.transport.CloseIdleConnections() // so that a load balancer chooses again
 			select {
 			case <-time.After(firstPause << attempt):
@@ -96,7 +97,7 @@ func (s *session) attempt(ctx context.Context, r request) (reply, error) {
 	}
 	err = s.secrets.NoReply(err)
 	if errors.Is(err, cahttp.ErrUnreachable) {
-		err = passingError{err}
+		err = transientError{err}
 	}
 	return reply{}, err
 }
@@ -109,27 +110,27 @@ func (s *session) read(r request, response *http.Response) (answer reply, err er
 	case status == http.StatusTooManyRequests:
 		return answer, cahttp.RateLimited(response)
 	case status/100 == 3:
-		return answer, passingError{errors.New("redirected twice, so no server is the active one; check the cluster, and api_addr on each server")}
+		return answer, transientError{errors.New("redirected twice, so no server is the active one; check the cluster, and api_addr on each server")}
 	}
 	body, err := io.ReadAll(response.Body)
 	if err != nil || json.Unmarshal(body, &answer) != nil {
 		if err = cahttp.NotJSON(response); status >= http.StatusInternalServerError {
-			err = passingError{err} // a load balancer with no backend
+			err = transientError{err} // a load balancer with no backend
 		}
 		return answer, err
 	}
-	words := cmp.Or(s.secrets.Quote(strings.Join(answer.Errors, "; ")), http.StatusText(status))
+	message := cmp.Or(s.secrets.Quote(strings.Join(answer.Errors, "; ")), http.StatusText(status))
 	switch {
 	case status == http.StatusOK:
 		return answer, nil
-	case status == http.StatusServiceUnavailable && strings.Contains(words, "sealed"):
+	case status == http.StatusServiceUnavailable && strings.Contains(message, "sealed"):
 		return answer, errors.New("sealed; nothing can be issued until an operator unseals it")
 	case status == http.StatusForbidden:
-		return answer, fmt.Errorf("%w: %s; %s", errDenied, words, r.ifDenied)
+		return answer, fmt.Errorf("%w: %s; %s", errDenied, message, r.ifDenied)
 	case status == http.StatusNotFound:
-		return answer, fmt.Errorf("not found: %s; check mount and namespace", words)
-	case status >= http.StatusInternalServerError || status == http.StatusPreconditionFailed: // the latter from a standby that lags
-		return answer, passingError{fmt.Errorf("failed with status %d: %s; see Vault's log", status, words)}
+		return answer, fmt.Errorf("not found: %s; check mount and namespace", message)
+	case status >= http.StatusInternalServerError || status == http.StatusPreconditionFailed: // 412 comes from a standby that is behind its leader
+		return answer, transientError{fmt.Errorf("failed with status %d: %s; see Vault's log", status, message)}
 	}
-	return answer, fmt.Errorf("%w: %s; %s", errRefused, words, r.ifRefused)
+	return answer, fmt.Errorf("%w: %s; %s", errRefused, message, r.ifRefused)
 }

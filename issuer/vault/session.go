@@ -15,12 +15,12 @@ import (
 	"github.com/healthcert/healthcert/issuer/internal/cahttp"
 )
 
-// logoutGrace is how long giving a token back may outlast a caller who has given up.
-const logoutGrace = 3 * time.Second
+// logoutTimeout is how long revoking a token may go on after the caller's context has ended.
+const logoutTimeout = 3 * time.Second
 
 func schemes() []string { return []string{"https", "http", "unix"} }
 
-// A session is the connection and the secrets of one call.
+// A session holds the connection and the secrets of one call to Sign or Revoke.
 type session struct {
 	Issuer
 	transport *http.Transport
@@ -37,13 +37,13 @@ func (i Issuer) open() (*session, error) {
 	}
 	transport, err := cahttp.NewTransport(i.CAFile)
 	if err != nil {
-		return nil, i.fault(err)
+		return nil, i.withAddress(err)
 	}
 	// NewClient needs the bare transport to point it at a unix socket.
 	config := &api.Config{Address: i.Address, HttpClient: &http.Client{Transport: transport}}
 	client, err := api.NewClient(config)
 	if err != nil {
-		return nil, i.fault(fmt.Errorf("a VAULT_ variable is wrong: %w", err))
+		return nil, i.withAddress(fmt.Errorf("a VAULT_ variable is wrong: %w", err))
 	}
 	config.HttpClient = &http.Client{
 		Transport: cahttp.Bounded(transport),
@@ -51,11 +51,11 @@ func (i Issuer) open() (*session, error) {
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
 	client.SetNamespace(i.Namespace)
-	client.SetWrappingLookupFunc(func(_, _ string) string { return "" }) // whatever VAULT_WRAP_TTL says
+	client.SetWrappingLookupFunc(func(_, _ string) string { return "" }) // never wrap a reply, even if VAULT_WRAP_TTL is set
 	return &session{Issuer: i, transport: transport, client: client}, nil
 }
 
-// call makes one request as the node.
+// call logs in and makes one request.
 func (i Issuer) call(ctx context.Context, r request) (reply, error) {
 	s, err := i.open()
 	if err != nil {
@@ -68,33 +68,33 @@ func (i Issuer) call(ctx context.Context, r request) (reply, error) {
 		answer, _, err = s.loginAndSend(ctx, r)
 	}
 	if err != nil {
-		return reply{}, i.fault(err)
+		return reply{}, i.withAddress(err)
 	}
 	return answer, nil
 }
 
 func (s *session) loginAndSend(ctx context.Context, r request) (answer reply, loggedIn bool, err error) {
-	granted, err := s.Auth.login(ctx, s)
+	login, err := s.Auth.login(ctx, s)
 	if err != nil {
 		return reply{}, false, err
 	}
-	if granted.ours {
-		defer s.logout(ctx, granted.token)
+	if login.mustRevoke {
+		defer s.logout(ctx, login.token)
 	}
-	r.token = granted.token
+	r.token = login.token
 	answer, err = s.send(ctx, r)
 	return answer, true, err
 }
 
-// logout runs even after ctx has ended, so that SIGTERM leaves no token behind.
+// logout revokes a token. It runs even after ctx has ended, so that SIGTERM leaves no token behind.
 func (s *session) logout(ctx context.Context, token string) {
 	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(logoutGrace, cancel) })()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(logoutTimeout, cancel) })()
 	_, err := s.send(longer, request{path: "auth/token/revoke-self", token: token, ifDenied: deniedFix, ifRefused: deniedFix})
 	// A token that has expired, or has no uses left, is gone already.
 	if err != nil && !strings.Contains(err.Error(), "invalid token") {
-		s.Log.Warn("a Vault token could not be revoked, and lasts until it expires", "error", s.fault(err))
+		s.Log.Warn("a Vault token could not be revoked, and lasts until it expires", "error", s.withAddress(err))
 	}
 }
 

@@ -1,6 +1,6 @@
-// Package vault signs with the PKI secrets engine of HashiCorp Vault. Only a
-// signing request is sent. "healthcert config vault-role" and "vault-policy"
-// print what makes Vault enforce the profile too.
+// Package vault signs with the PKI secrets engine of HashiCorp Vault. The private
+// key never leaves this machine. "healthcert config vault-role" and "vault-policy"
+// print the role and the ACL policy that make Vault enforce the profile too.
 package vault
 
 import (
@@ -21,12 +21,12 @@ import (
 	"github.com/healthcert/healthcert/policy"
 )
 
-// An Issuer keeps nothing between calls: each reads its files, logs in, makes
-// its request and gives the token back. So it follows replaced credentials, and
-// holds no token that could expire or be stolen.
+// An Issuer signs with one PKI mount of a Vault. Each call reads its files, logs
+// in, makes its request and revokes the login's token. So credentials can be
+// replaced at any time, and no token is held that could expire or be stolen.
 type Issuer struct {
 	// Address, Namespace and CAFile default to VAULT_ADDR, VAULT_NAMESPACE and
-	// VAULT_CACERT. With no CA file, the system's roots vouch for Vault.
+	// VAULT_CACERT. With no CA file, the system's roots verify Vault's certificate.
 	Address, Namespace, CAFile string
 	// Mount is the path of the PKI engine, by default "pki".
 	Mount string
@@ -34,7 +34,7 @@ type Issuer struct {
 	Role string
 	// Auth defaults to the token in VAULT_TOKEN.
 	Auth Auth
-	// Log gets the faults that do not stop a call. It defaults to no logging.
+	// Log receives warnings about failures that do not stop a call. It defaults to no logging.
 	Log *slog.Logger
 }
 
@@ -73,7 +73,7 @@ func (i Issuer) Sign(ctx context.Context, csr *x509.CertificateRequest, p policy
 	}
 	chain, err := cahttp.Chain(reply.Data.Certificate, append(reply.Data.CAChain, reply.Data.IssuingCA))
 	if err != nil {
-		return nil, i.fault(err)
+		return nil, i.withAddress(err)
 	}
 	return chain, nil
 }
@@ -104,4 +104,6 @@ func (i Issuer) Describe(p policy.Profile) issuer.Description {
 	}
 }
 
-func (i Issuer) fault(err error) error { return fmt.Errorf("Vault at %s: %w", i.Address, err) }
+func (i Issuer) withAddress(err error) error {
+	return fmt.Errorf("Vault at %s: %w", i.Address, err)
+}

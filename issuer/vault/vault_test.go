@@ -81,8 +81,8 @@ func TestRealVault(t *testing.T) {
 		"namespace":                     s.namespace,
 		"unix socket":                   s.unixSocket,
 		"redirects":                     s.redirects,
-		"stopped halfway":               s.givesTokenBack,
-		"a token is left":               s.warnsOfTokenLeft,
+		"stopped halfway":               s.revokesTokenWhenCancelled,
+		"a token is left":               s.warnsOfUnrevokedToken,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -114,7 +114,7 @@ func (s server) conformsWithAgentCA(t *testing.T) {
 	conformance.Run(t, conformance.Subject{Issuer: i, CA: s.ca, Revoked: s.Revoked("teams/root")})
 }
 
-// confinesCredential asks Vault directly, at a mount where no delegate stands behind the role.
+// confinesCredential asks Vault directly, at a mount that holds the agent CA, so that only the role limits the certificate.
 func (s server) confinesCredential(t *testing.T) {
 	g := rig.Grant(t, policy.Health)
 	s.mountAgentCA(t, "confined", g)
@@ -128,7 +128,7 @@ func (s server) confinesCredential(t *testing.T) {
 		path    string
 		fields  rig.Fields
 		request func(*x509.CertificateRequest)
-		// refusal is Vault's, or "" if it must answer with the plain profile.
+		// refusal is part of Vault's error, or "" if Vault must sign exactly the profile.
 		refusal string
 	}{
 		"control":                     {path: sign},

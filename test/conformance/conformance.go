@@ -1,4 +1,4 @@
-// Package conformance is the one suite that every issuer passes. Only tests import it.
+// Package conformance is the test suite that every issuer must pass. Only tests import it.
 package conformance
 
 import (
@@ -25,7 +25,7 @@ import (
 // Node is the one node for which the issuer under test may sign, in both roles.
 const Node = "node-1"
 
-// A Subject is an issuer with a real CA behind it.
+// A Subject is the issuer under test, connected to a real CA.
 type Subject struct {
 	Issuer issuer.Issuer
 	// CA is the agent CA, to which its answers must chain.
@@ -45,13 +45,13 @@ func Run(t *testing.T, s Subject) {
 	t.Run("refuses a request with a wrong signature", s.refusesForgery)
 	t.Run("gives no other node's name", s.bindsNode)
 	t.Run("signs from several goroutines", s.isConcurrent)
-	t.Run("stops with its context", s.stops)
+	t.Run("stops with its context", s.stopsWithContext)
 	t.Run("describes itself", s.describes)
 	t.Run("revokes one serial", s.revokes)
 	t.Run("serves a renewer", s.renews)
 }
 
-// Profile returns an hour's profile for a role of Node.
+// Profile returns the profile for a role of Node, with a lifetime of one hour.
 func Profile(t testing.TB, role policy.Role) policy.Profile {
 	t.Helper()
 	return policy.Profile{Name: rig.Name(t, Node, role), TTL: time.Hour}
@@ -126,7 +126,7 @@ func (s Subject) ordersChain(t *testing.T) {
 	}
 }
 
-// ignoresExtras lets a CA refuse the request or drop what it adds.
+// ignoresExtras asks for more than the profile. The CA may refuse, or sign without the extras.
 func (s Subject) ignoresExtras(t *testing.T) {
 	p := Profile(t, policy.Health)
 	for name, extra := range map[string]func(*x509.CertificateRequest){
@@ -145,7 +145,7 @@ func (s Subject) ignoresExtras(t *testing.T) {
 	s.Sign(t, p)
 }
 
-// WithClientAuth makes a request ask for that usage.
+// WithClientAuth adds the clientAuth extended key usage to a request.
 func WithClientAuth(r *x509.CertificateRequest) {
 	const clientAuth = "\x30\x0a\x06\x08\x2b\x06\x01\x05\x05\x07\x03\x02" // SEQUENCE { 1.3.6.1.5.5.7.3.2 }
 	r.ExtraExtensions = []pkix.Extension{{Id: []int{2, 5, 29, 37}, Value: []byte(clientAuth)}}
@@ -164,7 +164,7 @@ func (s Subject) refusesForgery(t *testing.T) {
 	rig.Must(t, err)
 }
 
-// bindsNode takes a remote CA's refusal, or a local delegate's leaf that does not verify.
+// bindsNode asks for other nodes' names. A remote CA must refuse, and a local delegate's leaf must fail verification.
 func (s Subject) bindsNode(t *testing.T) {
 	for _, node := range []string{"node-2", "sub." + Node} {
 		_, err := s.Try(t, policy.Profile{Name: rig.Name(t, node, policy.Health), TTL: time.Hour})
@@ -188,7 +188,7 @@ func (s Subject) isConcurrent(t *testing.T) {
 	rig.Equal(t, len(serials), len(results))
 }
 
-func (s Subject) stops(t *testing.T) {
+func (s Subject) stopsWithContext(t *testing.T) {
 	p := Profile(t, policy.Health)
 	csr, _ := Request(t, p)
 	ctx, cancel := context.WithCancel(t.Context())
@@ -216,12 +216,12 @@ func (s Subject) revokes(t *testing.T) {
 	if rig.Equal(t, ok, s.Revoked != nil); !ok {
 		return
 	}
-	doomed, spared := s.Sign(t, Profile(t, policy.Health)), s.Sign(t, Profile(t, policy.Health))
-	for range 2 { // the command tells its user to try again
-		rig.Must(t, revoker.Revoke(t.Context(), doomed.SerialNumber))
+	revoked, untouched := s.Sign(t, Profile(t, policy.Health)), s.Sign(t, Profile(t, policy.Health))
+	for range 2 { // revoking twice must succeed, because "healthcert revoke" tells its user to retry
+		rig.Must(t, revoker.Revoke(t.Context(), revoked.SerialNumber))
 	}
-	rig.Equal(t, s.Revoked(t, doomed), true)
-	rig.Equal(t, s.Revoked(t, spared), false)
+	rig.Equal(t, s.Revoked(t, revoked), true)
+	rig.Equal(t, s.Revoked(t, untouched), false)
 }
 
 func (s Subject) renews(t *testing.T) {

@@ -29,7 +29,7 @@ type Remote struct {
 	Denied  int
 }
 
-// ServeTLS starts a fake server, and returns its URL and the file that vouches for it.
+// ServeTLS starts a fake server, and returns its URL and the CA file that verifies it.
 func ServeTLS(t testing.TB, handler http.Handler) (url, caFile string) {
 	t.Helper()
 	server := httptest.NewTLSServer(handler)
@@ -40,8 +40,8 @@ func ServeTLS(t testing.TB, handler http.Handler) (url, caFile string) {
 // An exchange is one request to a fake server, which repeats the secret wherever it can.
 type exchange struct {
 	http.ResponseWriter
-	gone   <-chan struct{}
-	secret string
+	clientGone <-chan struct{}
+	secret     string
 }
 
 func (e exchange) reply(status int, body string) {
@@ -49,7 +49,7 @@ func (e exchange) reply(status int, body string) {
 	fmt.Fprint(e, body)
 }
 
-func (e exchange) raw(text string) {
+func (e exchange) writeAndClose(text string) {
 	if conn, _, err := http.NewResponseController(e.ResponseWriter).Hijack(); err == nil {
 		defer conn.Close()
 		fmt.Fprint(conn, text)
@@ -68,17 +68,17 @@ func (r Remote) faults(t *testing.T) []fault {
 	return []fault{
 		{"denied", "denied: bad credential [secret]", failure(r.Denied, "bad credential %s")},
 		{"refused", "refused: two [2J lines [secret]", failure(http.StatusBadRequest, "two\n\x1b[2J\nlines %s")},
-		{"wordy", "xxx[secr..", failure(http.StatusBadRequest, strings.Repeat("x", 295)+"%s"+strings.Repeat("x", 5000))},
+		{"a very long message", "xxx[secr..", failure(http.StatusBadRequest, strings.Repeat("x", 295)+"%s"+strings.Repeat("x", 5000))},
 		{"failing", "failed with status 500: disk full [secret]", failure(http.StatusInternalServerError, "disk full %s")},
 		{"rate-limited", "rate-limited; try again in 2m0s", func(e exchange) {
 			e.Header().Set("Retry-After", "120")
 			e.reply(http.StatusTooManyRequests, e.secret)
 		}},
-		{"silent", "no complete answer in time", func(e exchange) { <-e.gone }},
+		{"silent", "no complete answer in time", func(e exchange) { <-e.clientGone }},
 		{"silent halfway", "no complete answer in time", func(e exchange) {
 			e.reply(http.StatusOK, "{")
 			_ = http.NewResponseController(e.ResponseWriter).Flush()
-			<-e.gone
+			<-e.clientGone
 		}},
 		{"endless", "over the limit of 1 MiB", func(e exchange) {
 			for err := error(nil); err == nil; {
@@ -88,24 +88,24 @@ func (r Remote) faults(t *testing.T) []fault {
 		{"a login page", "(status 200) is not the JSON", func(e exchange) { e.reply(http.StatusOK, "<html>"+e.secret) }},
 		{"a proxy's error page", "(status 502) is not the JSON", func(e exchange) { e.reply(http.StatusBadGateway, "<html>"+e.secret) }},
 		{"other JSON", "the reply holds no", func(e exchange) { e.reply(http.StatusOK, "{}") }},
-		{"not HTTP", "malformed HTTP", func(e exchange) { e.raw(e.secret + "\r\n\r\n") }},
-		{"hanging up", "unreachable", func(e exchange) { e.raw("") }},
+		{"not HTTP", "malformed HTTP", func(e exchange) { e.writeAndClose(e.secret + "\r\n\r\n") }},
+		{"hanging up", "unreachable", func(e exchange) { e.writeAndClose("") }},
 	}
 }
 
 // Faults has a fake server misbehave in ways that a real one cannot be made to.
-// Each must end, with no deadline from the caller, in a short line of its own
-// that holds no secret.
+// Each call must end without a deadline from the caller, and return a one-line
+// error that names the fault and holds no secret.
 func Faults(t *testing.T, r Remote) {
 	// Most of the time is waiting, so they all run at once, however few the cores.
 	var group sync.WaitGroup
 	defer group.Wait()
 	for _, f := range r.faults(t) {
-		group.Go(func() { t.Run(f.name, func(t *testing.T) { r.suffers(t, f) }) })
+		group.Go(func() { t.Run(f.name, func(t *testing.T) { r.testFault(t, f) }) })
 	}
 }
 
-func (r Remote) suffers(t *testing.T, f fault) {
+func (r Remote) testFault(t *testing.T, f fault) {
 	var sent atomic.Value
 	address, caFile := ServeTLS(t, http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		body, _ := io.ReadAll(request.Body)

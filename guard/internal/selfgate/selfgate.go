@@ -1,6 +1,7 @@
-// Package selfgate is what guard and grpcguard share: it tells a confined
-// identity from an ordinary client, and judges each by its own rule. It is
-// internal because its TLS config is safe only together with a check of every request.
+// Package selfgate holds what guard and grpcguard share. It verifies a confined
+// identity by healthgate's rule, and any other client by the server's own TLS
+// config. It is internal because its TLS config is safe only together with a
+// check of every request.
 package selfgate
 
 import (
@@ -20,8 +21,8 @@ import (
 	"github.com/healthcert/healthcert/policy"
 )
 
-// Recheck is the longest time between two looks at the files.
-const Recheck = time.Second
+// RecheckInterval is how often the files are checked for changes while confined identities are calling.
+const RecheckInterval = time.Second
 
 // Config has the fields of guard.Config, which documents them.
 type Config struct {
@@ -31,11 +32,12 @@ type Config struct {
 	Log      *slog.Logger
 }
 
-// A Gate follows its files when a confined identity calls, so it has no
-// goroutine to stop, and ordinary clients never wait for a disk.
+// A Gate decides which clients a server accepts. It checks its files for changes
+// only when a confined identity calls, so it has no goroutine to stop, and
+// ordinary clients never wait for the disk.
 type Gate struct {
 	config Config
-	// chains holds what the handshake verified; see remember.
+	// chains holds what the handshake verified; see saveChains.
 	chains sync.Map
 
 	mu          sync.Mutex
@@ -68,14 +70,14 @@ func New(c Config) (*Gate, error) {
 	return g, nil
 }
 
-// Confined reports whether a presented chain is to be judged by Admit, which is
-// so for every leaf that has the OID and could not pass for an ordinary client.
-func Confined(chain []*x509.Certificate) bool {
+// IsConfined reports whether a presented chain must be checked by Admit, which is
+// the case if its leaf has the healthcert OID and lacks clientAuth.
+func IsConfined(chain []*x509.Certificate) bool {
 	return len(chain) > 0 && slices.ContainsFunc(chain[0].UnknownExtKeyUsage, policy.OID().Equal) &&
 		!slices.Contains(chain[0].ExtKeyUsage, x509.ExtKeyUsageClientAuth)
 }
 
-// Admit applies the gate's rule as it stands now.
+// Admit returns an error unless the chain is an allowed identity under the current roots and deny list.
 func (g *Gate) Admit(chain []*x509.Certificate) error {
 	rule, _ := g.current()
 	_, err := rule.Admit(chain, time.Now())
@@ -85,11 +87,11 @@ func (g *Gate) Admit(chain []*x509.Certificate) error {
 func (g *Gate) current() (*admit.Rule, pemfile.Roots) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if time.Since(g.checked) >= Recheck {
+	if time.Since(g.checked) >= RecheckInterval {
 		g.checked = time.Now()
-		// Apart, because a broken CA file must not delay a revocation.
-		g.follow(&g.caFile, g.config.CAFile, g.loadRoots)
-		g.follow(&g.denyFile, g.config.DenyFile, g.loadDenyList)
+		// The files reload separately, so that a broken CA file cannot delay a revocation.
+		g.reloadIfChanged(&g.caFile, g.config.CAFile, g.loadRoots)
+		g.reloadIfChanged(&g.denyFile, g.config.DenyFile, g.loadDenyList)
 	}
 	if g.currentRule == nil {
 		g.currentRule = admit.NewRule(g.roots.Pool(), g.config.Allow, g.denied)
@@ -97,8 +99,8 @@ func (g *Gate) current() (*admit.Rule, pemfile.Roots) {
 	return g.currentRule, g.roots
 }
 
-func (g *Gate) follow(f *watch.Files, path string, load func() error) {
-	if news, err := f.Follow(load, path); news && err != nil {
+func (g *Gate) reloadIfChanged(f *watch.Files, path string, load func() error) {
+	if changed, err := f.Follow(load, path); changed && err != nil {
 		g.config.Log.Error("guard keeps the last good content of a file", "error", err)
 	}
 }

@@ -12,57 +12,58 @@ import (
 	"github.com/healthcert/healthcert/policy"
 )
 
-// Widen returns a copy of base that also lets a confined identity finish the
+// AllowConfined returns a copy of base that also lets a confined identity finish the
 // handshake. crypto/tls demands clientAuth of every certificate that it
 // verifies, so its verification is turned off and done here in its place.
-func (g *Gate) Widen(base *tls.Config) *tls.Config {
+func (g *Gate) AllowConfined(base *tls.Config) *tls.Config {
 	if base == nil {
 		base = &tls.Config{}
 	}
-	base, wide := base.Clone(), base.Clone()
+	base, config := base.Clone(), base.Clone()
 	switch base.ClientAuth {
 	case tls.RequireAndVerifyClientCert:
-		wide.ClientAuth = tls.RequireAnyClientCert
+		config.ClientAuth = tls.RequireAnyClientCert
 	case tls.VerifyClientCertIfGiven:
-		wide.ClientAuth = tls.RequestClientCert
+		config.ClientAuth = tls.RequestClientCert
 	default:
 	}
 	if base.ClientCAs != nil {
-		// Now only a hint, but a Go client sends no certificate whose CA is not in it.
-		wide.ClientCAs = base.ClientCAs.Clone()
+		// ClientCAs no longer verifies anything, but it is still sent to clients, and a Go
+		// client presents a certificate only if its CA is listed.
+		config.ClientCAs = base.ClientCAs.Clone()
 		_, roots := g.current()
 		for _, root := range roots.Certs {
-			wide.ClientCAs.AddCert(root)
+			config.ClientCAs.AddCert(root)
 		}
 	}
-	wide.VerifyPeerCertificate = nil
-	wide.VerifyConnection = func(conn tls.ConnectionState) error {
+	config.VerifyPeerCertificate = nil
+	config.VerifyConnection = func(conn tls.ConnectionState) error {
 		chains, err := g.verify(base, conn)
 		if err == nil && len(conn.PeerCertificates) > 0 {
-			g.remember(conn.PeerCertificates[0], chains)
+			g.saveChains(conn.PeerCertificates[0], chains)
 		}
 		return err
 	}
 	if base.GetConfigForClient != nil {
-		wide.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+		config.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 			chosen, err := base.GetConfigForClient(hello)
 			if chosen == nil || err != nil {
 				return nil, err
 			}
-			return g.Widen(chosen), nil
+			return g.AllowConfined(chosen), nil
 		}
 	}
-	return wide
+	return config
 }
 
 func (g *Gate) verify(base *tls.Config, conn tls.ConnectionState) ([][]*x509.Certificate, error) {
-	if !Confined(conn.PeerCertificates) {
+	if !IsConfined(conn.PeerCertificates) {
 		return verifyOrdinary(base, conn)
 	}
 	if err := g.Admit(conn.PeerCertificates); err != nil {
 		return nil, err
 	}
-	// Middleware that was written for verified clients indexes the chain unchecked.
+	// Return a verified chain too, because middleware often indexes VerifiedChains without checking its length.
 	_, roots := g.current()
 	v, err := policy.Verify(conn.PeerCertificates, roots.Pool(), time.Now())
 	return [][]*x509.Certificate{v.Chain}, err
@@ -99,36 +100,36 @@ func verifyOrdinary(base *tls.Config, conn tls.ConnectionState) ([][]*x509.Certi
 	return conn.VerifiedChains, nil
 }
 
-// issuers are verified chains without their leaf.
-type issuers [][]*x509.Certificate
+// caChains are verified chains without their leaf.
+type caChains [][]*x509.Certificate
 
-// remember keeps a handshake's chains for as long as a connection holds the
+// saveChains keeps a handshake's chains for as long as a connection holds the
 // leaf, since VerifyConnection has no way to put them in the connection's state.
 // The entry must not refer to the leaf, or it would never be freed.
-func (g *Gate) remember(leaf *x509.Certificate, chains [][]*x509.Certificate) {
-	var above issuers
+func (g *Gate) saveChains(leaf *x509.Certificate, chains [][]*x509.Certificate) {
+	var cas caChains
 	for _, chain := range chains {
-		above = append(above, slices.Clone(chain[1:]))
+		cas = append(cas, slices.Clone(chain[1:]))
 	}
 	key := weak.Make(leaf)
-	if _, known := g.chains.Swap(key, above); !known {
+	if _, known := g.chains.Swap(key, cas); !known {
 		runtime.AddCleanup(leaf, func(key weak.Pointer[x509.Certificate]) { g.chains.Delete(key) }, key)
 	}
 }
 
-// Restore returns a connection's state with the VerifiedChains that crypto/tls
+// WithVerifiedChains returns a connection's state with the VerifiedChains that crypto/tls
 // would have set. It fails for a certificate that nothing has verified.
-func (g *Gate) Restore(conn tls.ConnectionState) (tls.ConnectionState, error) {
+func (g *Gate) WithVerifiedChains(conn tls.ConnectionState) (tls.ConnectionState, error) {
 	if len(conn.PeerCertificates) == 0 || len(conn.VerifiedChains) > 0 {
 		return conn, nil
 	}
 	leaf := conn.PeerCertificates[:1]
 	entry, _ := g.chains.Load(weak.Make(leaf[0]))
-	above, verified := entry.(issuers)
+	cas, verified := entry.(caChains)
 	if !verified {
 		return conn, errors.New("guard: the client's certificate was not verified; serve with the TLS config from the guard, unchanged")
 	}
-	for _, chain := range above {
+	for _, chain := range cas {
 		conn.VerifiedChains = append(conn.VerifiedChains, slices.Concat(leaf, chain))
 	}
 	return conn, nil

@@ -15,7 +15,7 @@ func TestChainsLastAsLongAsTheirConnection(t *testing.T) {
 	ca, name := rig.NewCA(t), rig.Name(t, "orders", policy.Health)
 	g, err := New(Config{CAFile: ca.CertFile, Allow: []policy.Name{name}})
 	rig.Must(t, err)
-	config := g.Widen(&tls.Config{ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: ca.Pool()})
+	config := g.AllowConfined(&tls.Config{ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: ca.Pool()})
 	handshake := func(cert rig.Cert) tls.ConnectionState {
 		leaf, err := x509.ParseCertificate(cert.Leaf().Raw)
 		rig.Must(t, err)
@@ -40,7 +40,7 @@ func TestChainsLastAsLongAsTheirConnection(t *testing.T) {
 		}
 		return nil
 	})
-	restored, err := g.Restore(open)
+	restored, err := g.WithVerifiedChains(open)
 	rig.Must(t, err)
 	rig.Equal(t, restored.VerifiedChains[0][1].Equal(ca.Leaf()), true)
 }

@@ -1,5 +1,5 @@
-// Package caconfig writes the profile in the terms of Vault and step-ca, so
-// that the CA enforces what the renewer checks.
+// Package caconfig turns the certificate profile into a Vault role and policy or a
+// step-ca template, so that the CA enforces the same rules that the renewer checks.
 package caconfig
 
 import (
@@ -11,11 +11,11 @@ import (
 	"github.com/healthcert/healthcert/policy"
 )
 
-// A Grant is what a CA is to let each node have.
+// A Grant describes the certificates that a CA should allow each node to get.
 type Grant struct {
-	// Names has one name for each role. Their node counts only with OneNode.
+	// Names has one name for each role. Their node is ignored unless Binding is OneNode.
 	Names []policy.Name
-	// TTL is the longest life.
+	// TTL is the longest lifetime allowed.
 	TTL time.Duration
 	// Binding says where the CA learns which node is asking.
 	Binding Binding
@@ -36,12 +36,12 @@ const (
 	AnyNode
 )
 
-// uri spells a name with a pattern or a placeholder in its node's place.
-func uri(name policy.Name, node string) string {
+// uriWithNode returns a name's URI with the node replaced, usually by a pattern or a placeholder.
+func uriWithNode(name policy.Name, node string) string {
 	return strings.Replace(name.String(), "://"+name.Node(), "://"+node, 1)
 }
 
-// usages are a certificate's, in the words that both CAs use for them.
+// usages holds a certificate's key usages and extended key usages, named as both CAs name them.
 type usages struct{ key, extended []string }
 
 func usagesOf(cert *x509.Certificate) (u usages) {
@@ -60,5 +60,5 @@ func (g Grant) certificate() *x509.Certificate {
 	return policy.Profile{Name: g.Names[0], TTL: g.TTL}.Template(time.Time{})
 }
 
-// Seconds spells a lifetime as both CAs read it.
+// Seconds formats a lifetime in whole seconds, as in "3600s".
 func Seconds(d time.Duration) string { return fmt.Sprintf("%ds", d/time.Second) }

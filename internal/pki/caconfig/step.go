@@ -10,19 +10,20 @@ import (
 	"text/template"
 )
 
-// sharedHosts look like a node's host, but "nomad tls" gives each to many certificates.
+// sharedHosts returns the DNS names that look like a node's, but that "nomad tls" puts in many certificates.
 func sharedHosts(region string) []string {
 	suffix := "." + region + ".nomad"
 	return []string{"server" + suffix, "client" + suffix, "cli" + suffix}
 }
 
-// IsShared reports whether a name in an agent's certificate is one that singles out no node.
+// IsShared reports whether a name in an agent's certificate is shared by many agents, and so identifies no node.
 func IsShared(host, region string) bool {
 	return slices.Contains(sharedHosts(region), strings.ToLower(host))
 }
 
-// stepTemplate is a template, in [[ ]], of a template. It starts with a brace
-// because step-ca takes an inline template that does not for base64.
+// stepTemplate generates step-ca's template: we fill in the [[ ]] actions, and
+// step-ca runs the {{ }} ones. It must start with a brace, or step-ca would
+// decode an inline template as base64.
 const stepTemplate = `{
 {{- /* The token must ask for one URI, of an allowed role in this region. */}}
 {{- $uri := "" }}
@@ -79,7 +80,7 @@ func (g Grant) StepTemplate() ([]byte, error) {
 	}
 	var allowed, patterns []string
 	for _, name := range g.Names {
-		shape := uri(name, "NODE")
+		shape := uriWithNode(name, "NODE")
 		allowed = append(allowed, shape)
 		patterns = append(patterns, strings.Replace(regexp.QuoteMeta(shape), "NODE", `[a-z0-9_.-]+`, 1))
 	}

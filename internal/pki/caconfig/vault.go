@@ -14,7 +14,7 @@ import (
 // DefaultParameter is where a Vault role looks for the node's name.
 const DefaultParameter = "identity.entity.metadata.node"
 
-// CheckParameter accepts what can stand between the braces of a Vault identity template.
+// CheckParameter returns an error unless parameter can go between the braces of a Vault identity template.
 func CheckParameter(parameter string) error {
 	if !regexp.MustCompile(`^identity\.entity\.[\w.-]+$`).MatchString(parameter) {
 		return fmt.Errorf("%q is not a Vault identity parameter such as %s", parameter, DefaultParameter)
@@ -27,8 +27,8 @@ func VaultRoleName(configured string, role policy.Role) string {
 	return cmp.Or(configured, "healthcert-"+string(role))
 }
 
-// A vaultRole spells out each setting that would widen a certificate, since
-// most of Vault's defaults do.
+// A vaultRole is a Vault PKI role. It lists every setting that could allow more
+// than the profile, because most of Vault's defaults do.
 type vaultRole struct {
 	AllowedURISANs         []string `json:"allowed_uri_sans"`
 	AllowedURISANsTemplate bool     `json:"allowed_uri_sans_template"`
@@ -90,7 +90,7 @@ func (g Grant) VaultRole() ([]byte, error) {
 		case AnyNode:
 			node = "*"
 		}
-		role.AllowedURISANs = append(role.AllowedURISANs, uri(name, node))
+		role.AllowedURISANs = append(role.AllowedURISANs, uriWithNode(name, node))
 	}
 	text, err := json.MarshalIndent(role, "", "  ")
 	return append(text, '\n'), err

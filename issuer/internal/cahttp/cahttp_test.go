@@ -33,7 +33,7 @@ func TestChainIsOrderedWithoutItsRoot(t *testing.T) {
 	ca := rig.NewCA(t)
 	signer := ca.Delegate(t, "node-1")
 	leaf := signer.Identity(t, rig.Name(t, "node-1", policy.Health))
-	// Vault ends no PEM text with a newline.
+	// Vault's PEM texts have no final newline.
 	text := func(c rig.Cert) string { return strings.TrimSpace(string(pemfile.EncodeCertificates(c.Leaf()))) }
 	chain, err := cahttp.Chain(text(leaf), []string{text(ca), text(rig.NewCA(t)), text(leaf), text(signer), text(signer)})
 	rig.Must(t, err)

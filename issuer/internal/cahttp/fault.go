@@ -18,13 +18,13 @@ import (
 
 const maxQuote = 300
 
-// ErrUnreachable is a connection that was refused or lost, which may be worth another try at once.
+// ErrUnreachable means that a connection was refused or lost, so an immediate retry may succeed.
 var ErrUnreachable = errors.New("unreachable")
 
-// Secrets are what a client has sent. A server or a proxy may repeat them in an error.
+// Secrets are the credentials that a client has sent. A server or a proxy may repeat them in an error.
 type Secrets []string
 
-// Quote makes a server's words fit for a log: one short line, with no secret in it.
+// Quote makes a server's text safe to log: one short, printable line with the secrets removed.
 func (s Secrets) Quote(text string) string {
 	for _, secret := range s {
 		if secret != "" {
@@ -61,12 +61,13 @@ func (s Secrets) NoReply(err error) error {
 	return fmt.Errorf("%w: %s; check the address, and that the server is up", ErrUnreachable, s.Quote(err.Error()))
 }
 
-// NotJSON describes a reply without quoting it, since a proxy's page may repeat the request.
+// NotJSON returns the error for a reply that cannot be decoded. It does not quote the
+// reply, because a proxy's error page may repeat the request with its credentials.
 func NotJSON(response *http.Response) error {
 	return fmt.Errorf("the reply (status %d) is not the JSON expected; check that the address is the CA's, and any proxy in between", response.StatusCode)
 }
 
-// RateLimited is the error for status 429.
+// RateLimited returns the error for status 429, with the wait that Retry-After asks for.
 func RateLimited(response *http.Response) error {
 	header := response.Header.Get("Retry-After")
 	var after time.Duration

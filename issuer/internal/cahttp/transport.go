@@ -1,5 +1,5 @@
-// Package cahttp is what the clients of remote CAs share: a transport that
-// bounds every reply in time and size, and errors that carry no secret.
+// Package cahttp holds what the Vault and step-ca issuers share: a transport that
+// limits the time and size of every reply, and errors that contain no secret.
 package cahttp
 
 import (
@@ -19,17 +19,17 @@ import (
 const (
 	// Timeout bounds one request, from the dial to the last byte of its reply.
 	Timeout = 10 * time.Second
-	// MaxReply is some hundred times a reply with a chain in it.
+	// MaxReply limits a reply's body. One with a certificate chain is a few KiB.
 	MaxReply readfile.Limit = 1 << 20
 
 	maxHeader = 64 << 10
-	// dialTimeout is short of Timeout, so that a name's dead address leaves time for its next.
+	// dialTimeout is less than Timeout, so that if a host name's first address does not answer, there is time to try the next.
 	dialTimeout = 8 * time.Second
 )
 
 var errOversized = fmt.Errorf("the reply is over the limit of %s", MaxReply)
 
-// NewTransport trusts the roots in caFile, or the system's for "".
+// NewTransport returns a transport that trusts the roots in caFile, or the system's if caFile is empty.
 func NewTransport(caFile string) (*http.Transport, error) {
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
 	if caFile != "" {
@@ -64,7 +64,7 @@ func (b bounded) RoundTrip(request *http.Request) (*http.Response, error) {
 	defer response.Body.Close()
 	body, err := io.ReadAll(io.LimitReader(response.Body, int64(MaxReply)+1))
 	switch {
-	case ctx.Err() != nil: // a server may answer our hanging up by ending its reply cleanly
+	case ctx.Err() != nil: // checked first: when we hang up, a server may end its partial reply without an error
 		return nil, ctx.Err()
 	case err != nil:
 		return nil, err
