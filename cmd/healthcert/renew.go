@@ -18,7 +18,7 @@ func issueCommand() *cli.Command {
 		Usage:     "issue every identity now, or those named",
 		ArgsUsage: "[NAME...]",
 		Action: func(c *cli.Context) error {
-			n, err := loadNode(c, c.Args().Slice()...)
+			n, err := loadIdentities(c, c.Args().Slice()...)
 			if err != nil {
 				return err
 			}
@@ -39,7 +39,7 @@ func renewCommand() *cli.Command {
 				signal.Notify(reload, syscall.SIGHUP)
 				return renewer.Serve(c.Context, configPath(c), reload, logger())
 			}
-			n, err := loadNode(c)
+			n, err := loadIdentities(c)
 			if err != nil {
 				return err
 			}
@@ -48,7 +48,7 @@ func renewCommand() *cli.Command {
 	}
 }
 
-func loadNode(c *cli.Context, labels ...string) (*renewer.Node, error) {
+func loadIdentities(c *cli.Context, labels ...string) (*renewer.Identities, error) {
 	conf, err := loadConfig(c)
 	if err != nil {
 		return nil, err

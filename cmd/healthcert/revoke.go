@@ -55,7 +55,7 @@ func runRevoke(c *cli.Context) error {
 // tellCA fails only over the first entry. The others may be from an earlier issuer.
 func tellCA(c *cli.Context, conf *config.Config, entries []denylist.Entry) error {
 	for i, e := range entries {
-		switch told, err := renewer.TellCA(c.Context, conf, e.Serial, logger()); {
+		switch told, err := renewer.RevokeAtCA(c.Context, conf, e.Serial, logger()); {
 		case err != nil && i == 0:
 			return fmt.Errorf(`this node's gate refuses %s, but the CA was not told: %w. Try again with "healthcert revoke --serial %[1]s"`, e.Serial, err)
 		case err != nil:
@@ -73,7 +73,7 @@ func entriesToRevoke(c *cli.Context, conf *config.Config) ([]denylist.Entry, err
 		if err != nil {
 			return nil, usagef(c, "--serial: %w", err)
 		}
-		entries, err := renewer.Lookup(conf, serial)
+		entries, err := renewer.EntriesForSerial(conf, serial)
 		if err == nil && entries[0].Expires.IsZero() {
 			logger().Warn("that is none of this node's certificates, so the entry stays until you remove it; check that you gave hex, since step prints decimal", "serial", serial)
 		}
@@ -83,5 +83,5 @@ func entriesToRevoke(c *cli.Context, conf *config.Config) ([]denylist.Entry, err
 	if err != nil {
 		return nil, err
 	}
-	return renewer.Certificates(identities[0])
+	return renewer.EntriesForIdentity(identities[0])
 }

@@ -29,7 +29,7 @@ func jsonFlag() cli.Flag {
 }
 
 func runStatus(c *cli.Context) error {
-	n, err := loadNode(c)
+	n, err := loadIdentities(c)
 	if err != nil {
 		return err
 	}

@@ -14,8 +14,8 @@ import (
 
 // writeMetrics reads everything from the identity directories, so the service
 // and a timer report the same.
-func (n *Node) writeMetrics(p *metrics.Page) {
-	statuses := n.Status()
+func (ids *Identities) writeMetrics(p *metrics.Page) {
+	statuses := ids.Status()
 	family := func(name string, kind metrics.Kind, help string, value func(renew.Status) float64) {
 		p.Family("healthcert_"+name, kind, help)
 		for _, s := range statuses {
@@ -40,13 +40,13 @@ func (n *Node) writeMetrics(p *metrics.Page) {
 
 // writeTextfile leaves the file alone if it already says the same, or if this
 // node stands for only some of the identities.
-func (n *Node) writeTextfile() error {
-	path := n.config.Renew.MetricsTextfile
-	if path == "" || len(n.renewers) < len(n.config.Identities) {
+func (ids *Identities) writeTextfile() error {
+	path := ids.config.Renew.MetricsTextfile
+	if path == "" || len(ids.renewers) < len(ids.config.Identities) {
 		return nil
 	}
 	var page metrics.Page
-	n.writeMetrics(&page)
+	ids.writeMetrics(&page)
 	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, page.Bytes()) {
 		return nil
 	}

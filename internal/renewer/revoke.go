@@ -20,9 +20,9 @@ const (
 	revokeTimeout = time.Minute
 )
 
-// Certificates lists an identity's certificate, even if some of its files are
+// EntriesForIdentity lists an identity's certificate, even if some of its files are
 // damaged, and then its earlier ones that have not expired.
-func Certificates(id config.Identity) ([]denylist.Entry, error) {
+func EntriesForIdentity(id config.Identity) ([]denylist.Entry, error) {
 	stored, err := identitydir.Dir{Path: id.Dir}.Read()
 	if stored.Key == nil {
 		return nil, fmt.Errorf("identity %q has no certificate to revoke: %w. If you know its serial, use --serial", id.Label, err)
@@ -30,10 +30,10 @@ func Certificates(id config.Identity) ([]denylist.Entry, error) {
 	return stored.Live(time.Now()), nil
 }
 
-// Lookup returns what to deny for a serial, that one first. It has its expiry if
+// EntriesForSerial returns what to deny for a serial, that one first. It has its expiry if
 // the certificate is this node's. Under reuse_key it brings the identity's other
 // certificates, which whoever has the key could present as well.
-func Lookup(c *config.Config, serial denylist.Serial) ([]denylist.Entry, error) {
+func EntriesForSerial(c *config.Config, serial denylist.Serial) ([]denylist.Entry, error) {
 	roots, _ := pemfile.ReadRoots(c.Agent.CAFile) // an unreadable file must not stop a revocation
 	if slices.ContainsFunc(roots.Certs, func(root *x509.Certificate) bool { return denylist.SerialOf(root) == serial }) {
 		return nil, fmt.Errorf("%s is the serial of a root in %s, and denying it would refuse every identity; to stop trusting a root, remove it from that file", serial, c.Agent.CAFile)
@@ -68,8 +68,8 @@ func Deny(ctx context.Context, c *config.Config, entries []denylist.Entry) error
 	return denylist.Add(ctx, c.Gate.DenyFile, entries...)
 }
 
-// TellCA revokes a serial at the CA. It returns false if the CA keeps no such record.
-func TellCA(ctx context.Context, c *config.Config, serial denylist.Serial, log *slog.Logger) (told bool, err error) {
+// RevokeAtCA revokes a serial at the CA. It returns false if the CA keeps no such record.
+func RevokeAtCA(ctx context.Context, c *config.Config, serial denylist.Serial, log *slog.Logger) (revoked bool, err error) {
 	if c.Issuer.Source == nil || c.Issuer.Local != nil {
 		return false, nil
 	}

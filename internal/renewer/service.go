@@ -32,7 +32,7 @@ const (
 // A service is the renewer as a long-running process.
 type service struct {
 	log        *slog.Logger
-	current    atomic.Pointer[Node]
+	current    atomic.Pointer[Identities]
 	listener   metrics.Listener
 	configFile watch.Files
 }
@@ -57,41 +57,41 @@ func Serve(ctx context.Context, configPath string, reload <-chan os.Signal, log 
 // load keeps the running loops, and their backoff, if the config means the same.
 func (s *service) load(configPath string) error {
 	c, err := config.Load(configPath)
-	if n := s.current.Load(); err != nil || n != nil && reflect.DeepEqual(c, n.config) {
+	if ids := s.current.Load(); err != nil || ids != nil && reflect.DeepEqual(c, ids.config) {
 		return err
 	}
-	n, err := New(c, s.log)
+	ids, err := New(c, s.log)
 	if err != nil {
 		return err
 	}
-	s.current.CompareAndSwap(nil, n)
+	s.current.CompareAndSwap(nil, ids)
 	if err := s.listener.Set(c.Renew.MetricsListen, func(p *metrics.Page) { s.current.Load().writeMetrics(p) }); err != nil {
 		return err
 	}
-	s.current.Store(n)
-	s.log.Info("renewing", "config", c.Path, "identities", len(n.renewers))
+	s.current.Store(ids)
+	s.log.Info("renewing", "config", c.Path, "identities", len(ids.renewers))
 	return nil
 }
 
 func (s *service) runUntilReloaded(ctx context.Context, configPath string, reload <-chan os.Signal) {
-	n := s.current.Load()
+	ids := s.current.Load()
 	ctx, stop := context.WithCancel(ctx)
 	var loops sync.WaitGroup
 	defer loops.Wait()
 	defer stop()
 
-	pulses := make([]pulse, len(n.renewers))
-	for i, r := range n.renewers {
+	pulses := make([]pulse, len(ids.renewers))
+	for i, r := range ids.renewers {
 		pulses[i].patience = stuckAfter + 2*r.OnRenewTimeout
 		pulses[i].beat()
 		loops.Go(func() { r.Run(ctx, pulses[i].beat) })
 	}
-	loops.Go(func() { s.chores(ctx, n) })
+	loops.Go(func() { s.chores(ctx, ids) })
 
 	watchdog, _ := systemd.SdWatchdogEnabled(false) // zero unless systemd asks for it
 	tick := time.NewTicker(min(cmp.Or(watchdog/3, configPoll), configPoll))
 	defer tick.Stop()
-	for asked := false; s.current.Load() == n; {
+	for asked := false; s.current.Load() == ids; {
 		if watchdog > 0 && allBeating(pulses) {
 			daemon.Notify(s.log, systemd.SdNotifyWatchdog)
 		}
@@ -115,7 +115,7 @@ func (s *service) runUntilReloaded(ctx context.Context, configPath string, reloa
 }
 
 // chores starts after a moment, by when the first passes have usually ended.
-func (s *service) chores(ctx context.Context, n *Node) {
+func (s *service) chores(ctx context.Context, ids *Identities) {
 	var lastError string
 	var pruned time.Time
 	var memory idle.Trimmer
@@ -125,7 +125,7 @@ func (s *service) chores(ctx context.Context, n *Node) {
 			return
 		case <-time.After(wait):
 		}
-		if err := n.writeTextfile(); err != nil && err.Error() != lastError {
+		if err := ids.writeTextfile(); err != nil && err.Error() != lastError {
 			lastError = err.Error()
 			s.log.Error("cannot write metrics", "error", err)
 		} else if err == nil {
@@ -133,7 +133,7 @@ func (s *service) chores(ctx context.Context, n *Node) {
 		}
 		if time.Since(pruned) > time.Hour {
 			pruned = time.Now()
-			n.pruneDenyList(ctx)
+			ids.pruneDenyList(ctx)
 		}
 		memory.Trim()
 	}
