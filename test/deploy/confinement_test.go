@@ -71,9 +71,9 @@ func hasOwnNamespaces(t *testing.T, run func(script string) string, kinds ...str
 	for _, kind := range kinds {
 		ours, err := os.Readlink("/proc/self/ns/" + kind)
 		rig.Must(t, err)
-		theirs := run("readlink /proc/self/ns/" + kind)
-		rig.Contains(t, theirs, kind+":[")
-		rig.Lacks(t, theirs, ours)
-		rig.Equal(t, run("readlink /proc/1/ns/"+kind), theirs)
+		theirs := strings.Fields(run("readlink /proc/self/ns/" + kind + " /proc/1/ns/" + kind))
+		if len(theirs) != 2 || theirs[0] != theirs[1] || theirs[0] == ours {
+			t.Errorf("the script and its process 1 are in %q, and the test in %s", theirs, ours)
+		}
 	}
 }
