@@ -51,6 +51,7 @@ func TestSystemConfinement(t *testing.T) {
 		rig.Equal(t, run(`findmnt --noheadings --output=vfs-options /proc/sys | cut -d, -f1`), "ro")
 
 		// It may write only to the cgroups that were made for it, which its root owns.
+		// Anyone may write cgroup.event_control, which only subscribes to events.
 		for path := range strings.FieldsSeq(run(kernelSettings)) {
 			if !strings.HasPrefix(path, "/sys/fs/cgroup/") {
 				t.Errorf("the machine may write %s", path)

@@ -273,12 +273,12 @@ func (p *packageTest) firstBootArguments(t *testing.T) {
 	args := p.Path("/etc/healthcert/bootstrap.args")
 	for name, saved := range rig.Saved("# Ours.\n--nomad-config=/" + odd + "\n\n--state-dir\n/* é\\n\n") {
 		rig.Write(t, args, saved)
-		if got, want := firstBoot.Exits(t, 1, "not enrolled").Stderr, " /"+odd+": "; !strings.Contains(got, want) {
+		if got, want := firstBoot.Exits(t, 1, "not enrolled").Stderr, `move that directory to /* é\n first`; !strings.Contains(got, want) {
 			t.Errorf("%s: got %q, want %q", name, got, want)
 		}
 	}
-	rig.Write(t, args, "/* é\\n\n")
-	firstBoot.Exits(t, 1, `unexpected argument "/* é\\n"`)
+	rig.Write(t, args, "--nomad-config=/"+odd+"\n")
+	firstBoot.Exits(t, 1, "/"+odd+": no such file")
 	rig.Must(t, os.Chmod(args, 0o666))
 	rig.Equal(t, firstBoot.Exits(t, 1, "writable by nobody else").Stdout, "")
 	rig.Write(t, args, strings.Repeat("--node=a\n", 8000))
