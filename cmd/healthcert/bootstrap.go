@@ -10,6 +10,7 @@ import (
 	"github.com/healthcert/healthcert/internal/setup/bootstrap"
 	"github.com/healthcert/healthcert/internal/setup/checker"
 	"github.com/healthcert/healthcert/internal/setup/demo"
+	"github.com/healthcert/healthcert/internal/setup/record"
 )
 
 func bootstrapCommand() *cli.Command {
@@ -27,7 +28,7 @@ func bootstrapCommand() *cli.Command {
 			&cli.StringFlag{Name: "node", Usage: "the node's `NAME` in its certificate", DefaultText: "Nomad's name"},
 			&cli.PathFlag{Name: "state-dir", Usage: "the `DIR` for the delegate and the identity", DefaultText: config.DefaultStateDir},
 			&cli.StringFlag{Name: "group", Usage: "the checker's group, by `NAME` or number, which may read the identity's key"},
-			&cli.StringFlag{Name: "checker", Usage: "the `KIND` of checker to set up", DefaultText: checker.Default},
+			&cli.StringFlag{Name: "checker", Usage: "the `KIND` of checker to set up", DefaultText: string(checker.Default)},
 			&cli.PathFlag{Name: "consul-config-dir", Usage: "Consul's config `DIR`", DefaultText: "/etc/consul.d"},
 			&cli.PathFlag{Name: "consul-token-file", Usage: "a `FILE` with a Consul token that may write Nomad's services"},
 			&cli.StringFlag{Name: "gate-listen", Usage: "the gate's `ADDR`, HOST:PORT or unix:///PATH", DefaultText: config.DefaultGateListen},
@@ -55,9 +56,9 @@ func runBootstrap(c *cli.Context) (none bootstrap.Result, err error) {
 	}
 	o := bootstrap.Options{
 		ConfigPath: configPath(c),
-		Choices: bootstrap.Choices{
+		Choices: record.Choices{
 			NomadConfig:     c.StringSlice("nomad-config"),
-			Checker:         c.String("checker"),
+			Checker:         checker.Kind(c.String("checker")),
 			ConsulConfigDir: c.Path("consul-config-dir"),
 			ConsulTokenFile: c.Path("consul-token-file"),
 			RelayListen:     c.String("relay-listen"),

@@ -14,6 +14,7 @@ import (
 	"github.com/healthcert/healthcert/internal/nomad"
 	"github.com/healthcert/healthcert/internal/setup/bootstrap"
 	"github.com/healthcert/healthcert/internal/setup/checker"
+	"github.com/healthcert/healthcert/internal/setup/record"
 	"github.com/healthcert/healthcert/policy"
 )
 
@@ -55,37 +56,37 @@ func checkHostPorts(c *cli.Context, flag string, values ...string) error {
 }
 
 func checkerKinds() (kinds []configKind) {
-	for _, kind := range checker.Kinds() {
+	for _, spec := range checker.Specs() {
 		flags := []string{"identity", "nomad-config", "gate", "agent-type"}
-		if kind.UsesConsul { // it checks this node's own agent
+		if spec.Kind.UsesConsul() { // it checks this node's own agent
 			flags = []string{"identity", "nomad-config", "consul-token-file"}
 		}
-		if kind.Name == checker.ConsulHTTP {
+		if spec.Kind == checker.ConsulHTTP {
 			flags = append(flags, "relay-listen")
 		}
-		kinds = append(kinds, configKind{kind.Name, flags, func(c *cli.Context) ([]byte, error) { return renderChecker(c, kind) }})
+		kinds = append(kinds, configKind{string(spec.Kind), flags, func(c *cli.Context) ([]byte, error) { return renderChecker(c, spec) }})
 	}
 	return kinds
 }
 
 // renderChecker also tells standard error what the config needs around it.
-func renderChecker(c *cli.Context, kind checker.Kind) ([]byte, error) {
-	n, err := checkerNode(c, kind)
+func renderChecker(c *cli.Context, spec checker.Spec) ([]byte, error) {
+	n, err := checkerNode(c, spec)
 	if err != nil {
 		return nil, err
 	}
-	text, err := kind.Render(n)
+	text, err := spec.Render(n)
 	if err != nil {
 		return nil, err
 	}
-	steps := kind.Steps(n)
-	if kind.ReuseKey && !n.Identity.ReuseKey {
+	steps := spec.Steps(n)
+	if spec.ReuseKey && !n.Identity.ReuseKey {
 		steps = append(steps, fmt.Sprintf("Set reuse_key = true in identity %q, or a renewal can fall between the checker's reads of certificate and key", n.Identity.Label))
 	}
-	if kind.DefinesServices {
+	if spec.DefinesServices {
 		steps = append(steps, `Add the output of "healthcert config nomad" to Nomad's config`)
 	}
-	if d := kind.Daemon; d != nil {
+	if d := spec.Daemon; d != nil {
 		steps = append(steps, fmt.Sprintf("Run the %s: %s", d.Command, d.CommandLine(n)))
 	}
 	for _, step := range steps {
@@ -95,21 +96,21 @@ func renderChecker(c *cli.Context, kind checker.Kind) ([]byte, error) {
 }
 
 // checkerNode holds a token only when asked to on this command line.
-func checkerNode(c *cli.Context, kind checker.Kind) (n checker.Node, err error) {
+func checkerNode(c *cli.Context, spec checker.Spec) (n checker.Node, err error) {
 	n.Gates, n.AgentMode = c.StringSlice("gate"), nomad.Mode(c.String("agent-type"))
 	if n.Config, err = loadConfig(c); err != nil {
 		return n, err
 	}
-	if n.Identity, err = identityFor(c, n.Config, kind.Role); err != nil {
+	if n.Identity, err = identityFor(c, n.Config, spec.Role); err != nil {
 		return n, err
 	}
-	site, err := bootstrap.Survey(n.Config, bootstrap.Choices{NomadConfig: c.StringSlice("nomad-config"), RelayListen: c.String("relay-listen")})
-	if n.Agent, n.RelayListen = site.Agent, site.RelayListen; err != nil || !kind.UsesConsul {
+	setup, err := record.LoadSetup(n.Config, record.Choices{NomadConfig: c.StringSlice("nomad-config"), RelayListen: c.String("relay-listen")})
+	if n.Agent, n.RelayListen = setup.Agent, setup.RelayListen; err != nil || !spec.Kind.UsesConsul() {
 		return n, err
 	}
 	if len(n.Agent.Services()) == 0 {
-		return n, n.Config.Errorf("%s is for a node with a Nomad agent; set cert_file and key_file in the agent block, or give --nomad-config", kind.Name)
-	} else if site.Guessed {
+		return n, n.Config.Errorf("%s is for a node with a Nomad agent; set cert_file and key_file in the agent block, or give --nomad-config", spec.Kind)
+	} else if setup.AgentGuessed {
 		logger().Warn("assuming Nomad's default service names and ports; name its config with --nomad-config")
 	}
 	file := c.Path("consul-token-file")
@@ -121,7 +122,7 @@ func checkerNode(c *cli.Context, kind checker.Kind) (n checker.Node, err error) 
 			return n, err
 		}
 	}
-	n.ConsulTokenFile = cmp.Or(file, site.ConsulTokenFile)
+	n.ConsulTokenFile = cmp.Or(file, setup.ConsulTokenFile)
 	n.Probe, err = bootstrap.FindProbe()
 	return n, err
 }

@@ -6,7 +6,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/healthcert/healthcert/internal/setup/bootstrap"
+	"github.com/healthcert/healthcert/internal/setup/record"
 	"github.com/healthcert/healthcert/internal/setup/verify"
 )
 
@@ -25,11 +25,11 @@ func runVerify(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	site, err := bootstrap.Survey(conf, bootstrap.Choices{NomadConfig: c.StringSlice("nomad-config")})
+	setup, err := record.LoadSetup(conf, record.Choices{NomadConfig: c.StringSlice("nomad-config")})
 	if err != nil {
 		return err
 	}
-	report, err := verify.Run(c.Context, conf, site)
+	report, err := verify.Run(c.Context, conf, setup)
 	if err != nil {
 		return err
 	}

@@ -30,6 +30,7 @@ func TestImportsRunOneWay(t *testing.T) {
 	rig.Equal(t, strings.Join(imports(t, "issuer"), " "), module+"policy")
 	rig.Equal(t, strings.Join(matching(imports(t, "issuer/..."), module+"renew"), " "), "")
 	rig.Equal(t, strings.Join(matching(imports(t, "renew"), module+"issuer", module+"internal/config"), " "), module+"issuer")
+	rig.Equal(t, strings.Join(matching(imports(t, "internal/setup/verify"), module+"internal/setup/bootstrap"), " "), "")
 }
 
 func TestOnlyHealthcertLinksACAClient(t *testing.T) {

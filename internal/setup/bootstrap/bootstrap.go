@@ -13,6 +13,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/healthcert/healthcert/internal/config"
@@ -23,6 +24,7 @@ import (
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/internal/renewer"
 	"github.com/healthcert/healthcert/internal/setup/checker"
+	"github.com/healthcert/healthcert/internal/setup/record"
 	"github.com/healthcert/healthcert/policy"
 )
 
@@ -33,7 +35,7 @@ const IdentityLabel = "consul"
 // or else takes its default.
 type Options struct {
 	ConfigPath string
-	Choices
+	record.Choices
 
 	// At most one of CAKey, Delegate and IssuerConfig is set.
 	CAKey, CAKeyPasswordFile string
@@ -69,12 +71,12 @@ type UsageError struct{ error }
 // A plan is everything that a run will do.
 type plan struct {
 	Options
-	log    *slog.Logger
-	before record
-	kind   checker.Kind
-	agent  nomadconf.Agent
-	roots  pemfile.Roots
-	denied denylist.List
+	log      *slog.Logger
+	previous record.Record
+	spec     checker.Spec
+	agent    nomadconf.Agent
+	roots    pemfile.Roots
+	denied   denylist.List
 
 	config     *config.Config
 	configFile change
@@ -93,7 +95,7 @@ func Run(ctx context.Context, o Options, out io.Writer, log *slog.Logger) (Resul
 	}
 	r := report{out: out, dryRun: o.DryRun}
 	heading := "Remaining steps:"
-	if slices.Equal(p.before.Files, paths(p.added)) && !slices.ContainsFunc(p.added, func(c change) bool { return !c.isDone() }) {
+	if slices.Equal(p.previous.Files, paths(p.added)) && !slices.ContainsFunc(p.added, func(c change) bool { return !c.isDone() }) {
 		heading = "The checker's files are as before. Remaining steps, unless you took them then:"
 	}
 	if err := p.apply(ctx, &r); err != nil {
@@ -116,15 +118,15 @@ func newPlan(o Options, log *slog.Logger) (*plan, error) {
 		p.StateDir = cmp.Or(p.StateDir, existing.config.StateDir)
 	}
 	p.StateDir = cmp.Or(p.StateDir, config.DefaultStateDir)
-	if p.before, err = readRecord(p.StateDir); err != nil {
+	if p.previous, err = record.Read(p.StateDir); err != nil {
 		return nil, err
 	}
-	if existing.config != nil && existing.config.StateDir != p.StateDir && p.before.Format == 0 {
+	if existing.config != nil && existing.config.StateDir != p.StateDir && !p.previous.Exists() {
 		// Starting afresh would forget the earlier flags, and the deny list with them.
 		return nil, UsageError{fmt.Errorf("this node's state is in %s; move that directory to %s first", existing.config.StateDir, p.StateDir)}
 	}
-	p.Choices = p.Choices.or(p.before.Choices).or(defaultChoices())
-	if p.kind, err = checker.Lookup(p.Checker); err != nil {
+	p.Choices = p.Choices.Or(p.previous.Choices).Or(defaultChoices())
+	if p.spec, err = checker.Lookup(p.Checker); err != nil {
 		return nil, UsageError{err}
 	}
 	name, err := p.readAgent(existing.config)
@@ -175,7 +177,7 @@ func (p *plan) readAgent(existing *config.Config) (name policy.Name, err error) 
 		p.log.Warn(`Nomad has verify_https_client off, so it answers anyone, with or without a certificate; "healthcert verify" will fail until it is on`)
 	}
 	name, err = policy.NewName(cmp.Or(p.Node, p.agent.Name), p.agent.Region.String(), policy.Health)
-	if p.Node == "" && existing != nil && (err != nil || existing.Node != p.before.NomadName) {
+	if p.Node == "" && existing != nil && (err != nil || existing.Node != p.previous.NomadName) {
 		// The operator chose this name. One that came from Nomad follows Nomad.
 		name, err = policy.NewName(existing.Node, p.agent.Region.String(), policy.Health)
 	}
@@ -206,9 +208,9 @@ func (p *plan) apply(ctx context.Context, r *report) error {
 			return err
 		}
 	}
-	stale := slices.DeleteFunc(slices.Clone(p.before.Files), func(path string) bool { return slices.Contains(paths(p.added), path) })
+	stale := slices.DeleteFunc(slices.Clone(p.previous.Files), func(path string) bool { return slices.Contains(paths(p.added), path) })
 	// The record lists a file from before it is written until after it is removed, whenever a crash comes.
-	if err := p.record(slices.Concat(paths(p.added), stale)).save(p.StateDir, r); err != nil {
+	if err := r.saveRecord(p.StateDir, p.record(slices.Concat(paths(p.added), stale))); err != nil {
 		return err
 	}
 	for _, c := range slices.Concat([]change{p.configFile}, p.added) {
@@ -219,7 +221,7 @@ func (p *plan) apply(ctx context.Context, r *report) error {
 	if err := r.remove(stale); err != nil {
 		return err
 	}
-	return p.record(paths(p.added)).save(p.StateDir, r)
+	return r.saveRecord(p.StateDir, p.record(paths(p.added)))
 }
 
 func (p *plan) issue(ctx context.Context, r *report, label string) error {
@@ -259,4 +261,13 @@ func (p *plan) checkWritable() error {
 		}
 	}
 	return nil
+}
+
+func defaultChoices() record.Choices {
+	return record.Choices{NomadConfig: []string{"/etc/nomad.d"}, Checker: checker.Default, ConsulConfigDir: "/etc/consul.d"}
+}
+
+// record returns this run's record, with the given files listed as bootstrap's.
+func (p *plan) record(files []string) record.Record {
+	return record.Record{Choices: p.Choices, NomadName: strings.ToLower(p.agent.Name), Files: files}
 }

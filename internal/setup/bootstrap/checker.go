@@ -42,22 +42,22 @@ func FindProbe() (string, error) {
 
 // checkerLabel names the identity that the checker reads.
 func (p *plan) checkerLabel() string {
-	if p.kind.Role == policy.Health {
+	if p.spec.Role == policy.Health {
 		return IdentityLabel
 	}
-	return p.kind.Name
+	return string(p.Checker)
 }
 
 // fitIdentity gives the checker an identity of the role and the form that it needs.
 func (p *plan) fitIdentity(root *hclwrite.Body) {
 	identity, isNew := ensureBlock(root, "identity", p.checkerLabel())
 	if isNew {
-		set(identity, "role", string(p.kind.Role))
+		set(identity, "role", string(p.spec.Role))
 	}
 	if p.Group != "" {
 		set(identity, "group", p.Group)
 	}
-	if p.kind.ReuseKey {
+	if p.spec.ReuseKey {
 		identity.SetAttributeValue("reuse_key", cty.True)
 	}
 }
@@ -71,10 +71,10 @@ func (p *plan) checkerNode() (n checker.Node, err error) {
 		Config: p.config, Identity: identities[0], Agent: p.agent, Probe: p.Probe,
 		ConsulTokenFile: p.ConsulTokenFile, RelayListen: p.RelayListen,
 	}
-	if n.Identity.Profile.Name.Role() != p.kind.Role {
-		return n, p.config.Errorf("identity %q needs role = %q for the checker %s", n.Identity.Label, p.kind.Role, p.kind.Name)
+	if n.Identity.Profile.Name.Role() != p.spec.Role {
+		return n, p.config.Errorf("identity %q needs role = %q for the checker %s", n.Identity.Label, p.spec.Role, p.Checker)
 	}
-	if n.Probe == "" && p.kind.UsesConsul {
+	if n.Probe == "" && p.Checker.UsesConsul() {
 		if n.Probe, err = FindProbe(); err != nil {
 			return n, err
 		}
@@ -94,35 +94,35 @@ func (p *plan) planChecker() error {
 	p.steps = append(p.steps,
 		"Start the gate: "+p.startCommand("healthgate", p.command("healthgate")),
 		"Start the renewer: "+p.startCommand("healthcert", p.command("healthcert", "renew")))
-	if p.before.Checker != p.kind.Name && len(p.before.Files) > 0 {
-		p.steps = append(p.steps, leavingSteps(p.before.Checker, p.kind.DefinesServices)...)
+	if p.previous.Checker != p.Checker && len(p.previous.Files) > 0 {
+		p.steps = append(p.steps, leavingSteps(p.previous.Checker, p.spec.DefinesServices)...)
 	}
-	if p.kind.Name == checker.ConsulTTL {
+	if p.Checker == checker.ConsulTTL {
 		if err := p.checkAdvertised(); err != nil {
 			return err
 		}
 	}
-	if p.kind.File != "" {
-		path, err := p.planBeside(p.kind.File, p.kind.Render, n)
+	if p.spec.File != "" {
+		path, err := p.planBeside(p.spec.File, p.spec.Render, n)
 		if err != nil {
 			return err
 		}
 		p.steps = append(p.steps, "Merge "+path+" into the checker's own config")
 	}
-	p.steps = append(p.steps, p.kind.Steps(n)...)
-	if d := p.kind.Daemon; d != nil {
+	p.steps = append(p.steps, p.spec.Steps(n)...)
+	if d := p.spec.Daemon; d != nil {
 		if _, err := p.planBeside(d.EnvFileName(), d.EnvFile, n); err != nil {
 			return err
 		}
 		p.steps = append(p.steps, "Start the "+d.Command+": "+p.startCommand(d.Unit(), d.CommandLine(n)))
 	}
-	if p.kind.DefinesServices {
+	if p.spec.DefinesServices {
 		if err := p.planServices(n); err != nil {
 			return err
 		}
 	}
 	p.steps = append(p.steps, "Prove it: "+p.command("healthcert", "verify"))
-	if p.kind.Daemon != nil && p.ConfigPath == config.DefaultPath && n.Identity.Group != checker.DaemonGroup {
+	if p.spec.Daemon != nil && p.ConfigPath == config.DefaultPath && n.Identity.Group != checker.DaemonGroup {
 		p.log.Warn("the packaged unit cannot read the identity's key; to use it, run this again with --group " + checker.DaemonGroup)
 	} else if n.Identity.Group == "" {
 		p.log.Warn("only this user can read the identity's key; if the checker runs as another, name its group with --group")
@@ -132,21 +132,21 @@ func (p *plan) planChecker() error {
 
 // leavingSteps take a checker out of service once its files are gone. replaced is
 // true if the next one defines the services, and so has its own steps for Nomad and Consul.
-func leavingSteps(name string, replaced bool) (steps []string) {
-	kind, err := checker.Lookup(name)
+func leavingSteps(kind checker.Kind, replaced bool) (steps []string) {
+	spec, err := checker.Lookup(kind)
 	if err != nil { // from a later release
-		return []string{"Stop using the checker " + name}
+		return []string{"Stop using the checker " + string(kind)}
 	}
-	if kind.File != "" {
-		steps = append(steps, "Take what came from "+kind.File+" out of the checker's own config")
+	if spec.File != "" {
+		steps = append(steps, "Take what came from "+spec.File+" out of the checker's own config")
 	}
-	if kind.DefinesServices && !replaced {
+	if spec.DefinesServices && !replaced {
 		steps = append(steps, "Restart Nomad, so that it registers itself again", "Reload Consul: consul reload")
 	}
-	if d := kind.Daemon; d != nil {
+	if d := spec.Daemon; d != nil {
 		steps = append(steps, "Stop the "+d.Command+": systemctl disable --now "+d.Unit())
 	}
-	if kind.Name == checker.ConsulTTL && !replaced {
+	if kind == checker.ConsulTTL && !replaced {
 		steps = append(steps, "Restart Nomad at once, which removes the heartbeat's checks before they turn critical")
 	}
 	return steps
@@ -164,7 +164,7 @@ func (p *plan) planBeside(name string, render func(checker.Node) ([]byte, error)
 // once an earlier run's drop-in is gone.
 func (p *plan) checkAdvertised() error {
 	var emptied []nomadconf.File
-	if dropIn, _ := p.dropIn(); slices.Contains(p.before.Files, dropIn.path) {
+	if dropIn, _ := p.dropIn(); slices.Contains(p.previous.Files, dropIn.path) {
 		emptied = append(emptied, nomadconf.File{Path: dropIn.path, Text: []byte("\n")})
 	}
 	agent, err := nomadconf.Load(p.NomadConfig, emptied...)
@@ -196,7 +196,7 @@ func (p *plan) planServices(n checker.Node) error {
 	if err != nil || !dir.IsDir() {
 		return fmt.Errorf("Consul's config directory %s does not exist; name it with --consul-config-dir", p.ConsulConfigDir)
 	}
-	text, err := p.kind.Render(n)
+	text, err := p.spec.Render(n)
 	if err != nil {
 		return err
 	}
@@ -225,7 +225,7 @@ func (p *plan) planServices(n checker.Node) error {
 // consulGroup is the best guess at the group that Consul runs in. It exits at
 // start over a file that it cannot read.
 func (p *plan) consulGroup(configDir fs.FileInfo, id config.Identity) (int, error) {
-	if id.Group != "" && p.kind.Daemon == nil { // Consul itself is the checker
+	if id.Group != "" && p.spec.Daemon == nil { // Consul itself is the checker
 		return atomicfile.LookupGroup(id.Group)
 	}
 	if named, err := atomicfile.LookupGroup("consul"); err == nil && groupOf(configDir) == 0 {
@@ -248,7 +248,7 @@ func (p *plan) dropIn() (c change, step string) {
 func (p *plan) checkOwnership() error {
 	for _, c := range p.added {
 		old, err := os.ReadFile(c.path)
-		if errors.Is(err, fs.ErrNotExist) || slices.Contains(p.before.Files, c.path) || c.hasContent() || bytes.HasPrefix(old, []byte(marker)) {
+		if errors.Is(err, fs.ErrNotExist) || slices.Contains(p.previous.Files, c.path) || c.hasContent() || bytes.HasPrefix(old, []byte(marker)) {
 			continue
 		}
 		return cmp.Or(err, fmt.Errorf("%s exists and is not from this node's bootstrap, which never edits your files; move it away", c.path))

@@ -7,6 +7,7 @@ import (
 	"os"
 
 	"github.com/healthcert/healthcert/internal/config"
+	"github.com/healthcert/healthcert/internal/setup/record"
 )
 
 // Undo removes the files that Run added for Nomad and the checker. The config,
@@ -22,7 +23,7 @@ func Undo(o Options, out io.Writer) (Result, error) {
 		o.StateDir = c.StateDir
 	}
 	stateDir := cmp.Or(o.StateDir, config.DefaultStateDir)
-	rec, err := readRecord(stateDir)
+	rec, err := record.Read(stateDir)
 	if err != nil {
 		return Result{}, err
 	}
@@ -35,7 +36,7 @@ func Undo(o Options, out io.Writer) (Result, error) {
 		return Result{Removed: r.removed}, err
 	}
 	rec.Files = nil
-	if err := rec.save(stateDir, r); err != nil {
+	if err := r.saveRecord(stateDir, rec); err != nil {
 		return Result{Removed: r.removed}, err
 	}
 	r.steps("Remaining steps:", append(leavingSteps(rec.Checker, false), "Stop the gate and the renewer"))

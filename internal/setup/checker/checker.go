@@ -1,161 +1,82 @@
-// Package checker writes the config with which each kind of checker uses a
-// confined identity. It does no I/O.
+// Package checker renders the config with which a checker, such as Consul or
+// HAProxy, asks the gate for the agent's health. It does no I/O.
 package checker
 
 import (
 	"fmt"
-	"net/url"
-	"path/filepath"
 	"strings"
-	"time"
 
-	"github.com/healthcert/healthcert/internal/config"
-	"github.com/healthcert/healthcert/internal/nomad"
-	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
-	"github.com/healthcert/healthcert/internal/probe"
 	"github.com/healthcert/healthcert/policy"
 )
 
-// The kinds that other packages tell apart.
+// A Kind names a checker, as --checker and bootstrap.json spell it. One that comes
+// from a flag or a file may be unknown to this release; Lookup says so.
+type Kind string
+
+// The kinds of checker.
 const (
+	ConsulScript Kind = "consul-script"
+	ConsulTTL    Kind = "consul-ttl"
+	ConsulHTTP   Kind = "consul-http"
+	HAProxy      Kind = "haproxy"
+	Blackbox     Kind = "blackbox"
+	Prometheus   Kind = "prometheus"
+
 	// Default is the kind that bootstrap sets up unless told otherwise.
-	Default    = "consul-script"
-	ConsulTTL  = "consul-ttl"
-	ConsulHTTP = "consul-http"
+	Default = ConsulScript
 )
 
-// DefaultRelayListen leaves the two ports after the gate's to the metrics listeners.
-const DefaultRelayListen = "127.0.0.1:4652"
+// UsesConsul reports whether the checker puts checks on this node's services in Consul.
+func (k Kind) UsesConsul() bool { return k == ConsulScript || k == ConsulTTL || k == ConsulHTTP }
 
-// header is how bootstrap knows a file for its own.
+// header starts each rendered file that can hold a comment. Bootstrap recognises its own files by it.
 const header = "# Written by healthcert.\n"
 
-// A Node is everything that a checker's config depends on.
-type Node struct {
-	Config   *config.Config
-	Identity config.Identity
-	Agent    nomadconf.Agent
-	// Probe is the path of healthprobe.
-	Probe string
-	// ConsulToken goes into service definitions, and ConsulTokenFile to the heartbeat.
-	ConsulToken, ConsulTokenFile string
-	// RelayListen defaults to DefaultRelayListen.
-	RelayListen string
-	// Gates are HOST:PORT of the gates to ask over the network; by default, this node's.
-	Gates []string
-	// AgentMode is the mode of the agents behind those gates; by default, this node's.
-	AgentMode nomad.Mode
-}
-
-// A Kind is one way to check.
-type Kind struct {
-	Name string
+// A Spec says what one kind of checker needs, and how to render its config.
+type Spec struct {
+	Kind Kind
+	// Role is the role that the checker's identity must have.
 	Role policy.Role
-	// ReuseKey is true of a checker that opens certificate and key separately,
-	// and so could see a pair from two generations.
+	// ReuseKey is true if renewals must keep the key. Such a checker opens certificate
+	// and key separately, so a renewal between the two would give it a mismatched pair.
 	ReuseKey bool
-	// UsesConsul is true if the checker needs Nomad's services and healthprobe's path.
-	UsesConsul bool
 	// Render returns the checker's config.
 	Render func(Node) ([]byte, error)
-	// DefinesServices is true if that config is a Consul file that takes over
-	// Nomad's own registration, and so needs NomadDropIn.
+	// DefinesServices is true if that config is a Consul file that registers the
+	// agent's services in Nomad's place. Nomad then needs NomadDropIn.
 	DefinesServices bool
-	// File is the name under which bootstrap keeps that config beside its own, if it does.
+	// File, if set, is the name under which bootstrap writes that config to
+	// healthcert's config directory, for the operator to merge into the checker's.
 	File string
-	// Daemon is the healthprobe that must keep running, if one must.
+	// Daemon is the healthprobe command that must keep running, or nil.
 	Daemon *Daemon
-	// Steps are what the operator must still do, besides starting the daemon.
+	// Steps returns what the operator must still do, apart from starting the daemon.
 	Steps func(Node) []string
 }
 
-// Kinds returns every kind.
-func Kinds() []Kind {
+// Specs returns the Spec of every kind.
+func Specs() []Spec {
+	none := func(Node) []string { return nil }
 	heartbeat := &Daemon{Command: "heartbeat", args: heartbeatArgs, env: consulEnv}
-	relay := &Daemon{Command: "relay", args: relayArgs, env: func(Node) []string { return nil }}
-	return []Kind{
-		{Name: Default, Role: policy.Health, UsesConsul: true, Render: consulScript, DefinesServices: true, Steps: consulScriptSteps},
-		{Name: ConsulTTL, Role: policy.Health, UsesConsul: true, Render: heartbeat.EnvFile, Daemon: heartbeat, Steps: consulTTLSteps},
-		{Name: ConsulHTTP, Role: policy.Health, UsesConsul: true, Render: consulHTTP, DefinesServices: true, Daemon: relay, Steps: func(Node) []string { return nil }},
-		{Name: "haproxy", Role: policy.Health, Render: haproxy, File: "haproxy.cfg", Steps: haproxySteps},
-		{Name: "blackbox", Role: policy.Health, ReuseKey: true, Render: blackbox, File: "blackbox.yml", Steps: blackboxSteps},
-		{Name: "prometheus", Role: policy.Metrics, ReuseKey: true, Render: prometheus, File: "prometheus.yml", Steps: prometheusSteps},
+	relay := &Daemon{Command: "relay", args: relayArgs, env: none}
+	return []Spec{
+		{Kind: ConsulScript, Role: policy.Health, Render: consulScript, DefinesServices: true, Steps: consulScriptSteps},
+		{Kind: ConsulTTL, Role: policy.Health, Render: heartbeat.EnvFile, Daemon: heartbeat, Steps: consulTTLSteps},
+		{Kind: ConsulHTTP, Role: policy.Health, Render: consulHTTP, DefinesServices: true, Daemon: relay, Steps: none},
+		{Kind: HAProxy, Role: policy.Health, Render: haproxy, File: "haproxy.cfg", Steps: haproxySteps},
+		{Kind: Blackbox, Role: policy.Health, ReuseKey: true, Render: blackbox, File: "blackbox.yml", Steps: blackboxSteps},
+		{Kind: Prometheus, Role: policy.Metrics, ReuseKey: true, Render: prometheus, File: "prometheus.yml", Steps: prometheusSteps},
 	}
 }
 
-// Lookup returns the kind of the given name.
-func Lookup(name string) (Kind, error) {
+// Lookup returns the Spec of a kind, or an error that lists the known kinds.
+func Lookup(kind Kind) (Spec, error) {
 	var names []string
-	for _, kind := range Kinds() {
-		if kind.Name == name {
-			return kind, nil
+	for _, spec := range Specs() {
+		if spec.Kind == kind {
+			return spec, nil
 		}
-		names = append(names, kind.Name)
+		names = append(names, string(spec.Kind))
 	}
-	return Kind{}, fmt.Errorf("unknown checker %q: choose from %s", name, strings.Join(names, ", "))
-}
-
-// gateTarget returns the local gate as healthprobe's TARGET.
-func (n Node) gateTarget(query string) string {
-	listen := n.Config.Gate.Listen.Local()
-	target := url.URL{Scheme: "gate", Host: listen.Addr, RawQuery: query}
-	if listen.IsSocket() {
-		target = url.URL{Scheme: "gate+unix", Path: listen.Addr, RawQuery: query}
-	}
-	return target.String()
-}
-
-// agentTarget is gateTarget for all that the agent is, server or client or both.
-func (n Node) agentTarget() string {
-	if n.Agent.Server == n.Agent.Client {
-		return n.gateTarget("")
-	}
-	return n.gateTarget(n.agentMode().Query())
-}
-
-func (n Node) agentMode() nomad.Mode {
-	switch {
-	case n.AgentMode != "":
-		return n.AgentMode
-	case n.Agent.Client && !n.Agent.Server:
-		return nomad.Client
-	}
-	return nomad.Server
-}
-
-// agentName is the name in the certificate that the gates show.
-func (n Node) agentName() string { return n.Config.Agent.Region.AgentName(n.agentMode()) }
-
-func (n Node) healthRequest() string { return policy.Health.Path() + "?" + n.agentMode().Query() }
-
-// tcpGates returns the gates for a checker that cannot use a unix socket.
-func (n Node) tcpGates() ([]string, error) {
-	listen := n.Config.Gate.Listen.Local()
-	switch {
-	case len(n.Gates) > 0:
-		return n.Gates, nil
-	case n.Config.Agent.CertFile == "":
-		return nil, n.Config.Errorf("this host has no agent and so no gate of its own; name the gates with --gate HOST:PORT")
-	case listen.IsSocket():
-		return nil, n.Config.Errorf("this checker needs a gate on TCP, and gate.listen is %s; make that HOST:PORT", listen)
-	}
-	return []string{listen.Addr}, nil
-}
-
-func (n Node) identityFile(name string) string { return filepath.Join(n.Identity.Dir, name) }
-
-// probeFlags are what every healthprobe command needs to ask this node's gate.
-func (n Node) probeFlags() []string {
-	flags := []string{"--identity", n.Identity.Dir, "--fallback", n.Config.Agent.Address.String()}
-	if timeout := n.probeTimeout(); timeout != probe.DefaultTimeout {
-		flags = append(flags, "--timeout", timeout.String())
-	}
-	return flags
-}
-
-// The timeouts nest, so that each layer hears why the one below gave up.
-func (n Node) probeTimeout() time.Duration { return n.Config.Agent.Timeout + time.Second }
-
-func (n Node) checkerTimeout() time.Duration {
-	return n.probeTimeout() + probe.FallbackTimeout + time.Second
+	return Spec{}, fmt.Errorf("unknown checker %q: choose from %s", kind, strings.Join(names, ", "))
 }

@@ -38,20 +38,20 @@ identity "consul" {}
 	return n
 }
 
-func render(t *testing.T, name string, n checker.Node) (string, error) {
+func render(t *testing.T, kind checker.Kind, n checker.Node) (string, error) {
 	t.Helper()
-	kind, err := checker.Lookup(name)
+	spec, err := checker.Lookup(kind)
 	rig.Must(t, err)
-	text, err := kind.Render(n)
+	text, err := spec.Render(n)
 	return string(text), err
 }
 
 func TestEachProgramAcceptsItsConfig(t *testing.T) {
 	t.Parallel()
-	for kind, command := range map[string]string{
-		"haproxy":    "haproxy -c -f DIR/frontend -f FILE",
-		"blackbox":   "prometheus-blackbox-exporter --config.check --config.file FILE",
-		"prometheus": "promtool check config FILE",
+	for kind, command := range map[checker.Kind]string{
+		checker.HAProxy:    "haproxy -c -f DIR/frontend -f FILE",
+		checker.Blackbox:   "prometheus-blackbox-exporter --config.check --config.file FILE",
+		checker.Prometheus: "promtool check config FILE",
 	} {
 		for _, gates := range [][]string{nil, {"10.0.0.1:4649", "10.0.0.2:4649", "[fd00::1]:4649"}} {
 			n, dir := node(t, "address = \"10.0.0.9:4646\"\ntimeout = \"20500ms\""), rig.Dir(t)

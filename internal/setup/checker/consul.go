@@ -13,6 +13,10 @@ import (
 	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
 )
 
+// DefaultRelayListen is the relay's default address. The two ports between it and
+// the gate's are left for the metrics listeners.
+const DefaultRelayListen = "127.0.0.1:4652"
+
 // interval, with the timeouts, has a frozen agent out of DNS within 13 s even behind a frozen gate.
 const interval = 5 * time.Second
 

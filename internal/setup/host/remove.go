@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"github.com/healthcert/healthcert/internal/setup/bootstrap"
+	"github.com/healthcert/healthcert/internal/setup/record"
 )
 
 // BeforeRemove undoes bootstrap, so that Nomad registers itself in Consul again,
@@ -52,7 +53,7 @@ func (h Host) BeforeRemove(ctx context.Context, configPath string) error {
 // undo undoes bootstrap. A broken config does not stop it if bootstrap's record is in its usual place.
 func (h Host) undo(configPath string) (bootstrap.Result, error) {
 	first, err := bootstrap.Undo(bootstrap.Options{ConfigPath: configPath}, io.Discard)
-	if err == nil || !exists(filepath.Join(h.StateDir, bootstrap.RecordFile)) {
+	if err == nil || !exists(record.Path(h.StateDir)) {
 		return first, err
 	}
 	h.printError(err)

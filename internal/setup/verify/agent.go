@@ -38,7 +38,7 @@ func (v verifier) ports() []port {
 		_, err := v.ask(who, network.TCP(v.config.Agent.Address.String()), http.MethodGet, agentRoute)
 		return err
 	}}}
-	if v.site.Agent.Server { // a client listens for no RPC
+	if v.setup.Agent.Server { // a client listens for no RPC
 		ports = append(ports, port{"agent RPC", "Status.Ping", v.ping})
 	}
 	return ports
@@ -78,7 +78,7 @@ func (v verifier) agentRefusals(who caller, atGate Check, controls []Check) (che
 
 func (v verifier) ping(who caller) error {
 	deadline := time.Now().Add(v.config.Agent.Timeout)
-	plain, err := (&net.Dialer{Deadline: deadline}).Dial("tcp", v.site.Agent.Local.RPC.String())
+	plain, err := (&net.Dialer{Deadline: deadline}).Dial("tcp", v.setup.Agent.Local.RPC.String())
 	if err != nil {
 		return err
 	}

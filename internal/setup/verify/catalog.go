@@ -11,24 +11,24 @@ import (
 	"github.com/healthcert/healthcert/internal/consul"
 	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
 	"github.com/healthcert/healthcert/internal/probe"
-	"github.com/healthcert/healthcert/internal/setup/bootstrap"
 	"github.com/healthcert/healthcert/internal/setup/checker"
+	"github.com/healthcert/healthcert/internal/setup/record"
 	"github.com/healthcert/healthcert/internal/setup/shell"
 )
 
 // catalog checks that each of the agent's services is in Consul with our check,
 // and is not there a second time without it.
-func catalog(ctx context.Context, site bootstrap.Site) (checks []Check) {
+func catalog(ctx context.Context, setup record.Setup) (checks []Check) {
 	whole := Check{Caller: "verify", Target: "Consul", Request: "catalog"}
 	switch {
-	case site.Guessed:
+	case setup.AgentGuessed:
 		return []Check{whole.with(Skipped, "the agent's services are unknown; name its config with --nomad-config")}
-	case site.Checker != "" && !strings.HasPrefix(site.Checker, "consul-"):
-		return []Check{whole.with(Skipped, "the checker is %s", site.Checker)}
+	case setup.Checker != "" && !setup.Checker.UsesConsul():
+		return []Check{whole.with(Skipped, "the checker is %s", setup.Checker)}
 	}
-	access := site.Agent.Consul.Access
-	if site.ConsulTokenFile != "" {
-		access.Token, access.TokenFile = "", site.ConsulTokenFile
+	access := setup.Agent.Consul.Access
+	if setup.ConsulTokenFile != "" {
+		access.Token, access.TokenFile = "", setup.ConsulTokenFile
 	}
 	client, err := consul.New(access.WithEnvironment())
 	if err != nil {
@@ -37,7 +37,7 @@ func catalog(ctx context.Context, site bootstrap.Site) (checks []Check) {
 	// The catalog's copy of a check's output can be minutes old. If the agent's own
 	// cannot be had, the calls below say why, or the catalog's will do.
 	fresh, _ := client.LocalChecks(ctx, consul.CheckPrefix)
-	for _, s := range site.Agent.Services() {
+	for _, s := range setup.Agent.Services() {
 		c := whole
 		c.Request = fmt.Sprintf("%s.%s", s.Listener, s.Name)
 		instances, err := client.Instances(ctx, s.Name)
@@ -46,12 +46,12 @@ func catalog(ctx context.Context, site bootstrap.Site) (checks []Check) {
 		} else if err != nil {
 			return append(checks, c.with(Unknown, "%v", err))
 		}
-		checks = append(checks, judge(c, site.Checker, s, instances, fresh))
+		checks = append(checks, judge(c, setup.Checker, s, instances, fresh))
 	}
 	return checks
 }
 
-func judge(c Check, kind string, want nomadconf.Service, instances []consul.Instance, fresh map[string]consul.Check) Check {
+func judge(c Check, kind checker.Kind, want nomadconf.Service, instances []consul.Instance, fresh map[string]consul.Check) Check {
 	var ours *consul.Check
 	for _, instance := range instances {
 		s := instance.Service
@@ -84,9 +84,9 @@ func judge(c Check, kind string, want nomadconf.Service, instances []consul.Inst
 		return c.with(Fail, "its check has lapsed, which takes even a healthy agent out of DNS; start healthprobe-heartbeat")
 	case kind == checker.ConsulHTTP && want.Listener == nomadconf.HTTP && strings.Contains(ours.Output, "connection refused"):
 		return c.with(Fail, "its check finds no relay, which takes even a healthy agent out of DNS; start healthprobe-relay")
-	case kind == checker.Default && ours.Status == "critical" && ours.Output == "":
+	case kind == checker.ConsulScript && ours.Status == "critical" && ours.Output == "":
 		return c.with(Unknown, "its check has not run yet; try again in a few seconds")
-	case kind == checker.Default && ours.Status == "critical" && !strings.HasPrefix(ours.Output, probe.Unhealthy.String()):
+	case kind == checker.ConsulScript && ours.Status == "critical" && !strings.HasPrefix(ours.Output, probe.Unhealthy.String()):
 		return c.with(Fail, "Consul cannot run its check, which takes even a healthy agent out of DNS: %.200s", ours.Output)
 	}
 	return c.with(Pass, "in the catalog with its check, which is %s", ours.Status)

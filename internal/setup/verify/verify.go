@@ -14,7 +14,7 @@ import (
 	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/pki/identitydir"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
-	"github.com/healthcert/healthcert/internal/setup/bootstrap"
+	"github.com/healthcert/healthcert/internal/setup/record"
 )
 
 // A Result is how one check came out.
@@ -79,12 +79,12 @@ type caller struct {
 
 type verifier struct {
 	config *config.Config
-	site   bootstrap.Site
+	setup  record.Setup
 	roots  *x509.CertPool
 }
 
 // Confinement checks the gate and the agent with each identity of the config.
-func Confinement(c *config.Config, site bootstrap.Site) ([]Check, error) {
+func Confinement(c *config.Config, setup record.Setup) ([]Check, error) {
 	identities, err := c.Select()
 	if err != nil {
 		return nil, err
@@ -100,7 +100,7 @@ func Confinement(c *config.Config, site bootstrap.Site) ([]Check, error) {
 	if err != nil {
 		return nil, fmt.Errorf("verify needs the agent's certificate as its control: %w", err)
 	}
-	v := verifier{c, site, roots.Pool()}
+	v := verifier{c, setup, roots.Pool()}
 	agent := caller{"agent's certificate", pair}
 
 	var checks []Check
@@ -120,12 +120,12 @@ func Confinement(c *config.Config, site bootstrap.Site) ([]Check, error) {
 }
 
 // Run checks confinement, and then Consul's catalog.
-func Run(ctx context.Context, c *config.Config, site bootstrap.Site) (Report, error) {
-	checks, err := Confinement(c, site)
+func Run(ctx context.Context, c *config.Config, setup record.Setup) (Report, error) {
+	checks, err := Confinement(c, setup)
 	if err != nil {
 		return Report{}, err
 	}
-	return NewReport(append(checks, catalog(ctx, site)...)), nil
+	return NewReport(append(checks, catalog(ctx, setup)...)), nil
 }
 
 func (v verifier) names() []string { return v.config.Agent.Region.AgentNames() }

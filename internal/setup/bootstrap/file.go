@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/healthcert/healthcert/internal/file/atomicfile"
+	"github.com/healthcert/healthcert/internal/setup/record"
 	"github.com/healthcert/healthcert/renew"
 )
 
@@ -142,4 +143,14 @@ func (r *report) steps(heading string, steps []string) {
 	for i, step := range steps {
 		fmt.Fprintf(r.out, "  %d. %s\n", i+1, step)
 	}
+}
+
+// saveRecord writes the record, and prints nothing about it.
+func (r *report) saveRecord(stateDir string, rec record.Record) error {
+	data, err := rec.Encode()
+	c := public(record.Path(stateDir), data)
+	if err != nil || r.dryRun || c.isDone() {
+		return err
+	}
+	return c.write()
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/internal/probe"
 	"github.com/healthcert/healthcert/internal/setup/bootstrap"
+	"github.com/healthcert/healthcert/internal/setup/record"
 	"github.com/healthcert/healthcert/internal/setup/verify"
 )
 
@@ -66,11 +67,11 @@ func show(ctx context.Context, out io.Writer) error {
 		return err
 	}
 	defer stopGate()
-	site, err := bootstrap.Survey(c, bootstrap.Choices{})
+	setup, err := record.LoadSetup(c, record.Choices{})
 	if err != nil {
 		return err
 	}
-	checks, err := verify.Confinement(c, site)
+	checks, err := verify.Confinement(c, setup)
 	if err != nil {
 		return err
 	}
@@ -120,7 +121,7 @@ func (d *demo) prepare() (err error) {
 func (d *demo) provision(ctx context.Context) (*config.Config, error) {
 	o := bootstrap.Options{
 		ConfigPath: d.path("healthcert.hcl"),
-		Choices:    bootstrap.Choices{NomadConfig: []string{d.path(nomadConfigFile)}, ConsulConfigDir: d.path("consul.d")},
+		Choices:    record.Choices{NomadConfig: []string{d.path(nomadConfigFile)}, ConsulConfigDir: d.path("consul.d")},
 		CAKey:      d.path("ca-key.pem"),
 		StateDir:   d.path("state"),
 		GateListen: loopback(d.gate),

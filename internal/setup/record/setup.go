@@ -1,4 +1,4 @@
-package bootstrap
+package record
 
 import (
 	"github.com/healthcert/healthcert/internal/config"
@@ -8,22 +8,23 @@ import (
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 )
 
-// A Site is what is known of a node beyond its config file.
-type Site struct {
+// A Setup is how a node is set up, beyond its config file: bootstrap's choices,
+// and the Nomad agent as its config describes it now.
+type Setup struct {
 	Choices
 	Agent nomadconf.Agent
-	// Guessed is true if there is no Nomad config to read, so Agent holds Nomad's defaults.
-	Guessed bool
+	// AgentGuessed is true if no Nomad config was named. Agent then holds Nomad's defaults.
+	AgentGuessed bool
 }
 
-// Survey reads the Nomad config that given names, or else the one that bootstrap used.
-func Survey(c *config.Config, given Choices) (Site, error) {
-	rec, err := readRecord(c.StateDir)
+// LoadSetup reads a node's record and then Nomad's config. Flags override the recorded choices.
+func LoadSetup(c *config.Config, flags Choices) (Setup, error) {
+	rec, err := Read(c.StateDir)
 	if err != nil {
-		return Site{}, err
+		return Setup{}, err
 	}
-	s := Site{Choices: given.or(rec.Choices)}
-	if s.Guessed = len(s.NomadConfig) == 0; s.Guessed {
+	s := Setup{Choices: flags.Or(rec.Choices)}
+	if s.AgentGuessed = len(s.NomadConfig) == 0; s.AgentGuessed {
 		s.Agent, err = guessAgent(c)
 	} else {
 		s.Agent, err = nomadconf.Load(s.NomadConfig)
@@ -31,8 +32,9 @@ func Survey(c *config.Config, given Choices) (Site, error) {
 	return s, err
 }
 
-// guessAgent tells server from client by the agent's certificate. With no
-// advertised host, Consul uses its node's.
+// guessAgent describes an agent with Nomad's default ports and service names. Its
+// certificate shows whether it is a server or a client. The advertised host stays
+// empty, so that Consul uses the address of its own node.
 func guessAgent(c *config.Config) (nomadconf.Agent, error) {
 	http := c.Agent.Address
 	ports := func(host string) nomadconf.Endpoints {

@@ -1,0 +1,95 @@
+package checker
+
+import (
+	"net/url"
+	"path/filepath"
+	"time"
+
+	"github.com/healthcert/healthcert/internal/config"
+	"github.com/healthcert/healthcert/internal/nomad"
+	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
+	"github.com/healthcert/healthcert/internal/probe"
+	"github.com/healthcert/healthcert/policy"
+)
+
+// A Node is everything that a checker's config depends on.
+type Node struct {
+	Config   *config.Config
+	Identity config.Identity
+	Agent    nomadconf.Agent
+	// Probe is the path of healthprobe.
+	Probe string
+	// ConsulToken goes into service definitions, and ConsulTokenFile to the heartbeat.
+	ConsulToken, ConsulTokenFile string
+	// RelayListen defaults to DefaultRelayListen.
+	RelayListen string
+	// Gates are HOST:PORT of the gates to ask over the network; by default, this node's.
+	Gates []string
+	// AgentMode is the mode of the agents behind those gates; by default, this node's.
+	AgentMode nomad.Mode
+}
+
+// gateTarget returns the local gate as healthprobe's TARGET.
+func (n Node) gateTarget(query string) string {
+	listen := n.Config.Gate.Listen.Local()
+	target := url.URL{Scheme: "gate", Host: listen.Addr, RawQuery: query}
+	if listen.IsSocket() {
+		target = url.URL{Scheme: "gate+unix", Path: listen.Addr, RawQuery: query}
+	}
+	return target.String()
+}
+
+// agentTarget is gateTarget for all that the agent is, server or client or both.
+func (n Node) agentTarget() string {
+	if n.Agent.Server == n.Agent.Client {
+		return n.gateTarget("")
+	}
+	return n.gateTarget(n.agentMode().Query())
+}
+
+func (n Node) agentMode() nomad.Mode {
+	switch {
+	case n.AgentMode != "":
+		return n.AgentMode
+	case n.Agent.Client && !n.Agent.Server:
+		return nomad.Client
+	}
+	return nomad.Server
+}
+
+// agentName is the name in the certificate that the gates show.
+func (n Node) agentName() string { return n.Config.Agent.Region.AgentName(n.agentMode()) }
+
+func (n Node) healthRequest() string { return policy.Health.Path() + "?" + n.agentMode().Query() }
+
+// tcpGates returns the gates for a checker that cannot use a unix socket.
+func (n Node) tcpGates() ([]string, error) {
+	listen := n.Config.Gate.Listen.Local()
+	switch {
+	case len(n.Gates) > 0:
+		return n.Gates, nil
+	case n.Config.Agent.CertFile == "":
+		return nil, n.Config.Errorf("this host has no agent and so no gate of its own; name the gates with --gate HOST:PORT")
+	case listen.IsSocket():
+		return nil, n.Config.Errorf("this checker needs a gate on TCP, and gate.listen is %s; make that HOST:PORT", listen)
+	}
+	return []string{listen.Addr}, nil
+}
+
+func (n Node) identityFile(name string) string { return filepath.Join(n.Identity.Dir, name) }
+
+// probeFlags are what every healthprobe command needs to ask this node's gate.
+func (n Node) probeFlags() []string {
+	flags := []string{"--identity", n.Identity.Dir, "--fallback", n.Config.Agent.Address.String()}
+	if timeout := n.probeTimeout(); timeout != probe.DefaultTimeout {
+		flags = append(flags, "--timeout", timeout.String())
+	}
+	return flags
+}
+
+// The timeouts nest, so that each layer hears why the one below gave up.
+func (n Node) probeTimeout() time.Duration { return n.Config.Agent.Timeout + time.Second }
+
+func (n Node) checkerTimeout() time.Duration {
+	return n.probeTimeout() + probe.FallbackTimeout + time.Second
+}
