@@ -11,7 +11,8 @@ import (
 	"github.com/healthcert/healthcert/internal/probe"
 )
 
-// flags are those that every command takes. A command adds its own before parse.
+// flags holds the flags that every command takes. A command adds its own before it calls
+// parse.
 type flags struct {
 	*flag.FlagSet
 	checker   probe.Checker
@@ -32,7 +33,7 @@ func newFlags(command string) *flags {
 	f.StringVar(&c.Credentials.KeyFile, "key-file", "", "")
 	f.StringVar(&c.ServerName, "server-name", "", "")
 	f.BoolVar(&c.SkipVerify, "insecure-skip-verify", false, "")
-	f.Func("header", "", collect(&f.headers))
+	f.Func("header", "", appendTo(&f.headers))
 	f.StringVar(&c.HeaderFile, "header-file", "", "")
 	f.StringVar(&c.Service, "service", "", "")
 	f.DurationVar(&c.Timeout, "timeout", probe.DefaultTimeout, "")
@@ -46,8 +47,9 @@ func newFlags(command string) *flags {
 	return f
 }
 
-// collect puts off judging a header, since package flag would quote a bad one.
-func collect(lines *[]string) func(string) error {
+// appendTo returns a flag function that only stores each value. Headers are validated
+// later, because package flag would print a bad one, and it may hold a secret.
+func appendTo(lines *[]string) func(string) error {
 	return func(line string) error {
 		*lines = append(*lines, line)
 		return nil
@@ -56,7 +58,7 @@ func collect(lines *[]string) func(string) error {
 
 func (f *flags) parse(args []string) error {
 	c := &f.checker
-	targets, err := f.parseAround(args)
+	targets, err := f.parseInterspersed(args)
 	switch {
 	case err != nil:
 		return err
@@ -83,9 +85,9 @@ func (f *flags) parse(args []string) error {
 	return c.Validate()
 }
 
-// parseAround takes flags on either side of the target. It reads on past a bad
-// flag, so that --on-unknown counts wherever it stands.
-func (f *flags) parseAround(args []string) (targets []string, first error) {
+// parseInterspersed parses flags before and after the target. It continues past a bad flag
+// and returns the first error, so that --on-unknown applies wherever it is.
+func (f *flags) parseInterspersed(args []string) (targets []string, first error) {
 	for len(args) > 0 {
 		err := f.Parse(args)
 		first = cmp.Or(first, err)

@@ -47,7 +47,8 @@ const (
 	exitNotServing
 )
 
-// redialPause is gRPC's first backoff. That tool dials until -connect-timeout is over.
+// redialPause is the wait between connection attempts, equal to gRPC's first backoff. The
+// original grpc_health_probe also retries until -connect-timeout ends.
 const redialPause = time.Second
 
 func runAsGRPCHealthProbe(args []string) int {
@@ -56,7 +57,7 @@ func runAsGRPCHealthProbe(args []string) int {
 	case errors.Is(err, flag.ErrHelp):
 		fmt.Fprint(os.Stderr, grpcUsage)
 		return exitArguments
-	case inform(err):
+	case printHelpOrVersion(err):
 		return exitServing
 	case err != nil:
 		fmt.Fprintln(os.Stderr, "error:", err)
@@ -64,30 +65,30 @@ func runAsGRPCHealthProbe(args []string) int {
 	}
 	start := time.Now()
 	result := c.Check()
-	for giveUp := start.Add(c.ConnectTimeout); grpcExit(result) == exitConnection && time.Until(giveUp) > 2*redialPause; {
+	for deadline := start.Add(c.ConnectTimeout); grpcExitCode(result) == exitConnection && time.Until(deadline) > 2*redialPause; {
 		if verbose {
 			fmt.Fprintln(os.Stderr, "dialling again:", result.Cause)
 		}
 		time.Sleep(redialPause)
-		c.ConnectTimeout = time.Until(giveUp)
+		c.ConnectTimeout = time.Until(deadline)
 		result = c.Check()
 	}
 	if verbose {
 		fmt.Fprintln(os.Stderr, "time elapsed:", time.Since(start))
 	}
-	code := grpcExit(result)
+	code := grpcExitCode(result)
 	if code == exitServing {
 		fmt.Fprintln(os.Stderr, "status: SERVING")
 	} else {
-		ownFlags := strings.NewReplacer("--identity, or --cert-file and --key-file", "-tls-client-cert and -tls-client-key",
+		toGRPCFlagNames := strings.NewReplacer("--identity, or --cert-file and --key-file", "-tls-client-cert and -tls-client-key",
 			"--ca-file", "-tls-ca-cert", "--server-name", "-tls-server-name",
 			"use https:// or grpcs://", "add -tls", "use http:// or grpc://, or its", "leave out -tls, or use its")
-		fmt.Fprintln(os.Stderr, "error:", ownFlags.Replace(result.Cause))
+		fmt.Fprintln(os.Stderr, "error:", toGRPCFlagNames.Replace(result.Cause))
 	}
 	return code
 }
 
-func grpcExit(result probe.Result) int {
+func grpcExitCode(result probe.Result) int {
 	switch {
 	case result.Outcome == probe.Healthy:
 		return exitServing
@@ -111,7 +112,7 @@ func parseGRPCHealthProbe(args []string) (c probe.Checker, verbose bool, err err
 	f.StringVar(&c.Service, "service", "", "")
 	f.DurationVar(&c.ConnectTimeout, "connect-timeout", time.Second, "")
 	f.DurationVar(&c.Timeout, "rpc-timeout", time.Second, "")
-	f.Func("rpc-header", "", collect(&headers))
+	f.Func("rpc-header", "", appendTo(&headers))
 	userAgent := f.String("user-agent", "grpc_health_probe", "")
 	f.BoolVar(&c.Gzip, "gzip", false, "")
 	secure := f.Bool("tls", false, "")
@@ -146,7 +147,7 @@ func parseGRPCHealthProbe(args []string) (c probe.Checker, verbose bool, err err
 		c.Target, err = probe.ParseGRPCAddress(*address, *secure)
 	}
 	for _, line := range append(headers, "User-Agent: "+*userAgent) {
-		// gRPC carries the values of such names in base64.
+		// gRPC sends a header's value in base64 if its name ends in "-bin".
 		if name, value, _ := strings.Cut(line, ":"); strings.HasSuffix(strings.ToLower(name), "-bin") {
 			line = name + ":" + base64.RawStdEncoding.EncodeToString([]byte(strings.TrimLeft(value, " \t")))
 		}

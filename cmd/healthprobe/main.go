@@ -1,5 +1,5 @@
-// Command healthprobe checks a Nomad agent through its gate, holding nothing
-// but a confined identity. It also checks any HTTP or gRPC server.
+// Command healthprobe checks a Nomad agent through its gate, with a certificate that Nomad
+// itself refuses. It also checks any HTTP or gRPC server.
 package main
 
 import (
@@ -74,9 +74,9 @@ func run(args []string) int {
 	case "heartbeat":
 		return runHeartbeat(args)
 	case "--version", "-version", "version":
-		inform(errVersion)
+		printHelpOrVersion(errVersion)
 	case "--help", "-help", "-h", "help":
-		inform(flag.ErrHelp)
+		printHelpOrVersion(flag.ErrHelp)
 	case "":
 		return report(probe.Resultf(probe.Unknown, "a command is required"+seeHelp), probe.Unknown)
 	default:
@@ -85,8 +85,8 @@ func run(args []string) int {
 	return 0
 }
 
-// inform prints the help or the version, if err asks for one of them.
-func inform(err error) (printed bool) {
+// printHelpOrVersion prints the help or the version, if err asks for one of them.
+func printHelpOrVersion(err error) (printed bool) {
 	switch {
 	case errors.Is(err, flag.ErrHelp):
 		fmt.Print(usage)
@@ -106,7 +106,7 @@ func check(args []string) (code int) {
 			code = report(probe.Resultf(probe.Unknown, "healthprobe panicked: %v", p), f.onUnknown)
 		}
 	}()
-	if err := f.parse(args); inform(err) {
+	if err := f.parse(args); printHelpOrVersion(err) {
 		return 0
 	} else if err != nil {
 		return report(probe.Resultf(probe.Unknown, "%v"+seeHelp, err), f.onUnknown)

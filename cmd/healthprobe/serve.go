@@ -57,7 +57,7 @@ func runHeartbeat(args []string) int {
 
 // serve runs a command that lasts until it is stopped, unless its flags were wrong.
 func serve(usageErr error, run func(context.Context, *slog.Logger) error) int {
-	if inform(usageErr) {
+	if printHelpOrVersion(usageErr) {
 		return 0
 	} else if usageErr != nil {
 		fmt.Fprintf(os.Stderr, "healthprobe: %v%s\n", usageErr, seeHelp)

@@ -1,3 +1,6 @@
+// Package renewer is the part of healthcert that runs a config's identities. It
+// builds the issuer and a renew.Renewer for each identity, and does the work of
+// the issue, renew, status and revoke commands.
 package renewer
 
 import (
@@ -13,7 +16,7 @@ import (
 	"github.com/healthcert/healthcert/renew"
 )
 
-// A Identities is some or all of a config's identities.
+// Identities holds the renewers for some or all of a config's identities.
 type Identities struct {
 	config   *config.Config
 	issuer   issuer.Issuer
@@ -21,7 +24,7 @@ type Identities struct {
 	log      *slog.Logger
 }
 
-// New returns the identities with the given labels, or all for none.
+// New returns the identities with the given labels, or all if no label is given.
 func New(c *config.Config, log *slog.Logger, labels ...string) (*Identities, error) {
 	identities, err := c.Select(labels...)
 	if err != nil {
@@ -43,32 +46,34 @@ func New(c *config.Config, log *slog.Logger, labels ...string) (*Identities, err
 	return ids, nil
 }
 
-// An Outcome is where a pass left one identity.
+// An Outcome is the state of one identity after a call of Issue or Once.
 type Outcome struct {
 	renew.Status
-	// Changed is true if the pass issued a certificate.
+	// Changed is true if the call issued a certificate.
 	Changed bool
 	Err     error
 }
 
 // Issue issues every identity now.
 func (ids *Identities) Issue(ctx context.Context) ([]Outcome, error) {
-	return ids.each(func(r *renew.Renewer) (bool, error) {
+	return ids.forEach(func(r *renew.Renewer) (bool, error) {
 		start := time.Now()
 		err := r.Issue(ctx)
-		return err == nil || r.Status().Issued.After(start), err // the hook alone may have failed
+		return err == nil || r.Status().Issued.After(start), err // a certificate was issued even if on_renew then failed
 	})
 }
 
-// Once issues what is due, and does the housekeeping that a timer relies on.
+// Once issues the identities that are due. It also prunes the deny list and writes the
+// metrics file, because a node that renews from a timer has no service to do so.
 func (ids *Identities) Once(ctx context.Context) ([]Outcome, error) {
-	outcomes, err := ids.each(func(r *renew.Renewer) (bool, error) { return r.Once(ctx) })
+	outcomes, err := ids.forEach(func(r *renew.Renewer) (bool, error) { return r.Once(ctx) })
 	ids.pruneDenyList(ctx)
 	return outcomes, errors.Join(err, ids.writeTextfile())
 }
 
-// each works on all identities at once, so that one slow CA or hook holds up no other.
-func (ids *Identities) each(work func(*renew.Renewer) (bool, error)) ([]Outcome, error) {
+// forEach runs work on all identities concurrently, so that a slow CA or hook for one does
+// not delay the others.
+func (ids *Identities) forEach(work func(*renew.Renewer) (bool, error)) ([]Outcome, error) {
 	outcomes := make([]Outcome, len(ids.renewers))
 	var group sync.WaitGroup
 	for i, r := range ids.renewers {
@@ -97,7 +102,8 @@ func (ids *Identities) Status() []renew.Status {
 	return statuses
 }
 
-// pruneDenyList only warns: an entry too many does no harm.
+// pruneDenyList drops expired entries from the deny list. A failure is only a warning,
+// because an expired entry does no harm.
 func (ids *Identities) pruneDenyList(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, lockTimeout)
 	defer cancel()

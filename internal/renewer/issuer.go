@@ -1,5 +1,3 @@
-// Package renewer runs a config file's identities: it turns the config into an
-// issuer and renewers, and is what issue, renew, status and revoke do with them.
 package renewer
 
 import (
@@ -19,7 +17,7 @@ import (
 // NewIssuer returns the issuer that the config names. It sends no request.
 func NewIssuer(c *config.Config, log *slog.Logger) (issuer.Issuer, error) {
 	if l := c.Issuer.Local; l != nil {
-		warnIfUnconfined(l.CertFile, log)
+		warnIfNotDelegate(l.CertFile, log)
 		return local.Issuer{CertFile: l.CertFile, KeyFile: l.KeyFile, KeyPasswordFile: l.KeyPasswordFile}, nil
 	}
 	if c.Issuer.UsesAgentCert() && c.Agent.CertFile == "" {
@@ -37,7 +35,8 @@ func NewIssuer(c *config.Config, log *slog.Logger) (issuer.Issuer, error) {
 	return nil, c.Errorf(`there is no issuer block; add one, or run "healthcert bootstrap"`)
 }
 
-// unwrapDir, under state_dir, starts with a dot so that no identity can have its name.
+// unwrapDir is the directory under state_dir that keeps an unwrapped Vault secret ID. Its
+// name starts with a dot so that no identity can have the same name.
 const unwrapDir = ".vault"
 
 func vaultAuth(c *config.Config) vault.Auth {
@@ -59,8 +58,9 @@ func vaultAuth(c *config.Config) vault.Auth {
 	}
 }
 
-// warnIfUnconfined stays silent about a file that it cannot read: signing reports that.
-func warnIfUnconfined(certFile string, log *slog.Logger) {
+// warnIfNotDelegate logs a warning if the local issuer's CA can sign more than identities.
+// It ignores a file that it cannot read, because signing reports that.
+func warnIfNotDelegate(certFile string, log *slog.Logger) {
 	certs, err := pemfile.Certificates(certFile)
 	if err != nil {
 		return

@@ -12,8 +12,8 @@ import (
 	"github.com/healthcert/healthcert/renew"
 )
 
-// writeMetrics reads everything from the identity directories, so the service
-// and a timer report the same.
+// writeMetrics adds each identity's metrics to p. Every value comes from the identity
+// directories, so the service and a run from a timer report the same.
 func (ids *Identities) writeMetrics(p *metrics.Page) {
 	statuses := ids.Status()
 	family := func(name string, kind metrics.Kind, help string, value func(renew.Status) float64) {
@@ -38,8 +38,8 @@ func (ids *Identities) writeMetrics(p *metrics.Page) {
 		func(s renew.Status) float64 { return metrics.Bool(s.HookPending) })
 }
 
-// writeTextfile leaves the file alone if it already says the same, or if this
-// node stands for only some of the identities.
+// writeTextfile writes the metrics to metrics_textfile, if that is set. It skips the write
+// if the file is up to date, or if ids holds only some of the config's identities.
 func (ids *Identities) writeTextfile() error {
 	path := ids.config.Renew.MetricsTextfile
 	if path == "" || len(ids.renewers) < len(ids.config.Identities) {

@@ -20,8 +20,9 @@ const (
 	revokeTimeout = time.Minute
 )
 
-// EntriesForIdentity lists an identity's certificate, even if some of its files are
-// damaged, and then its earlier ones that have not expired.
+// EntriesForIdentity returns the deny list entries that revoke an identity: its current
+// certificate, then its earlier ones that have not expired. It works even if some of the
+// identity's files are damaged.
 func EntriesForIdentity(id config.Identity) ([]denylist.Entry, error) {
 	stored, err := identitydir.Dir{Path: id.Dir}.Read()
 	if stored.Key == nil {
@@ -30,9 +31,10 @@ func EntriesForIdentity(id config.Identity) ([]denylist.Entry, error) {
 	return stored.Live(time.Now()), nil
 }
 
-// EntriesForSerial returns what to deny for a serial, that one first. It has its expiry if
-// the certificate is this node's. Under reuse_key it brings the identity's other
-// certificates, which whoever has the key could present as well.
+// EntriesForSerial returns the deny list entries that revoke a serial. The first is for
+// the serial itself, with an expiry if this node has the certificate. Under reuse_key the
+// identity's other certificates follow, because whoever has the key could present those
+// too.
 func EntriesForSerial(c *config.Config, serial denylist.Serial) ([]denylist.Entry, error) {
 	roots, _ := pemfile.ReadRoots(c.Agent.CAFile) // an unreadable file must not stop a revocation
 	if slices.ContainsFunc(roots.Certs, func(root *x509.Certificate) bool { return denylist.SerialOf(root) == serial }) {
@@ -43,7 +45,7 @@ func EntriesForSerial(c *config.Config, serial denylist.Serial) ([]denylist.Entr
 		signers, _ = pemfile.Certificates(l.CertFile)
 	}
 	for _, id := range c.Identities {
-		stored, _ := identitydir.Dir{Path: id.Dir}.Read() // whatever can be read
+		stored, _ := identitydir.Dir{Path: id.Dir}.Read() // a damaged identity still returns its readable parts
 		live := stored.Live(time.Now())
 		if i := slices.IndexFunc(live, func(e denylist.Entry) bool { return e.Serial == serial }); i >= 0 {
 			if live[0], live[i] = live[i], live[0]; !id.ReuseKey {
@@ -68,7 +70,8 @@ func Deny(ctx context.Context, c *config.Config, entries []denylist.Entry) error
 	return denylist.Add(ctx, c.Gate.DenyFile, entries...)
 }
 
-// RevokeAtCA revokes a serial at the CA. It returns false if the CA keeps no such record.
+// RevokeAtCA revokes a serial at the CA. It returns false with no error if the issuer does
+// not record revocations, as the local issuer does not.
 func RevokeAtCA(ctx context.Context, c *config.Config, serial denylist.Serial, log *slog.Logger) (revoked bool, err error) {
 	if c.Issuer.Source == nil || c.Issuer.Local != nil {
 		return false, nil

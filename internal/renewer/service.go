@@ -21,11 +21,12 @@ import (
 )
 
 const (
-	configPoll = 2 * time.Second
-	// choreInterval paces the textfile.
-	choreInterval = 10 * time.Second
-	// stuckAfter, with two hook timeouts, exceeds the longest pass: a wait for
-	// another writer's signature and hook, and then its own.
+	configPollInterval = 2 * time.Second
+	// housekeepingInterval is how often the metrics file is brought up to date.
+	housekeepingInterval = 10 * time.Second
+	// stuckAfter plus twice the hook's timeout is how long a renewal loop may be silent
+	// before it counts as stuck. That exceeds the slowest renewal, which waits for another
+	// process's signing and hook and then does its own.
 	stuckAfter = 5 * time.Minute
 )
 
@@ -37,15 +38,17 @@ type service struct {
 	configFile watch.Files
 }
 
-// Serve rechanged every identity until ctx ends. It reads the config again when
-// that changes, or on a signal on reload; if that fails, the last good one stays.
+// Serve renews every identity until ctx ends. It reads the config again when the file
+// changes or a signal arrives on reload. If the new config is bad, Serve keeps using the
+// last good one.
 func Serve(ctx context.Context, configPath string, reload <-chan os.Signal, log *slog.Logger) error {
 	s := &service{log: log}
 	defer s.listener.Close()
 	if err := s.load(configPath); err != nil {
 		return err
 	}
-	// Ready does not wait for a CA: one that is down must not hold up the boot.
+	// Report readiness before any certificate is issued, so that a CA that is down does
+	// not delay the boot.
 	daemon.Ready(log)
 	for ctx.Err() == nil {
 		s.runUntilReloaded(ctx, configPath, reload)
@@ -54,7 +57,8 @@ func Serve(ctx context.Context, configPath string, reload <-chan os.Signal, log 
 	return nil
 }
 
-// load keeps the running loops, and their backoff, if the config means the same.
+// load reads the config and makes its identities the current ones. If no setting has
+// changed it does nothing, so the running loops keep their backoff.
 func (s *service) load(configPath string) error {
 	c, err := config.Load(configPath)
 	if ids := s.current.Load(); err != nil || ids != nil && reflect.DeepEqual(c, ids.config) {
@@ -73,6 +77,8 @@ func (s *service) load(configPath string) error {
 	return nil
 }
 
+// runUntilReloaded runs a renewal loop for each identity until ctx ends, the config
+// changes or a reload is requested.
 func (s *service) runUntilReloaded(ctx context.Context, configPath string, reload <-chan os.Signal) {
 	ids := s.current.Load()
 	ctx, stop := context.WithCancel(ctx)
@@ -80,46 +86,48 @@ func (s *service) runUntilReloaded(ctx context.Context, configPath string, reloa
 	defer loops.Wait()
 	defer stop()
 
-	pulses := make([]pulse, len(ids.renewers))
+	loopStates := make([]loopState, len(ids.renewers))
 	for i, r := range ids.renewers {
-		pulses[i].patience = stuckAfter + 2*r.OnRenewTimeout
-		pulses[i].beat()
-		loops.Go(func() { r.Run(ctx, pulses[i].beat) })
+		loopStates[i].maxSilence = stuckAfter + 2*r.OnRenewTimeout
+		loopStates[i].markAlive()
+		loops.Go(func() { r.Run(ctx, loopStates[i].markAlive) })
 	}
-	loops.Go(func() { s.chores(ctx, ids) })
+	loops.Go(func() { s.runHousekeeping(ctx, ids) })
 
 	watchdog, _ := systemd.SdWatchdogEnabled(false) // zero unless systemd asks for it
-	tick := time.NewTicker(min(cmp.Or(watchdog/3, configPoll), configPoll))
+	tick := time.NewTicker(min(cmp.Or(watchdog/3, configPollInterval), configPollInterval))
 	defer tick.Stop()
-	for asked := false; s.current.Load() == ids; {
-		if watchdog > 0 && allBeating(pulses) {
+	for signalled := false; s.current.Load() == ids; {
+		if watchdog > 0 && allAlive(loopStates) {
 			daemon.Notify(s.log, systemd.SdNotifyWatchdog)
 		}
 		select {
 		case <-ctx.Done():
 			return
 		case <-tick.C:
-			asked = false
+			signalled = false
 		case <-reload:
-			asked = true
+			signalled = true
 			s.configFile.Forget()
 		}
-		// On an outdated config the loops would undo what bootstrap has just done.
+		// Follow the config without waiting for a signal: loops that ran on an outdated
+		// config would undo what bootstrap has just done.
 		changed, err := s.configFile.Follow(func() error { return s.load(configPath) }, configPath)
-		if err != nil && (changed || asked) {
+		if err != nil && (changed || signalled) {
 			s.log.Error("reload failed; still renewing with the last good config", "error", err)
-		} else if asked {
-			return // new loops try at once, whatever the backoff was
+		} else if signalled {
+			return // restart the loops, so that they retry now and skip their backoff
 		}
 	}
 }
 
-// chores starts after a moment, by when the first passes have usually ended.
-func (s *service) chores(ctx context.Context, ids *Identities) {
+// runHousekeeping writes the metrics file and prunes the deny list until ctx ends. It
+// waits a second first, by which time the first renewals have usually ended.
+func (s *service) runHousekeeping(ctx context.Context, ids *Identities) {
 	var lastError string
 	var pruned time.Time
 	var memory idle.Trimmer
-	for wait := time.Second; ; wait = choreInterval {
+	for wait := time.Second; ; wait = housekeepingInterval {
 		select {
 		case <-ctx.Done():
 			return
@@ -139,18 +147,18 @@ func (s *service) chores(ctx context.Context, ids *Identities) {
 	}
 }
 
-// A pulse shows that one loop is still turning, so that the watchdog vouches
-// for the renewals and not merely for the process.
-type pulse struct {
-	patience time.Duration
-	last     atomic.Pointer[time.Time]
+// A loopState records when a renewal loop last made progress. The service notifies
+// systemd's watchdog only while every loop does, so a stuck loop causes a restart.
+type loopState struct {
+	maxSilence time.Duration
+	lastAlive  atomic.Pointer[time.Time]
 }
 
-func (p *pulse) beat() { p.last.Store(new(time.Now())) }
+func (l *loopState) markAlive() { l.lastAlive.Store(new(time.Now())) }
 
-func allBeating(pulses []pulse) bool {
-	for i := range pulses {
-		if time.Since(*pulses[i].last.Load()) > pulses[i].patience {
+func allAlive(loopStates []loopState) bool {
+	for i := range loopStates {
+		if time.Since(*loopStates[i].lastAlive.Load()) > loopStates[i].maxSilence {
 			return false
 		}
 	}

@@ -49,7 +49,7 @@ func subjectHash(name []byte) (uint32, error) {
 }
 
 // canonicalValue turns text of any string type into UTF-8, with ASCII letters
-// in lower case and ASCII white space trimmed and squeezed.
+// in lower case and ASCII white space trimmed and collapsed to single spaces.
 func canonicalValue(v asn1.RawValue) (asn1.RawValue, error) {
 	if v.Class != asn1.ClassUniversal || v.IsCompound != (v.Tag == asn1.TagSequence) {
 		return v, errName

@@ -19,7 +19,7 @@ func encode(t testing.TB, tag int, compound bool, content ...[]byte) []byte {
 	return der
 }
 
-func TestSubjectHashIsOpenSSLs(t *testing.T) {
+func TestSubjectHashMatchesOpenSSL(t *testing.T) {
 	t.Parallel()
 	const cn, org, unit = 3, 10, 11
 	field := func(id byte, tag int, value string) []byte {

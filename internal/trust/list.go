@@ -13,13 +13,14 @@ import (
 	"github.com/healthcert/healthcert/internal/file/atomicdir"
 )
 
-// maxEntries bounds the names in all sources together, which stops "--from /" quickly.
+// maxEntries limits the directory entries in all sources together, so that a mistake such
+// as "--from /" fails quickly.
 const maxEntries = 20000
 
 // kubeletData is the link through which the kubelet swaps a volume's content.
 const kubeletData = "..data"
 
-// systemBundles are the distributions' lists of roots for TLS. The first one found counts.
+// systemBundles are the distributions' lists of roots for TLS. Only the first found is read.
 var systemBundles = []string{
 	"etc/ssl/certs/ca-certificates.crt",                // Debian, Ubuntu, Alpine, distroless
 	"etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem", // Red Hat, Fedora, Amazon Linux
@@ -29,10 +30,12 @@ var systemBundles = []string{
 	"etc/ssl/cert.pem",                                 // Alpine, without ca-certificates
 }
 
-// systemDirs may hold roots that no bundle has, and the output gets mounted over them.
+// systemDirs are read as well as the bundle. They may hold roots that no bundle has, which
+// would be hidden once the output is mounted over them.
 var systemDirs = []string{"etc/ssl/certs", "etc/pki/tls/certs", "var/lib/ca-certificates/pem"}
 
-// redHatTrustList holds roots for mail and code signing too, and distrusted ones.
+// redHatTrustList is skipped, because it also holds roots for mail and code signing, and
+// distrusted ones.
 const redHatTrustList = "ca-bundle.trust.crt"
 
 type kind int
@@ -43,7 +46,8 @@ const (
 	system
 )
 
-// A source is what one flag names.
+// A source is the path given to one --system, --from or --optional flag, with the files
+// found there.
 type source struct {
 	kind  kind
 	path  string
@@ -53,9 +57,11 @@ type source struct {
 type file struct {
 	// name is for messages, and path is where the bytes are.
 	name, path string
-	// found is set for a file in a directory, which need not be meant as a certificate.
-	found bool
-	// unusable says why a found file is not opened. Opening a pipe would block.
+	// discovered is true for a file found by listing a directory. Unlike a file that the
+	// user named, it may not be meant as a certificate.
+	discovered bool
+	// unusable is the reason not to open a discovered file: for example, it is a pipe, and
+	// opening it would block.
 	unusable error
 }
 
@@ -126,7 +132,7 @@ func (l *lister) listSystem(s *source) error {
 		seen = append(seen, info)
 		entries, err := l.readDir(dir)
 		if err != nil {
-			s.files = append(s.files, file{name: dir, path: dir, found: true, unusable: err})
+			s.files = append(s.files, file{name: dir, path: dir, discovered: true, unusable: err})
 		}
 		for _, entry := range entries {
 			path := filepath.Join(dir, entry.Name())
@@ -156,17 +162,18 @@ func (l *lister) listPath(s *source) error {
 	return nil
 }
 
-// walk follows links. It carries the directories above, so that a loop ends.
-func (l *lister) walk(s *source, name, dir string, above []fs.FileInfo) error {
+// walk adds the files under dir to s, following symlinks. It skips any directory in
+// ancestors, so that a symlink loop ends.
+func (l *lister) walk(s *source, name, dir string, ancestors []fs.FileInfo) error {
 	entries, err := l.readDir(dir)
 	if err != nil {
 		return err
 	}
-	// In a Kubernetes volume the visible links lag behind the swap, so the
-	// files are taken from the one version that is current.
+	// The kubelet updates a volume's visible links only after it swaps "..data", so read
+	// the files through "..data" to get one consistent version.
 	version, err := filepath.EvalSymlinks(filepath.Join(dir, kubeletData))
 	if err == nil {
-		if err := l.walk(s, name, version, above); err != nil {
+		if err := l.walk(s, name, version, ancestors); err != nil {
 			return err
 		}
 	}
@@ -176,12 +183,12 @@ func (l *lister) walk(s *source, name, dir string, above []fs.FileInfo) error {
 			continue
 		}
 		switch f, info := inspect(filepath.Join(name, entry.Name()), path); {
-		case strings.HasPrefix(entry.Name(), ".."), strings.HasPrefix(entry.Name(), "._"): // the kubelet's and macOS's own
+		case strings.HasPrefix(entry.Name(), ".."), strings.HasPrefix(entry.Name(), "._"): // internal files of the kubelet and macOS
 		case info == nil || !info.IsDir():
 			s.files = append(s.files, f)
-		case strings.HasPrefix(entry.Name(), "."), entry.Name() == "lost+found", os.SameFile(info, l.out), containsFile(above, info):
+		case strings.HasPrefix(entry.Name(), "."), entry.Name() == "lost+found", os.SameFile(info, l.out), containsFile(ancestors, info):
 		default:
-			if err := l.walk(s, f.name, path, append(above, info)); err != nil {
+			if err := l.walk(s, f.name, path, append(ancestors, info)); err != nil {
 				return err
 			}
 		}
@@ -203,7 +210,7 @@ func (l *lister) readDir(dir string) ([]fs.DirEntry, error) {
 var errNotRegular = errors.New("is not a regular file")
 
 func inspect(name, path string) (file, fs.FileInfo) {
-	f := file{name: name, path: path, found: true}
+	f := file{name: name, path: path, discovered: true}
 	info, err := os.Stat(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		f.unusable = fmt.Errorf("%s is a link to nothing; restore its target or remove it", name)
@@ -213,7 +220,8 @@ func inspect(name, path string) (file, fs.FileInfo) {
 	return f, info
 }
 
-// inOutput compares files and not names, because the output may be mounted twice.
+// inOutput reports whether path is the output directory or one of its files. It compares
+// inodes and not names, because the output may be mounted twice.
 func (l *lister) inOutput(path string) bool {
 	resolved, _ := filepath.EvalSymlinks(path)
 	info, _ := os.Stat(resolved)

@@ -19,7 +19,7 @@ import (
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 )
 
-// bundleNames are what Debian and Red Hat call the same content.
+// bundleNames are Debian's and Red Hat's names for the bundle. Both files are written.
 var bundleNames = []string{"ca-certificates.crt", "ca-bundle.crt"}
 
 // render returns the output's files, the bundles first. Each hashed name is a
@@ -44,10 +44,10 @@ func render(sorted []root) []atomicfile.File {
 
 func publish(ctx context.Context, out string, sorted []root) (changed bool, err error) {
 	files := render(sorted)
-	if holds(out, files) {
+	if isUpToDate(out, files) {
 		return false, nil
 	}
-	if err := checkOurs(out); err != nil {
+	if err := checkNoForeignFiles(out); err != nil {
 		return false, err
 	}
 	dir, err := atomicdir.Lock(ctx, out, 0o755)
@@ -62,8 +62,9 @@ func publish(ctx context.Context, out string, sorted []root) (changed bool, err 
 	return err == nil, err
 }
 
-// holds reads every file, so that a run repairs whatever has happened to the output.
-func holds(out string, files []atomicfile.File) bool {
+// isUpToDate reports whether out already holds exactly these files' content. It reads
+// every file, so that a run notices and repairs any damage to the output.
+func isUpToDate(out string, files []atomicfile.File) bool {
 	return !slices.ContainsFunc(files, func(f atomicfile.File) bool {
 		if !atomicdir.Linked(out, f.Name) {
 			return true
@@ -73,9 +74,10 @@ func holds(out string, files []atomicfile.File) bool {
 	})
 }
 
-// checkOurs keeps a first run from replacing someone else's files, and from
-// leaving their hashed names to be trusted beside ours.
-func checkOurs(out string) error {
+// checkNoForeignFiles returns an error if out holds a trust store that another program
+// wrote. A first run would replace its bundles, and its hashed files would stay trusted
+// beside the new ones.
+func checkNoForeignFiles(out string) error {
 	entries, _ := os.ReadDir(out) // locking reports a directory that cannot be used
 	if slices.ContainsFunc(bundleNames, func(name string) bool { return atomicdir.Linked(out, name) }) {
 		return nil

@@ -26,9 +26,10 @@ type root struct {
 	hash uint32
 }
 
-// An outline is as much of a certificate as every TLS library agrees on.
-// crypto/x509 refuses some that OpenSSL trusts, and those must not be lost.
-type outline struct {
+// A looseCertificate is the part of a certificate's structure that every TLS library
+// agrees on. It is parsed separately because crypto/x509 refuses some certificates that
+// OpenSSL trusts, and those must stay in the output.
+type looseCertificate struct {
 	Signed struct {
 		Version   int `asn1:"optional,explicit,default:0,tag:0"`
 		Serial    asn1.RawValue
@@ -48,34 +49,36 @@ type outline struct {
 	Signature asn1.BitString
 }
 
-// goOnlyRefusals are the errors of crypto/x509 that do not mean damage. They have no types.
-var goOnlyRefusals = []string{"negative serial number", "unsupported elliptic curve", "invalid ECDSA parameters", "invalid attribute value"}
+// goOnlyErrors are the errors with which crypto/x509 refuses an undamaged certificate.
+// They are matched as text because they have no types.
+var goOnlyErrors = []string{"negative serial number", "unsupported elliptic curve", "invalid ECDSA parameters", "invalid attribute value"}
 
-// checkLabel accepts a whole block that claims to be a certificate.
+// checkLabel returns an error unless b is a complete block labelled as a certificate.
 func checkLabel(b pemfile.Block) error {
 	switch {
 	case strings.Contains(b.Type, pemfile.TypeKey):
-		return fmt.Errorf(`it holds a private key%s; give only certificates, and of a Secret project only "ca.crt", with "items"`, at(b))
+		return fmt.Errorf(`it holds a private key%s; give only certificates, and of a Secret project only "ca.crt", with "items"`, atLine(b))
 	case b.Err != nil:
 		return b.Err
 	case b.Type == "PKCS7" || b.Type == "CMS":
-		return fmt.Errorf(`it holds a PKCS #7 bundle%s; convert it with "openssl pkcs7 -print_certs"`, at(b))
+		return fmt.Errorf(`it holds a PKCS #7 bundle%s; convert it with "openssl pkcs7 -print_certs"`, atLine(b))
 	case !b.IsCertificate() && b.Type != typeTrusted:
-		return fmt.Errorf("the block %q%s %w", b.Type, at(b), errNotCertificate)
+		return fmt.Errorf("the block %q%s %w", b.Type, atLine(b), errNotCertificate)
 	}
 	return nil
 }
 
-// parseRoot refuses what is damaged, since one block that OpenSSL cannot read
-// makes it drop a whole bundle. What the system vouches for need only be readable.
-func parseRoot(b pemfile.Block, vouched bool, now time.Time) (r root, oddities []string, err error) {
-	var o outline
+// parseRoot parses one certificate. It refuses a damaged one, because OpenSSL drops a
+// whole bundle if it cannot read one block. A certificate from the system's own store is
+// checked less strictly: it only has to be readable.
+func parseRoot(b pemfile.Block, fromSystem bool, now time.Time) (r root, warnings []string, err error) {
+	var o looseCertificate
 	rest, err := asn1.Unmarshal(b.Bytes, &o)
 	switch {
 	case err != nil || o.Signed.Serial.Tag != asn1.TagInteger:
-		return root{}, nil, fmt.Errorf(`the certificate%s is damaged or is something else; copy it again, or if it is PKCS #7, convert it with "openssl pkcs7 -print_certs"`, at(b))
+		return root{}, nil, fmt.Errorf(`the certificate%s is damaged or is something else; copy it again, or if it is PKCS #7, convert it with "openssl pkcs7 -print_certs"`, atLine(b))
 	case len(rest) > 0 && b.Type == typeTrusted:
-		return root{}, nil, fmt.Errorf(`the certificate%s has OpenSSL trust settings, which a bundle cannot keep; to trust it fully, convert it with "openssl x509"`, at(b))
+		return root{}, nil, fmt.Errorf(`the certificate%s has OpenSSL trust settings, which a bundle cannot keep; to trust it fully, convert it with "openssl x509"`, atLine(b))
 	case len(rest) > 0:
 		return root{}, nil, damaged(b, errors.New("other data follows it"))
 	}
@@ -84,30 +87,31 @@ func parseRoot(b pemfile.Block, vouched bool, now time.Time) (r root, oddities [
 		return root{}, nil, damaged(b, errors.New("a name in it cannot be read"))
 	}
 
-	name := "the certificate" + at(b)
+	name := "the certificate" + atLine(b)
 	cert, err := x509.ParseCertificate(b.Bytes)
 	if err == nil {
 		name += " (" + cmp.Or(cert.Subject.CommonName, cert.Subject.String()) + ")"
 	}
 	switch {
-	case err != nil && (vouched || slices.ContainsFunc(goOnlyRefusals, func(s string) bool { return strings.Contains(err.Error(), s) })):
-		oddities = append(oddities, fmt.Sprintf("Go programs will ignore %s (%v)", name, err))
+	case err != nil && (fromSystem || slices.ContainsFunc(goOnlyErrors, func(s string) bool { return strings.Contains(err.Error(), s) })):
+		warnings = append(warnings, fmt.Sprintf("Go programs will ignore %s (%v)", name, err))
 	case err != nil:
 		return root{}, nil, damaged(b, err)
 	case !cert.IsCA && !pemfile.IsRoot(cert):
-		oddities = append(oddities, name+" is not a CA")
-	case !vouched && failsOwnSignature(cert):
+		warnings = append(warnings, name+" is not a CA")
+	case !fromSystem && failsOwnSignature(cert):
 		return root{}, nil, damaged(b, errors.New("it does not match its own signature"))
 	}
 	if validity := o.Signed.Validity; now.After(validity.NotAfter) {
-		oddities = append(oddities, fmt.Sprintf("%s expired on %s", name, validity.NotAfter.Format(time.DateOnly)))
+		warnings = append(warnings, fmt.Sprintf("%s expired on %s", name, validity.NotAfter.Format(time.DateOnly)))
 	} else if now.Before(validity.NotBefore) {
-		oddities = append(oddities, fmt.Sprintf("%s is not valid before %s", name, validity.NotBefore.Format(time.RFC3339)))
+		warnings = append(warnings, fmt.Sprintf("%s is not valid before %s", name, validity.NotBefore.Format(time.RFC3339)))
 	}
-	return root{der: b.Bytes, hash: hash}, oddities, nil
+	return root{der: b.Bytes, hash: hash}, warnings, nil
 }
 
-// failsOwnSignature finds a changed character, which parsing alone rarely does.
+// failsOwnSignature reports whether a root's self-signature is wrong. That detects a
+// corrupted character, which parsing alone rarely does.
 func failsOwnSignature(cert *x509.Certificate) bool {
 	if !cert.IsCA || !pemfile.IsRoot(cert) {
 		return false
@@ -118,10 +122,10 @@ func failsOwnSignature(cert *x509.Certificate) bool {
 }
 
 func damaged(b pemfile.Block, cause error) error {
-	return fmt.Errorf("the certificate%s is damaged: %w; copy the file again", at(b), cause)
+	return fmt.Errorf("the certificate%s is damaged: %w; copy the file again", atLine(b), cause)
 }
 
-func at(b pemfile.Block) string {
+func atLine(b pemfile.Block) string {
 	if b.Line == 0 {
 		return ""
 	}

@@ -15,7 +15,7 @@ import (
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 )
 
-// maxRoots is some sixty times what a distribution ships.
+// maxRoots is about sixty times what a distribution ships.
 const maxRoots = 10000
 
 // A set is the distinct roots read so far.
@@ -49,8 +49,9 @@ func (s *set) addSource(src source) error {
 		case len(s.roots) > maxRoots:
 			return fmt.Errorf("at %s the sources pass the limit of %d certificates; check that it is the right file", f.name, maxRoots)
 		case err == nil:
-		// Without the system's main bundle, the output would quietly lack every public root.
-		case src.kind == system && f.found, errors.Is(err, errNotRegular):
+		// A bad file in a system directory is only a warning. A bad system bundle is an
+		// error, because the output would silently lack every public root.
+		case src.kind == system && f.discovered, errors.Is(err, errNotRegular):
 			s.warnf("%v; it is left out", err)
 		default:
 			return err
@@ -77,7 +78,7 @@ func (s *set) addFile(f file, k kind) (count int, err error) {
 	}
 	blocks := pemfile.Blocks(data)
 	if len(blocks) == 0 && k != system {
-		return 0, s.judgeOther(f, bytes.TrimSpace(readfile.Decode(data)))
+		return 0, s.checkNonCertificate(f, bytes.TrimSpace(readfile.Decode(data)))
 	}
 	for _, b := range blocks {
 		switch err := s.addBlock(f, b, k); {
@@ -95,15 +96,16 @@ func (s *set) addFile(f file, k kind) (count int, err error) {
 	return count, nil
 }
 
-// judgeOther decides about a file with no PEM or DER in it. A ConfigMap may
-// hold a README, but a file that was meant as a certificate must not be skipped.
-func (s *set) judgeOther(f file, text []byte) error {
+// checkNonCertificate handles a file with no PEM or DER in it. It returns an error if the
+// file seems meant as a certificate. Other files are skipped, because a ConfigMap may also
+// hold something like a README.
+func (s *set) checkNonCertificate(f file, text []byte) error {
 	switch {
-	case len(text) == 0: // what the kubelet projects for an optional bundle that is missing
+	case len(text) == 0: // the kubelet writes an empty file for a missing optional bundle
 		return nil
 	case bytes.HasPrefix(text, []byte("LS0tLS1")), bytes.HasPrefix(text, []byte("MII")):
 		return fmt.Errorf(`%s is base64 with no BEGIN line; decode it with "base64 -d"`, f.name)
-	case !f.found || slices.Contains([]string{".crt", ".pem", ".cer", ".der"}, strings.ToLower(filepath.Ext(f.name))):
+	case !f.discovered || slices.Contains([]string{".crt", ".pem", ".cer", ".der"}, strings.ToLower(filepath.Ext(f.name))):
 		return fmt.Errorf("%s holds no certificate in PEM or DER form; check that it is the right file", f.name)
 	}
 	s.warnf("%s holds no certificate; it is left out", f.name)
@@ -117,13 +119,13 @@ func (s *set) addBlock(f file, b pemfile.Block, k kind) error {
 	if _, known := s.roots[string(b.Bytes)]; known {
 		return nil
 	}
-	r, oddities, err := parseRoot(b, k == system, s.now)
+	r, warnings, err := parseRoot(b, k == system, s.now)
 	if err != nil {
 		return err
 	}
 	s.roots[string(r.der)] = r
-	for _, oddity := range oddities {
-		s.warnf("%s: %s; it is kept", f.name, oddity)
+	for _, warning := range warnings {
+		s.warnf("%s: %s; it is kept", f.name, warning)
 	}
 	return nil
 }

@@ -1,6 +1,6 @@
-// Package trust merges an image's own roots with private CAs into a directory
-// that OpenSSL, GnuTLS and Go can use as their only trust. It needs no root
-// privilege, runs no other program, and imports no CA client.
+// Package trust is the "healthcert trust" command. It merges an image's own roots with
+// private CAs into a directory that OpenSSL, GnuTLS and Go can use as their only trust
+// store. It needs no root privilege, runs no other program, and imports no CA client.
 package trust
 
 import (
@@ -15,12 +15,13 @@ import (
 	"github.com/healthcert/healthcert/internal/file/watch"
 )
 
-// A Job says what to merge, and where to.
+// A Job names the sources of roots and the directory to write them to.
 type Job struct {
 	Out string
 	// System is the top of the file tree whose roots to include, or "" for none.
 	System string
-	// From and Optional are files and directories. Only From must hold a certificate.
+	// From and Optional are files and directories. Each path in From must hold a
+	// certificate; a path in Optional may be missing or empty.
 	From, Optional []string
 }
 
@@ -32,7 +33,7 @@ type Result struct {
 	Warnings []string
 }
 
-// Build brings the output up to date. After an error it is as it was.
+// Build brings the output up to date. An error leaves the output unchanged.
 func (j Job) Build(ctx context.Context) (Result, error) {
 	set, err := j.collect(time.Now())
 	if err != nil {
@@ -42,9 +43,9 @@ func (j Job) Build(ctx context.Context) (Result, error) {
 	return Result{Roots: len(set.roots), Changed: changed, Warnings: set.warnings}, err
 }
 
-// collect reads the sources again if their listing changed meanwhile. The
-// kubelet deletes a volume's old files right after it swaps in the new ones,
-// and half a directory must not pass for the whole.
+// collect reads the sources, and reads them again if the list of files changed meanwhile.
+// The kubelet deletes a volume's old files right after it swaps in the new ones, so a
+// single read could see only part of a directory.
 func (j Job) collect(now time.Time) (*set, error) {
 	const attempts = 5
 	before := j.list()
@@ -59,8 +60,9 @@ func (j Job) collect(now time.Time) (*set, error) {
 	return nil, errors.New("files kept coming and going while the sources were read; run it again")
 }
 
-// Watch builds, and then again whenever a source changes, until ctx ends. Only
-// the first build's error is returned: later ones leave the last good output.
+// Watch builds the output, and rebuilds it whenever a source changes, until ctx ends. It
+// returns only the first build's error. Later errors are logged, and the last good output
+// stays in place.
 func (j Job) Watch(ctx context.Context, interval time.Duration, log *slog.Logger) error {
 	var files watch.Files
 	var warned []string
@@ -72,7 +74,7 @@ func (j Job) Watch(ctx context.Context, interval time.Duration, log *slog.Logger
 			files.Forget()
 		}
 		var result Result
-		news, err := files.Follow(func() (err error) {
+		outcomeChanged, err := files.Follow(func() (err error) {
 			if result, err = j.Build(ctx); err == nil {
 				for _, warning := range result.Warnings {
 					if !slices.Contains(warned, warning) {
@@ -87,9 +89,9 @@ func (j Job) Watch(ctx context.Context, interval time.Duration, log *slog.Logger
 		case ctx.Err() != nil:
 		case err != nil && first:
 			return err
-		case err != nil && news:
+		case err != nil && outcomeChanged:
 			log.Error("keeping the previous roots", "error", err)
-		case err == nil && (first || news || result.Changed):
+		case err == nil && (first || outcomeChanged || result.Changed):
 			log.Info("up to date", "out", j.Out, "roots", result.Roots)
 		}
 		select {

@@ -46,14 +46,14 @@ func block(label string, data []byte) string {
 	return string(pem.EncodeToMemory(&pem.Block{Type: label, Bytes: data}))
 }
 
-// opensslCA makes what crypto/x509 will not.
+// opensslCA makes a CA with openssl, for certificates that crypto/x509 cannot create.
 func opensslCA(t *testing.T, flags ...string) ca {
 	t.Helper()
 	args := []string{rig.Peer(t, "openssl"), "req", "-x509", "-nodes", "-keyout", filepath.Join(t.TempDir(), "key"), "-subj", "/CN=odd", "-outform", "DER", "-newkey", "ec"}
 	return ca(rig.Command(append(args, flags...)...).Must(t))
 }
 
-// tree makes files, and links for content that starts with "-> ".
+// tree writes files into a new directory. Content that starts with "-> " makes a symlink.
 func tree(t testing.TB, files map[string]string) string {
 	t.Helper()
 	dir := t.TempDir()
@@ -76,8 +76,8 @@ func build(t testing.TB, job Job) Result {
 	return result
 }
 
-// trusts checks that both bundles and the hashed names each hold exactly the given roots.
-func trusts(out string, roots ...ca) error {
+// checkTrustsExactly checks that both bundles and the hashed names each hold exactly the given roots.
+func checkTrustsExactly(out string, roots ...ca) error {
 	var want []string
 	for _, root := range roots {
 		want = append(want, root.pem())
@@ -116,7 +116,7 @@ func describe(t *testing.T, dir string) string {
 	return out.String()
 }
 
-func TestEveryFormOfAFile(t *testing.T) {
+func TestEveryFileEncodingIsRead(t *testing.T) {
 	t.Parallel()
 	a, b := newCA(t), newCA(t)
 	both := a.pem() + b.pem()
@@ -140,7 +140,7 @@ func TestEveryFormOfAFile(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			job := Job{Out: t.TempDir(), From: []string{tree(t, map[string]string{"any name.txt": content})}}
 			rig.Equal(t, fmt.Sprint(build(t, job)), "{2 true []}")
-			rig.Must(t, trusts(job.Out, a, b))
+			rig.Must(t, checkTrustsExactly(job.Out, a, b))
 		})
 	}
 }
@@ -173,7 +173,7 @@ func TestSystemLayouts(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			job := Job{Out: t.TempDir(), System: tree(t, files)}
 			rig.Equal(t, fmt.Sprint(build(t, job)), "{2 true []}")
-			rig.Must(t, trusts(job.Out, a, b))
+			rig.Must(t, checkTrustsExactly(job.Out, a, b))
 		})
 	}
 	t.Run("none", func(t *testing.T) {
@@ -182,7 +182,7 @@ func TestSystemLayouts(t *testing.T) {
 	})
 }
 
-func TestOdditiesAreWarnings(t *testing.T) {
+func TestUnusualCertificatesAreWarnings(t *testing.T) {
 	t.Parallel()
 	good := newCA(t)
 	expired := newCA(t, func(c *x509.Certificate) { c.NotAfter = time.Date(2020, 2, 3, 0, 0, 0, 0, time.UTC) })
@@ -210,7 +210,7 @@ func TestOdditiesAreWarnings(t *testing.T) {
 		warnings := build(t, c.job).Warnings
 		rig.Contains(t, strings.Join(warnings, "\n"), slices.Concat(common, c.more)...)
 		rig.Equal(t, len(warnings), len(common)+len(c.more))
-		rig.Must(t, trusts(c.job.Out, good, expired, early, negative, brainpool, leaf))
+		rig.Must(t, checkTrustsExactly(c.job.Out, good, expired, early, negative, brainpool, leaf))
 		rig.Command(rig.Peer(t, "openssl"), "verify", "-CAfile", filepath.Join(c.job.Out, "ca-bundle.crt"), rig.Write(t, filepath.Join(t.TempDir(), "good"), good.pem())).Must(t)
 	}
 }
@@ -257,7 +257,7 @@ func TestABadSourceNamesItsFileAndChangesNothing(t *testing.T) {
 			}
 			rig.Must(t, os.Remove(filepath.Join(dir, name)))
 			build(t, Job{Out: out, From: []string{dir}})
-			rig.Must(t, trusts(out, good))
+			rig.Must(t, checkTrustsExactly(out, good))
 		})
 	}
 }
@@ -287,12 +287,12 @@ func TestDirectories(t *testing.T) {
 	})
 	job := Job{Out: filepath.Join(dir, "plain", "out"), From: []string{dir}}
 	rig.Equal(t, fmt.Sprint(build(t, job)), "{3 true []}")
-	rig.Must(t, trusts(job.Out, a, b, c))
+	rig.Must(t, checkTrustsExactly(job.Out, a, b, c))
 
-	// The output lies inside the source, and must not feed itself.
+	// The output lies inside the source, and must not be read as part of it.
 	rig.Must(t, os.Remove(filepath.Join(dir, "plain", ".hidden")))
 	build(t, job)
-	rig.Must(t, trusts(job.Out, a, b))
+	rig.Must(t, checkTrustsExactly(job.Out, a, b))
 }
 
 func TestTheOutputIsNeverASource(t *testing.T) {
@@ -309,7 +309,7 @@ func TestTheOutputIsNeverASource(t *testing.T) {
 	rig.Fails(t, err, "--system would read the output itself")
 }
 
-func TestOthersFilesAreLeftAlone(t *testing.T) {
+func TestFilesOfOtherProgramsAreLeftAlone(t *testing.T) {
 	t.Parallel()
 	from := []string{tree(t, map[string]string{"a": newCA(t).pem()})}
 	for _, name := range []string{"ca-certificates.crt", "current/notes", "0123abcd.0"} {
@@ -332,7 +332,7 @@ func TestTheSameRootsGiveTheSameTree(t *testing.T) {
 	two := Job{Out: filepath.Join(t.TempDir(), "out"), From: []string{tree(t, map[string]string{"1": string(c), "2": b.pem() + c.pem()}), tree(t, map[string]string{"0": a.pem()})}}
 	build(t, one)
 	build(t, two)
-	rig.Must(t, trusts(one.Out, a, b, c))
+	rig.Must(t, checkTrustsExactly(one.Out, a, b, c))
 	rig.Equal(t, describe(t, one.Out), describe(t, two.Out))
 
 	before := rig.Snapshot(t, one.Out)
@@ -355,12 +355,12 @@ func TestARunRepairsTheOutput(t *testing.T) {
 	} {
 		rig.Must(t, damage())
 		rig.Equal(t, build(t, job).Changed, true)
-		rig.Must(t, trusts(job.Out, root))
+		rig.Must(t, checkTrustsExactly(job.Out, root))
 	}
 }
 
-// project updates a volume in the kubelet's order of steps.
-func project(t *testing.T, dir string, version int, files map[string]string) {
+// updateVolume updates a volume in the kubelet's order of steps.
+func updateVolume(t *testing.T, dir string, version int, files map[string]string) {
 	name := fmt.Sprintf("..v%d", version)
 	for file, content := range files {
 		rig.Write(t, filepath.Join(dir, name, file), content)
@@ -381,24 +381,24 @@ func TestWatch(t *testing.T) {
 	logger := slog.New(slog.NewTextHandler(&log, nil))
 	rig.Fails(t, job.Watch(t.Context(), time.Millisecond, logger), "holds no certificate")
 
-	project(t, job.From[0], 1, map[string]string{"a": a.pem(), "README": "text"})
+	updateVolume(t, job.From[0], 1, map[string]string{"a": a.pem(), "README": "text"})
 	ctx, stop := context.WithCancel(t.Context())
 	done := make(chan error, 1)
 	go func() { done <- job.Watch(ctx, 20*time.Millisecond, logger) }()
 	defer func() { stop(); rig.Must(t, <-done) }()
 	await := func(what string, roots ...ca) {
 		t.Helper()
-		rig.Eventually(t, what, func() error { return trusts(job.Out, roots...) })
+		rig.Eventually(t, what, func() error { return checkTrustsExactly(job.Out, roots...) })
 	}
 	await("the first build", a)
 	rig.Write(t, job.Optional[0], c.pem())
 	await("an optional source appears", a, c)
 	rig.Equal(t, strings.Count(log.String(), "README"), 1)
 
-	project(t, job.From[0], 2, map[string]string{"b": b.pem()[:100]})
+	updateVolume(t, job.From[0], 2, map[string]string{"b": b.pem()[:100]})
 	rig.Eventually(t, "the error", log.Has("is truncated"))
-	rig.Must(t, trusts(job.Out, a, c))
-	project(t, job.From[0], 3, map[string]string{"b": b.pem()})
+	rig.Must(t, checkTrustsExactly(job.Out, a, c))
+	updateVolume(t, job.From[0], 3, map[string]string{"b": b.pem()})
 	await("one root replaces another", b, c)
 	rig.Must(t, os.Remove(job.Optional[0]))
 	await("an optional source goes", b)
@@ -413,7 +413,7 @@ func TestAVolumeIsReadWholeWhileItIsSwapped(t *testing.T) {
 		files[fmt.Sprint(i)] = newCA(t).pem()
 	}
 	job := Job{Out: t.TempDir(), From: []string{t.TempDir()}}
-	project(t, job.From[0], 0, files)
+	updateVolume(t, job.From[0], 0, files)
 	for version := range 100 {
 		failure := make(chan error)
 		go func() {
@@ -426,7 +426,7 @@ func TestAVolumeIsReadWholeWhileItIsSwapped(t *testing.T) {
 			}
 			failure <- err
 		}()
-		project(t, job.From[0], version+1, files)
+		updateVolume(t, job.From[0], version+1, files)
 		rig.Must(t, <-failure)
 	}
 }

@@ -15,16 +15,17 @@ import (
 	"github.com/healthcert/healthcert/test/rig"
 )
 
-// A front is a server before the agent, with a client that it admits.
-type front struct {
+// A proxy is healthgate or nginx in front of the agent, with a client that it admits.
+type proxy struct {
 	name, address string
 	tls           *tls.Config
 }
 
-// startNginx sets nginx up to do the gate's job, with a worker per core and no
-// access log. It refuses the confined identity, so its client has clientAuth, on
-// a chain as long. pool is what its upstream block says about the agent's connections.
-func startNginx(b *testing.B, name string, nomad *rig.Nomad, pool string) front {
+// startNginx sets nginx up to do the gate's job, with a worker per core and no access log.
+// nginx refuses a healthcert identity, so its client gets a clientAuth certificate with a
+// chain of the same length. pool is the setting in its upstream block for reusing
+// connections to the agent.
+func startNginx(b *testing.B, name string, nomad *rig.Nomad, pool string) proxy {
 	dir, address := rig.Dir(b), rig.Addr(b)
 	config := rig.Write(b, filepath.Join(dir, "nginx.conf"), fmt.Sprintf(`
 daemon off;
@@ -56,18 +57,18 @@ http {
 	nginx := rig.Command(rig.Peer(b, "nginx"), "-p", dir, "-e", "stderr", "-c", config).Start(b)
 	nginx.Await(b, "nginx listens", rig.Listening(address))
 	client := nomad.CA.Sign(b, devca.RootTemplate()).Agent(b, "checker")
-	return front{name, address, rig.TLSConfig(nomad.CA.Pool(), client)}
+	return proxy{name, address, rig.TLSConfig(nomad.CA.Pool(), client)}
 }
 
-func gateOf(b *testing.B, n *rig.Node) front {
-	return front{"healthgate", n.GateAddress, rig.TLSConfig(n.Nomad.CA.Pool(), rig.LoadIdentity(b, n.Identity))}
+func gateOf(b *testing.B, n *rig.Node) proxy {
+	return proxy{"healthgate", n.GateAddress, rig.TLSConfig(n.Nomad.CA.Pool(), rig.LoadIdentity(b, n.Identity))}
 }
 
-func (f front) load(b *testing.B, keepAlive bool) contender {
+func (p proxy) load(b *testing.B, keepAlive bool) contender {
 	request := rig.RawRequest(http.MethodGet, "/v1/agent/health", "bench")
-	return rate(b, f.name, func() (func() error, func()) {
+	return rate(b, p.name, func() (func() error, func()) {
 		var conn *rig.RawConn
-		sighup := func() {
+		hangUp := func() {
 			if conn != nil {
 				_ = conn.Close()
 				conn = nil
@@ -75,7 +76,7 @@ func (f front) load(b *testing.B, keepAlive bool) contender {
 		}
 		return func() (err error) {
 			if conn == nil {
-				if conn, err = rig.DialRaw(network.TCP(f.address), f.tls); err != nil {
+				if conn, err = rig.DialRaw(network.TCP(p.address), p.tls); err != nil {
 					return err
 				}
 			}
@@ -84,10 +85,10 @@ func (f front) load(b *testing.B, keepAlive bool) contender {
 				err = fmt.Errorf("status %d", reply.Status)
 			}
 			if !keepAlive {
-				sighup()
+				hangUp()
 			}
 			return err
-		}, sighup
+		}, hangUp
 	})
 }
 
@@ -102,7 +103,8 @@ func BenchmarkGate(b *testing.B) {
 	}
 }
 
-// An idle gate is one that has done some hours' checks and waits for the next.
+// BenchmarkGateMemory measures a gate that has served some hours' worth of checks and is
+// now idle.
 func BenchmarkGateMemory(b *testing.B) {
 	n := rig.StartNode(b, rig.NomadOptions{})
 	b.ReportMetric(0, "ns/op")
@@ -117,6 +119,6 @@ func BenchmarkGateMemory(b *testing.B) {
 func BenchmarkGateCrowded(b *testing.B) {
 	n := rig.StartNode(b, rig.NomadOptions{})
 	rig.Crowd(b, n.GateAddress, gateOf(b, n).tls, 2000)
-	compare(b, "ms", 100, process(b, "check", always(n.Probe(b))))
+	compare(b, "ms", 100, runTime(b, "check", always(n.Probe(b))))
 	b.ReportMetric(n.Gate.PeakMiB(b), "peak-MiB")
 }

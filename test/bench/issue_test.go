@@ -12,22 +12,23 @@ import (
 	"github.com/healthcert/healthcert/test/rig"
 )
 
-func bootstrapped(b *testing.B) *rig.Node {
+func bootstrappedNode(b *testing.B) *rig.Node {
 	n := rig.NewNode(b, rig.NewNomad(b, rig.NomadOptions{}))
 	n.Bootstrap(b, "--ca-key", n.Nomad.CA.KeyFile).Must(b)
 	return n
 }
 
 func BenchmarkIssue(b *testing.B) {
-	n := bootstrapped(b)
+	n := bootstrappedNode(b)
 	create := rig.Command(rig.Peer(b, "nomad"), "tls", "cert", "create", "-client", "-ca", n.Nomad.CA.CertFile, "-key", n.Nomad.CA.KeyFile)
 	compare(b, "ms", 100,
-		process(b, "healthcert", always(n.Healthcert(b, "issue"))),
-		process(b, "nomad-tls", func() rig.Cmd { return create.In(b.TempDir()) }),
+		runTime(b, "healthcert", always(n.Healthcert(b, "issue"))),
+		runTime(b, "nomad-tls", func() rig.Cmd { return create.In(b.TempDir()) }),
 	)
 }
 
-// Both log in by AppRole and keep one certificate from the same Vault.
+// BenchmarkRenewerMemory compares the renewer with Vault Agent. Both log in by AppRole and
+// keep one certificate from the same Vault renewed.
 func BenchmarkRenewerMemory(b *testing.B) {
 	n, vault := rig.NewNode(b, rig.NewNomad(b, rig.NomadOptions{})), rig.StartVault(b)
 	vault.MountDelegate(b, "pki", n.Nomad.CA)
@@ -58,10 +59,11 @@ template {
 `, vault.URL, vault.CAFile, login.RoleIDFile, login.SecretIDFile, filepath.Join(n.Dir, "agent.pem")))).Start(b)
 	agent.Await(b, "Vault Agent renders", agent.Logged("rendered"))
 	time.Sleep(30 * time.Second)
-	compare(b, "MiB", 3, resident(b, "healthcert", renewer), resident(b, "vault-agent", agent))
+	compare(b, "MiB", 3, residentMemory(b, "healthcert", renewer), residentMemory(b, "vault-agent", agent))
 }
 
-// Each size is run beside a tenth of itself, and should cost at most ten times as much.
+// BenchmarkTenfold runs each input beside one a tenth of its size. The larger should cost
+// at most ten times as much.
 func BenchmarkTenfold(b *testing.B) {
 	for name, c := range map[string]struct {
 		size int
@@ -85,12 +87,12 @@ func BenchmarkTenfold(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			var times, renewers, gates []contender
 			for _, size := range []int{c.size, c.size / 10} {
-				n, label := bootstrapped(b), fmt.Sprint(size)
+				n, label := bootstrappedNode(b), fmt.Sprint(size)
 				c.grow(n, size)
 				n.Healthcert(b, "issue").Must(b)
 				n.StartGate(b)
 				renewer := n.Healthcert(b, "renew").Start(b)
-				times = append(times, process(b, label, always(n.Healthcert(b, "issue"))))
+				times = append(times, runTime(b, label, always(n.Healthcert(b, "issue"))))
 				renewers = append(renewers, contender{label, func() float64 { return renewer.PeakMiB(b) }})
 				gates = append(gates, contender{label, func() float64 { return n.Gate.PeakMiB(b) }})
 			}

@@ -26,13 +26,14 @@ type contender struct {
 	sample func() float64
 }
 
-// compare samples the contenders in turn, so that a drift of the machine falls
-// on all alike. It reports each median, and the first as a multiple of each other.
+// compare samples the contenders in turn, so that a change in the machine's speed affects
+// all alike. It reports each one's median, and the ratio of the first contender's to each
+// other's.
 func compare(b *testing.B, unit string, rounds int, contenders ...contender) {
 	samples := make([][]float64, len(contenders))
 	for round := range rounds + 1 {
 		for i, c := range contenders {
-			if value := c.sample(); round > 0 { // the first warms the caches
+			if value := c.sample(); round > 0 { // round 0 only warms the caches
 				samples[i] = append(samples[i], value)
 			}
 		}
@@ -46,8 +47,8 @@ func compare(b *testing.B, unit string, rounds int, contenders ...contender) {
 	}
 }
 
-// process times a whole process, from fork to exit, in milliseconds.
-func process(b *testing.B, name string, command func() rig.Cmd) contender {
+// runTime times a whole process, from fork to exit, in milliseconds.
+func runTime(b *testing.B, name string, command func() rig.Cmd) contender {
 	return contender{name, func() float64 {
 		c := command()
 		cmd := exec.Command(c.Args[0], c.Args[1:]...)
@@ -87,6 +88,6 @@ func rate(b *testing.B, name string, newWorker func() (work func() error, done f
 	}}
 }
 
-func resident(b *testing.B, name string, p *rig.Process) contender {
+func residentMemory(b *testing.B, name string, p *rig.Process) contender {
 	return contender{name, func() float64 { return p.ResidentMiB(b) }}
 }

@@ -21,9 +21,9 @@ func BenchmarkProbe(b *testing.B) {
 	rig.Command("go", "build", "-o", floor, "./testdata/floor").With("CGO_ENABLED=0").Must(b)
 	file := func(name string) string { return filepath.Join(n.Identity, name) }
 	compare(b, "ms", 500,
-		process(b, "healthprobe", always(n.Probe(b))),
-		process(b, "floor", always(rig.Command(floor, n.Identity, n.GateAddress))),
-		process(b, "curl", always(rig.Command(rig.Peer(b, "curl"), "--silent", "--fail",
+		runTime(b, "healthprobe", always(n.Probe(b))),
+		runTime(b, "floor", always(rig.Command(floor, n.Identity, n.GateAddress))),
+		runTime(b, "curl", always(rig.Command(rig.Peer(b, "curl"), "--silent", "--fail",
 			"--cacert", file("ca.pem"), "--cert", file("cert.pem"), "--key", file("key.pem"), "https://"+n.GateAddress+"/v1/agent/health"))),
 	)
 }
@@ -40,9 +40,9 @@ func BenchmarkProbeGRPC(b *testing.B) {
 	go func() { _ = server.Serve(ln) }()
 	defer server.Stop()
 	compare(b, "ms", 500,
-		process(b, "healthprobe", always(rig.Program(b, "healthprobe", "check",
+		runTime(b, "healthprobe", always(rig.Program(b, "healthprobe", "check",
 			"--ca-file", ca.CertFile, "--cert-file", client.CertFile, "--key-file", client.KeyFile, "grpcs://"+address))),
-		process(b, "grpc-health-probe", always(rig.Command(rig.Peer(b, "grpc-health-probe"), "-addr", address,
+		runTime(b, "grpc-health-probe", always(rig.Command(rig.Peer(b, "grpc-health-probe"), "-addr", address,
 			"-tls", "-tls-ca-cert", ca.CertFile, "-tls-client-cert", client.CertFile, "-tls-client-key", client.KeyFile))),
 	)
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/healthcert/healthcert/test/rig"
 )
 
-// Each run writes a new directory, which is the most that a build can have to do.
+// Each run writes a new directory, which is the slowest case for a build.
 func BenchmarkTenfoldRoots(b *testing.B) {
 	var times, peaks []contender
 	for _, count := range []int{1500, 150} {
@@ -23,9 +23,9 @@ func BenchmarkTenfoldRoots(b *testing.B) {
 		build := func(flags ...string) rig.Cmd {
 			return rig.Program(b, "healthcert", append([]string{"trust", "--from", roots, "--out", b.TempDir()}, flags...)...)
 		}
-		times = append(times, process(b, fmt.Sprint(count), func() rig.Cmd { return build() }))
+		times = append(times, runTime(b, fmt.Sprint(count), func() rig.Cmd { return build() }))
 		peaks = append(peaks, contender{fmt.Sprint(count), func() float64 {
-			watcher := build("--watch").Start(b) // it stays, so that its peak can be read
+			watcher := build("--watch").Start(b) // --watch keeps it running, so that its peak memory can be read
 			defer watcher.Kill()
 			watcher.Await(b, "the first build", watcher.Logged("up to date"))
 			return watcher.PeakMiB(b)

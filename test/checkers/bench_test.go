@@ -11,17 +11,18 @@ import (
 	"github.com/healthcert/healthcert/test/rig"
 )
 
-// BenchmarkKilledAgentLeavesDNS times kill -9 to an empty DNS answer, with consul-ttl as bootstrap sets it up.
+// BenchmarkKilledAgentLeavesDNS measures the time from kill -9 of the agent to an empty
+// DNS answer, with consul-ttl as bootstrap sets it up.
 func BenchmarkKilledAgentLeavesDNS(b *testing.B) {
 	const target, kills = 2 * time.Second, 8
 	consul := rig.StartConsul(b, rig.ConsulOptions{NoScripts: true})
 	nomad := rig.StartNomad(b, rig.NomadOptions{Consul: consul})
-	newSite(b, nomad, "", "--checker", "consul-ttl").startDaemon(b, "heartbeat")
+	newCheckedNode(b, nomad, "", "--checker", "consul-ttl").startDaemon(b, "heartbeat")
 
 	var total, worst time.Duration
 	for range kills * b.N {
 		rig.Eventually(b, "the agent is in DNS", all(consul.Passing(3), consul.Resolves("nomad", nomad.HTTP, nomad.RPC, nomad.Serf)))
-		time.Sleep(rand.N(heartbeat.DefaultInterval)) // anywhere between two beats
+		time.Sleep(rand.N(heartbeat.DefaultInterval)) // kill at a random point between two heartbeats
 		start := time.Now()
 		nomad.Kill()
 		for consul.Resolves("nomad")() != nil && time.Since(start) < rig.Patience {

@@ -38,7 +38,7 @@ func TestNomadChecksCaddyThroughARelay(t *testing.T) {
 	checks := "/v1/client/allocation/" + alloc + "/checks"
 	rig.Eventually(t, "the check passes", nomad.API().Answers(checks, `"Status":"success"`))
 
-	// Nothing less than the relay's flags would have done.
+	// Each of the relay's flags is needed: the check fails without it.
 	site := fmt.Sprintf("https://%s:%d/healthz", services[0].Address, services[0].Port)
 	rig.Program(t, "healthprobe", "check", "--insecure-skip-verify", site).Exits(t, 2, "server needs SNI")
 	rig.Program(t, "healthprobe", "check", "--server-name", "localhost", site).Exits(t, 2, "unknown CA", "Caddy Local Authority")

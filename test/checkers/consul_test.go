@@ -18,7 +18,7 @@ func TestConsulTTL(t *testing.T) {
 	token := consul.Token(t, ownRules)
 	tokenFile := rig.Write(t, filepath.Join(rig.Dir(t), "it's a $token"), token+"\n")
 	operators := rig.Snapshot(t, nomad.ConfigDir, consul.ConfigDir)
-	s := newSite(t, nomad, "", "--checker", "consul-ttl", "--consul-token-file", tokenFile)
+	s := newCheckedNode(t, nomad, "", "--checker", "consul-ttl", "--consul-token-file", tokenFile)
 	rig.Equal(t, rig.Snapshot(t, nomad.ConfigDir, consul.ConfigDir), operators)
 	rig.Lacks(t, s.steps+rig.Read(t, s.file("heartbeat.env")), "Restart Nomad", token, nomad.ConsulToken)
 
@@ -58,7 +58,7 @@ func TestConsulTTL(t *testing.T) {
 	rig.Must(t, healthy())
 	heartbeat = s.startDaemon(t, "heartbeat", "--ttl", "6s", "--timeout", "2s")
 	heartbeat.Await(t, "the heartbeat takes over", heartbeat.Logged("attached a check"))
-	s.staysHealthy(t, 2*8, healthy) // two halves, for longer than the TTL
+	s.staysHealthy(t, 2*8, healthy) // the server and the client, for longer than the TTL
 	rig.Lacks(t, consul.Log(), "missed TTL")
 	heartbeat.Kill()
 	rig.Eventually(t, "without a heartbeat the checks lapse", all(gone, consul.Logged("missed TTL")))
@@ -66,7 +66,7 @@ func TestConsulTTL(t *testing.T) {
 	s.Healthcert(t, "bootstrap", "--undo").Exits(t, 0, "heartbeat.env", "Stop the heartbeat", "Restart Nomad at once")
 }
 
-// The second server never comes, so the first has no leader.
+// The second server is never started, so the first has no leader.
 func TestConsulTTLLeavesALeaderlessServerFindable(t *testing.T) {
 	t.Parallel()
 	consul := rig.StartConsul(t, rig.ConsulOptions{NoScripts: true})
@@ -75,7 +75,7 @@ func TestConsulTTLLeavesALeaderlessServerFindable(t *testing.T) {
 	rig.Must(t, err)
 	nomad := rig.NewNomad(t, rig.NomadOptions{Consul: consul, Expect: 2})
 	nomad.Start(t)
-	newSite(t, nomad, "", "--checker", "consul-ttl").startDaemon(t, "heartbeat")
+	newCheckedNode(t, nomad, "", "--checker", "consul-ttl").startDaemon(t, "heartbeat")
 
 	rig.Eventually(t, "http is out of DNS, and rpc and serf are in", all(
 		consul.API().Answers("/v1/health/state/critical", "Nomad server health"),
@@ -93,7 +93,7 @@ func TestConsulHTTP(t *testing.T) {
 	consul := rig.StartConsul(t, rig.ConsulOptions{NoScripts: true})
 	nomad := rig.NewNomad(t, rig.NomadOptions{Consul: consul})
 	listen := rig.Addr(t)
-	s := newSite(t, nomad, "", "--checker", "consul-http", "--relay-listen", listen)
+	s := newCheckedNode(t, nomad, "", "--checker", "consul-http", "--relay-listen", listen)
 	rig.Equal(t, s.Healthcert(t, "config", "consul-http").Must(t), rig.Read(t, filepath.Join(consul.ConfigDir, "healthcert-node-1.json")))
 	nomad.Start(t)
 	nomad.AwaitHealthy(t)

@@ -55,8 +55,8 @@ func TestHAProxy(t *testing.T) {
 	t.Parallel()
 	const allow = `allow "health" { nodes = ["lb-1"] }`
 	haproxy, ca := rig.Peer(t, "haproxy"), rig.NomadCA(t)
-	one := newSite(t, rig.StartNomad(t, rig.NomadOptions{Name: "one", CA: ca}), allow, "--checker", "haproxy")
-	two := newSite(t, rig.StartNomad(t, rig.NomadOptions{Name: "two", CA: ca}), allow, "--checker", "haproxy")
+	one := newCheckedNode(t, rig.StartNomad(t, rig.NomadOptions{Name: "one", CA: ca}), allow, "--checker", "haproxy")
+	two := newCheckedNode(t, rig.StartNomad(t, rig.NomadOptions{Name: "two", CA: ca}), allow, "--checker", "haproxy")
 	rig.Contains(t, rig.Read(t, one.file("haproxy.cfg")), one.Nomad.Address())
 
 	// The load balancer's host has no agent, and a path that needs quoting.
@@ -94,10 +94,10 @@ identity "haproxy" {
 	process := rig.Command(haproxy, "-W", "-db", "-p", pidFile,
 		"-f", rig.Write(t, filepath.Join(run, "main.cfg"), main), "-f", rig.Write(t, filepath.Join(run, "nomad.cfg"), backend)).Start(t)
 
-	up := func(s site, cells ...string) func() error {
+	up := func(s checkedNode, cells ...string) func() error {
 		return stats.shows(s.GateAddress, append(cells, "status=UP", "check_code=200")...)
 	}
-	down := func(s site, cells ...string) func() error {
+	down := func(s checkedNode, cells ...string) func() error {
 		return stats.shows(s.GateAddress, append(cells, "status=DOWN")...)
 	}
 	process.Await(t, "both agents are up", all(up(one), up(two)))
@@ -106,10 +106,10 @@ identity "haproxy" {
 	lb.Healthcert(t, "issue").Must(t)
 	process.Await(t, "the hook reloads HAProxy", process.Logged("Former worker"))
 	rig.Eventually(t, "the new worker has checked", all(up(one), up(two)))
-	for _, s := range []site{one, two} {
+	for _, s := range []checkedNode{one, two} {
 		s.deny(t, old, 1)
 	}
-	for _, s := range []site{one, two} {
+	for _, s := range []checkedNode{one, two} {
 		s.staysHealthy(t, 1, all(stats.shows(one.GateAddress, "status=UP", "chkfail=0"), stats.shows(two.GateAddress, "status=UP", "chkfail=0")))
 	}
 	rig.Lacks(t, process.Log(), "is DOWN")

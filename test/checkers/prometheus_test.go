@@ -12,7 +12,7 @@ import (
 func TestBlackbox(t *testing.T) {
 	t.Parallel()
 	exporter, listen := rig.Peer(t, "prometheus-blackbox-exporter"), rig.Addr(t)
-	s := newSite(t, rig.StartNomad(t, rig.NomadOptions{}), "", "--checker", "blackbox")
+	s := newCheckedNode(t, rig.StartNomad(t, rig.NomadOptions{}), "", "--checker", "blackbox")
 	target := "https://" + s.GateAddress + "/v1/agent/health?type=server"
 	rig.Contains(t, rig.Read(t, s.file("blackbox.yml")), target)
 	process := rig.Command(exporter, "--config.file", s.file("blackbox.yml"), "--web.listen-address", listen).Start(t)
@@ -36,7 +36,7 @@ func TestBlackbox(t *testing.T) {
 func TestPrometheus(t *testing.T) {
 	t.Parallel()
 	prometheus, listen := rig.Peer(t, "prometheus"), rig.Addr(t)
-	s := newSite(t, rig.StartNomad(t, rig.NomadOptions{ACL: true}), "", "--checker", "prometheus")
+	s := newCheckedNode(t, rig.StartNomad(t, rig.NomadOptions{ACL: true}), "", "--checker", "prometheus")
 	rig.Command(rig.Peer(t, "promtool"), "check", "config", s.file("prometheus.yml")).Must(t)
 	rig.Edit(t, s.file("prometheus.yml"), "scrape_interval: 15s\n    scrape_timeout: 7s", "scrape_interval: 3s\n    scrape_timeout: 3s")
 	process := rig.Command(prometheus, "--config.file", s.file("prometheus.yml"), "--web.listen-address", listen, "--storage.tsdb.path", rig.Dir(t)).Start(t)

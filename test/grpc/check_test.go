@@ -26,7 +26,8 @@ func TestEveryMode(t *testing.T) {
 	mutual, mutual12 := serve(t, withTLS(cert, ca.Pool(), 0)).address, serve(t, withTLS(cert, ca.Pool(), tls.VersionTLS12)).address
 	stale, dead, bare := serve(t, withTLS(old, nil, 0)).address, rig.Addr(t), rig.Addr(t)
 	listen(t, grpc.NewServer(), "tcp", bare)
-	// Registering gzip would give it to every server.
+	// Use the deprecated options, because registering gzip would enable it on every
+	// server.
 	gzip := serve(t, grpc.RPCCompressor(grpc.NewGZIPCompressor()), grpc.RPCDecompressor(grpc.NewGZIPDecompressor())).address //nolint:staticcheck // see above
 	socket := serveAt(t, "unix", filepath.Join(rig.Dir(t), "grpc.sock")).address
 	http1, https1 := httptest.NewServer(http.NotFoundHandler()), httptest.NewTLSServer(http.NotFoundHandler())
@@ -42,7 +43,7 @@ func TestEveryMode(t *testing.T) {
 		return fmt.Sprintf("%s -tls-client-cert=%s -tls-client-key=%s", trust, c.CertFile, c.KeyFile)
 	}
 	const notForCheck = -1
-	original, ours := rig.Peer(t, "grpc-health-probe"), link(t, "grpc_health_probe")
+	original, ours := rig.Peer(t, "grpc-health-probe"), linkNamed(t, "grpc_health_probe")
 	for _, c := range []struct {
 		name, address, flags string
 		theirs, check        int
@@ -113,15 +114,15 @@ func TestEveryMode(t *testing.T) {
 			rig.Command(slices.Concat([]string{original}, patience, flags)...).Exits(t, c.theirs)
 			rig.Command(slices.Concat([]string{ours}, patience, flags)...).Exits(t, c.theirs)
 			if c.check != notForCheck {
-				r := rig.Program(t, "healthprobe", asCheck(c.address, flags)...).Exits(t, c.check, c.line)
+				r := rig.Program(t, "healthprobe", toCheckFlags(c.address, flags)...).Exits(t, c.check, c.line)
 				rig.Equal(t, strings.Count(r.Output(), "\n"), 1)
 			}
 		})
 	}
 }
 
-// asCheck spells grpc-health-probe's flags as those of "healthprobe check".
-func asCheck(address string, flags []string) []string {
+// toCheckFlags translates grpc-health-probe's flags to those of "healthprobe check".
+func toCheckFlags(address string, flags []string) []string {
 	names := strings.NewReplacer("-tls-ca-cert", "--ca-file", "-tls-client-cert", "--cert-file", "-tls-client-key", "--key-file",
 		"-tls-server-name", "--server-name", "-tls-no-verify", "--insecure-skip-verify", "-rpc-timeout", "--timeout", "-rpc-header", "--header")
 	args := []string{"check", "grpc://" + address}
@@ -135,9 +136,9 @@ func asCheck(address string, flags []string) []string {
 	return args
 }
 
-func TestLinkRefusesOtherFlagsByName(t *testing.T) {
+func TestLinkNamesTheFlagsThatItDoesNotSupport(t *testing.T) {
 	t.Parallel()
-	address, ours := serve(t).address, link(t, "grpc-health-probe")
+	address, ours := serve(t).address, linkNamed(t, "grpc-health-probe")
 	rig.Command(ours, "-addr", address, "-connect-timeout=30s", "-rpc-timeout=30s").Exits(t, 0, "status: SERVING")
 	for _, flag := range []string{"-alts", "-spiffe"} {
 		rig.Command(ours, "-addr", address, flag).Exits(t, 1, flag+" is not supported")
@@ -147,7 +148,7 @@ func TestLinkRefusesOtherFlagsByName(t *testing.T) {
 func TestLinkWaitsForALateServer(t *testing.T) {
 	t.Parallel()
 	address := rig.Addr(t)
-	probe := rig.Command(link(t, "grpc_health_probe"), "-v", "-addr", address, "-connect-timeout=90s", "-rpc-timeout=30s").Start(t)
+	probe := rig.Command(linkNamed(t, "grpc_health_probe"), "-v", "-addr", address, "-connect-timeout=90s", "-rpc-timeout=30s").Start(t)
 	probe.Await(t, "the first dial fails", probe.Logged("dialling again"))
 	serveAt(t, "tcp", address)
 	rig.Equal(t, probe.Wait(t), 0)

@@ -32,7 +32,7 @@ func TestRelayAnswersBothProtocolsOnOnePort(t *testing.T) {
 	kubelet := healthpb.NewHealthClient(conn)
 	expect := func(want healthpb.HealthCheckResponse_ServingStatus, wantHTTP, exit int) {
 		t.Helper()
-		// The caller's choice of service counts for nothing.
+		// The relay ignores the service that the caller names.
 		answer, err := kubelet.Check(t.Context(), &healthpb.HealthCheckRequest{Service: "down"})
 		rig.Must(t, err)
 		rig.Equal(t, answer.GetStatus(), want)
@@ -48,7 +48,7 @@ func TestRelayAnswersBothProtocolsOnOnePort(t *testing.T) {
 	s.SetServingStatus("up", healthpb.HealthCheckResponse_NOT_SERVING)
 	expect(healthpb.HealthCheckResponse_NOT_SERVING, http.StatusServiceUnavailable, 4)
 
-	// A server that restarts between two checks costs neither of them.
+	// If the server restarts between two checks, both still pass.
 	s.grpc.GracefulStop()
 	s = serveAt(t, "tcp", s.address, mutual)
 	expect(healthpb.HealthCheckResponse_SERVING, http.StatusOK, 0)

@@ -88,8 +88,8 @@ func expired(c *x509.Certificate) {
 	c.NotBefore, c.NotAfter = time.Now().Add(-2*time.Hour), time.Now().Add(-time.Hour)
 }
 
-// link returns healthprobe under another name.
-func link(t testing.TB, name string) string {
+// linkNamed returns the path of a link to healthprobe with the given name.
+func linkNamed(t testing.TB, name string) string {
 	t.Helper()
 	path := filepath.Join(rig.Dir(t), name)
 	rig.Must(t, os.Symlink(rig.Binary(t, "healthprobe"), path))

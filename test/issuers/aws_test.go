@@ -88,12 +88,12 @@ func isSigned(r *http.Request, body []byte) bool {
 	return fmt.Sprintf("%x", key) == signature
 }
 
-func logsInWithAWS(t *testing.T, r *reader) {
+func logsInWithAWS(t *testing.T, r *docRunner) {
 	const heading = "Log in with AWS IAM"
 	aws := httptest.NewServer(mockAWS())
 	defer aws.Close()
 	toMock := fmt.Sprintf("auth/aws/config/client endpoint=%[1]s iam_endpoint=%[1]s sts_endpoint=%[1]s sts_region=us-east-1 access_key=VAULT secret_key=%s", aws.URL, secretKey)
-	r.swaps = append(r.swaps, "auth/aws/config/client", toMock)
+	r.replacements = append(r.replacements, "auth/aws/config/client", toMock)
 	rig.Contains(t, r.block(t, heading, "sh"), toMock) // or Vault would ask the real AWS
 	r.follow(t, heading)
 

@@ -16,9 +16,9 @@ import (
 	"github.com/healthcert/healthcert/test/rig"
 )
 
-// balance passes each connection to the first server that takes it, sealed or
+// startBalancer passes each connection to the first server that takes it, sealed or
 // not, as a name with three addresses would.
-func balance(t testing.TB, cluster []*rig.Vault) string {
+func startBalancer(t testing.TB, cluster []*rig.Vault) string {
 	t.Helper()
 	listener, err := net.Listen("tcp", rig.Addr(t))
 	rig.Must(t, err)
@@ -55,7 +55,7 @@ func TestRenewalOutlivesVaultFaults(t *testing.T) {
 		n.Bootstrap(t, "--issuer-config", rig.Write(t, filepath.Join(n.Dir, "issuer.hcl"), strings.Replace(block, leader.URL, address, 1))).Exits(t, 0, "issued")
 	}
 	bootstrap(cluster[2].URL) // a standby
-	bootstrap(balance(t, cluster))
+	bootstrap(startBalancer(t, cluster))
 	n.SetIdentity(t, `ttl = "10m"`)
 	n.StartGate(t)
 
@@ -84,8 +84,8 @@ func TestRenewalOutlivesVaultFaults(t *testing.T) {
 			return nil
 		})
 	}
-	// A life short enough to come due by itself could run out on a busy machine.
-	// A change to the CA file makes it due at the chosen moment.
+	// A certificate short enough to come due during the test could expire on a busy
+	// machine. So the test changes the CA file, which makes renewal due at once.
 	makeDue := func() (old string) {
 		old = serial()
 		rig.Write(t, n.Nomad.CAFile, rig.Read(t, n.Nomad.CA.CertFile)+rig.Read(t, rig.NewCA(t).CertFile))

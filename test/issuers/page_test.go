@@ -16,28 +16,29 @@ import (
 	"github.com/healthcert/healthcert/test/rig"
 )
 
-// A reader follows a page of the docs for one node, in a directory that holds the agent CA.
-type reader struct {
+// A docRunner runs the code blocks of a page of the docs for one node, in a directory that
+// holds the agent CA.
+type docRunner struct {
 	*rig.Node
 	page, dir string
 	env       []string
-	// swaps put this test's addresses and paths in place of the page's.
-	swaps []string
+	// replacements put this test's addresses and paths in place of the page's.
+	replacements []string
 }
 
-func newReader(t *testing.T, page string, n *rig.Node) *reader {
+func newDocRunner(t *testing.T, page string, n *rig.Node) *docRunner {
 	t.Helper()
-	r := &reader{Node: n, page: rig.Read(t, filepath.Join(rig.Root(), "docs", page)), dir: rig.Dir(t)}
+	r := &docRunner{Node: n, page: rig.Read(t, filepath.Join(rig.Root(), "docs", page)), dir: rig.Dir(t)}
 	rig.Write(t, filepath.Join(r.dir, "nomad-agent-ca.pem"), rig.Read(t, n.Nomad.CA.CertFile))
 	rig.Write(t, filepath.Join(r.dir, "nomad-agent-ca-key.pem"), rig.Read(t, n.Nomad.CA.KeyFile))
 	path := filepath.Dir(rig.Binary(t, "healthcert")) + ":" + filepath.Join(rig.Root(), ".peers", "bin") + ":" + os.Getenv("PATH")
 	r.env = []string{"PATH=" + path, "HOME=" + r.dir}
-	r.swaps = []string{"/etc/healthcert", n.Dir, "healthcert bootstrap", shell.Join(n.Bootstrap(t).Args)}
+	r.replacements = []string{"/etc/healthcert", n.Dir, "healthcert bootstrap", shell.Join(n.Bootstrap(t).Args)}
 	return r
 }
 
 // block returns the code of a language that stands directly under a heading.
-func (r *reader) block(t *testing.T, heading, language string) string {
+func (r *docRunner) block(t *testing.T, heading, language string) string {
 	t.Helper()
 	_, section, _ := strings.Cut(r.page, "# "+heading+"\n")
 	section, _, _ = strings.Cut(section, "\n##")
@@ -45,17 +46,17 @@ func (r *reader) block(t *testing.T, heading, language string) string {
 	if len(found) != 1 {
 		t.Fatalf("%q has %d %s blocks, want one", heading, len(found), language)
 	}
-	code := strings.NewReplacer(r.swaps...).Replace(found[0][1])
+	code := strings.NewReplacer(r.replacements...).Replace(found[0][1])
 	rig.Lacks(t, code, "example.com")
 	return code
 }
 
-func (r *reader) command(t *testing.T, heading string) rig.Cmd {
+func (r *docRunner) command(t *testing.T, heading string) rig.Cmd {
 	t.Helper()
 	return rig.Command("bash", "-euo", "pipefail", "-c", r.block(t, heading, "sh")).In(r.dir).With(r.env...)
 }
 
-func (r *reader) follow(t *testing.T, headings ...string) {
+func (r *docRunner) follow(t *testing.T, headings ...string) {
 	t.Helper()
 	for _, heading := range headings {
 		r.command(t, heading).Must(t)
@@ -63,22 +64,22 @@ func (r *reader) follow(t *testing.T, headings ...string) {
 }
 
 // saveIssuer writes the issuer block under a heading, and returns the command that bootstraps with it.
-func (r *reader) saveIssuer(t *testing.T, heading string, flags ...string) rig.Cmd {
+func (r *docRunner) saveIssuer(t *testing.T, heading string, flags ...string) rig.Cmd {
 	t.Helper()
 	file := rig.Write(t, filepath.Join(r.dir, "issuer.hcl"), r.block(t, heading, "hcl"))
 	return r.Bootstrap(t, append(flags, "--issuer-config", file)...)
 }
 
-// idleNode has Nomad's files and no agent, which is all that bootstrap needs.
-// Its certificate has the given DNS names beside the usual ones.
-func idleNode(t *testing.T, ca rig.Cert, names ...string) *rig.Node {
+// nodeWithoutAgent returns a node with Nomad's files but no running agent, which is all
+// that bootstrap needs. Its certificate has the given DNS names as well as the usual ones.
+func nodeWithoutAgent(t *testing.T, ca rig.Cert, names ...string) *rig.Node {
 	t.Helper()
 	cert := ca.Agent(t, "server.global.nomad", func(c *x509.Certificate) { c.DNSNames = append(c.DNSNames, names...) })
 	return rig.NewNode(t, rig.NewNomad(t, rig.NomadOptions{CA: ca, Cert: cert}))
 }
 
-// isConfined starts the node's gate, and shows that its identity passes there and fails at Nomad.
-func isConfined(t *testing.T, n *rig.Node) {
+// assertConfined starts the node's gate, and shows that its identity passes there and fails at Nomad.
+func assertConfined(t *testing.T, n *rig.Node) {
 	t.Helper()
 	n.StartGate(t)
 	n.Probe(t).Must(t)
@@ -89,8 +90,9 @@ func isConfined(t *testing.T, n *rig.Node) {
 	rig.Must(t, n.Nomad.API().Answers("/v1/agent/health")())
 }
 
-// revokes revokes the node's identity, and returns it once the gate has turned to its successor.
-func revokes(t *testing.T, n *rig.Node) *x509.Certificate {
+// revokeIdentity revokes the node's identity, waits until the gate refuses it and accepts
+// its replacement, and returns the revoked certificate.
+func revokeIdentity(t *testing.T, n *rig.Node) *x509.Certificate {
 	t.Helper()
 	old := rig.LoadIdentity(t, n.Identity)
 	n.Healthcert(t, "revoke", "consul").Exits(t, 0, "denied", "issued", "at the CA")
@@ -105,7 +107,7 @@ func revokes(t *testing.T, n *rig.Node) *x509.Certificate {
 	return old.Leaf()
 }
 
-const unbound = "does not name this node"
+const unboundLoginMessage = "does not name this node"
 
 func TestLocalDelegateIsConfined(t *testing.T) {
 	t.Parallel()
@@ -113,5 +115,5 @@ func TestLocalDelegateIsConfined(t *testing.T) {
 	d := n.Nomad.CA.Delegate(t, "node-1")
 	block := fmt.Sprintf("issuer \"local\" {\n  cert_file = %q\n  key_file = %q\n}\n", d.CertFile, d.KeyFile)
 	n.Bootstrap(t, "--issuer-config", rig.Write(t, filepath.Join(n.Dir, "issuer.hcl"), block)).Must(t)
-	isConfined(t, n)
+	assertConfined(t, n)
 }

@@ -15,9 +15,9 @@ func TestStepCAPage(t *testing.T) {
 	n, address := rig.NewNode(t, rig.StartNomad(t, rig.NomadOptions{})), rig.Addr(t)
 	rig.Peer(t, "step")
 	rig.Peer(t, "step-ca")
-	open := func(n *rig.Node) *reader {
-		r := newReader(t, "step-ca.md", n)
-		r.swaps = append(r.swaps, "ca.example.com:9000", address, ":9000", address, "ca.example.com", "127.0.0.1")
+	open := func(n *rig.Node) *docRunner {
+		r := newDocRunner(t, "step-ca.md", n)
+		r.replacements = append(r.replacements, "ca.example.com:9000", address, ":9000", address, "ca.example.com", "127.0.0.1")
 		return r
 	}
 	r := open(n)
@@ -26,11 +26,11 @@ func TestStepCAPage(t *testing.T) {
 	ca.Await(t, "step-ca answers", ca.As(rig.Cert{}).Answers("/health"))
 
 	r.saveIssuer(t, jwk)
-	rig.Lacks(t, r.command(t, "Bootstrap a node").Exits(t, 0, "Remaining steps").Stderr, unbound)
-	isConfined(t, n)
+	rig.Lacks(t, r.command(t, "Bootstrap a node").Exits(t, 0, "Remaining steps").Stderr, unboundLoginMessage)
+	assertConfined(t, n)
 
 	t.Run("revoke", func(t *testing.T) {
-		rig.Equal(t, ca.Revoked(t, revokes(t, n)), true)
+		rig.Equal(t, ca.Revoked(t, revokeIdentity(t, n)), true)
 		rig.Equal(t, ca.Revoked(t, rig.LoadIdentity(t, n.Identity).Leaf()), false)
 	})
 	t.Run("STEPPATH is not read", func(t *testing.T) {
@@ -56,11 +56,11 @@ func TestStepCAPage(t *testing.T) {
 		cert := n.Nomad.CA.NomadCert(t, "server", "-additional-dnsname", "node-1.global.nomad")
 		named := open(rig.NewNode(t, rig.NewNomad(t, rig.NomadOptions{CA: n.Nomad.CA, Cert: cert})))
 		named.saveIssuer(t, x5c, "--node", "node-2").Exits(t, 1, "names node-1.global.nomad, not node-2.global.nomad")
-		rig.Lacks(t, named.saveIssuer(t, x5c).Exits(t, 0).Stderr, unbound)
+		rig.Lacks(t, named.saveIssuer(t, x5c).Exits(t, 0).Stderr, unboundLoginMessage)
 		gate := rig.Client{Base: "https://" + n.GateAddress, TLS: rig.TLSConfig(n.Nomad.CA.Pool(), rig.LoadIdentity(t, named.Identity))}
 		rig.Must(t, gate.Answers("/v1/agent/health")())
 	})
 	t.Run("X5C with none", func(t *testing.T) {
-		open(idleNode(t, n.Nomad.CA)).saveIssuer(t, x5c).Exits(t, 1, unbound, "nothing says which node this is")
+		open(nodeWithoutAgent(t, n.Nomad.CA)).saveIssuer(t, x5c).Exits(t, 1, unboundLoginMessage, "nothing says which node this is")
 	})
 }

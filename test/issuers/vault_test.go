@@ -8,11 +8,11 @@ import (
 	"github.com/healthcert/healthcert/test/rig"
 )
 
-func newVaultReader(t *testing.T, n *rig.Node, v *rig.Vault) *reader {
+func newVaultDocRunner(t *testing.T, n *rig.Node, v *rig.Vault) *docRunner {
 	t.Helper()
-	r := newReader(t, "vault.md", n)
+	r := newDocRunner(t, "vault.md", n)
 	r.env = append(r.env, v.Env()...)
-	r.swaps = append(r.swaps, "https://vault.example.com:8200", v.URL)
+	r.replacements = append(r.replacements, "https://vault.example.com:8200", v.URL)
 	rig.Write(t, filepath.Join(n.Dir, "vault-ca.pem"), rig.Read(t, v.CAFile))
 	return r
 }
@@ -20,11 +20,11 @@ func newVaultReader(t *testing.T, n *rig.Node, v *rig.Vault) *reader {
 func TestVaultPage(t *testing.T) {
 	t.Parallel()
 	n, v := rig.NewNode(t, rig.StartNomad(t, rig.NomadOptions{})), rig.StartVault(t)
-	r := newVaultReader(t, n, v)
+	r := newVaultDocRunner(t, n, v)
 	r.follow(t, "Give a mount a delegate", "Write the role and the policy", "Log in with AppRole", "Enrol a node")
 	r.saveIssuer(t, "Bootstrap it")
-	rig.Lacks(t, r.command(t, "Bootstrap it").Exits(t, 0, "Remaining steps").Stderr, unbound, "VAULT_")
-	isConfined(t, n)
+	rig.Lacks(t, r.command(t, "Bootstrap it").Exits(t, 0, "Remaining steps").Stderr, unboundLoginMessage, "VAULT_")
+	assertConfined(t, n)
 
 	t.Run("the wrapping token is spent once", func(t *testing.T) {
 		n.Healthcert(t, "renew", "--once").Exits(t, 0, "not due")
@@ -42,7 +42,7 @@ func TestVaultPage(t *testing.T) {
 		n.Healthcert(t, "renew", "--once").Exits(t, 0, "consul: not due", "second: not due")
 	})
 	t.Run("revoke", func(t *testing.T) {
-		rig.Equal(t, v.Revoked("pki")(t, revokes(t, n)), true)
+		rig.Equal(t, v.Revoked("pki")(t, revokeIdentity(t, n)), true)
 		rig.Equal(t, v.Revoked("pki")(t, rig.LoadIdentity(t, n.Identity).Leaf()), false)
 		n.Healthcert(t, "revoke", "--serial", "abcdef").Exits(t, 1, "the CA was not told", "only the certificates that it signed")
 	})
@@ -56,15 +56,15 @@ func TestVaultPage(t *testing.T) {
 		n.Healthcert(t, "issue", "consul").Must(t)
 	})
 	t.Run("a node of another cluster gets no config", func(t *testing.T) {
-		stranger := idleNode(t, rig.NewCA(t))
-		block := v.IssuerBlock("pki", v.AddAppRole(t, enabled(t, v, "stranger"), "node-1", "healthcert").Block())
+		stranger := nodeWithoutAgent(t, rig.NewCA(t))
+		block := v.IssuerBlock("pki", v.AddAppRole(t, enableAppRole(t, v, "stranger"), "node-1", "healthcert").Block())
 		stranger.Bootstrap(t, "--issuer-config", rig.Write(t, filepath.Join(rig.Dir(t), "issuer.hcl"), block)).
 			Exits(t, 1, "does not chain to the agent CA", stranger.Nomad.CAFile, "healthcert delegate --csr")
 		rig.Lacks(t, rig.Snapshot(t, stranger.Dir, stranger.Nomad.ConfigDir), "healthcert.hcl", ".pem")
 	})
 	t.Run("the environment fills an empty block", func(t *testing.T) {
-		other := idleNode(t, n.Nomad.CA)
-		role := v.AddAppRole(t, enabled(t, v, "env"), "node-1", "healthcert")
+		other := nodeWithoutAgent(t, n.Nomad.CA)
+		role := v.AddAppRole(t, enableAppRole(t, v, "env"), "node-1", "healthcert")
 		token := v.Login(t, role)
 		bootstrap := other.Bootstrap(t, "--issuer-config", rig.Write(t, filepath.Join(rig.Dir(t), "issuer.hcl"), `issuer "vault" {}`))
 		bootstrap.Exits(t, 1, "set address", "VAULT_ADDR")
@@ -77,9 +77,9 @@ func TestVaultPage(t *testing.T) {
 		other.Healthcert(t, "status").Must(t)
 	})
 	t.Run("a Vault Agent's token", func(t *testing.T) {
-		other, dir := newVaultReader(t, idleNode(t, n.Nomad.CA), v), rig.Dir(t)
-		other.swaps = append(other.swaps, "/run/vault-agent", dir)
-		role := v.AddAppRole(t, enabled(t, v, "agent"), "node-1", "healthcert")
+		other, dir := newVaultDocRunner(t, nodeWithoutAgent(t, n.Nomad.CA), v), rig.Dir(t)
+		other.replacements = append(other.replacements, "/run/vault-agent", dir)
+		role := v.AddAppRole(t, enableAppRole(t, v, "agent"), "node-1", "healthcert")
 		config := rig.Write(t, filepath.Join(dir, "agent.json"), rig.Fields{"exit_after_auth": true, "auto_auth": rig.Fields{
 			"method": []rig.Fields{{"type": "approle", "mount_path": "auth/agent", "config": rig.Fields{"role_id_file_path": role.RoleIDFile, "secret_id_file_path": role.SecretIDFile}}},
 			"sinks":  []rig.Fields{{"sink": rig.Fields{"type": "file", "config": rig.Fields{"path": filepath.Join(dir, "token")}}}},
@@ -92,26 +92,26 @@ func TestVaultPage(t *testing.T) {
 	})
 	t.Run("cert login with a name", func(t *testing.T) {
 		const heading = "Log in with the agent's certificate"
-		named := newVaultReader(t, idleNode(t, n.Nomad.CA, "node-1.global.nomad"), v)
+		named := newVaultDocRunner(t, nodeWithoutAgent(t, n.Nomad.CA, "node-1.global.nomad"), v)
 		named.follow(t, heading)
-		rig.Lacks(t, named.saveIssuer(t, heading).Exits(t, 0).Stderr, unbound)
-		named.saveIssuer(t, heading, "--node", "node-2").Exits(t, 1, unbound, "not valid for this role")
-		other := newVaultReader(t, idleNode(t, n.Nomad.CA, "node-2.global.nomad"), v)
+		rig.Lacks(t, named.saveIssuer(t, heading).Exits(t, 0).Stderr, unboundLoginMessage)
+		named.saveIssuer(t, heading, "--node", "node-2").Exits(t, 1, unboundLoginMessage, "not valid for this role")
+		other := newVaultDocRunner(t, nodeWithoutAgent(t, n.Nomad.CA, "node-2.global.nomad"), v)
 		other.saveIssuer(t, heading).Exits(t, 1, "auth/cert/login")
 		v.CLI(t, "auth", "disable", "cert").Must(t)
 	})
 	t.Run("cert login with none", func(t *testing.T) {
 		const heading = "When the certificate names no node"
-		stock := newVaultReader(t, rig.NewNode(t, rig.NewNomad(t, rig.NomadOptions{CA: n.Nomad.CA})), v)
+		stock := newVaultDocRunner(t, rig.NewNode(t, rig.NewNomad(t, rig.NomadOptions{CA: n.Nomad.CA})), v)
 		stock.follow(t, heading)
 		for _, node := range []string{"node-1", "server"} {
-			stock.saveIssuer(t, heading, "--node", node).Exits(t, 0, unbound, "healthcert://"+node+".global.nomad/health")
+			stock.saveIssuer(t, heading, "--node", node).Exits(t, 0, unboundLoginMessage, "healthcert://"+node+".global.nomad/health")
 		}
 	})
-	t.Run("AWS login", func(t *testing.T) { logsInWithAWS(t, newVaultReader(t, idleNode(t, n.Nomad.CA), v)) })
+	t.Run("AWS login", func(t *testing.T) { logsInWithAWS(t, newVaultDocRunner(t, nodeWithoutAgent(t, n.Nomad.CA), v)) })
 }
 
-func enabled(t *testing.T, v *rig.Vault, mount string) string {
+func enableAppRole(t *testing.T, v *rig.Vault, mount string) string {
 	t.Helper()
 	v.EnableAuth(t, "approle", mount)
 	return mount
@@ -121,11 +121,11 @@ func TestVaultPageWithTheAgentCA(t *testing.T) {
 	t.Parallel()
 	// Unlike the CA of "nomad tls", this one is backdated, so Vault signs with it at once.
 	n := rig.NewNode(t, rig.StartNomad(t, rig.NomadOptions{CA: rig.NewCA(t)}))
-	r := newVaultReader(t, n, rig.StartVault(t))
+	r := newVaultDocRunner(t, n, rig.StartVault(t))
 	r.follow(t, "Or use a mount that holds the agent CA", "Write the role and the policy", "Log in with AppRole", "Enrol a node")
 	r.saveIssuer(t, "Bootstrap it")
 	n.Bootstrap(t, "--ca-key", n.Nomad.CA.KeyFile).Must(t)
 	r.command(t, "Bootstrap it").Exits(t, 0, "the delegate is no longer used")
 	rig.Equal(t, len(rig.LoadIdentity(t, n.Identity).Chain), 1)
-	isConfined(t, n)
+	assertConfined(t, n)
 }

@@ -16,8 +16,9 @@ import (
 	"github.com/healthcert/healthcert/test/rig"
 )
 
-// idleNode has Nomad's files and no running agent, which is how provisioning finds it.
-func idleNode(t *testing.T, o rig.NomadOptions) *rig.Node {
+// nodeWithoutAgent returns a node with Nomad's files but no running agent, as on a machine
+// that is being provisioned.
+func nodeWithoutAgent(t *testing.T, o rig.NomadOptions) *rig.Node {
 	t.Helper()
 	if o.CA.Key == nil {
 		o.CA = rig.NewCA(t)
@@ -30,7 +31,7 @@ func idleNode(t *testing.T, o rig.NomadOptions) *rig.Node {
 	return n
 }
 
-func everything(t *testing.T, n *rig.Node) string {
+func snapshotNode(t *testing.T, n *rig.Node) string {
 	return rig.Snapshot(t, n.Dir, filepath.Dir(n.Nomad.ConfigDir))
 }
 
@@ -40,13 +41,13 @@ func servicesFile(n *rig.Node, node string) string {
 
 func TestTheCAKeyIsUsedOnceAndASecondRunChangesNothing(t *testing.T) {
 	t.Parallel()
-	n := idleNode(t, rig.NomadOptions{CA: rig.NomadCA(t)})
-	ca, untouched := n.Nomad.CA, everything(t, n)
+	n := nodeWithoutAgent(t, rig.NomadOptions{CA: rig.NomadCA(t)})
+	ca, untouched := n.Nomad.CA, snapshotNode(t, n)
 	n.Bootstrap(t, "--ca-key", ca.KeyFile, "--dry-run").Exits(t, 0, "would issue", "would write", "| "+`node      = "node-1"`, "auto_advertise = false")
-	rig.Equal(t, everything(t, n), untouched)
+	rig.Equal(t, snapshotNode(t, n), untouched)
 
 	n.Bootstrap(t, "--ca-key", ca.KeyFile).Exits(t, 0, "Start the gate", "Restart Nomad", "Reload Consul", "enable_local_script_checks")
-	first := everything(t, n)
+	first := snapshotNode(t, n)
 	for line := range strings.Lines(untouched) {
 		rig.Contains(t, first, line)
 	}
@@ -67,7 +68,7 @@ func TestTheCAKeyIsUsedOnceAndASecondRunChangesNothing(t *testing.T) {
 	rig.Lacks(t, n.Bootstrap(t, "--ca-key", ca.KeyFile).Exits(t, 0, "unless you took them then").Stdout, "wrote", "issued")
 	rig.Must(t, os.Remove(ca.KeyFile))
 	n.Healthcert(t, "bootstrap").Must(t)
-	rig.Equal(t, everything(t, n), first)
+	rig.Equal(t, snapshotNode(t, n), first)
 	n.Healthcert(t, "issue").Exits(t, 0, "consul: issued healthcert://node-1.global.nomad/health")
 
 	rig.Equal(t, n.Healthcert(t, "config", "consul-script").Must(t), rig.Read(t, servicesFile(n, "node-1")))
@@ -79,7 +80,7 @@ func TestTheCAKeyIsUsedOnceAndASecondRunChangesNothing(t *testing.T) {
 func TestAnAgentThatBindsEveryInterface(t *testing.T) {
 	t.Parallel()
 	rig.NeedRoot(t)
-	n := idleNode(t, rig.NomadOptions{})
+	n := nodeWithoutAgent(t, rig.NomadOptions{})
 	main := filepath.Join(n.Nomad.ConfigDir, "nomad.hcl")
 	rig.Edit(t, main, `bind_addr            = "127.0.0.1"`, "")
 	rig.Edit(t, main, "advertise {\n  http = \"127.0.0.1\"\n  rpc  = \"127.0.0.1\"\n  serf = \"127.0.0.1\"\n}", "")
@@ -92,7 +93,7 @@ func TestAnAgentThatBindsEveryInterface(t *testing.T) {
 	rig.Contains(t, rig.Read(t, n.Config), n.Nomad.Address())
 }
 
-func TestAFaultInTheInputWritesNothing(t *testing.T) {
+func TestBadInputWritesNothing(t *testing.T) {
 	t.Parallel()
 	inNomad := func(name, text string) func(*testing.T, *rig.Node) []string {
 		return func(t *testing.T, n *rig.Node) []string {
@@ -128,18 +129,18 @@ func TestAFaultInTheInputWritesNothing(t *testing.T) {
 	} {
 		t.Run(want, func(t *testing.T) {
 			t.Parallel()
-			n := idleNode(t, rig.NomadOptions{})
+			n := nodeWithoutAgent(t, rig.NomadOptions{})
 			args := slices.Concat([]string{"--ca-key", n.Nomad.CA.KeyFile}, c.spoil(t, n))
-			before := everything(t, n)
+			before := snapshotNode(t, n)
 			n.Bootstrap(t, args...).Exits(t, c.code, want, "Nothing was written")
-			rig.Equal(t, everything(t, n), before)
+			rig.Equal(t, snapshotNode(t, n), before)
 		})
 	}
 }
 
 func TestUnderPathLengthZeroTheCAItselfIssuesWithAWarning(t *testing.T) {
 	t.Parallel()
-	n := idleNode(t, rig.NomadOptions{CA: rig.NewCA(t, func(c *x509.Certificate) { c.MaxPathLenZero = true })})
+	n := nodeWithoutAgent(t, rig.NomadOptions{CA: rig.NewCA(t, func(c *x509.Certificate) { c.MaxPathLenZero = true })})
 	n.Bootstrap(t, "--ca-key", n.Nomad.CA.KeyFile).Exits(t, 1, "path length 0", "Vault or step-ca", `issuer "local"`)
 	block := rig.Write(t, filepath.Join(filepath.Dir(n.Nomad.CA.KeyFile), "issuer.json"), `{"issuer": {"local": {"cert_file": "cert.pem", "key_file": "key.pem"}}}`)
 	n.Bootstrap(t, "--issuer-config", block).Exits(t, 0, "issued", "is not a delegate")
@@ -148,7 +149,7 @@ func TestUnderPathLengthZeroTheCAItselfIssuesWithAWarning(t *testing.T) {
 
 func TestADelegateMadeElsewhere(t *testing.T) {
 	t.Parallel()
-	n := idleNode(t, rig.NomadOptions{})
+	n := nodeWithoutAgent(t, rig.NomadOptions{})
 	ca := n.Nomad.CA
 	delegate := func(out string, flags ...string) rig.Cmd {
 		return rig.Program(t, "healthcert", append([]string{"delegate", "--ca-cert", ca.CertFile, "--ca-key", ca.KeyFile, "--out", out}, flags...)...)
@@ -166,9 +167,9 @@ func TestADelegateMadeElsewhere(t *testing.T) {
 	n.Bootstrap(t, "--delegate", other).Exits(t, 1, "cannot sign for this node", "--node node-1")
 	n.Bootstrap(t, "--delegate", filepath.Dir(ca.KeyFile)).Exits(t, 1, "holds no delegate")
 	n.Bootstrap(t, "--delegate", own).Exits(t, 0, "issued", "expires at")
-	before := everything(t, n)
+	before := snapshotNode(t, n)
 	n.Bootstrap(t, "--delegate", own).Must(t)
-	rig.Equal(t, everything(t, n), before)
+	rig.Equal(t, snapshotNode(t, n), before)
 	n.Healthcert(t, "issue", "consul").Must(t)
 
 	n.Healthcert(t, "revoke", "--serial", made.SerialNumber.Text(16)).Must(t)
@@ -180,7 +181,7 @@ func TestADelegateMadeElsewhere(t *testing.T) {
 
 func TestTheStateDirectoryMovesWholeOrNotAtAll(t *testing.T) {
 	t.Parallel()
-	n := idleNode(t, rig.NomadOptions{})
+	n := nodeWithoutAgent(t, rig.NomadOptions{})
 	n.Bootstrap(t, "--ca-key", n.Nomad.CA.KeyFile).Must(t)
 	elsewhere := filepath.Join(n.Dir, "elsewhere")
 	move := n.Healthcert(t, "bootstrap", "--state-dir", elsewhere)
@@ -193,7 +194,7 @@ func TestTheStateDirectoryMovesWholeOrNotAtAll(t *testing.T) {
 
 func TestACAFileWithAnOddRootAndAReissuedOne(t *testing.T) {
 	t.Parallel()
-	n := idleNode(t, rig.NomadOptions{})
+	n := nodeWithoutAgent(t, rig.NomadOptions{})
 	ca, short := n.Nomad.CA, *n.Nomad.CA.Leaf()
 	short.NotAfter = time.Now().Add(48 * time.Hour)
 	der, err := x509.CreateCertificate(rand.Reader, &short, &short, ca.Key.Public(), ca.Key)
@@ -208,7 +209,7 @@ func TestConsulCanReadItsServiceFileWhoeverTheCheckerIs(t *testing.T) {
 	t.Parallel()
 	rig.NeedRoot(t)
 	const consul, relay = 4201, 4202
-	n := idleNode(t, rig.NomadOptions{})
+	n := nodeWithoutAgent(t, rig.NomadOptions{})
 	file := servicesFile(n, "node-1")
 	rig.Must(t, os.Chown(filepath.Dir(file), consul, consul))
 	n.Bootstrap(t, "--ca-key", n.Nomad.CA.KeyFile, "--checker", "consul-http", "--group", "4202",
@@ -219,7 +220,7 @@ func TestConsulCanReadItsServiceFileWhoeverTheCheckerIs(t *testing.T) {
 
 func TestASecondRunKeepsTheOperatorsEditsAndFollowsNomad(t *testing.T) {
 	t.Parallel()
-	n := idleNode(t, rig.NomadOptions{})
+	n := nodeWithoutAgent(t, rig.NomadOptions{})
 	caKey := []string{"--ca-key", n.Nomad.CA.KeyFile}
 	n.Bootstrap(t, caKey...).Must(t)
 	n.SetIdentity(t, `  ttl = "3d"`)
@@ -229,7 +230,7 @@ func TestASecondRunKeepsTheOperatorsEditsAndFollowsNomad(t *testing.T) {
 	n.Healthcert(t, slices.Concat([]string{"bootstrap"}, caKey)...).Exits(t, 0, "healthcert://renamed.global.nomad/health", "removed")
 	rig.Contains(t, rig.Read(t, n.Config), `"3d"`, "# for Prometheus", `identity "scrape"`, "127.0.0.1:1234", n.GateAddress)
 	rig.Contains(t, rig.Read(t, servicesFile(n, "renamed")), `"port": 1234`)
-	rig.Lacks(t, everything(t, n), servicesFile(n, "node-1"))
+	rig.Lacks(t, snapshotNode(t, n), servicesFile(n, "node-1"))
 
 	n.Bootstrap(t, append(caKey, "--node", "chosen")...).Must(t)
 	n.Bootstrap(t, caKey...).Exits(t, 0, "unchanged     healthcert://chosen.global.nomad/health")
@@ -237,7 +238,7 @@ func TestASecondRunKeepsTheOperatorsEditsAndFollowsNomad(t *testing.T) {
 
 func TestOddPathsStayTextAndTheTokenStaysPrivate(t *testing.T) {
 	t.Parallel()
-	n := idleNode(t, rig.NomadOptions{})
+	n := nodeWithoutAgent(t, rig.NomadOptions{})
 	odd := filepath.Join(n.Dir, `a b,"c" 'd' ${e} %{f} $(g) \h é`)
 	n.Config, n.StateDir = filepath.Join(odd, "healthcert.hcl"), odd
 	token := []string{"--ca-key", n.Nomad.CA.KeyFile, "--consul-token-file", rig.Write(t, filepath.Join(n.Dir, "token"), "s3cret\r\n")}
@@ -266,18 +267,18 @@ func TestOddPathsStayTextAndTheTokenStaysPrivate(t *testing.T) {
 func TestAnUnprivilegedUserIsToldBeforeAnythingIsWritten(t *testing.T) {
 	t.Parallel()
 	rig.NeedRoot(t)
-	n := idleNode(t, rig.NomadOptions{})
+	n := nodeWithoutAgent(t, rig.NomadOptions{})
 	rig.Must(t, os.Chown(n.Dir, 4201, 4201))
 	cmd := n.Bootstrap(t, "--ca-key", n.Nomad.CA.KeyFile).As(4201, 4201)
 	cmd.Exits(t, 1, "permission denied for user ID 4201", "Nothing was written")
 	rig.Must(t, os.Chmod(n.Nomad.CA.KeyFile, 0o644))
-	before := everything(t, n)
+	before := snapshotNode(t, n)
 	cmd.Exits(t, 1, "cannot write in", "run bootstrap as root")
-	rig.Equal(t, everything(t, n), before)
+	rig.Equal(t, snapshotNode(t, n), before)
 }
 
 // A later release must read what this one stores, so the bytes are spelt out here.
-func TestUndoReadsFormatOne(t *testing.T) {
+func TestUndoReadsStoredFormatVersion1(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	added := rig.Write(t, filepath.Join(dir, "added"), "")

@@ -28,14 +28,14 @@ func rpc(t *testing.T, nomad *rig.Nomad, cert rig.Cert) error {
 	if err != nil {
 		return err
 	}
-	_, _ = conn.Write([]byte("\x01\x82\xadServiceMethod\xabStatus.Ping\xa3Seq\x01\x80")) // the read tells
+	_, _ = conn.Write([]byte("\x01\x82\xadServiceMethod\xabStatus.Ping\xa3Seq\x01\x80")) // a failure shows in the read below
 	_, err = conn.Read(make([]byte, 512))
 	return err
 }
 
 func TestNomadRefusesTheIdentityEverywhere(t *testing.T) {
 	t.Parallel()
-	n := rig.StartNode(t, rig.NomadOptions{Extra: trace})
+	n := rig.StartNode(t, rig.NomadOptions{Extra: traceLogging})
 	identity, control := rig.LoadIdentity(t, n.Identity), n.Nomad.CA.NomadCert(t, "cli")
 	routes := strings.Fields(rig.Read(t, filepath.Join("testdata", "nomad-routes.txt")))
 	rig.Equal(t, len(routes), 97)

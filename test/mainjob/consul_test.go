@@ -18,11 +18,11 @@ import (
 	"github.com/healthcert/healthcert/test/rig"
 )
 
-// trace is the only level at which Nomad logs a failed handshake.
-const trace = `log_level = "TRACE"`
+// traceLogging sets the only log level at which Nomad logs a failed handshake.
+const traceLogging = `log_level = "TRACE"`
 
-// promised is how soon a dead agent must be out of DNS.
-const promised = 20 * time.Second
+// dnsRemovalLimit is how soon a dead agent must be out of DNS.
+const dnsRemovalLimit = 20 * time.Second
 
 func TestDeadAgentLeavesDNS(t *testing.T) {
 	t.Parallel()
@@ -32,7 +32,7 @@ func TestDeadAgentLeavesDNS(t *testing.T) {
 			consul := rig.StartConsul(t, rig.ConsulOptions{ACL: secured, TLS: secured})
 			_, err := consul.API().OK(http.MethodPut, "/v1/agent/service/register", `{"Name": "bystander", "Port": 1234}`)
 			rig.Must(t, err)
-			options := rig.NomadOptions{Name: "Server-1", ACL: secured, Consul: consul, ConsulToken: consul.NomadToken(t), Extra: trace}
+			options := rig.NomadOptions{Name: "Server-1", ACL: secured, Consul: consul, ConsulToken: consul.NomadToken(t), Extra: traceLogging}
 			server := rig.NewNomad(t, options)
 			options.Name, options.Join = "client.rack_1", server
 			client := rig.NewNomad(t, options)
@@ -60,7 +60,7 @@ func TestDeadAgentLeavesDNS(t *testing.T) {
 
 			server.Signal(t, syscall.SIGSTOP)
 			client.Signal(t, syscall.SIGSTOP)
-			rig.Within(t, promised, "frozen agents leave DNS", absent)
+			rig.Within(t, dnsRemovalLimit, "frozen agents leave DNS", absent)
 			rig.Must(t, consul.Resolves("bystander", 1234)())
 			server.Signal(t, syscall.SIGCONT)
 			client.Signal(t, syscall.SIGCONT)
@@ -68,10 +68,10 @@ func TestDeadAgentLeavesDNS(t *testing.T) {
 			rig.Lacks(t, server.Log()+client.Log(), "TLS handshake error")
 
 			client.Kill()
-			rig.Within(t, promised, "the killed client leaves DNS", consul.Resolves("nomad-client"))
+			rig.Within(t, dnsRemovalLimit, "the killed client leaves DNS", consul.Resolves("nomad-client"))
 			rig.Must(t, consul.Resolves("http.nomad", server.HTTP)())
 			server.Kill()
-			rig.Within(t, promised, "the killed server leaves DNS", absent)
+			rig.Within(t, dnsRemovalLimit, "the killed server leaves DNS", absent)
 			rig.Must(t, consul.Resolves("bystander", 1234)())
 			server.Start(t)
 			server.AwaitHealthy(t)

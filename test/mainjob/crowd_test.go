@@ -8,7 +8,7 @@ import (
 	"github.com/healthcert/healthcert/test/rig"
 )
 
-func TestACheckPassesThroughACrowd(t *testing.T) {
+func TestACheckPassesAmongManyStalledConnections(t *testing.T) {
 	t.Parallel()
 	n := rig.StartNode(t, rig.NomadOptions{})
 	rig.Crowd(t, n.GateAddress, rig.TLSConfig(n.Nomad.CA.Pool(), rig.LoadIdentity(t, n.Identity)), 2000)

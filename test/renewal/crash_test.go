@@ -32,7 +32,7 @@ identity "consul" {
 	return n
 }
 
-// mustBeValid returns the serial.
+// mustBeValid fails the test unless the node's identity is valid, and returns its serial.
 func mustBeValid(t *testing.T, n *rig.Node) string {
 	t.Helper()
 	r := renew.Renewer{Dir: n.Identity, CAFile: filepath.Join(n.Dir, "ca.pem")}
@@ -50,8 +50,8 @@ func TestKillAtRandomPoints(t *testing.T) {
 	issue, random := n.Healthcert(t, "issue"), rand.New(rand.NewPCG(1, 2))
 	issue.Must(t)
 
-	// The delay steps toward the moment of the swap, wherever that is on this
-	// machine, so that the kills fall around it and not in the runtime's start.
+	// Adjust the delay toward the moment when the files are swapped on this machine, so
+	// that the kills land near the swap and not during start-up.
 	delay, serial, kills, swapped := 20*time.Millisecond, mustBeValid(t, n), 0, 0
 	for kills < 200 {
 		p := issue.Start(t)
@@ -86,7 +86,7 @@ func TestFullDisk(t *testing.T) {
 	serial, filler := mustBeValid(t, n), filepath.Join(n.StateDir, "filler")
 	rig.Fails(t, os.WriteFile(filler, make([]byte, 1<<20), 0o600), "no space")
 
-	// With each page that comes free, the write gets one file further.
+	// Free the disk one page at a time, so that each write fails one file later.
 	failures := 0
 	for n.Healthcert(t, "issue").Run(t).Code != 0 {
 		n.Healthcert(t, "issue").Exits(t, 1, n.Identity, "no space left on device")
@@ -128,7 +128,7 @@ func TestTwoRenewersAtOnce(t *testing.T) {
 	rig.Eventually(t, "the first issue", n.Healthcert(t, "status").ExitsWith(t, 0))
 	rig.Eventually(t, "renewals", func() error {
 		mustBeValid(t, n)
-		return atLeast("certificates", issued(a)+issued(b), 5)
+		return atLeast("certificates", issuedCount(a)+issuedCount(b), 5)
 	})
 	rig.Equal(t, a.Stop(t)+b.Stop(t), 0)
 	log := a.Log() + b.Log()

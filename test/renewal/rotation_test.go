@@ -55,8 +55,8 @@ func startLoad(t *testing.T, n *rig.Node, pause time.Duration) *load {
 	return l
 }
 
-// more waits for further checks, which shows that a state was really tried.
-func (l *load) more(t *testing.T, checks int64) {
+// awaitChecks waits for that many more checks, so that the current state is really tested.
+func (l *load) awaitChecks(t *testing.T, checks int64) {
 	t.Helper()
 	goal := l.checks.Load() + checks
 	rig.Eventually(t, "more checks", func() error {
@@ -74,12 +74,12 @@ func atLeast(what string, got, want int) error {
 	return nil
 }
 
-func issued(renewer *rig.Process) int { return strings.Count(renewer.Log(), "msg=issued") }
+func issuedCount(renewer *rig.Process) int { return strings.Count(renewer.Log(), "msg=issued") }
 
 func awaitIssued(t *testing.T, renewer *rig.Process, count int) {
 	t.Helper()
-	for next := issued(renewer) + 1; next <= count && !t.Failed(); next++ {
-		renewer.Await(t, "a renewal", func() error { return atLeast("certificates", issued(renewer), next) })
+	for next := issuedCount(renewer) + 1; next <= count && !t.Failed(); next++ {
+		renewer.Await(t, "a renewal", func() error { return atLeast("certificates", issuedCount(renewer), next) })
 	}
 }
 
@@ -89,8 +89,8 @@ func generations(t *testing.T, dir string) int {
 	return len(found)
 }
 
-// rotating is a node that renews a five-second certificate.
-func rotating(t *testing.T) (*rig.Node, *rig.Process) {
+// startFastRenewal starts a node whose renewer keeps replacing a five-second certificate.
+func startFastRenewal(t *testing.T) (*rig.Node, *rig.Process) {
 	n := rig.StartNode(t, rig.NomadOptions{})
 	n.SetIdentity(t, `ttl = "5s"`)
 	renewer := n.Healthcert(t, "renew").Start(t)
@@ -100,10 +100,10 @@ func rotating(t *testing.T) (*rig.Node, *rig.Process) {
 
 func TestRotationsUnderLoad(t *testing.T) {
 	t.Parallel()
-	n, renewer := rotating(t)
+	n, renewer := startFastRenewal(t)
 	l := startLoad(t, n, 0)
 	awaitIssued(t, renewer, 11)
-	l.more(t, 1)
+	l.awaitChecks(t, 1)
 	l.stop()
 	t.Logf("%d checks over 10 rotations", l.checks.Load())
 	rig.Equal(t, renewer.Stop(t), 0)
@@ -127,15 +127,15 @@ func TestAgentCARotation(t *testing.T) {
 		rig.Eventually(t, "the gate follows", func() error { return atLeast("loads", strings.Count(n.Gate.Log(), "msg=serving"), before+1) })
 	}
 	reloadLate := func() {
-		l.more(t, 20)
+		l.awaitChecks(t, 20)
 		reloads := strings.Count(nomad.Log(), "Reloading configuration")
 		nomad.Signal(t, syscall.SIGHUP)
 		rig.Eventually(t, "Nomad reloads", func() error {
 			return atLeast("reloads", strings.Count(nomad.Log(), "Reloading configuration"), reloads+1)
 		})
-		l.more(t, 20)
+		l.awaitChecks(t, 20)
 		n.Gate.Signal(t, syscall.SIGHUP) // in place of waiting for its next handshake
-		l.more(t, 20)
+		l.awaitChecks(t, 20)
 	}
 
 	gateLoads(func() { rig.Write(t, nomad.CAFile, rig.Read(t, old.CertFile)+rig.Read(t, next.CertFile)) })
@@ -153,9 +153,9 @@ func TestAgentCARotation(t *testing.T) {
 		rig.Write(t, nomad.KeyFile, rig.Read(t, cert.KeyFile))
 		rig.Write(t, nomad.CertFile, rig.Read(t, cert.CertFile))
 	})
-	l.more(t, 20)
+	l.awaitChecks(t, 20)
 
-	// Nomad is a whole step behind here: it still serves under the root that goes.
+	// Nomad has not been reloaded yet, so it still serves under the root being removed.
 	withOld := rig.Program(t, "healthprobe", "check", "--ca-file", next.CertFile, "--cert-file", oldIdentity.CertFile, "--key-file", oldIdentity.KeyFile, "gate://"+n.GateAddress)
 	withOld.Exits(t, 0)
 	gateLoads(func() { rig.Write(t, nomad.CAFile, rig.Read(t, next.CertFile)) })

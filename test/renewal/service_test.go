@@ -49,7 +49,7 @@ renew {
 	rig.Write(t, n.Config, good+"oops = 1\n")
 	renewer.Signal(t, syscall.SIGHUP)
 	renewer.Await(t, "a broken config is reported", renewer.Logged("still renewing with the last good config"))
-	awaitIssued(t, renewer, issued(renewer)+1)
+	awaitIssued(t, renewer, issuedCount(renewer)+1)
 	rig.Write(t, n.Config, good+`identity "added" {}`)
 	renewer.Await(t, "a new identity is issued, with no signal", metrics.Answers("/metrics", `healthcert_identity_valid{identity="added"} 1`))
 	rig.Equal(t, mustBeValid(t, n), serial)

@@ -10,13 +10,14 @@ import (
 )
 
 func TestSoak(t *testing.T) {
-	n, renewer := rotating(t)
+	n, renewer := startFastRenewal(t)
 	l := startLoad(t, n, 0)
 	type usage struct {
 		mib   float64
 		files int
 	}
-	// The least of a few looks leaves out what a renewal or a check has open just then.
+	// Take the minimum of a few samples, to leave out what a renewal or a check has open
+	// at that moment.
 	measure := func(p *rig.Process) usage {
 		u := usage{p.ResidentMiB(t), p.OpenFiles(t)}
 		for range 20 {

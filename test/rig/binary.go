@@ -14,8 +14,9 @@ import (
 	"github.com/gofrs/flock"
 )
 
-// build makes the three programs once per test binary, where every user can run
-// them. Test binaries share the directory, so only the first one links.
+// build compiles the three programs, once per test binary, into a directory from which
+// every user can run them. Test binaries share the directory, so only the first has to
+// link the programs.
 var build = sync.OnceValues(func() (string, error) {
 	args, env := []string{"build"}, "CGO_ENABLED=0"
 	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
@@ -49,6 +50,6 @@ func Binary(t testing.TB, name string) string {
 // Program returns a command for one of the built programs.
 func Program(t testing.TB, name string, args ...string) Cmd {
 	t.Helper()
-	// A race ends a program at once, and its exit is not slowed by the detector's wait.
+	// Under -race, stop at the first race, and skip the detector's pause at exit.
 	return Command(slices.Concat([]string{Binary(t, name)}, args)...).With("GORACE=halt_on_error=1 atexit_sleep_ms=0")
 }

@@ -37,7 +37,7 @@ type Consul struct {
 	dns       int
 }
 
-// StartConsul starts a server and waits for it to lead.
+// StartConsul starts a server and waits until it is the leader.
 func StartConsul(t testing.TB, o ConsulOptions) *Consul {
 	t.Helper()
 	dir, api := Dir(t), Port(t)
@@ -90,7 +90,7 @@ func (c *Consul) Start(t testing.TB) {
 	c.Await(t, "Consul leads", c.API().Answers("/v1/catalog/service/consul?consistent", "consul-1"))
 }
 
-// API returns a client that may do anything.
+// API returns a client with full access.
 func (c *Consul) API() Client {
 	client := Client{Base: "http://" + c.Address, Header: http.Header{"X-Consul-Token": {c.RootToken}}}
 	if c.TLS {
@@ -99,7 +99,7 @@ func (c *Consul) API() Client {
 	return client
 }
 
-// Reload is "consul reload".
+// Reload does what "consul reload" does.
 func (c *Consul) Reload(t testing.TB) {
 	t.Helper()
 	_, err := c.API().OK(http.MethodPut, "/v1/agent/reload", "")

@@ -8,9 +8,10 @@ import (
 	"time"
 )
 
-// Crowd holds count connections to a gate of this test's until the test ends.
-// A quarter each say nothing, stop within the handshake, stop within a request,
-// and go idle after one. They are replaced in turn, so the gate never runs out of them.
+// Crowd keeps count connections open to a gate that the test started, until the test ends.
+// A quarter each send nothing, stall in the handshake, stall in a request, and go idle
+// after a request. It keeps replacing them, so that the gate's timeouts do not thin them
+// out.
 func Crowd(t testing.TB, address string, admitted *tls.Config, count int) {
 	t.Helper()
 	const request = "GET /v1/agent/health HTTP/1.1\r\nHost: gate\r\n"
@@ -32,8 +33,8 @@ func Crowd(t testing.TB, address string, admitted *tls.Config, count int) {
 		conns[i] = conn
 	}
 	stop := make(chan struct{})
-	var keeper sync.WaitGroup
-	keeper.Go(func() {
+	var replacer sync.WaitGroup
+	replacer.Go(func() {
 		for i := 0; ; i = (i + 1) % count {
 			select {
 			case <-stop:
@@ -48,7 +49,7 @@ func Crowd(t testing.TB, address string, admitted *tls.Config, count int) {
 	})
 	t.Cleanup(func() {
 		close(stop)
-		keeper.Wait()
+		replacer.Wait()
 		for _, conn := range conns {
 			_ = conn.Close()
 		}

@@ -27,14 +27,14 @@ func TLSConfig(roots *x509.CertPool, cert Cert) *tls.Config {
 	return config
 }
 
-// A Response is a whole answer.
+// A Response is an HTTP response with its body read.
 type Response struct {
 	Status int
 	Header http.Header
 	Body   string
 }
 
-// Do makes a request. Any status is a Response.
+// Do makes a request. No HTTP status counts as an error.
 func (c Client) Do(method, path, body string) (Response, error) {
 	request, err := http.NewRequest(method, c.Base+path, strings.NewReader(body))
 	if err != nil {
@@ -66,7 +66,7 @@ func (c Client) OK(method, path, body string) (string, error) {
 	return r.Body, err
 }
 
-// Get is OK for GET.
+// Get calls OK with the GET method.
 func (c Client) Get(path string) (string, error) { return c.OK(http.MethodGet, path, "") }
 
 // Answers returns a check that a GET of the path succeeds and its body holds every part.

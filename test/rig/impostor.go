@@ -13,11 +13,11 @@ import (
 	"github.com/healthcert/healthcert/policy"
 )
 
-// An Impostor differs from a good identity in one way.
+// An Impostor is a certificate that differs from a valid identity in one way.
 type Impostor struct {
 	Name string
 	Cert Cert
-	// Why is part of the message that refuses it.
+	// Why is part of the error message with which it must be refused.
 	Why string
 }
 
@@ -72,7 +72,8 @@ func Impostors(t testing.TB, ca Cert, node string) []Impostor {
 	}
 }
 
-// altNames sets the extension as raw bytes, past crypto/x509's own tidying.
+// altNames sets the subject alternative names as raw bytes, so that crypto/x509 cannot
+// normalise them.
 func altNames(t testing.TB, names ...asn1.RawValue) Tweak {
 	value, err := asn1.Marshal(names)
 	Must(t, err)

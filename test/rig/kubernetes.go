@@ -13,9 +13,9 @@ import (
 // ClusterTrustBundles, and has no controller, scheduler or node.
 type Kubernetes struct {
 	*Process
-	// URL is its address, and CAFile vouches for it.
+	// URL is the API server's address, and CAFile the CA that signed its certificate.
 	URL, CAFile string
-	// Kubeconfig is an administrator's.
+	// Kubeconfig is the path of a kubeconfig with an administrator's rights.
 	Kubeconfig string
 }
 

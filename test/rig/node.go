@@ -65,7 +65,7 @@ func (n *Node) StartGate(t testing.TB) {
 	n.Gate.Await(t, "the gate serves", n.Gate.Logged("msg=serving"))
 }
 
-// Probe returns a check of this node's gate with its identity.
+// Probe returns the healthprobe command that checks this node's gate with its identity.
 func (n *Node) Probe(t testing.TB, flags ...string) Cmd {
 	t.Helper()
 	return Program(t, "healthprobe", slices.Concat([]string{"check", "--identity", n.Identity}, flags, []string{"gate://" + n.GateAddress})...)

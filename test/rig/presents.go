@@ -5,7 +5,7 @@ import (
 	"fmt"
 )
 
-// Presents returns a check that the server at an address has the wanted certificate.
+// Presents returns a check that the server at address presents the wanted certificate.
 func Presents(address string, client *tls.Config, want Cert) func() error {
 	return func() error {
 		conn, err := tls.Dial("tcp", address, client)

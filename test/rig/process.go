@@ -15,8 +15,8 @@ import (
 	"time"
 )
 
-// A Cmd is a program to run. It inherits no variable that would point it at
-// anything outside the test.
+// A Cmd is a program to run. It does not inherit variables such as NOMAD_ADDR, which could
+// point it at a server outside the test.
 type Cmd struct {
 	Args  []string // the program, then its arguments
 	Env   []string
@@ -34,7 +34,7 @@ func (c Cmd) With(env ...string) Cmd {
 	return c
 }
 
-// As returns the command for an unprivileged user in the given group. Neither need exist.
+// As returns the command set to run as the given user and group. Neither has to exist.
 func (c Cmd) As(uid, gid uint32) Cmd {
 	c.User = &syscall.Credential{Uid: uid, Gid: gid}
 	return c
@@ -193,7 +193,7 @@ func (p *Process) Exited() bool {
 	}
 }
 
-// Kill is kill -9 on the process and its children, and waits for the end.
+// Kill sends SIGKILL to the process and its children, and waits until it has exited.
 func (p *Process) Kill() {
 	if !p.Exited() {
 		_ = syscall.Kill(-p.Pid(), syscall.SIGKILL)
@@ -220,7 +220,7 @@ func (p *Process) Wait(t testing.TB) int {
 	return p.cmd.ProcessState.ExitCode()
 }
 
-// Await is Eventually, but gives up at once if the process ends.
+// Await waits like Eventually, but fails at once if the process exits.
 func (p *Process) Await(t testing.TB, what string, check func() error) {
 	t.Helper()
 	Eventually(t, what, func() error {

@@ -1,6 +1,7 @@
-// Package rig starts real peers and the built programs for tests. Everything
-// listens on loopback, calls no outside host, and is killed when its test ends.
-// It imports neither renew nor issuer, so their own tests can use it.
+// Package rig starts the built programs and their peers for tests. A peer is a real
+// third-party program, such as Nomad, Consul or Vault. Everything listens on loopback,
+// calls no outside host, and is killed when its test ends. The package imports neither
+// renew nor issuer, so their own tests can use it.
 package rig
 
 import (
@@ -28,7 +29,8 @@ func Root() string {
 	return dir
 }
 
-// Missing ends a test that this machine cannot run: a failure under CI=true, and else a skip.
+// Missing ends a test that this machine cannot run. It fails the test if CI=true, and
+// skips it otherwise.
 func Missing(t testing.TB, format string, args ...any) {
 	t.Helper()
 	if os.Getenv("CI") == "true" {
@@ -49,7 +51,8 @@ func Peer(t testing.TB, name string) string {
 	return ""
 }
 
-// NeedRoot skips a test that changes user, mounts or makes namespaces, unless it runs as root on Linux.
+// NeedRoot calls Missing unless the test runs as root on Linux. Tests need that to change
+// user, mount or make namespaces.
 func NeedRoot(t testing.TB) {
 	t.Helper()
 	if runtime.GOOS != "linux" || os.Geteuid() != 0 {
@@ -63,7 +66,7 @@ func Dir(t testing.TB) string {
 	t.Helper()
 	dir, err := os.MkdirTemp("", "hc")
 	Must(t, err)
-	t.Cleanup(func() { _ = os.RemoveAll(dir) }) // a peer's mounts may pin parts of it
+	t.Cleanup(func() { _ = os.RemoveAll(dir) }) // this can fail where a peer has left mounts
 	Must(t, os.Chmod(dir, 0o755))
 	return dir
 }
@@ -108,8 +111,8 @@ func Must(t testing.TB, err error) {
 	}
 }
 
-// Patience is how long to wait for something that has no promised time. It is
-// generous because a busy machine must not fail a test.
+// Patience is the timeout for anything that the product sets no time limit on. It is long
+// so that a busy machine does not fail a test.
 const Patience = 90 * time.Second
 
 // Eventually waits until check returns nil.
@@ -118,7 +121,8 @@ func Eventually(t testing.TB, what string, check func() error) {
 	Within(t, Patience, what, check)
 }
 
-// Within is Eventually for a time that the product promises.
+// Within waits until check returns nil, and fails the test after limit. It is for time
+// limits that the product promises.
 func Within(t testing.TB, limit time.Duration, what string, check func() error) {
 	t.Helper()
 	deadline := time.Now().Add(limit)

@@ -20,7 +20,7 @@ import (
 // A Vault is a real "vault server" behind TLS, initialised and unsealed.
 type Vault struct {
 	*Process
-	// URL is its address. CAFile vouches for it, and is not the agent CA.
+	// URL is its address. CAFile signed its certificate, and is not the agent CA.
 	URL, CAFile          string
 	RootToken, UnsealKey string
 	tlsCA                Cert
@@ -145,7 +145,7 @@ func (f Fields) Text(t testing.TB, key string) string {
 	return text
 }
 
-// A VaultReply is an answer of Vault's.
+// A VaultReply is a response from Vault's API.
 type VaultReply struct {
 	Data      Fields   `json:"data"`
 	Auth      Fields   `json:"auth"`
@@ -154,13 +154,13 @@ type VaultReply struct {
 	RootToken string   `json:"root_token"`
 }
 
-// Write is "vault write" as root.
+// Write does what "vault write" does, with the root token.
 func (v *Vault) Write(t testing.TB, path string, body Fields) VaultReply {
 	t.Helper()
 	return askVault(t, v.API(), http.MethodPost, path, body.JSON(t))
 }
 
-// Read is "vault read" as root.
+// Read does what "vault read" does, with the root token.
 func (v *Vault) Read(t testing.TB, path string) Fields {
 	t.Helper()
 	return askVault(t, v.API(), http.MethodGet, path, "").Data
@@ -236,7 +236,8 @@ func (v *Vault) EnableAuth(t testing.TB, method, mount string) string {
 	return v.Read(t, "sys/auth/"+mount).Text(t, "accessor")
 }
 
-// Bind makes Vault know the logins with an alias, at an auth mount, as a node.
+// Bind tells Vault that logins with the given alias, at the given auth mount, are the
+// given node.
 func (v *Vault) Bind(t testing.TB, authMount, alias, node string) {
 	t.Helper()
 	entity := v.Write(t, "identity/entity", Fields{"metadata": Fields{"node": node}})
@@ -246,7 +247,7 @@ func (v *Vault) Bind(t testing.TB, authMount, alias, node string) {
 
 // An AppRole is one node's login.
 type AppRole struct {
-	// Path is the role's, as in auth/approle/role/node-1.
+	// Path is the role's path in Vault, such as auth/approle/role/node-1.
 	Path                     string
 	RoleIDFile, SecretIDFile string
 	mount                    string
@@ -267,7 +268,7 @@ func (v *Vault) AddAppRole(t testing.TB, authMount, node, policyName string) App
 	}
 }
 
-// Login returns a new token of an AppRole's.
+// Login logs in with an AppRole and returns the new token.
 func (v *Vault) Login(t testing.TB, a AppRole) string {
 	t.Helper()
 	return v.Write(t, "auth/"+a.mount+"/login", Fields{

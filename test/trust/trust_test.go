@@ -28,14 +28,16 @@ func unprivileged(c rig.Cmd) rig.Cmd {
 	return c
 }
 
-// emptyDir is a directory as Kubernetes makes one: anyone's to write, and not the user's own.
+// emptyDir returns a directory like a Kubernetes emptyDir volume: writable by everyone,
+// and owned by another user.
 func emptyDir(t *testing.T) string {
 	dir := rig.Dir(t)
 	rig.Must(t, os.Chmod(dir, 0o777))
 	return dir
 }
 
-// trust has no PATH, so that it can call no other program.
+// trust returns a "healthcert trust" command with no PATH, so that it can run no other
+// program.
 func trust(t *testing.T, args ...string) rig.Cmd {
 	return unprivileged(rig.Program(t, "healthcert", append([]string{"trust"}, args...)...).With("PATH="))
 }
@@ -68,7 +70,7 @@ func TestClientsAcceptAPrivateCA(t *testing.T) {
 
 	out, none := emptyDir(t), rig.Dir(t)
 	bundle := filepath.Join(out, "ca-certificates.crt")
-	// These clients need some file to start, so it holds a root of no use to them.
+	// These clients cannot start without a CA file, so give them an unrelated root.
 	unrelated := rig.NewCA(t).CertFile
 	curl, git, openssl := rig.Peer(t, "curl"), rig.Peer(t, "git"), rig.Peer(t, "openssl")
 	clients := map[string]rig.Cmd{

@@ -32,17 +32,18 @@ const (
 	// Current is the link to the generation in use.
 	Current = "current"
 
-	generationPrefix = "gen-"
-	lockFile         = ".lock"
-	scratchLink      = ".next"
-	lockRetry        = 20 * time.Millisecond
+	generationPrefix  = "gen-"
+	lockFile          = ".lock"
+	tempLink          = ".next"
+	lockRetryInterval = 20 * time.Millisecond
 )
 
 // A Dir is a directory whose lock is held.
 type Dir struct {
 	root *os.Root
 	lock *flock.Flock
-	// AfterStep, if set, runs after each change to the filesystem. Crash tests die in it.
+	// AfterStep, if set, runs after each change to the filesystem. Tests use it to
+	// simulate a crash at that point.
 	AfterStep func()
 }
 
@@ -52,9 +53,10 @@ func Lock(ctx context.Context, path string, mode fs.FileMode) (*Dir, error) {
 	if err := atomicfile.MkdirAll(path, mode); err != nil {
 		return nil, err
 	}
-	// Were the lock readable, a reader could take it and stop every renewal.
+	// Only the owner may open the lock file. Otherwise any reader could take the lock and
+	// block every renewal.
 	lock := flock.New(filepath.Join(path, lockFile), flock.SetPermissions(0o600))
-	if _, err := lock.TryLockContext(ctx, lockRetry); err != nil {
+	if _, err := lock.TryLockContext(ctx, lockRetryInterval); err != nil {
 		return nil, fmt.Errorf("locking %s: %w", path, err)
 	}
 	root, err := os.OpenRoot(path)
@@ -66,7 +68,8 @@ func Lock(ctx context.Context, path string, mode fs.FileMode) (*Dir, error) {
 
 // Unlock releases the directory.
 func (d *Dir) Unlock() {
-	// Nothing is buffered behind either descriptor, and closing drops the lock whatever it returns.
+	// The errors do not matter: no writes are buffered, and Close releases the lock even
+	// if it fails.
 	_ = d.root.Close()
 	_ = d.lock.Close()
 }
@@ -88,8 +91,8 @@ func (d *Dir) ReplaceAs(id [8]byte, files []atomicfile.File) error {
 	}
 	generation := generationPrefix + hex.EncodeToString(id[:])
 
-	// Pruning first frees the space that a full disk needs. The generation in use
-	// then outlives the swap, for readers that have just resolved it.
+	// Remove old generations first, to make room on a full disk. The one in use is kept
+	// until the next Replace, for readers that have just resolved its path.
 	err := d.prune(previous)
 	if err == nil {
 		err = d.write(generation, files)
@@ -99,7 +102,7 @@ func (d *Dir) ReplaceAs(id [8]byte, files []atomicfile.File) error {
 	}
 	if err != nil {
 		if current, _ := d.root.Readlink(Current); current != generation {
-			_ = d.root.RemoveAll(generation) // or the next Replace prunes it
+			_ = d.root.RemoveAll(generation) // if this fails, the next Replace removes it
 		}
 		return fmt.Errorf("writing %s: %w", d.root.Name(), err)
 	}
@@ -125,9 +128,10 @@ func (d *Dir) write(generation string, files []atomicfile.File) error {
 	return d.sync(generation)
 }
 
-// publish adds missing links before the swap, where they dangle, so that every
-// name appears at once. A name that is something else, a plain file perhaps,
-// keeps its old content until the new generation is there to replace it.
+// publish makes generation the current one. It creates missing links first, while they
+// still dangle, so that all files appear at once. If something else has a link's name,
+// such as a plain file, it is replaced only after the switch, so that the name always has
+// content.
 func (d *Dir) publish(generation string, files []atomicfile.File) error {
 	var displaced []string
 	for _, file := range files {
@@ -160,7 +164,7 @@ func (d *Dir) publish(generation string, files []atomicfile.File) error {
 
 // link points name at target with one rename.
 func (d *Dir) link(target, name string) error {
-	if err := d.step(d.root.Symlink(target, scratchLink)); err != nil {
+	if err := d.step(d.root.Symlink(target, tempLink)); err != nil {
 		return err
 	}
 	// A copy that followed links leaves a directory here, which rename will not replace.
@@ -169,22 +173,22 @@ func (d *Dir) link(target, name string) error {
 			return err
 		}
 	}
-	return d.step(d.root.Rename(scratchLink, name))
+	return d.step(d.root.Rename(tempLink, name))
 }
 
 func (d *Dir) prune(keep string) error {
 	return d.removeEach(func(name string) bool {
-		return name == scratchLink || name != keep && isGeneration(name)
+		return name == tempLink || name != keep && isGeneration(name)
 	})
 }
 
-func (d *Dir) removeEach(doomed func(name string) bool) error {
+func (d *Dir) removeEach(shouldRemove func(name string) bool) error {
 	entries, err := fs.ReadDir(d.root.FS(), ".")
 	if err != nil {
 		return err
 	}
 	for _, entry := range entries {
-		if doomed(entry.Name()) {
+		if shouldRemove(entry.Name()) {
 			if err := d.step(d.root.RemoveAll(entry.Name())); err != nil {
 				return err
 			}
@@ -214,9 +218,9 @@ func isGeneration(name string) bool {
 	return found && err == nil && len(raw) == 8
 }
 
-// InUse reports whether this package has worked in dir.
+// InUse reports whether dir holds a lock file or a generation from this package.
 func InUse(dir string) bool {
-	entries, _ := os.ReadDir(dir) // what cannot be read is not ours
+	entries, _ := os.ReadDir(dir) // an unreadable directory counts as not in use
 	return slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == lockFile || isGeneration(e.Name()) })
 }
 

@@ -1,5 +1,6 @@
-// Package delegate makes the intermediate CA under which nothing but a confined
-// identity verifies.
+// Package delegate makes delegates. A delegate is an intermediate CA that is restricted to
+// signing healthcert identities, which the gate accepts and Nomad refuses. A node can
+// therefore hold its key without gaining access to the cluster.
 package delegate
 
 import (
@@ -21,13 +22,13 @@ import (
 	"github.com/healthcert/healthcert/policy"
 )
 
-// backdate exceeds what Vault and step-ca take off a leaf's start: Vault will
-// not sign a leaf that starts before its CA.
+// backdate is how far in the past a delegate's validity starts. It is more than Vault and
+// step-ca backdate a leaf, because Vault will not sign a leaf that starts before its CA.
 const backdate = 5 * time.Minute
 
 const minRSABits = 2048
 
-// A Scope is what a delegate may name: one node, or every node of a region.
+// A Scope is the nodes that a delegate may sign for: one, or all of a region.
 type Scope struct{ constraint string }
 
 // NodeScope covers the node of the given name.
@@ -100,7 +101,8 @@ func (r Request) template(now time.Time) *x509.Certificate {
 		MaxPathLenZero:        true,
 		// Vault signs a CRL with every CA that it holds.
 		KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign,
-		// Verifiers nest usages, so no leaf below can gain clientAuth or serverAuth.
+		// Verifiers require a leaf's usage to be allowed by every CA above it, so no leaf
+		// under the delegate can gain clientAuth or serverAuth.
 		UnknownExtKeyUsage:          []asn1.ObjectIdentifier{policy.OID()},
 		PermittedDNSDomainsCritical: true,
 		PermittedURIDomains:         []string{r.Scope.constraint},
@@ -108,12 +110,13 @@ func (r Request) template(now time.Time) *x509.Certificate {
 	for _, host := range r.Serve {
 		host.permit(template)
 	}
-	// A kind of name with no constraint is unconstrained, so each gets one that names nothing real.
+	// X.509 allows any name of a type that has no constraint. So constrain DNS names and
+	// IP addresses to a value that no real host has.
 	if template.PermittedDNSDomains == nil {
 		template.PermittedDNSDomains = []string{"invalid"}
 	}
 	if template.PermittedIPRanges == nil {
-		template.PermittedIPRanges = []*net.IPNet{only(netip.IPv4Unspecified())}
+		template.PermittedIPRanges = []*net.IPNet{singleAddressRange(netip.IPv4Unspecified())}
 	}
 	return template
 }
@@ -130,8 +133,8 @@ func canDelegate(chain []*x509.Certificate, now time.Time) error {
 	return policy.Verified{Chain: chain}.ValidAt(now)
 }
 
-// Is reports whether a CA certificate is confined as a delegate is, so that its
-// key cannot make a client certificate.
+// Is reports whether cert is a delegate: a CA with healthcert's extended key usage whose
+// key cannot sign a usable client certificate.
 func Is(cert *x509.Certificate) bool {
 	return cert.IsCA && slices.ContainsFunc(cert.UnknownExtKeyUsage, policy.OID().Equal) &&
 		!slices.Contains(cert.ExtKeyUsage, x509.ExtKeyUsageClientAuth) && !slices.Contains(cert.ExtKeyUsage, x509.ExtKeyUsageAny)

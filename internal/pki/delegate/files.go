@@ -17,7 +17,7 @@ const (
 	KeyFile  = "key.pem"
 )
 
-// Files returns a delegate's files. One whose key is held elsewhere has only the certificate.
+// Files returns a delegate's files. If d has no key, that is only the certificate.
 func Files(d pemfile.Pair) ([]atomicfile.File, error) {
 	cert := atomicfile.Public(CertFile, pemfile.EncodeCertificates(d.Chain...))
 	if d.Key == nil {
@@ -27,7 +27,8 @@ func Files(d pemfile.Pair) ([]atomicfile.File, error) {
 	return []atomicfile.File{atomicfile.Private(KeyFile, key, atomicfile.NoGroup), cert}, err
 }
 
-// Save writes a delegate as plain files, fit to be copied to its node. It replaces nothing.
+// Save writes a delegate as plain files that can be copied to its node. It fails if one of
+// them exists already.
 func Save(dir string, d pemfile.Pair) error {
 	files, err := Files(d)
 	if err != nil {

@@ -15,8 +15,9 @@ type Host struct {
 	addr netip.Addr
 }
 
-// ParseHost refuses the names by which Nomad and Consul know their own agents.
-// A constraint covers every name below it, so the delegate could pose as one.
+// ParseHost parses a DNS name or an IP address. It refuses the names of Nomad and Consul
+// agents and their parent domains: a name constraint also permits every subdomain, so the
+// delegate could sign a certificate that poses as an agent.
 func ParseHost(s string) (Host, error) {
 	if addr, err := netip.ParseAddr(s); err == nil {
 		return Host{addr: addr.Unmap()}, nil
@@ -34,12 +35,12 @@ func ParseHost(s string) (Host, error) {
 func (h Host) permit(ca *x509.Certificate) {
 	ca.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}
 	if h.addr.IsValid() {
-		ca.PermittedIPRanges = append(ca.PermittedIPRanges, only(h.addr))
+		ca.PermittedIPRanges = append(ca.PermittedIPRanges, singleAddressRange(h.addr))
 	} else {
 		ca.PermittedDNSDomains = append(ca.PermittedDNSDomains, h.name)
 	}
 }
 
-func only(addr netip.Addr) *net.IPNet {
+func singleAddressRange(addr netip.Addr) *net.IPNet {
 	return &net.IPNet{IP: addr.AsSlice(), Mask: net.CIDRMask(addr.BitLen(), addr.BitLen())}
 }

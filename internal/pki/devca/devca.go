@@ -1,5 +1,5 @@
-// Package devca is a throwaway agent CA, shaped like the one from "nomad tls",
-// for "bootstrap --dev" and for tests.
+// Package devca makes a throwaway agent CA, like the one from "nomad tls", for "bootstrap
+// --dev" and for tests.
 package devca
 
 import (
@@ -16,7 +16,7 @@ import (
 
 const year = 365 * 24 * time.Hour
 
-// RootTemplate describes an agent CA with a name of its own.
+// RootTemplate describes an agent CA with a random name.
 func RootTemplate() *x509.Certificate {
 	return &x509.Certificate{
 		Subject:               pkix.Name{CommonName: "Throwaway Agent CA " + rand.Text()[:8]},
@@ -42,7 +42,8 @@ func AgentTemplate(name string) *x509.Certificate {
 	}
 }
 
-// Sign makes a key and a certificate for it. With the zero Pair as CA, it signs itself.
+// Sign makes a key and a certificate for it. If ca is the zero Pair, the certificate is
+// self-signed.
 func Sign(ca pemfile.Pair, template *x509.Certificate) (pemfile.Pair, error) {
 	key, err := pemfile.NewKey()
 	if err != nil {

@@ -1,5 +1,6 @@
-// Package identitydir is the identity directory: which files it holds, and how to
-// tell that they are whole. It does not judge the certificate; policy does.
+// Package identitydir reads and writes the directory that holds an identity, and checks
+// that its files are intact. Whether the certificate is acceptable is for package policy
+// to decide.
 package identitydir
 
 import (
@@ -34,8 +35,8 @@ const (
 
 const (
 	metaFile = "meta.json"
-	// hookFile arrives with its generation and leaves when on_renew has succeeded,
-	// so no crash can separate a new certificate from its reload.
+	// hookFile marks that on_renew has yet to succeed. It is written in the same step as
+	// the certificate, so the hook still runs after a crash.
 	hookFile = "hook-pending"
 	// format is the version of the directory's layout.
 	format = 1
@@ -47,7 +48,8 @@ var ErrMissing = errors.New("no identity has been issued")
 // A Dir is an identity directory.
 type Dir struct {
 	Path string
-	// Group, by name or number, may read the key. With "", only the owner may.
+	// Group is the name or number of the group that may read the key. If it is empty, only
+	// the owner may.
 	Group string
 }
 
@@ -55,24 +57,25 @@ type Dir struct {
 type Identity struct {
 	pemfile.Pair
 	Roots []*x509.Certificate
-	// Received is when the CA answered. CAs backdate, so the certificate cannot say.
+	// Received is when the CA answered. The certificate's NotBefore cannot serve for this,
+	// because CAs backdate it.
 	Received time.Time
 	// IssuerID is the issuer's Description.ID at that time.
 	IssuerID string
 	// Earlier lists, newest first, the certificates that this one replaced
-	// before they had expired. A thief may hold any of them.
+	// before they had expired. Revoking must deny them too, as any may be stolen.
 	Earlier     []denylist.Entry
 	HookPending bool
 }
 
 // Live lists the certificate itself, and the earlier ones that have not expired at now.
 func (id Identity) Live(now time.Time) (entries []denylist.Entry) {
-	const most = 100 // the schedule leaves three; only issuing by hand leaves more
+	const maxEntries = 100 // scheduled renewal leaves three; only issuing by hand leaves more
 	if id.Key != nil {
 		entries = append(entries, denylist.EntryOf(id.Leaf()))
 	}
 	for _, e := range id.Earlier {
-		if !now.After(e.Expires) && len(entries) < most {
+		if !now.After(e.Expires) && len(entries) < maxEntries {
 			entries = append(entries, e)
 		}
 	}
@@ -83,7 +86,7 @@ type meta struct {
 	Format   int       `json:"format"`
 	Received time.Time `json:"received"`
 	Issuer   string    `json:"issuer,omitempty"`
-	// Roots is a digest of ca.pem, in which no signature would show damage.
+	// Roots is a digest of ca.pem. No signature check would reveal damage to that file.
 	Roots   string           `json:"roots_sha256"`
 	Earlier []denylist.Entry `json:"earlier,omitempty"`
 }
@@ -110,7 +113,8 @@ func (d Dir) Read() (Identity, error) {
 		id.Received, id.IssuerID, id.Earlier = m.Received, m.Issuer, m.Earlier
 	}
 	if id.Pair, err = pemfile.ReadPair(filepath.Join(generation, CertFile), filepath.Join(generation, KeyFile)); err != nil {
-		// The same pair is there twice, and revoke and reuse_key want it.
+		// Fall back to the copy in combined.pem, so that revoke and reuse_key still have
+		// the certificate and the key.
 		combined := filepath.Join(generation, CombinedFile)
 		id.Pair, _ = pemfile.ReadPair(combined, combined)
 		return id, err
@@ -128,7 +132,7 @@ func (d Dir) Read() (Identity, error) {
 }
 
 func (d Dir) checkFiles(id Identity, generation string) error {
-	id.HookPending = false // its file may go at any moment
+	id.HookPending = false // do not check hookFile, which another process may remove at any moment
 	files, err := d.files(id)
 	if err != nil {
 		return err
@@ -212,11 +216,12 @@ type Writer struct {
 
 // Lock creates the directory if needed and waits until no other writer has it.
 func (d Dir) Lock(ctx context.Context) (*Writer, error) {
-	// Found now, an unknown group costs neither a directory nor a certificate from the CA.
+	// Check the group first, so that an unknown one fails before a directory is made or
+	// the CA is asked for a certificate.
 	if _, err := atomicfile.LookupGroup(d.Group); err != nil {
 		return nil, err
 	}
-	if err := d.checkFree(); err != nil {
+	if err := d.checkNoForeignFiles(); err != nil {
 		return nil, err
 	}
 	locked, err := atomicdir.Lock(ctx, d.Path, 0o755)
@@ -226,8 +231,9 @@ func (d Dir) Lock(ctx context.Context) (*Writer, error) {
 	return &Writer{dir: d, locked: locked}, nil
 }
 
-// checkFree keeps the first write from replacing files that are someone else's.
-func (d Dir) checkFree() error {
+// checkNoForeignFiles returns an error if the first write would replace files that
+// healthcert did not write.
+func (d Dir) checkNoForeignFiles() error {
 	for _, name := range []string{CertFile, KeyFile, CAFile, CombinedFile, atomicdir.Current, recordFile} {
 		path := filepath.Join(d.Path, name)
 		if _, err := os.Lstat(path); err == nil && !atomicdir.InUse(d.Path) {

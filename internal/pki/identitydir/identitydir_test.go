@@ -38,7 +38,8 @@ func generations(t *testing.T, d Dir) int {
 	return len(found)
 }
 
-// The test runs itself as a child that kills itself after its nth step, so that no deferred clean-up helps.
+// The test runs itself as a child process that kills itself after its nth step. As in a
+// real crash, no deferred clean-up runs.
 func TestACrashAfterAnyStepLeavesAWholeIdentity(t *testing.T) {
 	if path := os.Getenv("CRASH_DIR"); path != "" {
 		left, err := strconv.Atoi(os.Getenv("CRASH_AFTER"))
@@ -136,7 +137,7 @@ func TestAReaderThatResolvedCurrentKeepsItsPair(t *testing.T) {
 	rig.Equal(t, rig.Load(t, filepath.Join(resolved, CertFile), filepath.Join(resolved, KeyFile)).Leaf().Equal(first.Leaf()), true)
 	after, err := os.Stat(d.Path)
 	rig.Must(t, err)
-	rig.Equal(t, os.SameFile(before, after), true) // or a bind mount would go stale
+	rig.Equal(t, os.SameFile(before, after), true) // replacing the directory would break a bind mount of it
 	rig.Equal(t, rig.Read(t, notes), "the operator's")
 }
 
@@ -153,7 +154,7 @@ func TestOneWriterAtATime(t *testing.T) {
 }
 
 // A later release must read what this one stores, so the bytes are spelt out here.
-func TestFormatOne(t *testing.T) {
+func TestStoredFormatVersion1(t *testing.T) {
 	d, id := Dir{Path: t.TempDir()}, newIdentity(t)
 	id.Received, id.IssuerID = time.Date(2030, 1, 2, 3, 4, 5, 0, time.UTC), "ca"
 	id.Earlier = []denylist.Entry{{Serial: "0a", Expires: id.Received}}

@@ -13,13 +13,13 @@ import (
 const recordFile = "status.json"
 
 // A Record is an identity's history of failures. It is on disk so that status,
-// and a renewer run by a timer, know what earlier processes met.
+// and a renewer run by a timer, can report the failures of earlier processes.
 type Record struct {
 	Format int `json:"format"`
-	// LastError is empty once a pass has succeeded.
+	// LastError is empty once a renewal attempt has succeeded.
 	LastError   string    `json:"last_error,omitempty"`
 	LastErrorAt time.Time `json:"last_error_at,omitzero"`
-	// Failures counts every failed pass.
+	// Failures counts every failed renewal attempt.
 	Failures uint64 `json:"failures"`
 }
 

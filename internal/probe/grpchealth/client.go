@@ -16,7 +16,7 @@ import (
 	"github.com/healthcert/healthcert/internal/network"
 )
 
-// ErrNotHTTP2 is returned for a server that opens with anything else.
+// ErrNotHTTP2 is returned if the server's first bytes are not an HTTP/2 SETTINGS frame.
 var ErrNotHTTP2 = errors.New("it does not speak HTTP/2, which gRPC needs")
 
 // A Client makes calls on one connection, and never dials another.
@@ -49,8 +49,8 @@ func NewClient(ctx context.Context, conn net.Conn) (*Client, error) {
 	return &Client{h2}, nil
 }
 
-// A firstReadConn reports how its first read went. That is where a TLS 1.3 server's
-// refusal of a client certificate arrives, and net/http would not pass it on.
+// A firstReadConn reports the result of its first read. A TLS 1.3 server's refusal of a
+// client certificate arrives in that read, and net/http would hide the error.
 type firstReadConn struct {
 	net.Conn
 	once      sync.Once
@@ -70,7 +70,8 @@ func (c *firstReadConn) Read(p []byte) (n int, err error) {
 	return n, err
 }
 
-// Write leaves it to Read to say why the server hung up.
+// Write ignores the error of a connection that the server has closed, so that Read can
+// report the server's reason.
 func (c *firstReadConn) Write(p []byte) (int, error) {
 	n, err := c.Conn.Write(p)
 	if network.IsGone(err) {
@@ -81,7 +82,7 @@ func (c *firstReadConn) Write(p []byte) (int, error) {
 
 // A Request is one Check call.
 type Request struct {
-	// Scheme is http or https, as the connection is.
+	// Scheme is https if the connection uses TLS, and otherwise http.
 	Scheme, Authority string
 	Service           string
 	Header            http.Header
@@ -95,8 +96,8 @@ func (c *Client) Check(ctx context.Context, r Request) (Status, error) {
 	maps.Copy(header, r.Header)
 	header.Set("Content-Type", contentType)
 	header.Set("Te", "trailers")
-	const mostDigits = 99_999_999
-	header.Set("Grpc-Timeout", fmt.Sprintf("%dm", min(max(time.Until(deadline).Milliseconds(), 0)+1, mostDigits)))
+	const maxTimeoutMillis = 99_999_999 // gRPC allows eight digits
+	header.Set("Grpc-Timeout", fmt.Sprintf("%dm", min(max(time.Until(deadline).Milliseconds(), 0)+1, maxTimeoutMillis)))
 	if r.Gzip {
 		header.Set("Grpc-Encoding", "gzip")
 		header.Set("Grpc-Accept-Encoding", "gzip")

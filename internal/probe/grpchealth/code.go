@@ -12,10 +12,10 @@ const (
 	messageHeader = "Grpc-Message"
 )
 
-// A Code is how a call ended.
+// A Code is the gRPC status code with which a call ended.
 type Code uint64
 
-// The codes that mean something particular to a health check.
+// The codes that a health check handles specially.
 const (
 	codeOK           Code = 0
 	DeadlineExceeded Code = 4
@@ -44,7 +44,8 @@ type CallError struct {
 
 func (e *CallError) Error() string { return fmt.Sprintf("%s %.200q", e.Code, e.Message) }
 
-// callError reads the end of a call: its trailer, or its header if it had no message.
+// callError returns the error that a response's grpc-status stands for, or nil for OK. The
+// status is in the trailer, or in the header if the response has no message.
 func callError(response *http.Response) error {
 	end := response.Trailer
 	if end.Get(codeHeader) == "" {

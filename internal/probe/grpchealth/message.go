@@ -19,7 +19,8 @@ const (
 
 	// maxMessage bounds a message, before and after decompression.
 	maxMessage = 64 << 10
-	// A message follows one byte that says whether it is compressed, and four of length.
+	// prefixLength is the size of the prefix before each message: one byte that says
+	// whether it is compressed, and four for its length.
 	prefixLength = 5
 )
 
@@ -33,7 +34,7 @@ const (
 
 var errMalformed = errors.New("the answer is not a gRPC health response")
 
-// A Status is what a server says of a service.
+// A Status is a service's health, as its server reports it.
 type Status uint64
 
 // The statuses.
@@ -63,7 +64,8 @@ func encodeResponse(s Status) []byte {
 	return binary.AppendUvarint([]byte{1<<3 | typeVarint}, uint64(s))
 }
 
-// decodeResponse skips the fields that a later version of the protocol may add.
+// decodeResponse returns the status in a HealthCheckResponse. It skips unknown fields,
+// which a later version of the protocol may add.
 func decodeResponse(message []byte) (Status, error) {
 	status := Unknown
 	for len(message) > 0 {
@@ -104,11 +106,11 @@ func frame(message []byte, compress bool) []byte {
 	if compress {
 		var packed bytes.Buffer
 		w := gzip.NewWriter(&packed)
-		_, _ = w.Write(message) // a buffer takes everything
+		_, _ = w.Write(message) // writing to a bytes.Buffer cannot fail
 		_ = w.Close()
 		flag, message = 1, packed.Bytes()
 	}
-	return append(binary.BigEndian.AppendUint32([]byte{flag}, uint32(len(message))), message...) //nolint:gosec // a service name is far shorter
+	return append(binary.BigEndian.AppendUint32([]byte{flag}, uint32(len(message))), message...) //nolint:gosec // a service name is far shorter than 4 GiB
 }
 
 // unframe returns the one message that a body must hold.

@@ -11,7 +11,7 @@ import (
 	"github.com/healthcert/healthcert/test/rig"
 )
 
-func TestRequestIsProtobufs(t *testing.T) {
+func TestRequestEncodingMatchesProtobuf(t *testing.T) {
 	for _, service := range []string{"", "a", "pkg.Dienst/ü", strings.Repeat("x", 300)} {
 		want, err := proto.Marshal(&healthpb.HealthCheckRequest{Service: service})
 		rig.Must(t, err)
@@ -43,7 +43,7 @@ func TestUnframeBoundsDecompression(t *testing.T) {
 	rig.Fails(t, err, "not a gRPC health response")
 }
 
-// Whatever both decoders accept, they must read alike.
+// If both this package and protobuf accept a message, they must decode the same status.
 func FuzzResponse(f *testing.F) {
 	f.Add(frame(encodeResponse(Serving), false))
 	f.Add(frame(encodeResponse(NotServing), true))

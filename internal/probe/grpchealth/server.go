@@ -21,9 +21,10 @@ func Serve(w http.ResponseWriter, r *http.Request, status func() Status) {
 		w.Header().Set(messageHeader, "only "+checkPath+" is served")
 		return
 	}
-	// Answering before the caller has finished would reset its stream.
+	// Read the request first: answering while the caller is still sending would reset its
+	// stream.
 	_, _ = io.CopyN(io.Discard, r.Body, maxMessage)
 	w.Header()["Content-Length"] = nil
-	_, _ = w.Write(frame(encodeResponse(status()), false)) // a caller that has left needs no answer
+	_, _ = w.Write(frame(encodeResponse(status()), false)) // this fails only if the caller has gone
 	w.Header().Set(http.TrailerPrefix+codeHeader, fmt.Sprint(uint64(codeOK)))
 }

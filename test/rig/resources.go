@@ -13,7 +13,7 @@ func (p *Process) ResidentMiB(t testing.TB) float64 {
 	return p.statusMiB(t, "VmRSS:")
 }
 
-// PeakMiB returns the most that ResidentMiB has been.
+// PeakMiB returns the process's peak resident memory.
 func (p *Process) PeakMiB(t testing.TB) float64 {
 	t.Helper()
 	return p.statusMiB(t, "VmHWM:")

@@ -13,26 +13,28 @@ import (
 	"github.com/healthcert/healthcert/test/rig"
 )
 
-// A site is a bootstrapped node whose gate counts its decisions.
-type site struct {
+// A checkedNode is a bootstrapped node for a checker to watch. Its gate's metrics show how
+// many checks were allowed and refused.
+type checkedNode struct {
 	*rig.Node
 	metrics rig.Client
 	// steps is what bootstrap printed.
 	steps string
 }
 
-// newSite bootstraps an agent and starts its gate, with more lines in the gate block.
-func newSite(t testing.TB, nomad *rig.Nomad, gate string, flags ...string) site {
+// newCheckedNode bootstraps an agent, adds the lines in gate to the config's gate block,
+// and starts the gate.
+func newCheckedNode(t testing.TB, nomad *rig.Nomad, gate string, flags ...string) checkedNode {
 	t.Helper()
 	metrics := rig.Addr(t)
-	s := site{Node: rig.NewNode(t, nomad), metrics: rig.Client{Base: "http://" + metrics}}
+	s := checkedNode{Node: rig.NewNode(t, nomad), metrics: rig.Client{Base: "http://" + metrics}}
 	s.steps = s.Bootstrap(t, append(flags, "--ca-key", nomad.CA.KeyFile)...).Must(t)
 	rig.Edit(t, s.Config, "gate {\n", fmt.Sprintf("gate {\nmetrics_listen = %q\n%s\n", metrics, gate))
 	s.StartGate(t)
 	return s
 }
 
-func (s site) decisions(t testing.TB, decision string) int {
+func (s checkedNode) decisions(t testing.TB, decision string) int {
 	t.Helper()
 	page, err := s.metrics.Get("/metrics")
 	rig.Must(t, err)
@@ -48,7 +50,7 @@ func (s site) decisions(t testing.TB, decision string) int {
 }
 
 // startDaemon runs the command that bootstrap printed for the heartbeat or the relay.
-func (s site) startDaemon(t testing.TB, name string, flags ...string) *rig.Process {
+func (s checkedNode) startDaemon(t testing.TB, name string, flags ...string) *rig.Process {
 	t.Helper()
 	_, rest, found := strings.Cut(s.steps, "Start the "+name+": ")
 	if !found {
@@ -58,35 +60,36 @@ func (s site) startDaemon(t testing.TB, name string, flags ...string) *rig.Proce
 	return rig.Command("sh", "-c", "exec "+command+" "+strings.Join(flags, " ")).Start(t)
 }
 
-func (s site) file(name string) string { return filepath.Join(s.Dir, name) }
+func (s checkedNode) file(name string) string { return filepath.Join(s.Dir, name) }
 
 func serialIn(t testing.TB, identity string) string {
 	t.Helper()
 	return rig.LoadIdentity(t, identity).Leaf().SerialNumber.Text(16)
 }
 
-// deny revokes a serial and waits until the gate knows. It must be the gate's count-th.
-func (s site) deny(t testing.TB, serial string, count int) {
+// deny revokes a serial and waits until the gate's deny list has count entries.
+func (s checkedNode) deny(t testing.TB, serial string, count int) {
 	t.Helper()
 	s.Healthcert(t, "revoke", "--serial", serial).Must(t)
 	s.awaitDenied(t, count)
 }
 
-// denyAlone lists one serial by hand. Under reuse_key, revoke would deny its successor too.
-func (s site) denyAlone(t testing.TB, serial string) {
+// denyOnlySerial writes a deny list with just this serial. It does not use revoke, which
+// under reuse_key would also deny the certificate that replaced it.
+func (s checkedNode) denyOnlySerial(t testing.TB, serial string) {
 	t.Helper()
 	rig.Write(t, filepath.Join(s.StateDir, "denied"), serial+"\n")
 	s.awaitDenied(t, 1)
 }
 
-func (s site) awaitDenied(t testing.TB, count int) {
+func (s checkedNode) awaitDenied(t testing.TB, count int) {
 	t.Helper()
 	rig.Eventually(t, "the gate reads the deny list", s.metrics.Answers("/metrics", fmt.Sprintf("healthgate_denied_serials %d\n", count)))
 }
 
 // staysHealthy watches the checker until the gate has allowed some more checks,
 // and has refused none for an old certificate.
-func (s site) staysHealthy(t testing.TB, checks int, healthy func() error) {
+func (s checkedNode) staysHealthy(t testing.TB, checks int, healthy func() error) {
 	t.Helper()
 	enough := s.decisions(t, "allowed") + checks
 	rig.Eventually(t, "the checker carries on", func() error {
@@ -100,19 +103,19 @@ func (s site) staysHealthy(t testing.TB, checks int, healthy func() error) {
 	})
 }
 
-// rotate replaces the identity and revokes the old one, so that a checker that
-// clings to it must fail.
-func (s site) rotate(t testing.TB, label string, checks int, healthy func() error) {
+// rotate replaces the identity and revokes the old one, so that a checker that keeps using
+// the old one fails.
+func (s checkedNode) rotate(t testing.TB, label string, checks int, healthy func() error) {
 	t.Helper()
 	old := serialIn(t, filepath.Join(s.StateDir, label))
 	s.Healthcert(t, "issue", label).Must(t)
 	s.staysHealthy(t, 1, healthy)
-	s.denyAlone(t, old)
+	s.denyOnlySerial(t, old)
 	s.staysHealthy(t, checks, healthy)
 }
 
 // killAndRestart expects the checker to follow the agent down and up again.
-func (s site) killAndRestart(t testing.TB, healthy, unhealthy func() error) {
+func (s checkedNode) killAndRestart(t testing.TB, healthy, unhealthy func() error) {
 	t.Helper()
 	s.Nomad.Kill()
 	rig.Eventually(t, "the killed agent is unhealthy", unhealthy)

@@ -6,7 +6,8 @@ import (
 	"unicode/utf16"
 )
 
-// Saved returns a text as editors, shells and Windows would have saved it, by the name of each way.
+// Saved returns text in each form in which an editor, a shell or Windows might save it,
+// keyed by the name of the form.
 func Saved(text string) map[string][]byte {
 	crlf := strings.ReplaceAll(text, "\n", "\r\n")
 	wide := func(order binary.AppendByteOrder, s string) (out []byte) {

@@ -1,0 +1,13 @@
+// Package pki groups the certificate and key handling that healthcert, healthgate
+// and healthprobe share. It has no code of its own: each program imports only the
+// subpackages that it needs.
+//
+//   - pemfile reads and encodes certificates and keys.
+//   - pemfile/keyfile reads a CA key that may be encrypted.
+//   - identitydir reads and writes the directory that holds an identity.
+//   - denylist reads the list of revoked serial numbers.
+//   - denylist/denywriter adds entries to that list and drops expired ones.
+//   - delegate makes an intermediate CA whose certificates Nomad does not accept.
+//   - caconfig generates the Vault and step-ca config for issuing identities.
+//   - devca makes a throwaway CA for "bootstrap --dev" and for tests.
+package pki
