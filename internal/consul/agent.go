@@ -2,64 +2,75 @@ package consul
 
 import (
 	"context"
-	"encoding/json"
-	"net/http"
-	"net/url"
 	"strings"
-	"time"
+
+	"github.com/hashicorp/consul/api"
 )
+
+// CheckPrefix starts the ID of every check that healthcert defines.
+const CheckPrefix = "healthcert-"
+
+// A Service is one registration.
+type Service = api.AgentService
+
+// A CheckDefinition is a check to register.
+type CheckDefinition = api.AgentCheckRegistration
+
+// A Check is a check's state, at the local agent or in the catalog.
+type Check struct{ CheckID, ServiceID, Status, Output string }
+
+// An Instance is a service in the catalog, with its own checks and its node's.
+type Instance struct {
+	Service Service
+	Checks  []Check
+}
+
+func query(ctx context.Context) *api.QueryOptions { return new(api.QueryOptions).WithContext(ctx) }
 
 // LocalServices returns the agent's own services whose IDs start with prefix,
 // by ID. ACLs hide services without an error.
 func (c *Client) LocalServices(ctx context.Context, prefix string) (map[string]Service, error) {
-	return local[Service](ctx, c, "services", "ID", prefix)
+	all, err := c.api.Agent().ServicesWithFilterOpts(`ID matches "^`+prefix+`"`, query(ctx))
+	return withPrefix(all, prefix, func(s Service) Service { return s }), err
 }
 
 // LocalChecks is LocalServices for checks.
 func (c *Client) LocalChecks(ctx context.Context, prefix string) (map[string]Check, error) {
-	return local[Check](ctx, c, "checks", "CheckID", prefix)
+	all, err := c.api.Agent().ChecksWithFilterOpts(`CheckID matches "^`+prefix+`"`, query(ctx))
+	return withPrefix(all, prefix, func(c api.AgentCheck) Check { return Check{c.CheckID, c.ServiceID, c.Status, c.Output} }), err
 }
 
-// local has Consul filter, since a busy node has hundreds of services, and
-// filters again, since a Consul that knows no filters ignores them.
-func local[T Service | Check](ctx context.Context, c *Client, kind, field, prefix string) (map[string]T, error) {
-	query := url.Values{"filter": {field + ` matches "^` + prefix + `"`}}
-	found, err := get[map[string]T](ctx, c, "/v1/agent/"+kind+"?"+query.Encode())
-	for id := range found {
-		if !strings.HasPrefix(id, prefix) {
-			delete(found, id)
+// withPrefix filters again what Consul has filtered, since an old Consul ignores filters.
+func withPrefix[From api.AgentService | api.AgentCheck, To Service | Check](byID map[string]*From, prefix string, convert func(From) To) map[string]To {
+	found := map[string]To{}
+	for id, value := range byID {
+		if value != nil && strings.HasPrefix(id, prefix) {
+			found[id] = convert(*value)
 		}
 	}
-	return found, err
-}
-
-// A TTLCheck is a check that turns critical unless it is updated within TTL.
-type TTLCheck struct {
-	Check
-	Name, Notes string
-	TTL         time.Duration
+	return found
 }
 
 // Register adds a check, or replaces it. It starts with its status, but no output.
-func (c *Client) Register(ctx context.Context, check TTLCheck) error {
-	return c.put(ctx, "/v1/agent/check/register", map[string]string{
-		"ID": check.CheckID, "ServiceID": check.ServiceID, "Name": check.Name, "Notes": check.Notes,
-		"TTL": check.TTL.String(), "Status": check.Status,
-	})
+func (c *Client) Register(ctx context.Context, check *CheckDefinition) error {
+	return c.api.Agent().CheckRegisterOpts(check, query(ctx))
 }
 
 // Update sets a TTL check's status and output, and restarts its clock.
-func (c *Client) Update(ctx context.Context, check Check) error {
-	return c.put(ctx, "/v1/agent/check/update/"+url.PathEscape(check.CheckID), map[string]string{"Status": check.Status, "Output": check.Output})
+func (c *Client) Update(ctx context.Context, checkID, status, output string) error {
+	return c.api.Agent().UpdateTTLOpts(checkID, output, status, query(ctx))
 }
 
-func (c *Client) put(ctx context.Context, path string, fields map[string]string) error {
-	body, err := json.Marshal(fields)
-	if err == nil {
-		_, err = c.do(ctx, http.MethodPut, path, body)
+// Instances returns the catalog's instances of a service, healthy or not. ACLs
+// hide instances without an error.
+func (c *Client) Instances(ctx context.Context, service string) (instances []Instance, err error) {
+	entries, _, err := c.api.Health().Service(service, "", false, query(ctx))
+	for _, entry := range entries {
+		instance := Instance{Service: *entry.Service}
+		for _, check := range entry.Checks {
+			instance.Checks = append(instance.Checks, Check{check.CheckID, check.ServiceID, check.Status, check.Output})
+		}
+		instances = append(instances, instance)
 	}
-	return err
+	return instances, err
 }
-
-// Close drops the client's connections.
-func (c *Client) Close() { c.http.CloseIdleConnections() }

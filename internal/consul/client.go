@@ -1,22 +1,21 @@
-// Package consul is the few calls to a Consul agent that this module makes.
-// Consul's own client would double healthprobe's start-up time, which every
-// script check pays.
+// Package consul is what healthcert and healthprobe ask of a Consul agent, through
+// Consul's own client. Its settings come from Options alone.
 package consul
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/tls"
-	"encoding/json"
+	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
 	"time"
+
+	"github.com/hashicorp/consul/api"
 
 	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
@@ -26,13 +25,14 @@ const (
 	defaultAddress = "127.0.0.1:8500"
 	timeout        = 5 * time.Second
 	maxReply       = 64 << 20
+	// maxRefusal bounds the part of a refusal that goes into its error.
+	maxRefusal = 200
 )
 
 // A Client talks to one Consul agent, through no proxy.
 type Client struct {
-	options Options
-	base    string
-	http    *http.Client
+	api       *api.Client
+	transport *transport
 }
 
 // New reads the TLS files. A token file is read for each request, so that it can be replaced.
@@ -42,11 +42,11 @@ func New(o Options) (*Client, error) {
 	if !hasScheme {
 		scheme, address = "http", o.Address
 	}
-	transport := &http.Transport{}
+	t := &transport{options: o}
 	switch {
 	case scheme == "unix":
 		socket := address
-		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
+		t.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, "unix", socket)
 		}
 		scheme, address = "http", "localhost"
@@ -55,16 +55,22 @@ func New(o Options) (*Client, error) {
 		if err != nil {
 			return nil, fmt.Errorf("TLS files for Consul: %w", err)
 		}
-		scheme, transport.TLSClientConfig = "https", config
+		scheme, t.TLSClientConfig = "https", config
 	case scheme != "http":
 		return nil, fmt.Errorf("Consul's address %q is not HOST:PORT or an http, https or unix URL", o.Address)
 	}
-	return &Client{options: o, base: scheme + "://" + strings.TrimSuffix(address, "/"), http: &http.Client{
-		Transport: transport,
-		Timeout:   timeout,
-		// A redirect would carry the token to wherever it points.
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}}, nil
+	client, err := api.NewClient(&api.Config{
+		Address: scheme + "://" + strings.TrimSuffix(address, "/"),
+		Scheme:  scheme,
+		Token:   "set by the transport", // with none, the library would open the environment's token file
+		HttpClient: &http.Client{
+			Transport: t,
+			Timeout:   timeout,
+			// A redirect would carry the token to wherever it points.
+			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		},
+	})
+	return &Client{client, t}, err
 }
 
 func (o Options) tlsConfig() (*tls.Config, error) {
@@ -104,53 +110,49 @@ func (o Options) tlsConfig() (*tls.Config, error) {
 }
 
 // Address returns where the client looks for Consul.
-func (c *Client) Address() string { return c.options.Address }
+func (c *Client) Address() string { return c.transport.options.Address }
 
-// A StatusError is an answer other than 200.
-type StatusError struct {
-	Status int
-	Text   string
+// Close drops the client's connections.
+func (c *Client) Close() { c.transport.CloseIdleConnections() }
+
+// StatusOf returns the HTTP status with which Consul refused a request, or 0 for any other error.
+func StatusOf(err error) int {
+	refusal, _ := errors.AsType[api.StatusError](err)
+	return refusal.Code
 }
 
-func (e *StatusError) Error() string {
-	return fmt.Sprintf("Consul answered %d %.200q", e.Status, e.Text)
+// transport gives each request the credentials in options and nothing from the
+// environment, and bounds each reply.
+type transport struct {
+	http.Transport
+	options Options
 }
 
-func (c *Client) do(ctx context.Context, method, path string, body []byte) ([]byte, error) {
-	request, err := http.NewRequestWithContext(ctx, method, c.base+path, bytes.NewReader(body))
-	if err != nil {
-		return nil, err
-	}
-	token := c.options.Token
-	if c.options.TokenFile != "" {
-		if token, err = readfile.Secret(c.options.TokenFile); err != nil {
+func (t *transport) RoundTrip(request *http.Request) (response *http.Response, err error) {
+	token := t.options.Token
+	if t.options.TokenFile != "" {
+		if token, err = readfile.Secret(t.options.TokenFile); err != nil {
 			return nil, err
 		}
 	}
-	if token != "" {
-		request.Header.Set("X-Consul-Token", token)
+	request = request.Clone(request.Context())
+	if request.Header.Set("X-Consul-Token", token); token == "" {
+		request.Header.Del("X-Consul-Token")
 	}
-	if user, password, _ := strings.Cut(c.options.Auth, ":"); user != "" {
+	if user, password, _ := strings.Cut(t.options.Auth, ":"); user != "" {
 		request.SetBasicAuth(user, password)
 	}
-	response, err := c.http.Do(request)
-	if err != nil {
+	query := request.URL.Query()
+	query.Del("ns")
+	query.Del("partition")
+	request.URL.RawQuery = query.Encode()
+	if response, err = t.Transport.RoundTrip(request); err != nil {
 		return nil, err
 	}
-	defer response.Body.Close()
-	reply, err := io.ReadAll(io.LimitReader(response.Body, maxReply))
-	if err == nil && response.StatusCode != http.StatusOK {
-		err = &StatusError{response.StatusCode, strings.TrimSpace(string(reply))}
+	limit := int64(maxReply)
+	if response.StatusCode != http.StatusOK {
+		limit = maxRefusal
 	}
-	return reply, err
-}
-
-func get[T any](ctx context.Context, c *Client, path string) (value T, err error) {
-	reply, err := c.do(ctx, http.MethodGet, path, nil)
-	if err == nil {
-		if err = json.Unmarshal(reply, &value); err != nil {
-			err = fmt.Errorf("the answer to %s is not Consul's JSON: %w", path, err)
-		}
-	}
-	return value, err
+	response.Body = http.MaxBytesReader(nil, response.Body, limit)
+	return response, nil
 }

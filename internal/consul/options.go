@@ -5,6 +5,8 @@ import (
 	"os"
 	"slices"
 	"strconv"
+
+	"github.com/hashicorp/consul/api"
 )
 
 // Options say how to reach Consul.
@@ -16,33 +18,27 @@ type Options struct {
 	CAFile, CAPath, CertFile, KeyFile, ServerName string
 }
 
-const (
-	tokenFileVariable = "CONSUL_HTTP_TOKEN_FILE" //nolint:gosec // a name
-	tlsVariable       = "CONSUL_HTTP_SSL"
-	verifyVariable    = "CONSUL_HTTP_SSL_VERIFY"
-)
-
 // plainFields returns the fields that hold no secret, by their variables.
 func (o *Options) plainFields() map[string]*string {
 	return map[string]*string{
-		"CONSUL_HTTP_ADDR": &o.Address, "CONSUL_CACERT": &o.CAFile, "CONSUL_CAPATH": &o.CAPath,
-		"CONSUL_CLIENT_CERT": &o.CertFile, "CONSUL_CLIENT_KEY": &o.KeyFile, "CONSUL_TLS_SERVER_NAME": &o.ServerName,
+		api.HTTPAddrEnvName: &o.Address, api.HTTPCAFile: &o.CAFile, api.HTTPCAPath: &o.CAPath,
+		api.HTTPClientCert: &o.CertFile, api.HTTPClientKey: &o.KeyFile, api.HTTPTLSServerName: &o.ServerName,
 	}
 }
 
 // WithEnvironment fills what o leaves open from the usual CONSUL_* variables.
 func (o Options) WithEnvironment() Options {
 	if o.Token == "" && o.TokenFile == "" {
-		o.Token, o.TokenFile = os.Getenv("CONSUL_HTTP_TOKEN"), os.Getenv(tokenFileVariable)
+		o.Token, o.TokenFile = os.Getenv(api.HTTPTokenEnvName), os.Getenv(api.HTTPTokenFileEnvName)
 	}
-	o.Auth = cmp.Or(o.Auth, os.Getenv("CONSUL_HTTP_AUTH"))
+	o.Auth = cmp.Or(o.Auth, os.Getenv(api.HTTPAuthEnvName))
 	for variable, field := range o.plainFields() {
 		*field = cmp.Or(*field, os.Getenv(variable))
 	}
-	if on, _ := strconv.ParseBool(os.Getenv(tlsVariable)); on {
+	if on, _ := strconv.ParseBool(os.Getenv(api.HTTPSSLEnvName)); on {
 		o.TLS = true
 	}
-	if verify, err := strconv.ParseBool(os.Getenv(verifyVariable)); err == nil && !verify {
+	if verify, err := strconv.ParseBool(os.Getenv(api.HTTPSSLVerifyEnvName)); err == nil && !verify {
 		o.SkipVerify = true
 	}
 	return o
@@ -52,17 +48,17 @@ func (o Options) WithEnvironment() Options {
 // leaves out Token and Auth, which are secrets.
 func (o Options) Environment() (env []string) {
 	fields := o.plainFields()
-	fields[tokenFileVariable] = &o.TokenFile
+	fields[api.HTTPTokenFileEnvName] = &o.TokenFile
 	for variable, field := range fields {
 		if *field != "" {
 			env = append(env, variable+"="+*field)
 		}
 	}
 	if o.TLS {
-		env = append(env, tlsVariable+"=true")
+		env = append(env, api.HTTPSSLEnvName+"=true")
 	}
 	if o.SkipVerify {
-		env = append(env, verifyVariable+"=false")
+		env = append(env, api.HTTPSSLVerifyEnvName+"=false")
 	}
 	slices.Sort(env)
 	return env

@@ -33,6 +33,36 @@ func TestImportsRunOneWay(t *testing.T) {
 	rig.Equal(t, strings.Join(matching(imports(t, "internal/setup/verify"), module+"internal/setup/bootstrap"), " "), "")
 }
 
+// The folders of internal/, each of which may import only those after it.
+var layers = []string{"setup", "renewer", "trust", "probe", "gate", "config", "nomad", "consul", "pki", "daemon", "file", "network"}
+
+func TestInternalImportsRunDownTheLayers(t *testing.T) {
+	folder := func(pkg string) string {
+		top, _, _ := strings.Cut(strings.TrimPrefix(pkg, module+"internal/"), "/")
+		return top
+	}
+	documented := map[string]bool{}
+	list := rig.Command("go", "list", "-f", `{{.ImportPath}} {{ne .Doc ""}} {{join .Imports " "}}`, "./internal/...").In(rig.Root()).Must(t)
+	for line := range strings.Lines(list) {
+		fields := strings.Fields(line)
+		pkg, layer := fields[0], slices.Index(layers, folder(fields[0]))
+		if documented[pkg] = fields[1] == "true"; layer < 0 {
+			t.Errorf("%s is in none of the folders %s", pkg, layers)
+		}
+		for _, imported := range matching(fields[2:], module+"internal/") {
+			if slices.Index(layers, folder(imported)) < layer {
+				t.Errorf("%s imports %s, which is above it", pkg, imported)
+			}
+		}
+	}
+	for _, name := range layers {
+		if !documented[module+"internal/"+name] {
+			t.Errorf("internal/%s has no package comment", name)
+		}
+	}
+	rig.Equal(t, len(matching(imports(t, "internal/setup/verify"), module+"internal/setup/bootstrap")), 0)
+}
+
 func TestOnlyHealthcertLinksACAClient(t *testing.T) {
 	caClients := []string{module + "issuer", module + "renew", "github.com/hashicorp/vault", "github.com/smallstep", "go.step.sm", "github.com/aws"}
 	never := []string{module + "test/rig", "github.com/hashicorp/nomad"}
@@ -41,8 +71,8 @@ func TestOnlyHealthcertLinksACAClient(t *testing.T) {
 	}
 	for pkg, forbidden := range map[string][]string{
 		"cmd/healthcert":  never,
-		"cmd/healthgate":  slices.Concat(never, caClients, []string{"google.golang.org"}),
-		"cmd/healthprobe": slices.Concat(never, caClients, []string{"google.golang.org", "github.com/hashicorp"}),
+		"cmd/healthgate":  slices.Concat(never, caClients, []string{"google.golang.org", "github.com/hashicorp/consul"}),
+		"cmd/healthprobe": slices.Concat(never, caClients, []string{"google.golang.org", "github.com/hashicorp/hcl"}),
 	} {
 		if found := matching(imports(t, pkg), forbidden...); len(found) > 0 {
 			t.Errorf("%s links %s", pkg, found)

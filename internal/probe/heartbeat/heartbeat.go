@@ -29,8 +29,8 @@ type Options struct {
 	Consul        consul.Options
 }
 
-// ShortestTTL returns the TTL that leaves room for the slowest beat, after the
-// third of it for which an unchanged check is left alone.
+// ShortestTTL returns the least TTL that cannot run out between two updates. An unchanged
+// check is left alone for a third of the TTL, and the slowest beat must fit in the rest.
 func ShortestTTL(interval, timeout time.Duration) time.Duration {
 	return (interval + timeout + probe.FallbackTimeout) * 3 / 2
 }
@@ -50,16 +50,16 @@ func (o Options) Validate() error {
 // within the TTL goes unnoticed and a heartbeat that stays away turns them critical.
 func Run(ctx context.Context, o Options, log *slog.Logger) {
 	// A server without a leader is slow to answer, which must not delay the client's checks.
-	var halves sync.WaitGroup
-	var found census
-	for _, name := range []nomad.Mode{nomad.Server, nomad.Client} {
+	var running sync.WaitGroup
+	var found serviceCount
+	for _, mode := range []nomad.Mode{nomad.Server, nomad.Client} {
 		checker, wanted := o.Checker, false
-		if checker.Target, wanted = checker.Target.About(name); wanted {
-			log := log.With("agent", name)
-			h := &half{Options: o, name: string(name), log: log, session: probe.NewSession(checker, log), census: &found}
-			halves.Go(func() { h.run(ctx) })
+		if checker.Target, wanted = checker.Target.About(mode); wanted {
+			log := log.With("agent", mode)
+			u := &updater{Options: o, mode: mode, log: log, session: probe.NewSession(checker, log), found: &found}
+			running.Go(func() { u.run(ctx) })
 		}
 	}
-	halves.Go(func() { found.watch(ctx, log) })
-	halves.Wait()
+	running.Go(func() { found.watch(ctx, log) })
+	running.Wait()
 }

@@ -10,16 +10,16 @@ import (
 	"github.com/healthcert/healthcert/test/rig"
 )
 
-func TestCensusWarnsOnceWhenBothHalvesFindNothing(t *testing.T) {
+func TestOneWarningWhenNeitherModeHasAService(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var c census
+		var c serviceCount
 		var log rig.Buffer
 		go c.watch(t.Context(), slog.New(slog.NewTextHandler(&log, nil)))
 		warningsAfter := func(counts ...int) int {
 			for _, count := range counts {
-				c.count(count)
+				c.add(count)
 			}
-			time.Sleep(censusPeriod)
+			time.Sleep(countPeriod)
 			synctest.Wait()
 			return strings.Count(log.String(), "none of Nomad's own services")
 		}

@@ -7,22 +7,22 @@ import (
 	"time"
 )
 
-// censusPeriod is long enough for Nomad to restart and register again.
-const censusPeriod = 15 * time.Second
+// countPeriod is long enough for Nomad to restart and register again.
+const countPeriod = 15 * time.Second
 
-// A census notices a heartbeat with nothing to attach to. Neither half can tell
-// alone, since most agents have only one.
-type census struct{ asked, found atomic.Bool }
+// A serviceCount warns when the heartbeat finds no service to attach to. It is
+// shared by both updaters, because most agents run in only one mode.
+type serviceCount struct{ asked, found atomic.Bool }
 
-func (c *census) count(services int) {
+func (c *serviceCount) add(services int) {
 	if services > 0 {
 		c.found.Store(true)
 	}
 	c.asked.Store(true)
 }
 
-func (c *census) watch(ctx context.Context, log *slog.Logger) {
-	for warned := false; sleep(ctx, censusPeriod); {
+func (c *serviceCount) watch(ctx context.Context, log *slog.Logger) {
+	for warned := false; sleep(ctx, countPeriod); {
 		if !c.asked.Swap(false) {
 			continue
 		}
