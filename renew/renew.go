@@ -20,6 +20,7 @@ import (
 	"github.com/healthcert/healthcert/internal/pki/denylist"
 	"github.com/healthcert/healthcert/internal/pki/identitydir"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/pemfile/keyfile"
 	"github.com/healthcert/healthcert/issuer"
 	"github.com/healthcert/healthcert/policy"
 )
@@ -189,7 +190,7 @@ func (r *Renewer) chooseKey(s snapshot) (crypto.Signer, error) {
 		s.denyErr == nil && s.denied.Check(s.stored.Chain) == nil && !slices.ContainsFunc(s.stored.Earlier, s.denied.Has) {
 		return s.stored.Key, nil
 	}
-	return pemfile.NewKey()
+	return keyfile.NewKey()
 }
 
 func newSigningRequest(p policy.Profile, key crypto.Signer) (*x509.CertificateRequest, error) {

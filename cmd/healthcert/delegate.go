@@ -52,7 +52,7 @@ func runDelegate(c *cli.Context) error {
 	}
 	var d pemfile.Pair
 	if c.IsSet("csr") {
-		csr, csrErr := pemfile.Request(c.Path("csr"))
+		csr, csrErr := keyfile.Request(c.Path("csr"))
 		if csrErr != nil {
 			return csrErr
 		}

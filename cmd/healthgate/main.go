@@ -75,18 +75,6 @@ func run(args []string) int {
 	return 1
 }
 
-// A service is the gate, or the copier of its keys.
-type service interface {
-	Run(ctx context.Context, reload <-chan os.Signal) error
-}
-
-func start(path, copyFrom, copyTo string, log *slog.Logger) (service, error) {
-	if copyTo != "" {
-		return keycopy.Start(path, copyTo, log)
-	}
-	return gate.Start(path, copyFrom, log)
-}
-
 func serve(path, copyFrom, copyTo string) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
@@ -98,7 +86,10 @@ func serve(path, copyFrom, copyTo string) error {
 	signal.Notify(reload, syscall.SIGHUP)
 
 	log := slog.New(slog.NewTextHandler(os.Stderr, nil))
-	g, err := start(path, copyFrom, copyTo, log)
+	if copyTo != "" {
+		return keycopy.Run(ctx, path, copyTo, reload, log)
+	}
+	g, err := gate.Start(path, copyFrom, log)
 	if err != nil {
 		return err
 	}

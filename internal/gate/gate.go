@@ -65,14 +65,7 @@ func (g *Gate) Run(ctx context.Context, reload <-chan os.Signal) error {
 	defer g.close()
 	ctx, stop := context.WithCancel(ctx)
 	defer context.AfterFunc(g.failed, stop)()
-	daemon.Poll(ctx, reload, func(signalled bool) {
-		if signalled {
-			g.log.Info("reloading on request")
-			g.files.forget()
-			g.upstream.use(g.files.endpoint()) // which makes new connections
-		}
-		g.refresh()
-	})
+	daemon.Poll(ctx, reload, g.refresh)
 	return context.Cause(g.failed)
 }
 

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/config/gateconfig"
-	"github.com/healthcert/healthcert/internal/file/atomicfile"
+	"github.com/healthcert/healthcert/internal/file/group"
 	"github.com/healthcert/healthcert/internal/network"
 )
 
@@ -45,14 +45,14 @@ func shareSocket(c gateconfig.Gate) error {
 	if !c.Listen.IsSocket() {
 		return nil
 	}
-	group, err := atomicfile.LookupGroup(c.SocketGroup)
+	id, err := group.Lookup(c.SocketGroup)
 	if err != nil {
 		return fmt.Errorf("gate.socket_group: %w", err)
 	}
-	if group == atomicfile.NoGroup {
+	if id == group.None {
 		return os.Chmod(c.Listen.Addr, 0o666)
 	}
-	if err := os.Chown(c.Listen.Addr, -1, group); err != nil {
+	if err := os.Chown(c.Listen.Addr, -1, id); err != nil {
 		return fmt.Errorf("gate.socket_group: %w; add the gate's user to that group", err)
 	}
 	return os.Chmod(c.Listen.Addr, 0o660)

@@ -57,12 +57,6 @@ type credentials struct {
 	client *tls.Config
 }
 
-func (f *files) forget() {
-	f.configWatch.Forget()
-	f.credsWatch.Forget()
-	f.denyWatch.Forget()
-}
-
 func (f *files) endpoint() *agentEndpoint {
 	return &agentEndpoint{f.config.Agent.Address.String(), f.config.Agent.Timeout, f.creds.client}
 }
@@ -74,13 +68,18 @@ func (g *Gate) load() error {
 			return err
 		}
 	}
-	g.refresh()
+	g.refresh(false)
 	return nil
 }
 
-// refresh loads the parts whose files changed.
-func (g *Gate) refresh() {
+// refresh loads the parts whose files have changed, or after a signal all of them.
+func (g *Gate) refresh(signalled bool) {
 	f := &g.files
+	if signalled {
+		g.log.Info("reloading on request")
+		watch.Forget(&f.configWatch, &f.credsWatch, &f.denyWatch)
+		g.upstream.use(f.endpoint()) // which makes new connections
+	}
 	reload := func(p part, w *watch.Files, load func() error, paths ...string) {
 		if changed, err := w.Follow(load, paths...); changed {
 			g.stats.loaded(p, err)
@@ -145,7 +144,7 @@ func (g *Gate) loadConfig() error {
 		}
 		return err
 	}
-	f.forget() // the paths may be new
+	watch.Forget(&f.credsWatch, &f.denyWatch) // the paths may be new
 	f.config, f.newListener, f.changed = c, ln, true
 	return nil
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/pki/denylist"
+	"github.com/healthcert/healthcert/internal/pki/denylist/denywriter"
 	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/test/rig"
 )
@@ -87,7 +88,7 @@ func TestABrokenCertificateDelaysNoRevocationOrChangeOfRoots(t *testing.T) {
 	second := rig.NewCA(t)
 	rig.Write(t, f.path("agent.pem"), "")
 	rig.Write(t, f.caFile, rig.Read(t, f.caFile)+rig.Read(t, second.CertFile))
-	rig.Must(t, denylist.Add(t.Context(), f.path("denied"), denylist.EntryOf(f.identity.Leaf())))
+	rig.Must(t, denywriter.Add(t.Context(), f.path("denied"), denylist.EntryOf(f.identity.Leaf())))
 	f.eventually(f.identity, "handshake refused")
 	f.eventually(second.Identity(t, rig.Name(t, "node-1", policy.Health)), "200 agent")
 }

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/config"
-	"github.com/healthcert/healthcert/internal/pki/denylist"
+	"github.com/healthcert/healthcert/internal/pki/denylist/denywriter"
 	"github.com/healthcert/healthcert/issuer"
 	"github.com/healthcert/healthcert/renew"
 )
@@ -107,7 +107,7 @@ func (ids *Identities) Status() []renew.Status {
 func (ids *Identities) pruneDenyList(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, lockTimeout)
 	defer cancel()
-	if err := denylist.Prune(ctx, ids.config.Gate.DenyFile, time.Now()); err != nil {
+	if err := denywriter.Prune(ctx, ids.config.Gate.DenyFile, time.Now()); err != nil {
 		ids.log.Warn("cannot drop expired entries from the deny list", "error", err)
 	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/pki/denylist"
+	"github.com/healthcert/healthcert/internal/pki/denylist/denywriter"
 	"github.com/healthcert/healthcert/internal/pki/identitydir"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/issuer"
@@ -67,7 +68,7 @@ func EntriesForSerial(c *config.Config, serial denylist.Serial) ([]denylist.Entr
 func Deny(ctx context.Context, c *config.Config, entries []denylist.Entry) error {
 	ctx, cancel := context.WithTimeout(ctx, lockTimeout)
 	defer cancel()
-	return denylist.Add(ctx, c.Gate.DenyFile, entries...)
+	return denywriter.Add(ctx, c.Gate.DenyFile, entries...)
 }
 
 // RevokeAtCA revokes a serial at the CA. It returns false with no error if the issuer does

@@ -15,7 +15,6 @@ import (
 	"github.com/healthcert/healthcert/internal/daemon"
 
 	"github.com/healthcert/healthcert/internal/config"
-	"github.com/healthcert/healthcert/internal/daemon/idle"
 	"github.com/healthcert/healthcert/internal/daemon/metrics"
 	"github.com/healthcert/healthcert/internal/file/watch"
 )
@@ -108,7 +107,7 @@ func (s *service) runUntilReloaded(ctx context.Context, configPath string, reloa
 			signalled = false
 		case <-reload:
 			signalled = true
-			s.configFile.Forget()
+			watch.Forget(&s.configFile)
 		}
 		// Follow the config without waiting for a signal: loops that ran on an outdated
 		// config would undo what bootstrap has just done.
@@ -126,7 +125,6 @@ func (s *service) runUntilReloaded(ctx context.Context, configPath string, reloa
 func (s *service) runHousekeeping(ctx context.Context, ids *Identities) {
 	var lastError string
 	var pruned time.Time
-	var memory idle.Trimmer
 	for wait := time.Second; ; wait = housekeepingInterval {
 		select {
 		case <-ctx.Done():
@@ -143,7 +141,6 @@ func (s *service) runHousekeeping(ctx context.Context, ids *Identities) {
 			pruned = time.Now()
 			ids.pruneDenyList(ctx)
 		}
-		memory.Trim()
 	}
 }
 

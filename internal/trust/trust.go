@@ -71,7 +71,7 @@ func (j Job) Watch(ctx context.Context, interval time.Duration, log *slog.Logger
 	for first := true; ; first = false {
 		sources := j.list()
 		if sources.err != nil {
-			files.Forget()
+			watch.Forget(&files)
 		}
 		var result Result
 		outcomeChanged, err := files.Follow(func() (err error) {

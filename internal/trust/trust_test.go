@@ -21,6 +21,7 @@ import (
 
 	"github.com/healthcert/healthcert/internal/pki/devca"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/pemfile/keyfile"
 	"github.com/healthcert/healthcert/test/rig"
 )
 
@@ -29,7 +30,7 @@ type ca []byte
 
 func newCA(t testing.TB, tweaks ...rig.Tweak) ca {
 	t.Helper()
-	key, err := pemfile.NewKey()
+	key, err := keyfile.NewKey()
 	rig.Must(t, err)
 	template := devca.RootTemplate()
 	for _, tweak := range tweaks {

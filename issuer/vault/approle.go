@@ -13,6 +13,7 @@ import (
 
 	"github.com/healthcert/healthcert/internal/file/atomicdir"
 	"github.com/healthcert/healthcert/internal/file/atomicfile"
+	"github.com/healthcert/healthcert/internal/file/group"
 	"github.com/healthcert/healthcert/internal/file/readfile"
 )
 
@@ -140,7 +141,7 @@ func (a AppRole) readSaved() (savedSecretID, error) {
 func (a AppRole) save(saved savedSecretID) error {
 	data, err := json.Marshal(saved)
 	if err == nil {
-		err = atomicfile.Write(a.UnwrapDir, atomicfile.Private(savedFile, data, atomicfile.NoGroup))
+		err = atomicfile.Write(a.UnwrapDir, atomicfile.Private(savedFile, data, group.None))
 	}
 	if err != nil {
 		return fmt.Errorf("the secret ID was unwrapped but cannot be kept: %w; fix that, and put a new wrapping token in %s", err, a.SecretIDFile)

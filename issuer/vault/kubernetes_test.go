@@ -12,6 +12,7 @@ import (
 	"go.step.sm/crypto/jose"
 
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/pemfile/keyfile"
 	"github.com/healthcert/healthcert/test/rig"
 )
 
@@ -23,7 +24,7 @@ type tokenReview struct {
 
 func startTokenReview(t *testing.T) tokenReview {
 	t.Helper()
-	key, err := pemfile.NewKey()
+	key, err := keyfile.NewKey()
 	rig.Must(t, err)
 	api := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var review struct{ Spec struct{ Token string } }

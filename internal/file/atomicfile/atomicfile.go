@@ -6,22 +6,19 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"os/user"
 	"path/filepath"
-	"strconv"
 
 	"github.com/google/renameio/v2"
-)
 
-// NoGroup leaves a file in the writer's own group.
-const NoGroup = -1
+	"github.com/healthcert/healthcert/internal/file/group"
+)
 
 // A File is the name, content and permissions of a file to write.
 type File struct {
 	Name string
 	Data []byte
 	Mode fs.FileMode
-	// Group is a group ID, or NoGroup.
+	// Group is a group ID, or group.None.
 	Group int
 	// Unlinked tells atomicdir to make no link to the file beside "current".
 	Unlinked bool
@@ -31,15 +28,15 @@ type File struct {
 
 // Public returns a file that anyone may read.
 func Public(name string, data []byte) File {
-	return File{Name: name, Data: data, Mode: 0o644, Group: NoGroup}
+	return File{Name: name, Data: data, Mode: 0o644, Group: group.None}
 }
 
 // Private returns a file that only its owner and the given group may read.
-func Private(name string, data []byte, group int) File {
-	if group == NoGroup {
-		return File{Name: name, Data: data, Mode: 0o600, Group: NoGroup}
+func Private(name string, data []byte, groupID int) File {
+	if groupID == group.None {
+		return File{Name: name, Data: data, Mode: 0o600, Group: group.None}
 	}
-	return File{Name: name, Data: data, Mode: 0o640, Group: group}
+	return File{Name: name, Data: data, Mode: 0o640, Group: groupID}
 }
 
 // Write replaces a single plain file in dir with one rename.
@@ -63,7 +60,7 @@ func Write(dir string, file File) error {
 
 // Fill sets a new file's group and mode, whatever the umask, and then writes its content.
 func Fill(f *os.File, file File) error {
-	if file.Group != NoGroup {
+	if file.Group != group.None {
 		if err := f.Chown(-1, file.Group); err != nil {
 			return err
 		}
@@ -108,19 +105,4 @@ func syncDir(path string) error {
 		return err
 	}
 	return errors.Join(f.Sync(), f.Close())
-}
-
-// LookupGroup returns the ID of a group given by name or number, and NoGroup for "".
-func LookupGroup(name string) (int, error) {
-	if name == "" {
-		return NoGroup, nil
-	}
-	if id, err := strconv.Atoi(name); err == nil && id >= 0 {
-		return id, nil
-	}
-	group, err := user.LookupGroup(name)
-	if err != nil {
-		return NoGroup, fmt.Errorf("group %q is not in /etc/group; create it, or give its number", name)
-	}
-	return strconv.Atoi(group.Gid)
 }

@@ -47,8 +47,12 @@ func (f *Files) changed(paths []string) bool {
 	return changed
 }
 
-// Forget makes the next Follow load.
-func (f *Files) Forget() { f.seen = nil }
+// Forget makes the next Follow of each set call load.
+func Forget(sets ...*Files) {
+	for _, f := range sets {
+		f.seen = nil
+	}
+}
 
 func same(a, b fs.FileInfo) bool {
 	if a == nil || b == nil {

@@ -32,7 +32,7 @@ func TestFollow(t *testing.T) {
 		follow(nil, "loaded false, news false, <nil>")
 	}
 
-	files.Forget()
+	watch.Forget(&files)
 	follow(errors.New("broken"), "loaded true, news true, broken")
 	follow(errors.New("broken"), "loaded true, news false, broken")
 	follow(errors.New("worse"), "loaded true, news true, worse")

@@ -1,9 +1,7 @@
-// Package keycopy keeps copies of the agent's certificate, key and CA where a
-// gate that is not root can read them.
-//
-// The originals are usually 0600 in a directory of Nomad's, and whatever rechanged
-// them replaces the files, so no mode or ACL on them lasts. The process that may
-// read any file is therefore this one, which has no network, and not the gate.
+// Package keycopy keeps copies of the agent's certificate, key and CA where a gate
+// that is not root can read them. The originals are usually 0600, and whatever renews
+// them replaces the files, so no mode or ACL on them lasts. So the copier may read
+// any file and has no network, and the gate has a network and may read only the copies.
 package keycopy
 
 import (
@@ -15,11 +13,13 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"syscall"
+
+	"github.com/google/renameio/v2"
 
 	"github.com/healthcert/healthcert/internal/config/gateconfig"
 	"github.com/healthcert/healthcert/internal/daemon"
 
-	"github.com/healthcert/healthcert/internal/file/atomicfile"
 	"github.com/healthcert/healthcert/internal/file/watch"
 	"github.com/healthcert/healthcert/internal/gate/protocol"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
@@ -39,8 +39,8 @@ func Redirect(c *gateconfig.Settings, dir string) {
 	c.Agent.CAFile = filepath.Join(dir, rootsFile)
 }
 
-// A Copier follows the files that one config names.
-type Copier struct {
+// A copier follows the files that one config names.
+type copier struct {
 	dir    string
 	log    *slog.Logger
 	config *gateconfig.Settings
@@ -48,61 +48,53 @@ type Copier struct {
 	configFile, pair, roots watch.Files
 }
 
-// Start makes the first copies in dir, for the process's own group to read.
-// Only a fault in the config or in dir stops it: a key may still be on its way.
-func Start(configPath, dir string, log *slog.Logger) (*Copier, error) {
-	c, err := gateconfig.Load(configPath)
+// Run keeps the copies in dir, for the process's own group to read, until ctx ends. A signal on
+// reload reads the files again at once. A missing key is no error, since it may still be on its way.
+func Run(ctx context.Context, configPath, dir string, reload <-chan os.Signal, log *slog.Logger) error {
+	config, err := gateconfig.Load(configPath)
 	if err != nil {
-		return nil, err
+		return err
+	} else if config.Gate.CertFile == "" {
+		return config.Errorf("there is no certificate to copy; set cert_file and key_file in the agent block")
 	}
-	if c.Gate.CertFile == "" {
-		return nil, c.Errorf("there is no certificate to copy; set cert_file and key_file in the agent block")
+	syscall.Umask(0o027) // this process writes nothing else
+	if err := os.MkdirAll(dir, 0o750); err != nil {
+		return err
 	}
-	if err := atomicfile.MkdirAll(dir, 0o750); err != nil {
-		return nil, err
-	}
-	copier := &Copier{dir: dir, log: log, config: c}
-	copier.refresh()
-	return copier, nil
-}
-
-// Run follows the files until ctx ends. A signal on reload reads them all again at once.
-func (c *Copier) Run(ctx context.Context, reload <-chan os.Signal) error {
-	daemon.Poll(ctx, reload, func(signalled bool) {
-		if signalled {
-			c.configFile.Forget()
-			c.pair.Forget()
-			c.roots.Forget()
-		}
-		c.refresh()
-	})
+	c := &copier{dir: dir, log: log, config: config}
+	c.refresh(true)
+	daemon.Ready(log)
+	daemon.Poll(ctx, reload, c.refresh)
 	return nil
 }
 
-func (c *Copier) refresh() {
+func (c *copier) refresh(everything bool) {
+	if everything {
+		watch.Forget(&c.configFile, &c.pair, &c.roots)
+	}
 	c.follow(&c.configFile, c.loadConfig, c.config.Path)
 	c.follow(&c.pair, func() error { return c.publish(pairFile, c.readPair) }, c.config.Gate.CertFile, c.config.Gate.KeyFile)
 	c.follow(&c.roots, func() error { return c.publish(rootsFile, c.readRoots) }, c.config.Agent.CAFile)
 }
 
-func (c *Copier) follow(f *watch.Files, load func() error, paths ...string) {
+func (c *copier) follow(f *watch.Files, load func() error, paths ...string) {
 	if changed, err := f.Follow(load, paths...); changed && err != nil {
 		c.log.Error("cannot copy; a running gate keeps what it has", "error", err)
 	}
 }
 
-func (c *Copier) loadConfig() error {
+func (c *copier) loadConfig() error {
 	next, err := gateconfig.Load(c.config.Path)
 	if err == nil {
 		c.config = next
-		c.pair.Forget() // the region may be new
+		watch.Forget(&c.pair) // the region may be new
 	}
 	return err
 }
 
 // publish writes a copy. If the original is broken it removes the copy, so that
 // the gate counts a failed reload, just as if it had read the original itself.
-func (c *Copier) publish(name string, read func() ([]byte, error)) error {
+func (c *copier) publish(name string, read func() ([]byte, error)) error {
 	path := filepath.Join(c.dir, name)
 	data, err := read()
 	if err != nil {
@@ -114,7 +106,7 @@ func (c *Copier) publish(name string, read func() ([]byte, error)) error {
 	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, data) {
 		return nil
 	}
-	if err := atomicfile.Write(c.dir, atomicfile.Private(name, data, os.Getegid())); err != nil {
+	if err := renameio.WriteFile(path, data, 0o640, renameio.WithTempDir(c.dir), renameio.WithStaticPermissions(0o640)); err != nil {
 		return err
 	}
 	c.log.Info("copied", "to", path)
@@ -123,7 +115,7 @@ func (c *Copier) publish(name string, read func() ([]byte, error)) error {
 
 // readPair refuses any key but an agent's. Otherwise whoever can write Nomad's
 // directory could put a link to the delegate there, and have the gate read it.
-func (c *Copier) readPair() ([]byte, error) {
+func (c *copier) readPair() ([]byte, error) {
 	pair, err := pemfile.ReadPair(c.config.Gate.CertFile, c.config.Gate.KeyFile)
 	if err != nil {
 		return nil, err
@@ -135,7 +127,7 @@ func (c *Copier) readPair() ([]byte, error) {
 	return append(pemfile.EncodeCertificates(pair.Chain...), key...), err
 }
 
-func (c *Copier) readRoots() ([]byte, error) {
+func (c *copier) readRoots() ([]byte, error) {
 	roots, err := pemfile.ReadRoots(c.config.Agent.CAFile)
 	for _, skipped := range roots.Skipped {
 		c.log.Warn("a root is not trusted", "error", skipped)

@@ -2,7 +2,18 @@
 // certificate is recognised, and how the gate labels its answers.
 package protocol
 
-import "net/http"
+import (
+	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
+	"github.com/healthcert/healthcert/policy"
+)
 
 // ResultHeader carries a Result on the gate's answers.
 const ResultHeader = "Healthgate-Result"
@@ -21,3 +32,39 @@ const (
 
 // ResultOf returns the label on an answer, or "" if it has none.
 func ResultOf(header http.Header) Result { return Result(header.Get(ResultHeader)) }
+
+// VerifyAgent accepts a chain, leaf first, if it is a server certificate for one of names.
+func VerifyAgent(chain []*x509.Certificate, roots *x509.CertPool, names []string) error {
+	if _, err := chain[0].Verify(x509.VerifyOptions{Roots: roots, Intermediates: pemfile.Pool(chain[1:]...)}); err != nil {
+		// crypto/x509's error for an expiry quotes the time, so it would be logged again at every reload.
+		return cmp.Or(policy.Verified{Chain: chain}.ValidAt(time.Now()), err)
+	}
+	return CheckAgentName(chain[0], names)
+}
+
+// CheckAgentName accepts a certificate that has one of names, whoever signed it.
+func CheckAgentName(leaf *x509.Certificate, names []string) error {
+	if !slices.ContainsFunc(names, func(name string) bool { return leaf.VerifyHostname(name) == nil }) {
+		return fmt.Errorf("the certificate is for %q, and not for any of %q", leaf.DNSNames, names)
+	}
+	return nil
+}
+
+// AgentTLS returns the config for a connection to an agent, or to a gate, which
+// has the agent's certificate. The zero Pair presents no certificate.
+func AgentTLS(pair pemfile.Pair, roots *x509.CertPool, names []string) *tls.Config {
+	config := &tls.Config{
+		// crypto/tls can check only one name and an agent has either of two, so VerifyConnection does it all.
+		InsecureSkipVerify: true, //nolint:gosec // see above
+		VerifyConnection: func(state tls.ConnectionState) error {
+			if err := VerifyAgent(state.PeerCertificates, roots, names); err != nil {
+				return &tls.CertificateVerificationError{UnverifiedCertificates: state.PeerCertificates, Err: err}
+			}
+			return nil
+		},
+	}
+	if pair.Key != nil {
+		config.GetClientCertificate = pair.Present()
+	}
+	return config
+}

@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/pemfile/keyfile"
 	"github.com/healthcert/healthcert/policy"
 )
 
@@ -60,7 +61,7 @@ type Request struct {
 
 // New makes a key and signs a delegate for it.
 func New(ca pemfile.Pair, r Request, now time.Time) (pemfile.Pair, error) {
-	key, err := pemfile.NewKey()
+	key, err := keyfile.NewKey()
 	if err != nil {
 		return pemfile.Pair{}, err
 	}

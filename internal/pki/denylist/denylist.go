@@ -1,4 +1,4 @@
-// Package denylist reads and writes the list of revoked serial numbers.
+// Package denylist reads the list of revoked serial numbers.
 //
 // A line holds a serial in hex and, optionally, the RFC 3339 time after which
 // the entry is of no use. Text from "#" on is a comment.
@@ -73,11 +73,11 @@ type List struct{ serials map[Serial]struct{} }
 
 // Read reads the list at path. A missing file is an empty list.
 func Read(path string) (List, error) {
-	lines, err := readLines(path)
+	lines, err := ReadLines(path)
 	list := List{serials: make(map[Serial]struct{}, len(lines))}
 	for _, l := range lines {
-		if l.serial != "" {
-			list.serials[l.serial] = struct{}{}
+		if l.Serial != "" {
+			list.serials[l.Serial] = struct{}{}
 		}
 	}
 	return list, err
@@ -105,21 +105,22 @@ func (l List) Check(chain []*x509.Certificate) error {
 	return nil
 }
 
-// A line keeps its text, so that rewriting the file keeps the operator's comments.
-type line struct {
-	text    string
-	serial  Serial    // "" on a blank line or a comment
-	expires time.Time // zero if unknown
+// A Line of the file keeps its text, so that rewriting the file keeps the operator's comments.
+type Line struct {
+	Text    string
+	Serial  Serial    // "" on a blank line or a comment
+	Expires time.Time // zero if unknown
 }
 
-func readLines(path string) ([]line, error) {
+// ReadLines returns every line of the list at path, or none if the file is missing.
+func ReadLines(path string) ([]Line, error) {
 	data, err := readfile.Text(path, readfile.MaxDenyList)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	} else if err != nil {
 		return nil, err
 	}
-	var lines []line
+	var lines []Line
 	for text := range bytes.Lines(data) {
 		l, err := parseLine(strings.TrimSuffix(string(text), "\n"))
 		if err != nil {
@@ -130,17 +131,17 @@ func readLines(path string) ([]line, error) {
 	return lines, nil
 }
 
-func parseLine(text string) (l line, err error) {
-	l.text = text
+func parseLine(text string) (l Line, err error) {
+	l.Text = text
 	content, _, _ := strings.Cut(text, "#")
 	fields := strings.Fields(content)
 	if len(fields) == 0 {
 		return l, nil
 	}
-	if l.serial, err = ParseSerial(fields[0]); err != nil || len(fields) == 1 {
+	if l.Serial, err = ParseSerial(fields[0]); err != nil || len(fields) == 1 {
 		return l, err
 	}
-	if l.expires, err = time.Parse(time.RFC3339, fields[1]); err != nil || len(fields) > 2 {
+	if l.Expires, err = time.Parse(time.RFC3339, fields[1]); err != nil || len(fields) > 2 {
 		return l, errors.New(`only a time such as 2030-01-31T12:00:00Z or a "#" comment may follow a serial; write one serial a line`)
 	}
 	return l, nil

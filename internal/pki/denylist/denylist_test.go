@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/pki/denylist"
+	"github.com/healthcert/healthcert/internal/pki/denylist/denywriter"
 	"github.com/healthcert/healthcert/test/rig"
 )
 
@@ -40,7 +41,7 @@ func TestListHoweverItWasSaved(t *testing.T) {
 func TestABrokenListIsNamedAndLeftAlone(t *testing.T) {
 	for _, line := range []string{"oops", "02 03", "02 2099-01-01T00:00:00Z 03"} {
 		path := rig.Write(t, filepath.Join(t.TempDir(), "denied"), "01\n"+line+"\n")
-		rig.Fails(t, denylist.Add(t.Context(), path, denylist.Entry{Serial: "04"}), "denied:2: ")
+		rig.Fails(t, denywriter.Add(t.Context(), path, denylist.Entry{Serial: "04"}), "denied:2: ")
 		rig.Equal(t, rig.Read(t, path), "01\n"+line+"\n")
 	}
 }
@@ -49,13 +50,13 @@ func TestExpiredEntriesLeave(t *testing.T) {
 	path := rig.Write(t, filepath.Join(t.TempDir(), "denied"), "# mine\n01\n")
 	expires := time.Date(2099, 1, 1, 0, 0, 0, 0, time.UTC)
 	for range 2 {
-		rig.Must(t, denylist.Add(t.Context(), path, denylist.Entry{Serial: "02", Expires: expires}))
+		rig.Must(t, denywriter.Add(t.Context(), path, denylist.Entry{Serial: "02", Expires: expires}))
 	}
 	rig.Equal(t, rig.Read(t, path), "# mine\n01\n02 2099-01-01T00:00:00Z\n")
 	before := rig.Snapshot(t, path)
-	rig.Must(t, denylist.Prune(t.Context(), path, expires.Add(time.Minute)))
+	rig.Must(t, denywriter.Prune(t.Context(), path, expires.Add(time.Minute)))
 	rig.Equal(t, rig.Snapshot(t, path), before)
-	rig.Must(t, denylist.Prune(t.Context(), path, expires.Add(2*time.Hour)))
+	rig.Must(t, denywriter.Prune(t.Context(), path, expires.Add(2*time.Hour)))
 	rig.Equal(t, rig.Read(t, path), "# mine\n01\n")
 }
 
@@ -64,7 +65,7 @@ func TestRevocationsAtOnceAreAllKept(t *testing.T) {
 	var writers sync.WaitGroup
 	for i := range 8 {
 		writers.Go(func() {
-			if err := denylist.Add(t.Context(), path, denylist.Entry{Serial: denylist.Serial(fmt.Sprintf("%02x", i))}); err != nil {
+			if err := denywriter.Add(t.Context(), path, denylist.Entry{Serial: denylist.Serial(fmt.Sprintf("%02x", i))}); err != nil {
 				t.Error(err)
 			}
 		})

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/pemfile/keyfile"
 )
 
 const year = 365 * 24 * time.Hour
@@ -45,7 +46,7 @@ func AgentTemplate(name string) *x509.Certificate {
 // Sign makes a key and a certificate for it. If ca is the zero Pair, the certificate is
 // self-signed.
 func Sign(ca pemfile.Pair, template *x509.Certificate) (pemfile.Pair, error) {
-	key, err := pemfile.NewKey()
+	key, err := keyfile.NewKey()
 	if err != nil {
 		return pemfile.Pair{}, err
 	}

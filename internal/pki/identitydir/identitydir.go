@@ -20,6 +20,7 @@ import (
 
 	"github.com/healthcert/healthcert/internal/file/atomicdir"
 	"github.com/healthcert/healthcert/internal/file/atomicfile"
+	"github.com/healthcert/healthcert/internal/file/group"
 	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/pki/denylist"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
@@ -156,7 +157,7 @@ func (d Dir) checkFiles(id Identity, generation string) error {
 			return fmt.Errorf("%s has been changed", path)
 		case info.Mode().Perm() != want.Mode:
 			return fmt.Errorf("%s has mode %04o, not %04o", path, info.Mode().Perm(), want.Mode)
-		case known && want.Group != atomicfile.NoGroup && int(stat.Gid) != want.Group:
+		case known && want.Group != group.None && int(stat.Gid) != want.Group:
 			return fmt.Errorf("%s is not in group %s", path, d.Group)
 		}
 	}
@@ -164,7 +165,7 @@ func (d Dir) checkFiles(id Identity, generation string) error {
 }
 
 func (d Dir) files(id Identity) ([]atomicfile.File, error) {
-	group, err := atomicfile.LookupGroup(d.Group)
+	groupID, err := group.Lookup(d.Group)
 	if err != nil {
 		return nil, err
 	}
@@ -179,9 +180,9 @@ func (d Dir) files(id Identity) ([]atomicfile.File, error) {
 	chain := pemfile.EncodeCertificates(id.Chain...)
 	files := []atomicfile.File{
 		atomicfile.Public(CertFile, chain),
-		atomicfile.Private(KeyFile, key, group),
+		atomicfile.Private(KeyFile, key, groupID),
 		atomicfile.Public(CAFile, pemfile.EncodeCertificates(id.Roots...)),
-		atomicfile.Private(CombinedFile, slices.Concat(chain, key), group),
+		atomicfile.Private(CombinedFile, slices.Concat(chain, key), groupID),
 		unlinked(metaFile, append(info, '\n')),
 	}
 	if id.HookPending {
@@ -218,7 +219,7 @@ type Writer struct {
 func (d Dir) Lock(ctx context.Context) (*Writer, error) {
 	// Check the group first, so that an unknown one fails before a directory is made or
 	// the CA is asked for a certificate.
-	if _, err := atomicfile.LookupGroup(d.Group); err != nil {
+	if _, err := group.Lookup(d.Group); err != nil {
 		return nil, err
 	}
 	if err := d.checkNoForeignFiles(); err != nil {

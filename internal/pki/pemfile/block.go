@@ -1,9 +1,7 @@
 // Package pemfile is the one reader of certificates and keys. It takes PEM
 // however it was saved, and DER. Unlike encoding/pem it never skips a damaged
 // block in silence.
-//
-// It imports only the standard library and input, so that the gate and the probe
-// stay small; the keyfile subpackage adds encrypted keys.
+// Its subpackage keyfile has the parts that the gate and the probe do not need.
 package pemfile
 
 import (
@@ -49,12 +47,13 @@ func (b Block) Certificate() (*x509.Certificate, error) {
 	}
 	cert, err := x509.ParseCertificate(b.Bytes)
 	if err != nil {
-		return nil, b.errorf("cannot be parsed: %w", err)
+		return nil, b.Errorf("cannot be parsed: %w", err)
 	}
 	return cert, nil
 }
 
-func (b Block) errorf(format string, cause error) error {
+// Errorf returns an error about the block, which names its type and its line.
+func (b Block) Errorf(format string, cause error) error {
 	where := "in DER form"
 	if b.Line > 0 {
 		where = fmt.Sprintf("at line %d", b.Line)
@@ -75,7 +74,7 @@ func Blocks(data []byte) []Block {
 		if stray := bytes.Index(before, []byte(end)); stray >= 0 {
 			label, _, _ := bytes.Cut(before[stray+len(end):], []byte(dashes))
 			b := Block{Block: pem.Block{Type: cleanLabel(label)}, Line: line + countLines(before[:stray])}
-			b.Err = b.errorf("is truncated: %w", errors.New("it has no BEGIN line; copy the file again"))
+			b.Err = b.Errorf("is truncated: %w", errors.New("it has no BEGIN line; copy the file again"))
 			blocks = append(blocks, b)
 		}
 		if !found {
@@ -92,7 +91,7 @@ func Blocks(data []byte) []Block {
 			used -= len(after)
 			b.decode(body)
 		} else {
-			b.Err = b.errorf("is truncated: %w", errors.New("it has no END line; copy the file again"))
+			b.Err = b.Errorf("is truncated: %w", errors.New("it has no END line; copy the file again"))
 		}
 		blocks = append(blocks, b)
 		line += countLines(rest[:used])
@@ -116,7 +115,7 @@ func (b *Block) decode(body []byte) {
 	}
 	var err error
 	if b.Bytes, err = base64.StdEncoding.AppendDecode(nil, encoded); err != nil {
-		b.Err = b.errorf("is damaged: %w; copy the file again", err)
+		b.Err = b.Errorf("is damaged: %w; copy the file again", err)
 	}
 }
 

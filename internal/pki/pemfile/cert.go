@@ -1,12 +1,12 @@
 package pemfile
 
 import (
+	"cmp"
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/healthcert/healthcert/internal/file/readfile"
 )
@@ -14,47 +14,36 @@ import (
 // ParseCertificates returns the certificates in data, in their order. There
 // must be at least one, and none may be damaged.
 func ParseCertificates(data []byte) ([]*x509.Certificate, error) {
-	var certs []*x509.Certificate
+	certs, unparsable, err := parseCertificates(data)
+	if len(unparsable) > 0 {
+		return nil, unparsable[0]
+	}
+	return certs, err
+}
+
+// parseCertificates fails for a damaged block, or if no certificate can be parsed.
+func parseCertificates(data []byte) (certs []*x509.Certificate, unparsable []error, err error) {
 	for _, b := range Blocks(data) {
 		if b.Err != nil && !b.IsKey() {
-			return nil, b.Err
+			return nil, unparsable, b.Err
+		} else if !b.IsCertificate() {
+			continue
 		}
-		if b.IsCertificate() {
-			cert, err := b.Certificate()
-			if err != nil {
-				return nil, err
-			}
+		if cert, err := b.Certificate(); err == nil {
 			certs = append(certs, cert)
+		} else {
+			unparsable = append(unparsable, err)
 		}
 	}
 	if len(certs) == 0 {
-		return nil, errors.New("it holds no certificate in PEM or DER form")
+		err = cmp.Or(append(unparsable, errors.New("it holds no certificate in PEM or DER form"))...)
 	}
-	return certs, nil
+	return certs, unparsable, err
 }
 
 // Certificates reads a file with ParseCertificates.
 func Certificates(path string) ([]*x509.Certificate, error) {
-	return read(path, ParseCertificates)
-}
-
-// Request reads a certificate signing request and checks its signature.
-func Request(path string) (*x509.CertificateRequest, error) {
-	return read(path, func(data []byte) (*x509.CertificateRequest, error) {
-		for _, b := range Blocks(data) {
-			if b.Err != nil {
-				return nil, b.Err
-			}
-			if strings.HasSuffix(b.Type, TypeRequest) {
-				csr, err := x509.ParseCertificateRequest(b.Bytes)
-				if err != nil {
-					return nil, b.errorf("cannot be parsed: %w", err)
-				}
-				return csr, csr.CheckSignature()
-			}
-		}
-		return nil, errors.New("it holds no certificate request in PEM or DER form")
-	})
+	return Read(path, ParseCertificates)
 }
 
 // EncodeCertificates returns the certificates as PEM.
@@ -71,8 +60,8 @@ func SameCertificates(a, b []*x509.Certificate) bool {
 	return slices.EqualFunc(a, b, (*x509.Certificate).Equal)
 }
 
-// read parses a file, and puts its path in front of any error.
-func read[T any](path string, parse func([]byte) (T, error)) (T, error) {
+// Read parses a file, and puts its path in front of any error.
+func Read[T any](path string, parse func([]byte) (T, error)) (T, error) {
 	var zero T
 	data, err := readfile.Bytes(path, readfile.MaxPEM)
 	if err != nil {
@@ -83,4 +72,39 @@ func read[T any](path string, parse func([]byte) (T, error)) (T, error) {
 		return zero, fmt.Errorf("%s: %w", path, err)
 	}
 	return value, nil
+}
+
+// Roots is the content of a CA file.
+type Roots struct {
+	Certs []*x509.Certificate
+	// Skipped names each whole certificate that Go will not parse, such as one
+	// with a negative serial number. It must not cost the others their trust.
+	Skipped []error
+}
+
+// ReadRoots reads a CA file. A truncated file is an error, since a root may be
+// missing from it, and so is one with no usable certificate.
+func ReadRoots(path string) (Roots, error) {
+	return Read(path, func(data []byte) (Roots, error) { return ParseRoots(path, data) })
+}
+
+// ParseRoots is ReadRoots for a file that has been read.
+func ParseRoots(path string, data []byte) (Roots, error) {
+	certs, skipped, err := parseCertificates(data)
+	for i, cause := range skipped {
+		skipped[i] = fmt.Errorf("%s: %w", path, cause)
+	}
+	return Roots{certs, skipped}, err
+}
+
+// Pool returns the roots as a pool.
+func (r Roots) Pool() *x509.CertPool { return Pool(r.Certs...) }
+
+// Pool returns a pool of the given certificates.
+func Pool(certs ...*x509.Certificate) *x509.CertPool {
+	pool := x509.NewCertPool()
+	for _, cert := range certs {
+		pool.AddCert(cert)
+	}
+	return pool
 }

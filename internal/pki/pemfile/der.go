@@ -22,7 +22,7 @@ func derBlocks(data []byte) []Block {
 		rest, err := asn1.Unmarshal(data, &fields)
 		if err != nil {
 			b := Block{Block: pem.Block{Type: TypeCertificate}}
-			b.Err = b.errorf("is truncated: %w", errors.New("it ends early; copy the file again"))
+			b.Err = b.Errorf("is truncated: %w", errors.New("it ends early; copy the file again"))
 			return append(blocks, b)
 		}
 		blocks = append(blocks, Block{Block: pem.Block{Type: derType(fields), Bytes: data[:len(data)-len(rest)]}})

@@ -2,9 +2,6 @@ package pemfile
 
 import (
 	"crypto"
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
@@ -47,16 +44,7 @@ func ParseKey(data []byte) (crypto.Signer, error) {
 	if key, err := x509.ParsePKCS1PrivateKey(b.Bytes); err == nil {
 		return key, nil
 	}
-	return nil, b.errorf("cannot be parsed: %w", errors.New("it is not an RSA, ECDSA or Ed25519 key as PKCS#8, SEC 1 or PKCS#1"))
-}
-
-// NewKey makes a P-256 key, the kind that this module uses for everything.
-func NewKey() (crypto.Signer, error) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		return nil, fmt.Errorf("generating a key: %w", err)
-	}
-	return key, nil
+	return nil, b.Errorf("cannot be parsed: %w", errors.New("it is not an RSA, ECDSA or Ed25519 key as PKCS#8, SEC 1 or PKCS#1"))
 }
 
 // EncodeKey returns the key as PKCS#8 PEM.

@@ -61,23 +61,15 @@ func IsRoot(c *x509.Certificate) bool {
 
 // ReadPair reads a certificate and its key. If they share a file, it is read once.
 func ReadPair(certFile, keyFile string) (Pair, error) {
-	pair, err := readPair(certFile, keyFile, ParseCertificates, ParseKey)
+	pair, err := ReadPairWith(certFile, keyFile, ParseCertificates, ParseKey)
 	if errors.Is(err, ErrEncrypted) {
 		err = fmt.Errorf("%w, and no password file can be given for it; decrypt it with \"openssl pkey\"", err)
 	}
 	return pair, err
 }
 
-// ReadCAPair is ReadPair for a certificate that may be one of a CA file's many,
-// which is read as ReadRoots reads it, and with another way to parse the key.
-func ReadCAPair(certFile, keyFile string, parseKey func([]byte) (crypto.Signer, error)) (Pair, error) {
-	return readPair(certFile, keyFile, func(data []byte) ([]*x509.Certificate, error) {
-		roots, err := parseRoots(certFile, data)
-		return roots.Certs, err
-	}, parseKey)
-}
-
-func readPair(certFile, keyFile string, parseCerts func([]byte) ([]*x509.Certificate, error), parseKey func([]byte) (crypto.Signer, error)) (Pair, error) {
+// ReadPairWith is ReadPair with other ways to parse the two files.
+func ReadPairWith(certFile, keyFile string, parseCerts func([]byte) ([]*x509.Certificate, error), parseKey func([]byte) (crypto.Signer, error)) (Pair, error) {
 	data, err := readfile.Bytes(certFile, readfile.MaxPEM)
 	if err != nil {
 		return Pair{}, err

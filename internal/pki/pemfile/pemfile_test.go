@@ -99,7 +99,7 @@ func TestEveryKindOfKey(t *testing.T) {
 				rig.Fails(t, err, "is encrypted", "openssl pkey")
 			}
 			for _, form := range []string{"PEM", "DER"} {
-				csr, err := pemfile.Request(file(t, openssl(t, "req", "-new", "-key", key, "-subj", "/CN=asked", "-outform", form)))
+				csr, err := keyfile.Request(file(t, openssl(t, "req", "-new", "-key", key, "-subj", "/CN=asked", "-outform", form)))
 				rig.Must(t, err)
 				rig.Equal(t, csr.Subject.CommonName, "asked")
 			}

@@ -17,7 +17,7 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/config"
-	"github.com/healthcert/healthcert/internal/file/atomicfile"
+	"github.com/healthcert/healthcert/internal/file/group"
 	"github.com/healthcert/healthcert/internal/gate/protocol"
 	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
 	"github.com/healthcert/healthcert/internal/pki/denylist"
@@ -243,7 +243,7 @@ func (p *plan) issue(ctx context.Context, r *report, label string) error {
 
 // checkWritable finds out now what would otherwise stop a run halfway.
 func (p *plan) checkWritable() error {
-	if _, err := atomicfile.LookupGroup(p.Group); err != nil {
+	if _, err := group.Lookup(p.Group); err != nil {
 		return UsageError{fmt.Errorf("--group: %w", err)}
 	}
 	if p.DryRun {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/file/atomicfile"
+	"github.com/healthcert/healthcert/internal/file/group"
 	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
 	"github.com/healthcert/healthcert/internal/setup/checker"
@@ -226,9 +227,9 @@ func (p *plan) planServices(n checker.Node) error {
 // start over a file that it cannot read.
 func (p *plan) consulGroup(configDir fs.FileInfo, id config.Identity) (int, error) {
 	if id.Group != "" && p.spec.Daemon == nil { // Consul itself is the checker
-		return atomicfile.LookupGroup(id.Group)
+		return group.Lookup(id.Group)
 	}
-	if named, err := atomicfile.LookupGroup("consul"); err == nil && groupOf(configDir) == 0 {
+	if named, err := group.Lookup("consul"); err == nil && groupOf(configDir) == 0 {
 		return named, nil
 	}
 	return groupOf(configDir), nil

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/healthcert/healthcert/internal/file/atomicfile"
+	"github.com/healthcert/healthcert/internal/file/group"
 	"github.com/healthcert/healthcert/internal/setup/record"
 	"github.com/healthcert/healthcert/renew"
 )
@@ -48,7 +49,7 @@ func (c change) isDone() bool {
 	if err != nil || !c.hasContent() {
 		return false
 	}
-	return !c.isSecret() || info.Mode().Perm() == c.file.Mode && (c.file.Group == atomicfile.NoGroup || groupOf(info) == c.file.Group)
+	return !c.isSecret() || info.Mode().Perm() == c.file.Mode && (c.file.Group == group.None || groupOf(info) == c.file.Group)
 }
 
 func (c change) write() error {
@@ -62,7 +63,7 @@ func groupOf(info fs.FileInfo) int {
 	if stat, ok := info.Sys().(*syscall.Stat_t); ok {
 		return int(stat.Gid)
 	}
-	return atomicfile.NoGroup
+	return group.None
 }
 
 // writable reports whether files can be made in dir, or dir itself if it is missing.

@@ -1,9 +1,10 @@
-// Package keyfile reads a CA's certificate and key where the key may be
-// encrypted. It is apart from pemfile so that only healthcert links the ciphers.
+// Package keyfile makes keys, and reads signing requests and encrypted keys. It is
+// apart from pemfile so that only healthcert links it, and the ciphers with it.
 package keyfile
 
 import (
 	"crypto"
+	"crypto/x509"
 	"encoding/pem"
 	"errors"
 	"fmt"
@@ -17,7 +18,12 @@ import (
 // ReadPair is pemfile.ReadPair with a password file, which may be "". The hint
 // is how the user would name that file, for the error when it is needed.
 func ReadPair(certFile, keyFile, passwordFile, hint string) (pemfile.Pair, error) {
-	return pemfile.ReadCAPair(certFile, keyFile, func(data []byte) (crypto.Signer, error) {
+	// The certificate may be one of a CA file's many.
+	parseCerts := func(data []byte) ([]*x509.Certificate, error) {
+		roots, err := pemfile.ParseRoots(certFile, data)
+		return roots.Certs, err
+	}
+	return pemfile.ReadPairWith(certFile, keyFile, parseCerts, func(data []byte) (crypto.Signer, error) {
 		key, err := pemfile.ParseKey(data)
 		switch {
 		case !errors.Is(err, pemfile.ErrEncrypted):
