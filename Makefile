@@ -1,6 +1,6 @@
 export CGO_ENABLED := 0
 
-.PHONY: build test test-race lint peers soak bench fuzz mutants
+.PHONY: build test test-race test-race-all lint peers soak bench fuzz mutants
 
 # The tags leave out the databases of step-ca's server, which its client package links.
 build:
@@ -13,7 +13,11 @@ peers:
 test: peers
 	go test -count=1 -p 4 -parallel 4 -timeout 15m ./...
 
+# The unit tests, which are all but those under test/.
 test-race: peers
+	CGO_ENABLED=1 go test -race -count=1 -p 2 -parallel 4 -timeout 15m $$(go list ./... | grep -v /test/)
+
+test-race-all: peers
 	CGO_ENABLED=1 go test -race -count=1 -p 2 -parallel 4 -timeout 40m ./...
 
 lint:
