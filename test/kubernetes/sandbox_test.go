@@ -67,12 +67,12 @@ func (s stage) add(t *testing.T, from string, to ...string) {
 func (s stage) rerun(t *testing.T) {
 	self, err := os.Executable()
 	rig.Must(t, err)
-	s.add(t, self, "test")
+	s.add(t, self, "sandbox.test")
 	rig.Must(t, os.Mkdir(s.path("tmp"), 0o755))
 	rig.Must(t, os.Chown(s.path("tmp"), firstID, firstID))
 
 	ids := []syscall.SysProcIDMap{{ContainerID: 0, HostID: firstID, Size: idCount}}
-	cmd := exec.Command(s.path("test"), "-test.v", "-test.parallel=8", "-test.timeout=15m", "-test.run=^"+t.Name()+"$")
+	cmd := exec.Command(s.path("sandbox.test"), "-test.v", "-test.parallel=8", "-test.timeout=15m", "-test.run=^"+t.Name()+"$")
 	cmd.Dir = string(s)
 	cmd.Env = []string{sandboxVariable + "=1", "CI=true", "TMPDIR=" + s.path("tmp"), "HOME=" + s.path("tmp"), "PATH=" + s.path(".peers", "bin") + ":/usr/sbin:/usr/bin:/sbin:/bin"}
 	cmd.SysProcAttr = &syscall.SysProcAttr{
