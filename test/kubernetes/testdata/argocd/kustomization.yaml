@@ -1,2 +1,2 @@
 resources: [repo-server.yaml]
-components: [../../../../../deploy/kubernetes/argocd]
+components: [../../../../deploy/kubernetes/argocd]
