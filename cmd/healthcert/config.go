@@ -11,10 +11,10 @@ import (
 	"github.com/healthcert/healthcert/internal/setup/checker"
 )
 
-// A configKind is one thing that the config command prints.
+// A configKind is one KIND that the config command can print.
 type configKind struct {
 	name string
-	// flags are those of the command that mean something for this kind.
+	// flags are the command's flags that apply to this kind.
 	flags  []string
 	render func(*cli.Context) ([]byte, error)
 }

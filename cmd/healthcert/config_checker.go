@@ -58,7 +58,7 @@ func checkHostPorts(c *cli.Context, flag string, values ...string) error {
 func checkerKinds() (kinds []configKind) {
 	for _, spec := range checker.Specs() {
 		flags := []string{"identity", "nomad-config", "gate", "agent-type"}
-		if spec.Kind.UsesConsul() { // it checks this node's own agent
+		if spec.Kind.UsesConsul() { // Consul checks only this node's agent, so --gate and --agent-type do not apply
 			flags = []string{"identity", "nomad-config", "consul-token-file"}
 		}
 		if spec.Kind == checker.ConsulHTTP {
@@ -69,7 +69,7 @@ func checkerKinds() (kinds []configKind) {
 	return kinds
 }
 
-// renderChecker also tells standard error what the config needs around it.
+// renderChecker returns a checker's config, and prints the remaining steps to standard error.
 func renderChecker(c *cli.Context, spec checker.Spec) ([]byte, error) {
 	n, err := checkerNode(c, spec)
 	if err != nil {
@@ -95,7 +95,8 @@ func renderChecker(c *cli.Context, spec checker.Spec) ([]byte, error) {
 	return text, nil
 }
 
-// checkerNode holds a token only when asked to on this command line.
+// checkerNode gathers what a checker's config is rendered from. It reads a Consul token only
+// from --consul-token-file, never from the recorded file, so that none is printed unasked.
 func checkerNode(c *cli.Context, spec checker.Spec) (n checker.Node, err error) {
 	n.Gates, n.AgentMode = c.StringSlice("gate"), nomad.Mode(c.String("agent-type"))
 	if n.Config, err = loadConfig(c); err != nil {

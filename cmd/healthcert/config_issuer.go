@@ -30,7 +30,7 @@ func issuerFlags() []cli.Flag {
 }
 
 func issuerKinds() []configKind {
-	// One set for all three, so that a script can pass the same flags to each.
+	// All three kinds accept the same flags, so that a script can pass one set to each.
 	flags := []string{"identity"}
 	for _, flag := range issuerFlags() {
 		flags = append(flags, flag.Names()...)
@@ -49,7 +49,7 @@ func issuerKinds() []configKind {
 
 func vaultRole(c *cli.Context, s caSettings) ([]byte, error) {
 	if s.vault.Role == "" && !c.IsSet("role") {
-		// Each role then has a Vault role of its own, and this is the first identity's.
+		// By default each identity role has its own Vault role. Print the first identity's.
 		first := s.profiles[0].Name
 		s.profiles = slices.DeleteFunc(s.profiles, func(p policy.Profile) bool { return p.Name != first })
 	}
@@ -79,7 +79,8 @@ func stepTemplate(c *cli.Context, s caSettings) ([]byte, error) {
 	return g.StepTemplate()
 }
 
-// caSettings are what the config file says, or the defaults on a workstation that has none.
+// caSettings are the inputs of a CA's config. They come from healthcert's config file,
+// or are the defaults on a machine that has none.
 type caSettings struct {
 	profiles []policy.Profile
 	vault    config.VaultIssuer
@@ -90,7 +91,7 @@ func readCASettings(c *cli.Context) (s caSettings, err error) {
 	s = caSettings{[]policy.Profile{{Name: name, TTL: config.DefaultTTL}}, config.VaultIssuer{Mount: config.DefaultVaultMount}}
 	conf, err := loadConfig(c)
 	if err == nil {
-		err = s.takeFrom(c, conf)
+		err = s.readFromConfig(c, conf)
 	} else if errors.Is(err, fs.ErrNotExist) && !c.IsSet("config") && !c.IsSet("identity") {
 		err = nil
 	}
@@ -107,7 +108,7 @@ func readCASettings(c *cli.Context) (s caSettings, err error) {
 	return s, nil
 }
 
-func (s *caSettings) takeFrom(c *cli.Context, conf *config.Config) error {
+func (s *caSettings) readFromConfig(c *cli.Context, conf *config.Config) error {
 	var labels []string
 	if c.IsSet("identity") {
 		labels = append(labels, c.String("identity"))
@@ -123,8 +124,8 @@ func (s *caSettings) takeFrom(c *cli.Context, conf *config.Config) error {
 	return err
 }
 
-// grant lays the flags over the settings. The config's node is not used, since
-// one role or template serves the whole fleet.
+// grant returns what the CA should allow: the settings, overridden by the flags. It ignores
+// the config file's node, since one Vault role or step-ca template serves the whole fleet.
 func (s caSettings) grant(c *cli.Context) (g caconfig.Grant, err error) {
 	if err := atMostOne(c, "node", "node-from", "any-node"); err != nil {
 		return g, err

@@ -35,7 +35,7 @@ func delegateCommand() *cli.Command {
 }
 
 func runDelegate(c *cli.Context) error {
-	if err := require(c, "ca-cert", "ca-key", "out"); err != nil {
+	if err := requireFlags(c, "ca-cert", "ca-key", "out"); err != nil {
 		return err
 	}
 	// An empty --csr, from an unset shell variable perhaps, must not put a key on disk.

@@ -10,7 +10,7 @@ import (
 	"github.com/healthcert/healthcert/internal/config"
 )
 
-// A usageError is a fault in the command line.
+// A usageError is a mistake in the command line. healthcert exits 2 for it.
 type usageError struct{ error }
 
 func usagef(c *cli.Context, format string, args ...any) error {
@@ -26,8 +26,9 @@ func refuseArguments(c *cli.Context) error {
 	return nil
 }
 
-// require stands in for cli's Required, whose error would exit 1.
-func require(c *cli.Context, flags ...string) error {
+// requireFlags returns a usage error if one of the flags is empty. The cli package's own
+// Required is not used, because its error would exit 1 and not 2.
+func requireFlags(c *cli.Context, flags ...string) error {
 	for _, flag := range flags {
 		if c.String(flag) == "" {
 			return usagef(c, "--%s is required", flag)

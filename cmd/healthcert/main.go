@@ -21,7 +21,7 @@ import (
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	cli.VersionPrinter = func(c *cli.Context) { fmt.Println(c.App.Name, c.App.Version) } // as the other two print it
+	cli.VersionPrinter = func(c *cli.Context) { fmt.Println(c.App.Name, c.App.Version) } // the same form as healthgate and healthprobe
 	app := newApp()
 	err := app.RunContext(ctx, flagsFirst(app, os.Args))
 	stop()

@@ -12,7 +12,7 @@ import (
 )
 
 // Each script starts with ca.pem, ca-key.pem, agent.pem and agent-key.pem.
-// "exits N ARGS" runs a program and wants that exit code.
+// "exits N ARGS" runs a program and expects exit code N.
 func TestScripts(t *testing.T) {
 	bin := filepath.Dir(rig.Binary(t, "healthcert"))
 	testscript.Run(t, testscript.Params{

@@ -35,7 +35,8 @@ func runRevoke(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	// The gate comes first and the CA last, so that a CA that is down delays nothing else.
+	// Update the deny list first and tell the CA last, so that the gate refuses the
+	// certificate even if the CA is down.
 	if err := renewer.Deny(c.Context, conf, entries); err != nil {
 		return err
 	}
@@ -52,7 +53,8 @@ func runRevoke(c *cli.Context) error {
 	return errors.Join(issueErr, tellCA(c, conf, entries))
 }
 
-// tellCA fails only over the first entry. The others may be from an earlier issuer.
+// tellCA asks the CA to revoke each entry. Only a failure for the first is an error,
+// because an earlier issuer may have signed the others.
 func tellCA(c *cli.Context, conf *config.Config, entries []denylist.Entry) error {
 	for i, e := range entries {
 		switch told, err := renewer.RevokeAtCA(c.Context, conf, e.Serial, logger()); {

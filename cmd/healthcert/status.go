@@ -36,7 +36,7 @@ func runStatus(c *cli.Context) error {
 	statuses := n.Status()
 	bad := slices.IndexFunc(statuses, func(s renew.Status) bool { return s.State != renew.Valid })
 	if c.Bool("json") {
-		for i := range statuses { // jq's fromdate, for one, takes no fraction of a second
+		for i := range statuses { // some readers, such as jq's fromdate, refuse fractions of a second
 			for _, t := range []*time.Time{&statuses[i].Issued, &statuses[i].NextRenewal, &statuses[i].LastErrorAt} {
 				*t = t.Truncate(time.Second)
 			}

@@ -27,7 +27,7 @@ func trustCommand() *cli.Command {
 }
 
 func runTrust(c *cli.Context) error {
-	if err := require(c, "out"); err != nil {
+	if err := requireFlags(c, "out"); err != nil {
 		return err
 	}
 	job := trust.Job{Out: c.Path("out"), From: c.StringSlice("from"), Optional: c.StringSlice("optional")}

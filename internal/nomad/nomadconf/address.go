@@ -18,7 +18,7 @@ const (
 	DefaultSerfPort = 4648
 )
 
-// endpoint works out one listener: "http", "rpc" or "serf".
+// endpoint returns the local and the advertised address of a listener: "http", "rpc" or "serf".
 func (s settings) endpoint(listener key, defaultPort int) (local, advertised network.HostPort, err error) {
 	port := defaultPort
 	if v := s["ports."+listener]; v.text != "" {
@@ -34,16 +34,16 @@ func (s settings) endpoint(listener key, defaultPort int) (local, advertised net
 		bind.text = "0.0.0.0"
 	}
 	// Only the HTTP listener may have several addresses; Nomad advertises the first.
-	hosts, err := render(bind)
+	hosts, err := evalAddress(bind)
 	if err != nil {
 		return local, advertised, err
 	}
-	advertised, err = advertise(s["advertise."+listener], hosts[0], port)
+	advertised, err = advertisedAddress(s["advertise."+listener], hosts[0], port)
 	return network.HostPort{Host: localHost(hosts), Port: port}, advertised, err
 }
 
-// render evaluates a go-sockaddr template, or passes a plain address through.
-func render(v setting) ([]string, error) {
+// evalAddress returns the hosts in an address setting, which may be a go-sockaddr template.
+func evalAddress(v setting) ([]string, error) {
 	out, err := template.Parse(v.text)
 	if err != nil {
 		return nil, v.errorf("the address template %q fails: %w", v.text, err)
@@ -55,7 +55,8 @@ func render(v setting) ([]string, error) {
 	return hosts, nil
 }
 
-// localHost prefers loopback, which a bind to every interface includes.
+// localHost chooses the host at which this machine reaches a listener. It prefers
+// loopback, which also reaches a listener that is bound to every interface.
 func localHost(hosts []string) string {
 	for _, host := range hosts {
 		if ip := net.ParseIP(strings.Trim(host, "[]")); ip.IsUnspecified() {
@@ -67,16 +68,16 @@ func localHost(hosts []string) string {
 	return strings.Trim(hosts[0], "[]")
 }
 
-// advertise follows Nomad: the advertise block, else a bind address that others
-// can reach, else the machine's first private address.
-func advertise(v setting, bind string, port int) (network.HostPort, error) {
+// advertisedAddress chooses as Nomad does: the advertise setting, or else the bind address
+// if it is a specific one, or else the machine's first private address.
+func advertisedAddress(v setting, bind string, port int) (network.HostPort, error) {
 	if v.text != "" {
-		hosts, err := render(v)
+		hosts, err := evalAddress(v)
 		if err != nil {
 			return network.HostPort{}, err
 		}
 		e := network.HostPort{Host: strings.Trim(hosts[0], "[]"), Port: port}
-		if _, _, noPort := net.SplitHostPort(hosts[0]); noPort == nil {
+		if _, _, splitErr := net.SplitHostPort(hosts[0]); splitErr == nil {
 			e, err = network.ParseHostPort(hosts[0])
 		}
 		if err != nil {
@@ -91,7 +92,7 @@ func advertise(v setting, bind string, port int) (network.HostPort, error) {
 	if i := slices.IndexFunc(ips, func(ip net.IP) bool { return !ip.IsUnspecified() }); i >= 0 {
 		return network.HostPort{Host: ips[i].String(), Port: port}, nil
 	}
-	hosts, err := render(setting{text: "{{ GetPrivateIP }}"})
+	hosts, err := evalAddress(setting{text: "{{ GetPrivateIP }}"})
 	if err != nil {
 		return network.HostPort{}, fmt.Errorf("Nomad binds every interface and has no advertise block, so it needs a private address: %w", err)
 	}

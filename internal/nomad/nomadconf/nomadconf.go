@@ -38,20 +38,20 @@ type Agent struct {
 // Endpoints are an agent's three listeners. A client has only the first.
 type Endpoints struct{ HTTP, RPC, Serf network.HostPort }
 
-// TLS is the tls block.
+// TLS is Nomad's tls block.
 type TLS struct {
 	HTTP, RPC, VerifyHTTPSClient bool
 	CAFile, CertFile, KeyFile    string
 }
 
-// Consul is the default consul block.
+// Consul is Nomad's consul block for the default cluster.
 type Consul struct {
 	ServerService, ClientService string
 	Tags                         []string
 	AutoAdvertise                bool
-	// AutoAdvertiseFile is the file that had the last word on auto_advertise, if any did.
+	// AutoAdvertiseFile is the last file that sets auto_advertise, if any does.
 	AutoAdvertiseFile string
-	// Access holds only what the block sets.
+	// Access is how to reach Consul, as far as the block says. It has no defaults filled in.
 	Access consul.Options
 }
 
@@ -61,10 +61,11 @@ type File struct {
 	Text []byte
 }
 
-// Load reads files and directories in the order of Nomad's -config flags. A
-// pending file takes its place in its directory, or else comes last.
+// Load reads files and directories in the order of Nomad's -config flags. It reads the
+// pending files as if they were written: in name order if they are in one of the
+// directories, and otherwise last.
 func Load(paths []string, pending ...File) (Agent, error) {
-	files, err := expand(paths, pending)
+	files, err := configFiles(paths, pending)
 	if err != nil {
 		return Agent{}, err
 	}
@@ -84,10 +85,10 @@ func Load(paths []string, pending ...File) (Agent, error) {
 	return merged.agent()
 }
 
-func expand(paths []string, pending []File) ([]File, error) {
+func configFiles(paths []string, pending []File) ([]File, error) {
 	var files []File
 	for _, path := range paths {
-		names, err := list(path, pending)
+		names, err := filesAt(path, pending)
 		if err != nil {
 			return nil, err
 		}
@@ -108,8 +109,8 @@ func expand(paths []string, pending []File) ([]File, error) {
 	return files, nil
 }
 
-// list returns the file at path, or those in the directory that Nomad would read, in its order.
-func list(path string, pending []File) ([]string, error) {
+// filesAt returns path if it is a file. For a directory it returns the files that Nomad would read, in Nomad's order.
+func filesAt(path string, pending []File) ([]string, error) {
 	info, err := os.Stat(path)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read Nomad's config: %w; name it with --nomad-config", err)
@@ -140,12 +141,12 @@ func (s settings) agent() (Agent, error) {
 	hostname, _ := os.Hostname() // an empty name is refused where it is used
 	a := Agent{
 		Name:   s.text("name", hostname),
-		Server: s.flag("server.enabled", false),
-		Client: s.flag("client.enabled", false),
+		Server: s.boolean("server.enabled", false),
+		Client: s.boolean("client.enabled", false),
 		TLS: TLS{
-			HTTP:              s.flag("tls.http", false),
-			RPC:               s.flag("tls.rpc", false),
-			VerifyHTTPSClient: s.flag("tls.verify_https_client", false),
+			HTTP:              s.boolean("tls.http", false),
+			RPC:               s.boolean("tls.rpc", false),
+			VerifyHTTPSClient: s.boolean("tls.verify_https_client", false),
 			CAFile:            s.path("tls.ca_file"),
 			CertFile:          s.path("tls.cert_file"),
 			KeyFile:           s.path("tls.key_file"),
@@ -154,14 +155,14 @@ func (s settings) agent() (Agent, error) {
 			ServerService:     s.text("consul.server_service_name", DefaultServerService),
 			ClientService:     s.text("consul.client_service_name", DefaultClientService),
 			Tags:              s["consul.tags"].list,
-			AutoAdvertise:     s.flag("consul.auto_advertise", true),
+			AutoAdvertise:     s.boolean("consul.auto_advertise", true),
 			AutoAdvertiseFile: s["consul.auto_advertise"].file,
 			Access: consul.Options{
 				Address:    s.text("consul.address", ""),
 				Token:      s.text("consul.token", ""),
 				Auth:       s.text("consul.auth", ""),
-				TLS:        s.flag("consul.ssl", false),
-				SkipVerify: !s.flag("consul.verify_ssl", true),
+				TLS:        s.boolean("consul.ssl", false),
+				SkipVerify: !s.boolean("consul.verify_ssl", true),
 				CAFile:     s.path("consul.ca_file"),
 				CertFile:   s.path("consul.cert_file"),
 				KeyFile:    s.path("consul.key_file"),
@@ -185,9 +186,9 @@ func (s settings) agent() (Agent, error) {
 	return a, err
 }
 
-// path makes a setting absolute. Nomad takes a relative path from its working
-// directory, which no file states: the candidates are the config's directory,
-// ours, and the root, where systemd starts it.
+// path returns a setting as an absolute path. Nomad resolves a relative path against its
+// working directory, which the config does not state. So path tries the config file's
+// directory, our working directory, and then /, where systemd starts Nomad.
 func (s settings) path(k key) string {
 	v := s[k]
 	if v.text == "" || filepath.IsAbs(v.text) {

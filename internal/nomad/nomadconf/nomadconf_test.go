@@ -17,7 +17,7 @@ func load[T string | []byte](t *testing.T, text T) (nomadconf.Agent, error) {
 	return nomadconf.Load([]string{rig.Write(t, filepath.Join(t.TempDir(), "nomad.hcl"), text)})
 }
 
-// Real Nomad reads the same files, and says what it made of them.
+// A real Nomad reads the same files, and its /v1/agent/self gives the expected values.
 func TestFilesMergeAsNomadMergesThem(t *testing.T) {
 	t.Parallel()
 	nomad := rig.NewNomad(t, rig.NomadOptions{AlsoClient: true})
@@ -102,7 +102,7 @@ consul {
 }
 `
 
-func TestDefaultsHoweverTheFileWasSaved(t *testing.T) {
+func TestDefaultsAreTheSameInEveryEncoding(t *testing.T) {
 	want, err := load(t, server)
 	rig.Must(t, err)
 	hostname, err := os.Hostname()
@@ -118,7 +118,7 @@ func TestDefaultsHoweverTheFileWasSaved(t *testing.T) {
 	}
 }
 
-func TestMistakesAreNamed(t *testing.T) {
+func TestErrorsNameTheMistake(t *testing.T) {
 	for text, want := range map[string]string{
 		server + "tls {":                        "nomad config validate",
 		server + `ports { rpc = 70000 }`:        `nomad.hcl:13: ports.rpc: "70000" is not a port`,
@@ -133,7 +133,7 @@ func TestMistakesAreNamed(t *testing.T) {
 	rig.Fails(t, err, "no .hcl or .json file")
 }
 
-func TestARelativePathIsFoundBesideItsFile(t *testing.T) {
+func TestARelativePathIsFoundInTheConfigFilesDirectory(t *testing.T) {
 	dir := t.TempDir()
 	ca := rig.Write(t, filepath.Join(dir, "tls", "ca.pem"), "")
 	a, err := nomadconf.Load([]string{rig.Write(t, filepath.Join(dir, "nomad.hcl"), server+`tls { ca_file = "tls/ca.pem" }`)})

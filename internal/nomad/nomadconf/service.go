@@ -10,7 +10,7 @@ import (
 // A Listener is one of an agent's ports, named by the tag that it has in Consul.
 type Listener string
 
-// The listeners.
+// An agent's listeners.
 const (
 	HTTP Listener = "http"
 	RPC  Listener = "rpc"

@@ -20,7 +20,7 @@ import (
 // A key is a setting's place in Nomad's config, as in "tls.ca_file".
 type key string
 
-// A setting is a value with its origin.
+// A setting is a value, with the file and line that set it.
 type setting struct {
 	text string
 	list []string
@@ -45,16 +45,15 @@ func (s settings) text(k key, fallback string) string {
 	return fallback
 }
 
-func (s settings) flag(k key, fallback bool) bool {
+func (s settings) boolean(k key, fallback bool) bool {
 	if v, err := strconv.ParseBool(s[k].text); err == nil {
 		return v
 	}
 	return fallback
 }
 
-// merge lays a later file over s as Nomad does: an empty value changes nothing,
-// tags add up, and the booleans that Nomad keeps without a "not set" state can
-// be turned on but not off again.
+// merge applies a later file to s as Nomad does. An empty value changes nothing, tags
+// add up, and a few booleans stay on once any file has turned them on.
 func (s settings) merge(later settings) {
 	for k, v := range later {
 		switch {
@@ -62,7 +61,7 @@ func (s settings) merge(later settings) {
 			v.list = slices.Concat(s[k].list, v.list)
 		case v.text == "", strings.HasPrefix(string(k), "ports.") && v.text == "0":
 			continue
-		case slices.Contains([]key{"server.enabled", "client.enabled", "tls.http", "tls.rpc", "tls.verify_https_client"}, k) && s.flag(k, false):
+		case slices.Contains([]key{"server.enabled", "client.enabled", "tls.http", "tls.rpc", "tls.verify_https_client"}, k) && s.boolean(k, false):
 			continue
 		}
 		s[k] = v
@@ -96,7 +95,7 @@ func parse(path string, text []byte) (s settings, err error) {
 	for _, item := range root.Items {
 		block := settings{}
 		block.add(path, "", item)
-		// Further consul blocks, named, are for Enterprise's other clusters. The agent registers in the default one.
+		// Skip the consul blocks of Nomad Enterprise's other clusters. The agent registers only in the default one.
 		if block.text("consul.name", "default") == "default" {
 			maps.Copy(s, block)
 		}

@@ -5,7 +5,7 @@ import (
 	"testing"
 )
 
-// The fuzzer stops short of addresses, which could make it look up a host name.
+// FuzzParse does not evaluate addresses, because that could look up a host name.
 func FuzzParse(f *testing.F) {
 	f.Add([]byte("tls { http = true }\nconsul { tags = [\"a\"] }\nx = <<EOF\ny\nEOF\n"))
 	f.Add([]byte(`{"consul": [{"name": "a"}], "ports": {"http": 1}}`))

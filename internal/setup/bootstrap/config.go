@@ -18,7 +18,7 @@ import (
 	"github.com/healthcert/healthcert/policy"
 )
 
-// marker starts every HCL file that bootstrap may replace.
+// marker is the comment by which bootstrap recognises a file that it may replace.
 const marker = "# Written by healthcert"
 
 const configHeader = marker + ` bootstrap. Running it again updates node, the agent's
@@ -26,29 +26,30 @@ const configHeader = marker + ` bootstrap. Running it again updates node, the ag
 
 `
 
-// An ownConfig is the config file of an earlier run, or the zero value.
-type ownConfig struct {
+// An existingConfig is the config file that an earlier run wrote. It is zero if there is none.
+type existingConfig struct {
 	text   []byte
 	config *config.Config
 }
 
-func readOwnConfig(path string) (ownConfig, error) {
+// readExistingConfig reads the config file, and refuses one that bootstrap did not write.
+func readExistingConfig(path string) (existingConfig, error) {
 	text, err := readfile.Text(path, readfile.MaxConfig)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return ownConfig{}, nil
+		return existingConfig{}, nil
 	case err != nil:
-		return ownConfig{}, err
+		return existingConfig{}, err
 	case !bytes.Contains(text, []byte(marker)) || hclfile.IsJSON(text):
-		return ownConfig{}, UsageError{fmt.Errorf("%s was not written by bootstrap, which never edits your files; move it away, or name another with --config", path)}
+		return existingConfig{}, UsageError{fmt.Errorf("%s was not written by bootstrap, which never edits your files; move it away, or name another with --config", path)}
 	}
 	c, err := config.Load(path)
-	return ownConfig{text, c}, err
+	return existingConfig{text, c}, err
 }
 
-// planConfig edits the file in place of writing it anew, so that identities,
-// hooks and comments that the operator added survive.
-func (p *plan) planConfig(existing ownConfig, name policy.Name, issuer *hclfile.Source) error {
+// planConfig plans the config file. It edits the existing text, so that the identities,
+// hooks and comments that the operator added survive. A nil issuer keeps the existing block.
+func (p *Plan) planConfig(existing existingConfig, name policy.Name, issuer *hclfile.Source) error {
 	text := existing.text
 	if text == nil {
 		text = []byte(configHeader)
@@ -58,15 +59,15 @@ func (p *plan) planConfig(existing ownConfig, name policy.Name, issuer *hclfile.
 		return diags
 	}
 	root := file.Body()
-	set(root, "node", name.Node())
-	set(root, "state_dir", p.StateDir)
+	setString(root, "node", name.Node())
+	setString(root, "state_dir", p.StateDir)
 
 	agent, _ := ensureBlock(root, "agent")
-	set(agent, "address", p.agent.Local.HTTP.String())
-	set(agent, "region", name.Region())
-	set(agent, "ca_file", p.agent.TLS.CAFile)
-	set(agent, "cert_file", p.agent.TLS.CertFile)
-	set(agent, "key_file", p.agent.TLS.KeyFile)
+	setString(agent, "address", p.agent.Local.HTTP.String())
+	setString(agent, "region", name.Region())
+	setString(agent, "ca_file", p.agent.TLS.CAFile)
+	setString(agent, "cert_file", p.agent.TLS.CertFile)
+	setString(agent, "key_file", p.agent.TLS.KeyFile)
 
 	if issuer != nil && (existing.config == nil || !sameSource(issuer, existing.config.Issuer.Source)) {
 		replaceBlock(root, issuer)
@@ -74,27 +75,29 @@ func (p *plan) planConfig(existing ownConfig, name policy.Name, issuer *hclfile.
 
 	identity, isNew := ensureBlock(root, "identity", IdentityLabel)
 	if isNew {
-		set(identity, "role", string(policy.Health))
+		setString(identity, "role", string(policy.Health))
 	}
 	if isNew || existing.config.StateDir != p.StateDir {
-		set(identity, "dir", filepath.Join(p.StateDir, IdentityLabel))
+		setString(identity, "dir", filepath.Join(p.StateDir, IdentityLabel))
 	}
 	if p.Group != "" {
-		set(identity, "group", p.Group)
+		setString(identity, "group", p.Group)
 	}
-	p.fitIdentity(root)
+	p.editCheckerIdentity(root)
 
 	if gate, isNew := ensureBlock(root, "gate"); isNew || p.GateListen != "" {
-		set(gate, "listen", cmp.Or(p.GateListen, config.DefaultGateListen))
+		setString(gate, "listen", cmp.Or(p.GateListen, config.DefaultGateListen))
 	}
 
-	p.configFile = public(p.ConfigPath, file.Bytes())
+	p.configFile = publicFile(p.ConfigPath, file.Bytes())
 	var err error
-	p.config, err = config.Parse(p.ConfigPath, p.configFile.file.Data)
+	p.config, err = config.Parse(p.ConfigPath, p.configFile.Data)
 	return err
 }
 
-func set(body *hclwrite.Body, key, value string) { body.SetAttributeValue(key, cty.StringVal(value)) }
+func setString(body *hclwrite.Body, key, value string) {
+	body.SetAttributeValue(key, cty.StringVal(value))
+}
 
 func ensureBlock(parent *hclwrite.Body, kind string, labels ...string) (body *hclwrite.Body, isNew bool) {
 	if b := parent.FirstMatchingBlock(kind, labels); b != nil {
@@ -127,4 +130,18 @@ func toBlock(source *hclfile.Source) *hclwrite.Block {
 
 func sameSource(a, b *hclfile.Source) bool {
 	return b != nil && bytes.Equal(toBlock(a).BuildTokens(nil).Bytes(), toBlock(b).BuildTokens(nil).Bytes())
+}
+
+// editCheckerIdentity adds the checker's identity block if it is missing, and sets the keys that the checker needs.
+func (p *Plan) editCheckerIdentity(root *hclwrite.Body) {
+	identity, isNew := ensureBlock(root, "identity", p.checkerLabel())
+	if isNew {
+		setString(identity, "role", string(p.spec.Role))
+	}
+	if p.Group != "" {
+		setString(identity, "group", p.Group)
+	}
+	if p.spec.ReuseKey {
+		identity.SetAttributeValue("reuse_key", cty.True)
+	}
 }

@@ -14,13 +14,13 @@ import (
 	"github.com/healthcert/healthcert/policy"
 )
 
-// warnAbout names what works with a remote CA now, but is weaker than it looks
-// or will not work at the first renewal.
-func (p *plan) warnAbout(issuer config.Issuer, name policy.Name) {
+// warnAboutIssuer warns of Vault and step-ca settings that work now, but are less
+// safe than they look or will fail at the first renewal.
+func (p *Plan) warnAboutIssuer(issuer config.Issuer, name policy.Name) {
 	if issuer.Local != nil {
 		return
 	}
-	if issuer.UsesAgentCert() && !p.agentCertNames(name, issuer) {
+	if issuer.UsesAgentCert() && !p.agentCertNamesNode(name, issuer) {
 		p.log.Warn(fmt.Sprintf("the agent's certificate does not name this node, so the CA cannot tell this node from others by it, and any agent may be able to get this node's identity; add the DNS name %s to it, or use a login of the node's own", name.Host()),
 			"cert_file", p.agent.TLS.CertFile)
 	}
@@ -32,9 +32,10 @@ func (p *plan) warnAbout(issuer config.Issuer, name policy.Name) {
 	}
 }
 
-// agentCertNames goes by what the CA can match: for step-ca the one DNS name
-// that the template looks for, and for Vault any name of the node's.
-func (p *plan) agentCertNames(name policy.Name, issuer config.Issuer) bool {
+// agentCertNamesNode reports whether the CA can tell this node from others by the agent's
+// certificate. step-ca's template needs one exact DNS name. For Vault, any name that
+// starts with the node's will do.
+func (p *Plan) agentCertNamesNode(name policy.Name, issuer config.Issuer) bool {
 	pair, err := pemfile.ReadPair(p.agent.TLS.CertFile, p.agent.TLS.KeyFile)
 	if err != nil {
 		return false
@@ -50,8 +51,8 @@ func (p *plan) agentCertNames(name policy.Name, issuer config.Issuer) bool {
 	})
 }
 
-func (p *plan) warnAboutVault(v *config.VaultIssuer) {
-	var borrowed []string
+func (p *Plan) warnAboutVault(v *config.VaultIssuer) {
+	var inUse []string
 	for variable, used := range map[string]bool{
 		"VAULT_ADDR":      v.Address == "",
 		"VAULT_CACERT":    v.CAFile == "",
@@ -59,11 +60,11 @@ func (p *plan) warnAboutVault(v *config.VaultIssuer) {
 		"VAULT_TOKEN":     v.Auth.Method == config.AuthToken && v.Auth.TokenFile == "",
 	} {
 		if used && os.Getenv(variable) != "" {
-			borrowed = append(borrowed, variable)
+			inUse = append(inUse, variable)
 		}
 	}
-	if slices.Sort(borrowed); len(borrowed) > 0 {
-		p.log.Warn("the renewer's service will not inherit these variables; put them in the issuer block, or in the service's environment", "variables", strings.Join(borrowed, " "))
+	if slices.Sort(inUse); len(inUse) > 0 {
+		p.log.Warn("the renewer's service will not inherit these variables; put them in the issuer block, or in the service's environment", "variables", strings.Join(inUse, " "))
 	}
 	if u, err := url.Parse(v.Address); err == nil && u.Scheme == "http" && u.Hostname() != "localhost" && !net.ParseIP(u.Hostname()).IsLoopback() {
 		p.log.Warn("this node's Vault credential will cross the network in the clear; use an https:// address", "address", v.Address)

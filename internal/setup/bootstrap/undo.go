@@ -14,7 +14,8 @@ import (
 // the delegate and the identity stay. On a node that was never bootstrapped it
 // does nothing, so that removing a package can always call it.
 func Undo(o Options, out io.Writer) (Result, error) {
-	// A mistyped --config must not fall back on the real node's state.
+	// Only the default config may be missing. With a mistyped --config, using the
+	// default state directory would undo the wrong set-up.
 	if _, err := os.Stat(o.ConfigPath); o.StateDir == "" && (err == nil || o.ConfigPath != config.DefaultPath) {
 		c, err := config.Load(o.ConfigPath)
 		if err != nil {
@@ -31,14 +32,14 @@ func Undo(o Options, out io.Writer) (Result, error) {
 		fmt.Fprintf(out, "Nothing to undo: %s records no file added by bootstrap.\n", stateDir)
 		return Result{}, nil
 	}
-	r := &report{out: out, dryRun: o.DryRun}
-	if err := r.remove(rec.Files); err != nil {
-		return Result{Removed: r.removed}, err
+	w := &writer{out: out, dryRun: o.DryRun}
+	if err := w.remove(rec.Files); err != nil {
+		return Result{Removed: w.removed}, err
 	}
 	rec.Files = nil
-	if err := r.saveRecord(stateDir, rec); err != nil {
-		return Result{Removed: r.removed}, err
+	if err := w.saveRecord(stateDir, rec); err != nil {
+		return Result{Removed: w.removed}, err
 	}
-	r.steps("Remaining steps:", append(leavingSteps(rec.Checker, false), "Stop the gate and the renewer"))
-	return Result{Removed: r.removed}, nil
+	w.printSteps("Remaining steps:", append(leavingSteps(rec.Checker, false), "Stop the gate and the renewer"))
+	return Result{Removed: w.removed}, nil
 }

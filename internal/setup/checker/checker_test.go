@@ -14,7 +14,7 @@ import (
 
 const awkward = `a b 'c' "$HOME" ` + "`d`" + ` %n #é: [e]`
 
-// node has an identity with real files, in a directory with an awkward name.
+// node returns a Node whose identity has real files, in a directory whose name needs quoting.
 func node(t *testing.T, agent string) checker.Node {
 	t.Helper()
 	c, err := config.Parse("/etc/healthcert/healthcert.hcl", fmt.Appendf(nil, `
@@ -68,8 +68,8 @@ func TestEachProgramAcceptsItsConfig(t *testing.T) {
 	}
 }
 
-// A shell unquotes these files as systemd does.
-func TestEnvFileKeepsTextAndNoSecret(t *testing.T) {
+// The test reads the file with a shell, which unquotes it as systemd does.
+func TestEnvFileQuotesPathsAndHoldsNoSecret(t *testing.T) {
 	t.Parallel()
 	n := node(t, `timeout = "30s"`)
 	n.ConsulTokenFile, n.ConsulToken = "/etc/"+awkward, "hunter2"

@@ -17,12 +17,13 @@ import (
 // the gate's are left for the metrics listeners.
 const DefaultRelayListen = "127.0.0.1:4652"
 
-// interval, with the timeouts, has a frozen agent out of DNS within 13 s even behind a frozen gate.
-const interval = 5 * time.Second
+// consulCheckInterval is how often Consul runs a check. With the default timeouts, a
+// frozen agent leaves DNS within 13 s, even if its gate is frozen too.
+const consulCheckInterval = 5 * time.Second
 
-// NomadDropIn stops Nomad from registering itself. Consul exits at start if a
-// file attaches a check to a service that no file defines, so the services have
-// to be ours too.
+// NomadDropIn is the Nomad config that stops Nomad from registering itself. Consul
+// does not start if a file attaches a check to a service that no file defines, so
+// our file must define the services as well as the checks.
 const NomadDropIn = `# Written by healthcert. Consul's own config defines this agent's services,
 # with the health checks that Nomad cannot give them.
 consul {
@@ -64,8 +65,8 @@ func consulScriptSteps(Node) []string {
 	return []string{`Allow local script checks: set enable_local_script_checks = true in Consul's config, and restart Consul if that is new`}
 }
 
-// consulHTTP gives rpc and serf the TCP checks that Nomad would, since the relay
-// has one target and those two must not wait for a leader.
+// consulHTTP checks the HTTP service through the relay. The rpc and serf services get
+// plain TCP checks, because the relay reports health and they need only liveness.
 func consulHTTP(n Node) ([]byte, error) {
 	relay := network.TCP(n.relayListen()).Local()
 	return consulServices(n, func(s nomadconf.Service) checkDefinition {
@@ -85,20 +86,22 @@ func relayArgs(n Node) []string {
 	return slices.Concat([]string{"--listen", n.relayListen()}, n.probeFlags(), []string{n.agentTarget()})
 }
 
-// needsOnlyLiveness is true of the ports through which servers find each other.
-// A server is unhealthy until there is a leader, and there can be none until they have.
+// needsOnlyLiveness reports whether a service must stay in DNS while its agent runs, healthy
+// or not. Servers find each other through rpc and serf, and are unhealthy until they have
+// elected a leader.
 func needsOnlyLiveness(s nomadconf.Service) bool { return s.Listener != nomadconf.HTTP }
 
 // consulServices defines the services that Nomad would register, each with one check.
-func consulServices(n Node, how func(nomadconf.Service) checkDefinition) ([]byte, error) {
+func consulServices(n Node, checkFor func(nomadconf.Service) checkDefinition) ([]byte, error) {
 	var file struct {
 		Services []serviceDefinition `json:"services"`
 	}
 	for _, s := range n.Agent.Services() {
-		// The port keeps apart two agents on one Consul, and the mode two services of one name.
+		// The ID has the port because two agents may share a Consul agent, and the mode
+		// because the server and client services may share a name.
 		id := fmt.Sprintf("%s%s-%s-%d", consul.CheckPrefix, s.Mode, s.Listener, s.Endpoint.Port)
-		check := how(s)
-		check.ID, check.Interval, check.Timeout = id, interval.String(), n.checkerTimeout().String()
+		check := checkFor(s)
+		check.ID, check.Interval, check.Timeout = id, consulCheckInterval.String(), n.checkerTimeout().String()
 		if check.Name = "Nomad " + string(s.Mode) + " health"; needsOnlyLiveness(s) {
 			check.Name = "Nomad " + string(s.Mode) + " liveness"
 		}

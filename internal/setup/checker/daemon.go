@@ -16,17 +16,17 @@ const DaemonGroup = "healthprobe"
 // A Daemon is a healthprobe command that keeps running.
 type Daemon struct {
 	Command string
-	// env returns NAME=value pairs.
+	// args returns the command's arguments, and env its environment as NAME=value pairs.
 	args, env func(Node) []string
 }
 
 // Unit returns the name of the packaged systemd unit.
 func (d *Daemon) Unit() string { return "healthprobe-" + d.Command }
 
-// EnvFileName returns the name of the file that the unit reads, beside the config file.
+// EnvFileName returns the name of the unit's EnvironmentFile, which is in healthcert's config directory.
 func (d *Daemon) EnvFileName() string { return d.Command + ".env" }
 
-// CommandLine returns the command for a shell.
+// CommandLine returns the shell command that runs the daemon without systemd.
 func (d *Daemon) CommandLine(n Node) string {
 	words := slices.Concat([]string{n.Probe, d.Command}, d.args(n))
 	if env := d.env(n); len(env) > 0 {
@@ -36,8 +36,8 @@ func (d *Daemon) CommandLine(n Node) string {
 }
 
 // EnvFile returns the unit's EnvironmentFile. systemd unquotes HEALTHPROBE_ARGS
-// twice: as it reads the file, and as it splits the value into words. Both go as
-// in a shell, except for a backslash between single quotes.
+// twice: as it reads the file, and as it splits the value into words. Both follow
+// the shell's rules, except for a backslash between single quotes.
 func (d *Daemon) EnvFile(n Node) ([]byte, error) {
 	args, env := d.args(n), d.env(n)
 	for _, word := range slices.Concat(args, env) {

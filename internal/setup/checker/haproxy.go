@@ -10,14 +10,14 @@ import (
 	"github.com/healthcert/healthcert/internal/setup/shell"
 )
 
-// haproxy passes traffic through to each agent untouched, and asks that agent's gate about it.
+// haproxy renders a backend that passes TCP through to each agent, and checks the agent through its gate.
 func haproxy(n Node) ([]byte, error) {
 	gates, err := n.tcpGates()
 	if err != nil {
 		return nil, err
 	}
-	own := n.Config.Agent.Address
-	// HAProxy quotes as a shell does.
+	localAgent := n.Config.Agent.Address
+	// HAProxy's config has the same quoting rules as a shell.
 	tls := shell.Join([]string{"ca-file", n.identityFile(identitydir.CAFile), "crt", n.identityFile(identitydir.CombinedFile), "verifyhost", n.agentName()})
 	out := fmt.Appendf(nil, `%sbackend nomad-%ss
   mode tcp
@@ -33,10 +33,10 @@ func haproxy(n Node) ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		agent, port := network.HostPort{Host: address.Host, Port: own.Port}, strconv.Itoa(address.Port)
-		if len(n.Gates) == 0 && address.Host != own.Host {
+		agent, port := network.HostPort{Host: address.Host, Port: localAgent.Port}, strconv.Itoa(address.Port)
+		if len(n.Gates) == 0 && address.Host != localAgent.Host {
 			// This node's agent and gate listen on different addresses.
-			agent, port = own, port+" addr "+gate
+			agent, port = localAgent, port+" addr "+gate
 		}
 		out = fmt.Appendf(out, "  server %s %s port %s\n", strings.NewReplacer("[", "", "]", "").Replace(gate), agent, port)
 	}

@@ -15,7 +15,8 @@ func heartbeatArgs(n Node) []string {
 	return append(args, n.agentTarget())
 }
 
-// consulEnv reaches Consul as Nomad does, but with none of Nomad's secrets.
+// consulEnv returns the variables with which the heartbeat reaches the same Consul as
+// Nomad. Nomad's token and password are left out.
 func consulEnv(n Node) []string {
 	access := n.Agent.Consul.Access
 	access.TokenFile = n.ConsulTokenFile

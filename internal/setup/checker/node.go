@@ -29,7 +29,7 @@ type Node struct {
 	AgentMode nomad.Mode
 }
 
-// gateTarget returns the local gate as healthprobe's TARGET.
+// gateTarget returns this node's gate as a TARGET argument of healthprobe.
 func (n Node) gateTarget(query string) string {
 	listen := n.Config.Gate.Listen.Local()
 	target := url.URL{Scheme: "gate", Host: listen.Addr, RawQuery: query}
@@ -39,7 +39,8 @@ func (n Node) gateTarget(query string) string {
 	return target.String()
 }
 
-// agentTarget is gateTarget for all that the agent is, server or client or both.
+// agentTarget returns the TARGET that checks the whole agent: its one mode, or both
+// if it is a server and a client.
 func (n Node) agentTarget() string {
 	if n.Agent.Server == n.Agent.Client {
 		return n.gateTarget("")
@@ -57,7 +58,7 @@ func (n Node) agentMode() nomad.Mode {
 	return nomad.Server
 }
 
-// agentName is the name in the certificate that the gates show.
+// agentName returns the DNS name in the certificate that the gates present.
 func (n Node) agentName() string { return n.Config.Agent.Region.AgentName(n.agentMode()) }
 
 func (n Node) healthRequest() string { return policy.Health.Path() + "?" + n.agentMode().Query() }
@@ -78,7 +79,7 @@ func (n Node) tcpGates() ([]string, error) {
 
 func (n Node) identityFile(name string) string { return filepath.Join(n.Identity.Dir, name) }
 
-// probeFlags are what every healthprobe command needs to ask this node's gate.
+// probeFlags returns the flags that every healthprobe command needs to ask this node's gate.
 func (n Node) probeFlags() []string {
 	flags := []string{"--identity", n.Identity.Dir, "--fallback", n.Config.Agent.Address.String()}
 	if timeout := n.probeTimeout(); timeout != probe.DefaultTimeout {
@@ -87,9 +88,10 @@ func (n Node) probeFlags() []string {
 	return flags
 }
 
-// The timeouts nest, so that each layer hears why the one below gave up.
+// probeTimeout is longer than the gate's timeout, so that the probe hears why the gate gave up.
 func (n Node) probeTimeout() time.Duration { return n.Config.Agent.Timeout + time.Second }
 
+// checkerTimeout is longer than the probe can take, so that the checker hears why the probe gave up.
 func (n Node) checkerTimeout() time.Duration {
 	return n.probeTimeout() + probe.FallbackTimeout + time.Second
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/healthcert/healthcert/policy"
 )
 
-// Go's %q is also a YAML string in double quotes.
+// This file quotes with %q, whose output is also a valid YAML string.
 
 func blackbox(n Node) ([]byte, error) {
 	gates, err := n.tcpGates()
@@ -40,7 +40,7 @@ func prometheus(n Node) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Prometheus takes no fraction of a unit, and no timeout above the interval.
+	// Prometheus refuses a duration such as 1.5s, and a timeout longer than the interval.
 	timeout := n.probeTimeout().Round(time.Second) / time.Second
 	out := fmt.Appendf(nil, `%sscrape_configs:
   - job_name: nomad-%ss

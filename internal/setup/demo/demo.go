@@ -1,5 +1,5 @@
-// Package demo is "bootstrap --dev": the whole path on loopback, with a throwaway
-// CA, through the same code that a real node runs.
+// Package demo is "bootstrap --dev". It sets up a node on loopback with a throwaway
+// CA, starts an agent and a gate, and verifies them, with the same code as a real node.
 package demo
 
 import (
@@ -26,28 +26,29 @@ import (
 
 // A demo is a node in a temporary directory.
 type demo struct {
-	dir                   string
-	http, rpc, serf, gate int
-	ca, agent             pemfile.Pair
+	dir                                   string
+	httpPort, rpcPort, serfPort, gatePort int
+	ca, agentCert                         pemfile.Pair
 }
 
-// Run shows the path and returns an error if anything surprised it. It leaves nothing behind.
+// Run runs the demo, and returns an error if any request ends unexpectedly. It leaves no file or process behind.
 func Run(ctx context.Context, out io.Writer) error {
-	// Writing to a pipe whose reader has left ends the process, so that waits until Nomad is gone.
+	// Hold the output until Nomad has stopped. Writing to a closed pipe would end this
+	// process and leave Nomad running.
 	var text bytes.Buffer
-	err := show(ctx, &text)
+	err := runDemo(ctx, &text)
 	_, writeErr := text.WriteTo(out)
 	return errors.Join(err, writeErr)
 }
 
-func show(ctx context.Context, out io.Writer) error {
+func runDemo(ctx context.Context, out io.Writer) error {
 	dir, err := os.MkdirTemp("", "healthcert-dev-")
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(dir)
 	d := &demo{dir: dir}
-	if err := d.prepare(); err != nil {
+	if err := d.prepareNode(); err != nil {
 		return err
 	}
 	agent, err := d.startAgent(ctx)
@@ -92,9 +93,10 @@ func show(ctx context.Context, out io.Writer) error {
 
 func (d *demo) path(name string) string { return filepath.Join(d.dir, name) }
 
-func (d *demo) prepare() (err error) {
+// prepareNode chooses the ports, and writes the CA, the agent's certificate and Nomad's config.
+func (d *demo) prepareNode() (err error) {
 	// The listeners stay open until all four ports are chosen, so that they differ.
-	for _, port := range []*int{&d.http, &d.rpc, &d.serf, &d.gate} {
+	for _, port := range []*int{&d.httpPort, &d.rpcPort, &d.serfPort, &d.gatePort} {
 		ln, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 		if err != nil {
 			return err
@@ -107,12 +109,12 @@ func (d *demo) prepare() (err error) {
 	if d.ca, err = devca.Sign(pemfile.Pair{}, devca.RootTemplate()); err != nil {
 		return err
 	}
-	if d.agent, err = devca.Sign(d.ca, devca.AgentTemplate("server.global.nomad")); err != nil {
+	if d.agentCert, err = devca.Sign(d.ca, devca.AgentTemplate("server.global.nomad")); err != nil {
 		return err
 	}
 	return errors.Join(
 		devca.Write(d.ca, d.path("ca.pem"), d.path("ca-key.pem")),
-		devca.Write(d.agent, d.path("agent.pem"), d.path("agent-key.pem")),
+		devca.Write(d.agentCert, d.path("agent.pem"), d.path("agent-key.pem")),
 		os.Mkdir(d.path("consul.d"), 0o700),
 		d.writeNomadConfig(),
 	)
@@ -124,7 +126,7 @@ func (d *demo) provision(ctx context.Context) (*config.Config, error) {
 		Choices:    record.Choices{NomadConfig: []string{d.path(nomadConfigFile)}, ConsulConfigDir: d.path("consul.d")},
 		CAKey:      d.path("ca-key.pem"),
 		StateDir:   d.path("state"),
-		GateListen: loopback(d.gate),
+		GateListen: loopback(d.gatePort),
 		Probe:      "healthprobe", // no Consul will run it
 	}
 	if _, err := bootstrap.Run(ctx, o, io.Discard, slog.New(slog.DiscardHandler)); err != nil {
@@ -140,7 +142,7 @@ func startGate(ctx context.Context, configPath string) (stop func(), err error) 
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
-	running.Go(func() { _ = g.Run(ctx, nil) }) // a gate that fails shows in every row
+	running.Go(func() { _ = g.Run(ctx, nil) }) // if the gate fails, the report's rows say so
 	return func() { cancel(); running.Wait() }, nil
 }
 

@@ -23,11 +23,11 @@ const nomadConfigFile = "nomad.hcl"
 // An agent is a running Nomad, or its stand-in.
 type agent struct {
 	description string
-	// stop kills it, and may be called twice.
+	// stop kills the agent. It is safe to call twice.
 	stop func()
 }
 
-// writeNomadConfig describes a lone server that talks to nothing outside itself.
+// writeNomadConfig writes the config of a single server that contacts no other host.
 func (d *demo) writeNomadConfig() error {
 	return os.WriteFile(d.path(nomadConfigFile), fmt.Appendf(nil, `
 name                 = "dev"
@@ -67,9 +67,10 @@ tls {
   cert_file              = %q
   key_file               = %q
 }
-`, d.path("data"), d.http, d.rpc, d.serf, d.path("ca.pem"), d.path("agent.pem"), d.path("agent-key.pem")), 0o600)
+`, d.path("data"), d.httpPort, d.rpcPort, d.serfPort, d.path("ca.pem"), d.path("agent.pem"), d.path("agent-key.pem")), 0o600)
 }
 
+// startAgent starts the Nomad on PATH and waits until it is healthy. Without one, it starts the stand-in.
 func (d *demo) startAgent(ctx context.Context) (agent, error) {
 	nomad, err := exec.LookPath("nomad")
 	if err != nil {
@@ -120,7 +121,7 @@ func (d *demo) askHealth(deadline time.Time) error {
 	ctx, cancel := context.WithDeadline(context.Background(), deadline)
 	defer cancel()
 	client := httpclient.New(func(ctx context.Context) (net.Conn, error) {
-		return network.Dial(ctx, network.TCP(loopback(d.http)), protocol.AgentTLS(d.agent, pemfile.Pool(d.ca.Leaf()), d.agent.Leaf().DNSNames))
+		return network.Dial(ctx, network.TCP(loopback(d.httpPort)), protocol.AgentTLS(d.agentCert, pemfile.Pool(d.ca.Leaf()), d.agentCert.Leaf().DNSNames))
 	})
 	defer client.Close()
 	reply, err := client.Do(ctx, http.MethodGet, policy.Health.Path(), http.Header{"Host": {"localhost"}}, 1<<16)

@@ -13,19 +13,19 @@ import (
 	"github.com/healthcert/healthcert/internal/setup/verify"
 )
 
-// startStandIn serves two ports with the TLS settings that Nomad has under
-// verify_https_client, and like Nomad answers whoever passes the handshake.
+// startStandIn imitates Nomad's HTTP and RPC ports under verify_https_client. Like
+// Nomad, it answers any client that passes the TLS handshake.
 func (d *demo) startStandIn() (agent, error) {
 	config := &tls.Config{
-		Certificates: []tls.Certificate{*d.agent.TLS()},
+		Certificates: []tls.Certificate{*d.agentCert.TLS()},
 		ClientAuth:   tls.RequireAndVerifyClientCert,
 		ClientCAs:    pemfile.Pool(d.ca.Leaf()),
 	}
-	api, err := tls.Listen("tcp", loopback(d.http), config)
+	api, err := tls.Listen("tcp", loopback(d.httpPort), config)
 	if err != nil {
 		return agent{}, err
 	}
-	rpc, err := net.Listen("tcp", loopback(d.rpc))
+	rpc, err := net.Listen("tcp", loopback(d.rpcPort))
 	if err != nil {
 		return agent{}, errors.Join(err, api.Close())
 	}

@@ -16,15 +16,15 @@ import (
 	"github.com/healthcert/healthcert/internal/setup/shell"
 )
 
-// catalog checks that each of the agent's services is in Consul with our check,
+// checkCatalog checks that each of the agent's services is in Consul with our check,
 // and is not there a second time without it.
-func catalog(ctx context.Context, setup record.Setup) (checks []Check) {
-	whole := Check{Caller: "verify", Target: "Consul", Request: "catalog"}
+func checkCatalog(ctx context.Context, setup record.Setup) (checks []Check) {
+	catalogRow := Check{Caller: "verify", Target: "Consul", Request: "catalog"}
 	switch {
 	case setup.AgentGuessed:
-		return []Check{whole.with(Skipped, "the agent's services are unknown; name its config with --nomad-config")}
+		return []Check{catalogRow.withResult(Skipped, "the agent's services are unknown; name its config with --nomad-config")}
 	case setup.Checker != "" && !setup.Checker.UsesConsul():
-		return []Check{whole.with(Skipped, "the checker is %s", setup.Checker)}
+		return []Check{catalogRow.withResult(Skipped, "the checker is %s", setup.Checker)}
 	}
 	access := setup.Agent.Consul.Access
 	if setup.ConsulTokenFile != "" {
@@ -32,26 +32,28 @@ func catalog(ctx context.Context, setup record.Setup) (checks []Check) {
 	}
 	client, err := consul.New(access.WithEnvironment())
 	if err != nil {
-		return []Check{whole.with(Unknown, "%v", err)}
+		return []Check{catalogRow.withResult(Unknown, "%v", err)}
 	}
-	// The catalog's copy of a check's output can be minutes old. If the agent's own
-	// cannot be had, the calls below say why, or the catalog's will do.
-	fresh, _ := client.LocalChecks(ctx, consul.CheckPrefix)
+	// The catalog's copy of a check's output can be minutes old, so prefer the local Consul
+	// agent's. If this call fails, either the calls below fail too or the catalog's copy is used.
+	localChecks, _ := client.LocalChecks(ctx, consul.CheckPrefix)
 	for _, s := range setup.Agent.Services() {
-		c := whole
+		c := catalogRow
 		c.Request = fmt.Sprintf("%s.%s", s.Listener, s.Name)
 		instances, err := client.Instances(ctx, s.Name)
 		if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" {
-			return []Check{whole.with(Skipped, "Consul cannot be reached at %s", client.Address())}
+			return []Check{catalogRow.withResult(Skipped, "Consul cannot be reached at %s", client.Address())}
 		} else if err != nil {
-			return append(checks, c.with(Unknown, "%v", err))
+			return append(checks, c.withResult(Unknown, "%v", err))
 		}
-		checks = append(checks, judge(c, setup.Checker, s, instances, fresh))
+		checks = append(checks, judgeService(c, setup.Checker, s, instances, localChecks))
 	}
 	return checks
 }
 
-func judge(c Check, kind checker.Kind, want nomadconf.Service, instances []consul.Instance, fresh map[string]consul.Check) Check {
+// judgeService judges one of the agent's services by the catalog's instances of that name.
+// It passes if our check works, whether or not the agent is healthy.
+func judgeService(c Check, kind checker.Kind, want nomadconf.Service, instances []consul.Instance, localChecks map[string]consul.Check) Check {
 	var ours *consul.Check
 	for _, instance := range instances {
 		s := instance.Service
@@ -62,32 +64,32 @@ func judge(c Check, kind checker.Kind, want nomadconf.Service, instances []consu
 			return check.ServiceID == s.ID && strings.HasPrefix(check.CheckID, consul.CheckPrefix)
 		})
 		if i < 0 && kind == checker.ConsulTTL {
-			return c.with(Fail, "%s is registered without our check, and would stay in DNS after the agent died. Start healthprobe-heartbeat; if it runs, its log says why", s.ID)
+			return c.withResult(Fail, "%s is registered without our check, and would stay in DNS after the agent died. Start healthprobe-heartbeat; if it runs, its log says why", s.ID)
 		} else if i < 0 {
-			return c.with(Fail, "%s is registered without our check, and would stay in DNS after the agent died. Restart Nomad; if it is still there, run: %s",
+			return c.withResult(Fail, "%s is registered without our check, and would stay in DNS after the agent died. Restart Nomad; if it is still there, run: %s",
 				s.ID, shell.Join([]string{"consul", "services", "deregister", "-id", s.ID}))
 		}
 		ours = &instance.Checks[i]
-		if local, ok := fresh[ours.CheckID]; ok {
+		if local, ok := localChecks[ours.CheckID]; ok {
 			ours = &local
 		}
 	}
 	switch {
 	case ours == nil && kind == checker.ConsulTTL:
-		return c.with(Fail, "%s is not in the catalog; Nomad must register itself, so restart it if consul.auto_advertise was off. With ACLs on, --consul-token-file must name a token that may also read nodes", want.Endpoint)
+		return c.withResult(Fail, "%s is not in the catalog; Nomad must register itself, so restart it if consul.auto_advertise was off. With ACLs on, --consul-token-file must name a token that may also read nodes", want.Endpoint)
 	case ours == nil:
-		return c.with(Fail, "%s is not in the catalog; reload Consul. With ACLs on, bootstrap needs --consul-token-file, for a token that may write the service and read nodes", want.Endpoint)
+		return c.withResult(Fail, "%s is not in the catalog; reload Consul. With ACLs on, bootstrap needs --consul-token-file, for a token that may write the service and read nodes", want.Endpoint)
 	case ours.Status == "warning":
-		// It stays in DNS whatever the agent does, so nothing is being checked.
-		return c.with(Fail, "its check cannot tell: %.200s", ours.Output)
+		// A service with a warning stays in DNS even if the agent dies.
+		return c.withResult(Fail, "its check cannot tell: %.200s", ours.Output)
 	case strings.HasPrefix(ours.Output, "TTL expired"):
-		return c.with(Fail, "its check has lapsed, which takes even a healthy agent out of DNS; start healthprobe-heartbeat")
+		return c.withResult(Fail, "its check has lapsed, which takes even a healthy agent out of DNS; start healthprobe-heartbeat")
 	case kind == checker.ConsulHTTP && want.Listener == nomadconf.HTTP && strings.Contains(ours.Output, "connection refused"):
-		return c.with(Fail, "its check finds no relay, which takes even a healthy agent out of DNS; start healthprobe-relay")
+		return c.withResult(Fail, "its check finds no relay, which takes even a healthy agent out of DNS; start healthprobe-relay")
 	case kind == checker.ConsulScript && ours.Status == "critical" && ours.Output == "":
-		return c.with(Unknown, "its check has not run yet; try again in a few seconds")
+		return c.withResult(Unknown, "its check has not run yet; try again in a few seconds")
 	case kind == checker.ConsulScript && ours.Status == "critical" && !strings.HasPrefix(ours.Output, probe.Unhealthy.String()):
-		return c.with(Fail, "Consul cannot run its check, which takes even a healthy agent out of DNS: %.200s", ours.Output)
+		return c.withResult(Fail, "Consul cannot run its check, which takes even a healthy agent out of DNS: %.200s", ours.Output)
 	}
-	return c.with(Pass, "in the catalog with its check, which is %s", ours.Status)
+	return c.withResult(Pass, "in the catalog with its check, which is %s", ours.Status)
 }

@@ -14,65 +14,83 @@ import (
 
 const maxBody = 32 << 20
 
-// ask makes one request on a connection of its own.
-func (v verifier) ask(who caller, at network.Address, method, target string) (httpclient.Reply, error) {
+// request makes one HTTPS request on a new connection.
+func (v verifier) request(who caller, at network.Address, method, target string) (httpclient.Reply, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), v.config.Agent.Timeout+time.Second)
 	defer cancel()
 	client := httpclient.New(func(ctx context.Context) (net.Conn, error) {
-		return network.Dial(ctx, at, protocol.AgentTLS(who.pair, v.roots, v.names()))
+		return network.Dial(ctx, at, protocol.AgentTLS(who.pair, v.roots, v.agentNames()))
 	})
 	defer client.Close()
 	return client.Do(ctx, method, target, http.Header{"Host": {"localhost"}, "User-Agent": {"healthcert-verify"}}, maxBody)
 }
 
-// gateRoutes asks for the role's route, which is the first check, and then for what lies around it.
+// A judge gives a check its result, from the gate's reply or the error in getting one.
+type judge func(Check, httpclient.Reply, error) Check
+
+func (v verifier) askGate(who caller, method, target string, judge judge) Check {
+	reply, err := v.request(who, v.config.Gate.Listen.Local(), method, target)
+	return judge(Check{Caller: who.name, Target: "gate", Request: method + " " + target}, reply, err)
+}
+
+// gateRoutes checks that the gate serves an identity its role's route, and refuses
+// it similar requests. The first check that it returns is for the role's route.
 func (v verifier) gateRoutes(who caller, role policy.Role) []Check {
-	own := Check{Caller: who.name, Target: "gate", Request: "GET " + role.Path()}
-	switch reply, err := v.ask(who, v.config.Gate.Listen.Local(), http.MethodGet, role.Path()); {
-	case network.IsAlert(err):
-		return []Check{own.with(Fail, `the gate refused the identity (%v); see its log and "healthcert status"`, err)}
-	case err != nil:
-		return []Check{own.with(Unknown, "%v; is healthgate running?", err)}
-	case protocol.ResultOf(reply.Header) != protocol.FromAgent:
-		own = own.with(Fail, "%d %.200s", reply.Status, reply.Body)
-	default:
-		own = own.with(Pass, "%d from the agent", reply.Status)
+	reply, err := v.request(who, v.config.Gate.Listen.Local(), http.MethodGet, role.Path())
+	own := judgeOwnRoute(Check{Caller: who.name, Target: "gate", Request: "GET " + role.Path()}, reply, err)
+	if err != nil {
+		return []Check{own}
 	}
 	other := policy.Metrics
 	if role == other {
 		other = policy.Health
 	}
-	checks := []Check{own}
-	for _, try := range [][2]string{
-		{http.MethodGet, "/v1/jobs"},
-		{http.MethodGet, other.Path()},
-		{http.MethodGet, role.Path() + "/../self"},
-		{http.MethodGet, role.Path() + "?region=other"},
-		{http.MethodOptions, role.Path()},
-	} {
-		c := Check{Caller: who.name, Target: "gate", Request: try[0] + " " + try[1]}
-		switch reply, err := v.ask(who, v.config.Gate.Listen.Local(), try[0], try[1]); {
-		case err != nil:
-			c = c.with(Unknown, "%v", err)
-		case protocol.ResultOf(reply.Header) == protocol.Refused:
-			c = c.with(Pass, "%d refused", reply.Status)
-		default:
-			c = c.with(Leak, "%d, not refused", reply.Status)
-		}
-		checks = append(checks, c)
+	return []Check{
+		own,
+		v.askGate(who, http.MethodGet, "/v1/jobs", judgeForbiddenRoute),
+		v.askGate(who, http.MethodGet, other.Path(), judgeForbiddenRoute),
+		v.askGate(who, http.MethodGet, role.Path()+"/../self", judgeForbiddenRoute),
+		v.askGate(who, http.MethodGet, role.Path()+"?region=other", judgeForbiddenRoute),
+		v.askGate(who, http.MethodOptions, role.Path(), judgeForbiddenRoute),
 	}
-	return checks
 }
 
-// gateStranger tries a credential that is no confined identity.
-func (v verifier) gateStranger(who caller) Check {
-	c := Check{Caller: who.name, Target: "gate", Request: "GET " + policy.Health.Path()}
-	reply, err := v.ask(who, v.config.Gate.Listen.Local(), http.MethodGet, policy.Health.Path())
+// gateRefusal checks that the gate refuses a caller who has no confined identity.
+func (v verifier) gateRefusal(who caller) Check {
+	return v.askGate(who, http.MethodGet, policy.Health.Path(), judgeForbiddenCaller)
+}
+
+// judgeOwnRoute passes any answer that came from the agent, even an unhealthy one.
+func judgeOwnRoute(c Check, reply httpclient.Reply, err error) Check {
 	switch {
 	case network.IsAlert(err):
-		return c.with(Pass, refusedInHandshake)
+		return c.withResult(Fail, `the gate refused the identity (%v); see its log and "healthcert status"`, err)
 	case err != nil:
-		return c.with(Unknown, "%v", err)
+		return c.withResult(Unknown, "%v; is healthgate running?", err)
+	case protocol.ResultOf(reply.Header) != protocol.FromAgent:
+		return c.withResult(Fail, "%d %.200s", reply.Status, reply.Body)
 	}
-	return c.with(Leak, "%d: the handshake succeeded", reply.Status)
+	return c.withResult(Pass, "%d from the agent", reply.Status)
+}
+
+// judgeForbiddenRoute passes only the gate's own refusal. One from the agent means that the request got through.
+func judgeForbiddenRoute(c Check, reply httpclient.Reply, err error) Check {
+	switch {
+	case err != nil:
+		return c.withResult(Unknown, "%v", err)
+	case protocol.ResultOf(reply.Header) == protocol.Refused:
+		return c.withResult(Pass, "%d refused", reply.Status)
+	}
+	return c.withResult(Leak, "%d, not refused", reply.Status)
+}
+
+// judgeForbiddenCaller passes only a refusal in the TLS handshake.
+func judgeForbiddenCaller(c Check, reply httpclient.Reply, err error) Check {
+	switch {
+	case network.IsAlert(err):
+		return c.withResult(Pass, refusedInHandshake)
+	case err != nil:
+		return c.withResult(Unknown, "%v", err)
+	}
+	return c.withResult(Leak, "%d: the handshake succeeded", reply.Status)
 }

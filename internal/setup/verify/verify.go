@@ -1,5 +1,6 @@
-// Package verify proves on a live node that its identities are confined. Every
-// row of its report is a real request, none of which changes anything.
+// Package verify proves on a live node that its identities are confined: each can
+// get its own route through the gate, and nothing else from the gate or the agent.
+// Every row of the report is a real, read-only request.
 package verify
 
 import (
@@ -20,20 +21,23 @@ import (
 // A Result is how one check came out.
 type Result string
 
-// The results. Pass and Skipped leave a report OK.
+// The results. A report is OK if it has only Pass and Skipped.
 const (
 	Pass Result = "pass"
 	// Leak means that something was let in which should not be.
 	Leak Result = "leak"
 	// Fail means that something does not work which should.
-	Fail    Result = "fail"
+	Fail Result = "fail"
+	// Unknown means that the request proved nothing either way.
 	Unknown Result = "unknown"
 	Skipped Result = "skipped"
 )
 
+func (r Result) isProblem() bool { return r != Pass && r != Skipped }
+
 // A Check is one request and what came of it.
 type Check struct {
-	// Caller is who asked: an identity, the agent's certificate, or nobody.
+	// Caller is who asked: an identity, the agent's certificate, or a client with no certificate.
 	Caller  string `json:"caller"`
 	Target  string `json:"target"`
 	Request string `json:"request"`
@@ -41,20 +45,21 @@ type Check struct {
 	Detail  string `json:"detail"`
 }
 
-func (c Check) with(result Result, format string, args ...any) Check {
+// withResult returns c with its result, and a detail that is formatted on one line.
+func (c Check) withResult(result Result, format string, args ...any) Check {
 	c.Result, c.Detail = result, strings.Join(strings.Fields(fmt.Sprintf(format, args...)), " ")
 	return c
 }
 
-// A Report is every check. Its JSON is what "healthcert verify --json" prints.
+// A Report holds all the checks. Its JSON is what "healthcert verify --json" prints.
 type Report struct {
 	OK     bool    `json:"ok"`
 	Checks []Check `json:"checks"`
 }
 
-// NewReport judges a list of checks.
+// NewReport returns the report of the given checks.
 func NewReport(checks []Check) Report {
-	return Report{!slices.ContainsFunc(checks, func(c Check) bool { return c.Result != Pass && c.Result != Skipped }), checks}
+	return Report{!slices.ContainsFunc(checks, func(c Check) bool { return c.Result.isProblem() }), checks}
 }
 
 // Print writes the report as a table.
@@ -63,7 +68,7 @@ func (r Report) Print(out io.Writer) error {
 	fmt.Fprintln(w, "RESULT\tCALLER\tTO\tREQUEST\tANSWER")
 	for _, c := range r.Checks {
 		result := string(c.Result)
-		if c.Result != Pass && c.Result != Skipped {
+		if c.Result.isProblem() {
 			result = strings.ToUpper(result)
 		}
 		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\n", result, c.Caller, c.Target, c.Request, c.Detail)
@@ -71,7 +76,7 @@ func (r Report) Print(out io.Writer) error {
 	return w.Flush()
 }
 
-// A caller is a credential to try. The zero pair is no certificate.
+// A caller is a client certificate to make requests with. With the zero pair, none is sent.
 type caller struct {
 	name string
 	pair pemfile.Pair
@@ -109,14 +114,14 @@ func Confinement(c *config.Config, setup record.Setup) ([]Check, error) {
 		who := caller{name: "identity " + id.Label}
 		stored, err := identitydir.Dir{Path: id.Dir, Group: id.Group}.Read()
 		if err != nil {
-			checks = append(checks, Check{Caller: who.name, Target: "disk", Request: "read " + id.Dir}.with(Unknown, `%v; run "healthcert renew --once"`, err))
+			checks = append(checks, Check{Caller: who.name, Target: "disk", Request: "read " + id.Dir}.withResult(Unknown, `%v; run "healthcert renew --once"`, err))
 			continue
 		}
 		who.pair = stored.Pair
 		gate := v.gateRoutes(who, id.Profile.Name.Role())
-		checks = slices.Concat(checks, gate, v.agentRefusals(who, gate[0], controls))
+		checks = slices.Concat(checks, gate, v.agentRefusals(who, gate[0].Result, controls))
 	}
-	return slices.Concat(checks, []Check{v.gateStranger(agent), v.gateStranger(caller{name: "no certificate"})}, controls), nil
+	return slices.Concat(checks, []Check{v.gateRefusal(agent), v.gateRefusal(caller{name: "no certificate"})}, controls), nil
 }
 
 // Run checks confinement, and then Consul's catalog.
@@ -125,7 +130,7 @@ func Run(ctx context.Context, c *config.Config, setup record.Setup) (Report, err
 	if err != nil {
 		return Report{}, err
 	}
-	return NewReport(append(checks, catalog(ctx, setup)...)), nil
+	return NewReport(append(checks, checkCatalog(ctx, setup)...)), nil
 }
 
-func (v verifier) names() []string { return v.config.Agent.Region.AgentNames() }
+func (v verifier) agentNames() []string { return v.config.Agent.Region.AgentNames() }

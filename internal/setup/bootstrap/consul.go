@@ -1,0 +1,91 @@
+package bootstrap
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/healthcert/healthcert/internal/file/atomicfile"
+	"github.com/healthcert/healthcert/internal/file/group"
+	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
+	"github.com/healthcert/healthcert/internal/setup/checker"
+	"github.com/healthcert/healthcert/internal/setup/shell"
+)
+
+// dropInName is the file that bootstrap adds to Nomad's config. Nomad reads files
+// in name order and the last setting wins, so the name sorts late.
+const dropInName = "zz-healthcert.hcl"
+
+// planServices plans the Consul file that registers the agent's services with our
+// checks, and the drop-in that stops Nomad from registering them itself.
+func (p *Plan) planServices(n checker.Node) error {
+	dir, err := os.Stat(p.ConsulConfigDir)
+	if err != nil || !dir.IsDir() {
+		return fmt.Errorf("Consul's config directory %s does not exist; name it with --consul-config-dir", p.ConsulConfigDir)
+	}
+	text, err := p.spec.Render(n)
+	if err != nil {
+		return err
+	}
+	services := publicFile(filepath.Join(p.ConsulConfigDir, "healthcert-"+p.config.Node+".json"), text)
+	if n.ConsulToken != "" {
+		gid, err := consulGroup(p.spec, n.Identity.Group, groupOf(dir), group.Lookup)
+		if err != nil {
+			return UsageError{err}
+		}
+		services.File = atomicfile.Private(services.Name, text, gid)
+	}
+	dropIn, restart := nomadDropIn(p.NomadConfig)
+	merged, err := nomadconf.Load(p.NomadConfig, nomadconf.File{Path: dropIn.path, Text: dropIn.Data})
+	if err != nil {
+		return err
+	}
+	if merged.Consul.AutoAdvertise {
+		return fmt.Errorf("%s turns consul.auto_advertise on after %s would turn it off, which would leave the agent registered with no check; remove that setting", merged.Consul.AutoAdvertiseFile, dropIn.path)
+	}
+	p.checkerFiles = append(p.checkerFiles, services, dropIn)
+	// Consul loads our services before Nomad drops its own, so the agent never leaves DNS.
+	p.steps = append(p.steps, "Reload Consul: consul reload", restart)
+	return nil
+}
+
+// consulGroup guesses the group that Consul runs in, which must be able to read a file
+// with a token: Consul does not start otherwise. dirGroup is the group of Consul's
+// config directory, and lookup turns a group's name into its ID.
+func consulGroup(spec checker.Spec, identityGroup string, dirGroup int, lookup func(string) (int, error)) (int, error) {
+	if identityGroup != "" && spec.Daemon == nil { // Consul itself reads the identity, so that is its group
+		return lookup(identityGroup)
+	}
+	if named, err := lookup("consul"); err == nil && dirGroup == 0 {
+		return named, nil
+	}
+	return dirGroup, nil
+}
+
+// nomadDropIn returns the drop-in, and the step that makes Nomad read it. It goes in the last
+// directory among Nomad's -config paths, or next to the last file if none is a directory.
+func nomadDropIn(nomadConfig []string) (f plannedFile, step string) {
+	for _, path := range slices.Backward(nomadConfig) {
+		if info, err := os.Stat(path); err == nil && info.IsDir() {
+			return publicFile(filepath.Join(path, dropInName), []byte(checker.NomadDropIn)), "Restart Nomad, so that it stops registering itself without a check"
+		}
+	}
+	f = publicFile(filepath.Join(filepath.Dir(nomadConfig[len(nomadConfig)-1]), dropInName), []byte(checker.NomadDropIn))
+	return f, "Restart Nomad, and unless it reads that whole directory, add: " + shell.Join([]string{"-config", f.path})
+}
+
+// checkNomadRegisters checks that Nomad will register its own services once an earlier
+// run's drop-in is removed. The heartbeat attaches its checks to those services.
+func (p *Plan) checkNomadRegisters() error {
+	var emptied []nomadconf.File
+	if dropIn, _ := nomadDropIn(p.NomadConfig); slices.Contains(p.previous.Files, dropIn.path) {
+		emptied = append(emptied, nomadconf.File{Path: dropIn.path, Text: []byte("\n")})
+	}
+	agent, err := nomadconf.Load(p.NomadConfig, emptied...)
+	if err == nil && !agent.Consul.AutoAdvertise {
+		err = fmt.Errorf("%s turns consul.auto_advertise off, so Nomad registers no service for %s to check; remove that setting, or choose another --checker",
+			agent.Consul.AutoAdvertiseFile, checker.ConsulTTL)
+	}
+	return err
+}
