@@ -34,7 +34,7 @@ func (r Role) Path() string {
 func (r Role) Queries() []string {
 	switch r {
 	case Health:
-		return []string{"type=client", "type=server"}
+		return []string{"type=client", "type=server", "type=none"}
 	case Metrics:
 		return []string{"format=prometheus"}
 	}

@@ -2,7 +2,9 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -12,6 +14,7 @@ import (
 	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/nomad"
+	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
 	"github.com/healthcert/healthcert/internal/setup/bootstrap"
 	"github.com/healthcert/healthcert/internal/setup/checker"
 	"github.com/healthcert/healthcert/internal/setup/record"
@@ -28,7 +31,7 @@ func checkerFlags() []cli.Flag {
 			Action: func(c *cli.Context, gates []string) error { return checkHostPorts(c, "gate", gates...) },
 		},
 		&cli.StringFlag{
-			Name: "agent-type", Usage: "the `TYPE` of agent behind those gates, server or client", DefaultText: "this node's, else server",
+			Name: "agent-type", Usage: "the `TYPE` of agent behind those gates, or for consul-policy: server or client", DefaultText: "this node's, else server",
 			Action: func(c *cli.Context, kind string) error {
 				if mode := nomad.Mode(kind); mode != nomad.Server && mode != nomad.Client {
 					return usagef(c, "--agent-type is server or client, not %q", kind)
@@ -41,7 +44,7 @@ func checkerFlags() []cli.Flag {
 
 func relayListenFlag() cli.Flag {
 	return &cli.StringFlag{
-		Name: "relay-listen", Usage: "the relay's `HOST:PORT`, for consul-http", DefaultText: checker.DefaultRelayListen,
+		Name: "relay-listen", Usage: "the relay's `HOST:PORT`, for http and consul-http", DefaultText: "port 4652, for http on Nomad's bind address and else on 127.0.0.1",
 		Action: func(c *cli.Context, address string) error { return checkHostPorts(c, "relay-listen", address) },
 	}
 }
@@ -63,10 +66,47 @@ func checkerKinds() (kinds []configKind) {
 		}
 		if spec.Kind == checker.ConsulHTTP {
 			flags = append(flags, "relay-listen")
+		} else if spec.Kind == checker.HTTP {
+			flags = []string{"identity", "nomad-config", "relay-listen"}
 		}
 		kinds = append(kinds, configKind{string(spec.Kind), flags, func(c *cli.Context) ([]byte, error) { return renderChecker(c, spec) }})
 	}
-	return kinds
+	return append(kinds, configKind{"consul-policy", []string{"nomad-config", "agent-type"}, consulPolicy})
+}
+
+// consulPolicy also works before the node is set up, and away from any node, since the token must come first.
+func consulPolicy(c *cli.Context) ([]byte, error) {
+	agent, err := nomadAgentIfAny(c)
+	if err != nil {
+		return nil, err
+	}
+	var modes []nomad.Mode
+	for _, service := range agent.Services() {
+		modes = append(modes, service.Mode)
+	}
+	if c.IsSet("agent-type") {
+		modes = []nomad.Mode{nomad.Mode(c.String("agent-type"))}
+	} else if len(modes) == 0 {
+		modes = []nomad.Mode{nomad.Server, nomad.Client}
+	}
+	return checker.ConsulPolicy(agent.Consul, modes...), nil
+}
+
+// nomadAgentIfAny reads the Nomad config that is named, recorded or in its usual place. With none it returns Nomad's default names.
+func nomadAgentIfAny(c *cli.Context) (nomadconf.Agent, error) {
+	if c.IsSet("nomad-config") {
+		return nomadconf.Load(c.StringSlice("nomad-config"))
+	}
+	if conf, err := loadConfig(c); err == nil {
+		setup, err := record.LoadSetup(conf, record.Choices{})
+		return setup.Agent, err
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return nomadconf.Agent{}, err
+	}
+	if agent, err := nomadconf.Load([]string{"/etc/nomad.d"}); err == nil {
+		return agent, nil
+	}
+	return nomadconf.Agent{Consul: nomadconf.Consul{ServerService: nomadconf.DefaultServerService, ClientService: nomadconf.DefaultClientService}}, nil
 }
 
 // renderChecker returns a checker's config, and prints the remaining steps to standard error.
@@ -106,7 +146,7 @@ func checkerNode(c *cli.Context, spec checker.Spec) (n checker.Node, err error) 
 		return n, err
 	}
 	setup, err := record.LoadSetup(n.Config, record.Choices{NomadConfig: c.StringSlice("nomad-config"), RelayListen: c.String("relay-listen")})
-	if n.Agent, n.RelayListen = setup.Agent, setup.RelayListen; err != nil || !spec.Kind.UsesConsul() {
+	if n.Agent, n.RelayListen = setup.Agent, setup.RelayListen; err != nil || !spec.Kind.UsesConsul() && spec.Daemon == nil {
 		return n, err
 	}
 	if len(n.Agent.Services()) == 0 {

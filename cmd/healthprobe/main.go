@@ -18,7 +18,7 @@ const usage = `Usage: healthprobe check|relay|heartbeat [flags] TARGET
   check      asks once, prints one line, and exits 0 (healthy), 1 (cannot tell)
              or 2 (unhealthy)
   relay      answers plain HTTP and plain gRPC health checks with TARGET's status
-  heartbeat  keeps Consul TTL checks on the services that Nomad registered
+  heartbeat  keeps Consul checks on the services that Nomad registered
 
 TARGET is gate://HOST:PORT or gate+unix:///PATH, with ?type=client or
 ?type=server if wanted; https://... or http://...; grpcs://HOST:PORT or
@@ -42,10 +42,20 @@ grpc://HOST:PORT.
 
 relay:
   --listen ADDR           HOST:PORT or :PORT; required
+  --liveness-path PATH    answer this one path as --liveness does
 
 heartbeat, which finds Consul by the usual CONSUL_* variables:
   --interval DURATION     between checks; default 1s
-  --ttl DURATION          Consul turns a check critical after this silence; default 30s
+  --ttl DURATION          Consul turns a check critical after this silence; default 30s,
+                          or 10s with --fail-safe
+  --metrics-listen ADDR   serve Prometheus metrics at HOST:PORT
+  --fail-safe             no fault of ours takes the agent out of DNS: each service gets a
+                          TCP check and a verdict that never runs out, and only the
+                          service "healthcert" has a TTL. It takes these as well:
+  --node NAME             this node's name; default, that in the identity
+  --rpc-address ADDR      where this machine reaches a server's RPC port,
+  --serf-address ADDR     and its Serf port
+  --clear                 set the verdicts to passing, and exit
 
 relay and heartbeat exit 0 when stopped, 1 on a failure and 2 for wrong usage.
 Through a link named grpc_health_probe, this program takes that tool's flags.

@@ -84,10 +84,11 @@ func TestDaemonsNotifyAndStop(t *testing.T) {
 	}
 }
 
-// Every script check pays for the start-up of whatever is linked.
+// Every script check pays for the start-up of whatever is linked. Consul's
+// client, at about a millisecond, is the one large library that is worth it.
 func TestLinksNothingSlow(t *testing.T) {
 	t.Parallel()
 	packages := "\n" + rig.Command("go", "list", "-deps", ".").Must(t)
 	rig.Contains(t, packages, "\nnet/http\n")
-	rig.Lacks(t, packages, "\nregexp\n", "google.golang.org/", "github.com/hashicorp/")
+	rig.Lacks(t, packages, "google.golang.org/", "github.com/hashicorp/hcl", "github.com/hashicorp/vault")
 }

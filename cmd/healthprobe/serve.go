@@ -8,50 +8,31 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/healthcert/healthcert/internal/daemon"
 
-	"github.com/healthcert/healthcert/internal/consul"
-	"github.com/healthcert/healthcert/internal/probe/heartbeat"
 	"github.com/healthcert/healthcert/internal/probe/relay"
 )
 
 func runRelay(args []string) int {
 	f := newFlags("relay")
-	listen := f.String("listen", "", "")
+	listen, livenessPath := f.String("listen", "", ""), f.String("liveness-path", "", "")
 	err := f.parse(args)
 	if _, port, _ := net.SplitHostPort(*listen); err == nil && port == "" {
 		err = errors.New("relay needs --listen HOST:PORT")
+	} else if err == nil && *livenessPath != "" && (!strings.HasPrefix(*livenessPath, "/") || strings.ContainsAny(*livenessPath, "?#% ")) {
+		err = fmt.Errorf("--liveness-path %q is not a plain path, such as /live", *livenessPath)
 	}
 	return serve(err, func(ctx context.Context, log *slog.Logger) error {
 		ln, err := net.Listen("tcp", *listen)
 		if err != nil {
 			return fmt.Errorf("--listen: %w; free the address or choose another", err)
 		}
-		ready(log, "serving", slog.String("address", ln.Addr().String()))
-		return relay.New(f.checker, f.onUnknown, log).Serve(ctx, ln)
-	})
-}
-
-func runHeartbeat(args []string) int {
-	f := newFlags("heartbeat")
-	o := heartbeat.Options{Consul: consul.Options{}.WithEnvironment()}
-	f.DurationVar(&o.Interval, "interval", heartbeat.DefaultInterval, "")
-	f.DurationVar(&o.TTL, "ttl", heartbeat.DefaultTTL, "")
-	err := f.parse(args)
-	if o.Checker, o.OnUnknown = f.checker, f.onUnknown; err == nil {
-		err = o.Validate()
-	}
-	return serve(err, func(ctx context.Context, log *slog.Logger) error {
-		// Consul may start later, but a wrong address or TLS file is better told now.
-		client, err := consul.New(o.Consul)
-		if err != nil {
-			return err
-		}
-		ready(log, "beating", slog.String("consul", client.Address()))
-		heartbeat.Run(ctx, o, log)
-		return nil
+		log.Info("serving", "address", ln.Addr().String())
+		daemon.Ready(log)
+		return relay.New(f.checker, f.onUnknown, *livenessPath, log).Serve(ctx, ln)
 	})
 }
 
@@ -72,9 +53,4 @@ func serve(usageErr error, run func(context.Context, *slog.Logger) error) int {
 		return 1
 	}
 	return 0
-}
-
-func ready(log *slog.Logger, message string, where slog.Attr) {
-	log.Info(message, where)
-	daemon.Ready(log)
 }

@@ -32,6 +32,7 @@ type Config struct {
 	Issuer     Issuer
 	Identities []Identity
 	Renew      Renew
+	Heartbeat  Heartbeat
 }
 
 // An Identity is one certificate to keep.
@@ -50,6 +51,9 @@ type Renew struct {
 	MetricsListen   network.HostPort
 	MetricsTextfile string
 }
+
+// Heartbeat holds settings that set-up passes on to "healthprobe heartbeat".
+type Heartbeat struct{ MetricsListen network.HostPort }
 
 // Load reads the file at path.
 func Load(path string) (*Config, error) {

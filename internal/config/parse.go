@@ -27,6 +27,7 @@ func Parse(path string, data []byte) (*Config, error) {
 	c.Settings = gateconfig.Read(root, func(b *hclfile.Block, name policy.Name) { blocks, names = append(blocks, b), append(names, name) })
 	renew := root.BlockOrEmpty("renew")
 	c.Renew = Renew{MetricsListen: renew.HostPort("metrics_listen"), MetricsTextfile: renew.Path("metrics_textfile", "")}
+	c.Heartbeat.MetricsListen = root.BlockOrEmpty("heartbeat").HostPort("metrics_listen")
 	for i, b := range blocks {
 		c.readIdentity(b, names[i])
 	}

@@ -2,6 +2,7 @@ package consul
 
 import (
 	"context"
+	"slices"
 	"strings"
 
 	"github.com/hashicorp/consul/api"
@@ -10,14 +11,27 @@ import (
 // CheckPrefix starts the ID of every check that healthcert defines.
 const CheckPrefix = "healthcert-"
 
+// The states of a check.
+const (
+	Passing  = api.HealthPassing
+	Warning  = api.HealthWarning
+	Critical = api.HealthCritical
+)
+
 // A Service is one registration.
 type Service = api.AgentService
 
 // A CheckDefinition is a check to register.
 type CheckDefinition = api.AgentCheckRegistration
 
+// A ServiceDefinition is a service to register.
+type ServiceDefinition = api.AgentServiceRegistration
+
+// A ServiceCheck is a check within a ServiceDefinition.
+type ServiceCheck = api.AgentServiceCheck
+
 // A Check is a check's state, at the local agent or in the catalog.
-type Check struct{ CheckID, ServiceID, Status, Output string }
+type Check struct{ CheckID, ServiceID, Status, Output, Notes, Node string }
 
 // An Instance is a service in the catalog, with its own checks and its node's.
 type Instance struct {
@@ -27,24 +41,32 @@ type Instance struct {
 
 func query(ctx context.Context) *api.QueryOptions { return new(api.QueryOptions).WithContext(ctx) }
 
-// LocalServices returns the agent's own services whose IDs start with prefix,
-// by ID. ACLs hide services without an error.
-func (c *Client) LocalServices(ctx context.Context, prefix string) (map[string]Service, error) {
-	all, err := c.api.Agent().ServicesWithFilterOpts(`ID matches "^`+prefix+`"`, query(ctx))
-	return withPrefix(all, prefix, func(s Service) Service { return s }), err
+// LocalServices returns the agent's own services whose IDs start with one of the
+// prefixes, by ID. ACLs hide services without an error.
+func (c *Client) LocalServices(ctx context.Context, prefixes ...string) (map[string]Service, error) {
+	all, err := c.api.Agent().ServicesWithFilterOpts(filter("ID", prefixes), query(ctx))
+	return withPrefix(all, prefixes, func(s Service) Service { return s }), err
 }
 
 // LocalChecks is LocalServices for checks.
-func (c *Client) LocalChecks(ctx context.Context, prefix string) (map[string]Check, error) {
-	all, err := c.api.Agent().ChecksWithFilterOpts(`CheckID matches "^`+prefix+`"`, query(ctx))
-	return withPrefix(all, prefix, func(c api.AgentCheck) Check { return Check{c.CheckID, c.ServiceID, c.Status, c.Output} }), err
+func (c *Client) LocalChecks(ctx context.Context, prefixes ...string) (map[string]Check, error) {
+	all, err := c.api.Agent().ChecksWithFilterOpts(filter("CheckID", prefixes), query(ctx))
+	return withPrefix(all, prefixes, func(c api.AgentCheck) Check {
+		return Check{c.CheckID, c.ServiceID, c.Status, c.Output, c.Notes, c.Node}
+	}), err
+}
+
+// filter has Consul choose by prefix, since a busy node has hundreds of services.
+// A prefix may hold nothing that has a meaning in a regular expression.
+func filter(field string, prefixes []string) string {
+	return field + ` matches "^(` + strings.Join(prefixes, "|") + `)"`
 }
 
 // withPrefix filters again what Consul has filtered, since an old Consul ignores filters.
-func withPrefix[From api.AgentService | api.AgentCheck, To Service | Check](byID map[string]*From, prefix string, convert func(From) To) map[string]To {
+func withPrefix[From api.AgentService | api.AgentCheck, To Service | Check](byID map[string]*From, prefixes []string, convert func(From) To) map[string]To {
 	found := map[string]To{}
 	for id, value := range byID {
-		if value != nil && strings.HasPrefix(id, prefix) {
+		if value != nil && slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(id, prefix) }) {
 			found[id] = convert(*value)
 		}
 	}
@@ -61,6 +83,21 @@ func (c *Client) Update(ctx context.Context, checkID, status, output string) err
 	return c.api.Agent().UpdateTTLOpts(checkID, output, status, query(ctx))
 }
 
+// Deregister removes a check.
+func (c *Client) Deregister(ctx context.Context, checkID string) error {
+	return c.api.Agent().CheckDeregisterOpts(checkID, query(ctx))
+}
+
+// RegisterService adds a service, or replaces it.
+func (c *Client) RegisterService(ctx context.Context, service *ServiceDefinition) error {
+	return c.api.Agent().ServiceRegisterOpts(service, api.ServiceRegisterOpts{}.WithContext(ctx))
+}
+
+// DeregisterService removes a service, with its checks.
+func (c *Client) DeregisterService(ctx context.Context, serviceID string) error {
+	return c.api.Agent().ServiceDeregisterOpts(serviceID, query(ctx))
+}
+
 // Instances returns the catalog's instances of a service, healthy or not. ACLs
 // hide instances without an error.
 func (c *Client) Instances(ctx context.Context, service string) (instances []Instance, err error) {
@@ -68,7 +105,7 @@ func (c *Client) Instances(ctx context.Context, service string) (instances []Ins
 	for _, entry := range entries {
 		instance := Instance{Service: *entry.Service}
 		for _, check := range entry.Checks {
-			instance.Checks = append(instance.Checks, Check{check.CheckID, check.ServiceID, check.Status, check.Output})
+			instance.Checks = append(instance.Checks, Check{check.CheckID, check.ServiceID, check.Status, check.Output, check.Notes, check.Node})
 		}
 		instances = append(instances, instance)
 	}

@@ -17,7 +17,6 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 )
 
@@ -70,7 +69,10 @@ func New(o Options) (*Client, error) {
 			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		},
 	})
-	return &Client{client, t}, err
+	if err != nil {
+		return nil, err
+	}
+	return &Client{client, t}, nil
 }
 
 func (o Options) tlsConfig() (*tls.Config, error) {
@@ -129,11 +131,9 @@ type transport struct {
 }
 
 func (t *transport) RoundTrip(request *http.Request) (response *http.Response, err error) {
-	token := t.options.Token
-	if t.options.TokenFile != "" {
-		if token, err = readfile.Secret(t.options.TokenFile); err != nil {
-			return nil, err
-		}
+	token, err := t.options.CurrentToken()
+	if err != nil {
+		return nil, err
 	}
 	request = request.Clone(request.Context())
 	if request.Header.Set("X-Consul-Token", token); token == "" {

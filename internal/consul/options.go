@@ -7,6 +7,8 @@ import (
 	"strconv"
 
 	"github.com/hashicorp/consul/api"
+
+	"github.com/healthcert/healthcert/internal/file/readfile"
 )
 
 // Options say how to reach Consul.
@@ -16,6 +18,14 @@ type Options struct {
 	Token, TokenFile, Auth                        string
 	TLS, SkipVerify                               bool
 	CAFile, CAPath, CertFile, KeyFile, ServerName string
+}
+
+// CurrentToken returns the token, from its file if there is one.
+func (o Options) CurrentToken() (string, error) {
+	if o.TokenFile != "" {
+		return readfile.Secret(o.TokenFile)
+	}
+	return o.Token, nil
 }
 
 // plainFields returns the fields that hold no secret, by their variables.

@@ -32,12 +32,14 @@ type Gate struct {
 	upstream *upstream
 	stats    *stats
 	server   *daemon.Server
+	// loaded is closed when Start returns. Connections wait until then.
+	loaded chan struct{}
 	// unhandled holds the connections with a request that has not reached the handler.
 	unhandled sync.Map
 
 	// Only Start and Run touch these.
 	files    files
-	listener net.Listener
+	listener daemon.Listener
 	metrics  metrics.Listener
 	// failed ends when a listener does.
 	failed context.Context
@@ -47,7 +49,8 @@ type Gate struct {
 // Start loads the config and the files that it names, and begins to serve. Run must
 // follow. Unless copies is "", the agent's files are read from keycopy's directory of that name.
 func Start(configPath, copies string, log *slog.Logger) (*Gate, error) {
-	g := &Gate{log: log, files: files{configPath: configPath, copies: copies}}
+	g := &Gate{log: log, files: files{configPath: configPath, copies: copies}, loaded: make(chan struct{})}
+	defer close(g.loaded)
 	g.failed, g.fail = context.WithCancelCause(context.Background())
 	g.server = daemon.NewServer(g, maxConns)
 	g.server.ConnState, g.server.ConnContext = g.connChanged, withConn
@@ -71,25 +74,15 @@ func (g *Gate) Run(ctx context.Context, reload <-chan os.Signal) error {
 
 // close lets the requests in flight finish.
 func (g *Gate) close() {
-	for _, ln := range []net.Listener{g.listener, g.files.newListener} {
-		if ln != nil {
-			_ = ln.Close()
-		}
-	}
+	g.listener.Close()
 	g.server.Stop(gateconfig.MaxAgentTimeout)
 	g.metrics.Close()
 	g.upstream.close()
 }
 
-// serve answers on ln, and closes the listener that it replaces.
 func (g *Gate) serve(ln net.Listener) {
-	go func() {
-		if err := g.server.Serve(tls.NewListener(ln, g.tlsConfig())); !errors.Is(err, net.ErrClosed) && !errors.Is(err, http.ErrServerClosed) {
-			g.fail(fmt.Errorf("accepting connections on %s: %w", ln.Addr(), err))
-		}
-	}()
-	if g.listener != nil {
-		_ = g.listener.Close()
+	<-g.loaded
+	if err := g.server.Serve(tls.NewListener(ln, g.tlsConfig())); !errors.Is(err, net.ErrClosed) && !errors.Is(err, http.ErrServerClosed) {
+		g.fail(fmt.Errorf("accepting connections on %s: %w", ln.Addr(), err))
 	}
-	g.listener = ln
 }

@@ -89,7 +89,7 @@ func TestOnlyTheRolesRouteIsAnswered(t *testing.T) {
 	rig.Equal(t, ask(metrics, "GET /v1/metrics?type=client"), "400 refused")
 	rig.Equal(t, f.agent.seen.String(), "")
 
-	for _, query := range []string{"", "?type=client", "?type=server"} {
+	for _, query := range []string{"", "?type=client", "?type=server", "?type=none"} {
 		rig.Equal(t, ask(f.identity, "GET "+healthPath+query), "200 agent")
 		rig.Contains(t, f.agent.seen.String(), "GET "+healthPath+query+" HTTP")
 	}
@@ -201,6 +201,6 @@ func FuzzRoute(f *testing.F) {
 		rig.Must(t, err)
 		rig.Equal(t, *parsed, url.URL{Path: healthPath, RawQuery: query})
 		rig.Contains(t, "|GET|HEAD|", "|"+method+"|")
-		rig.Contains(t, "||type=client|type=server|", "|"+query+"|")
+		rig.Contains(t, "||type=client|type=server|type=none|", "|"+query+"|")
 	})
 }

@@ -4,39 +4,23 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
 	"os"
-	"syscall"
-	"time"
 
 	"github.com/healthcert/healthcert/internal/config/gateconfig"
 	"github.com/healthcert/healthcert/internal/file/group"
-	"github.com/healthcert/healthcert/internal/network"
 )
 
-func listen(address network.Address) (net.Listener, error) {
-	if address.IsSocket() && isStaleSocket(address.Addr) {
-		_ = os.Remove(address.Addr) // if that fails, so does Listen
-	}
-	ln, err := net.Listen(address.Network, address.Addr)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("gate.listen: %w; create the socket's directory first", err)
+// listen moves the gate's two listeners to where the config says.
+func (g *Gate) listen(c gateconfig.Gate) error {
+	if err := g.listener.Move(c.Listen, g.serve); errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("gate.listen: %w; create the socket's directory first", err)
 	} else if err != nil {
-		return nil, fmt.Errorf("gate.listen: %w; free the address or choose another", err)
+		return fmt.Errorf("gate.listen: %w; free the address or choose another", err)
 	}
-	return ln, nil
-}
-
-// isStaleSocket reports whether path is a socket that a killed process left behind.
-func isStaleSocket(path string) bool {
-	if info, err := os.Lstat(path); err != nil || info.Mode().Type() != fs.ModeSocket {
-		return false
+	if err := shareSocket(c); err != nil {
+		return err
 	}
-	conn, err := net.DialTimeout("unix", path, time.Second)
-	if err == nil {
-		_ = conn.Close()
-	}
-	return errors.Is(err, syscall.ECONNREFUSED)
+	return g.metrics.Set(c.MetricsListen, g.stats.write)
 }
 
 // shareSocket opens the socket to its group, or else to everyone, like a loopback

@@ -5,7 +5,6 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"net"
 	"reflect"
 	"slices"
 	"time"
@@ -43,8 +42,6 @@ type files struct {
 	denied     denylist.List
 
 	configWatch, credsWatch, denyWatch watch.Files
-	// newListener waits here until there is a state to serve on it.
-	newListener net.Listener
 	// changed is set when a part has new content, until it is published.
 	changed bool
 }
@@ -104,10 +101,6 @@ func (g *Gate) publish() {
 	leaf := f.creds.pair.Leaf()
 	g.stats.expires.Store(leaf.NotAfter.Unix())
 	g.stats.denied.Store(int64(f.denied.Len()))
-	if f.newListener != nil {
-		g.serve(f.newListener)
-		f.newListener = nil
-	}
 	g.log.Info("serving", "listen", f.config.Gate.Listen, "agent", f.config.Agent.Address,
 		"certificate", denylist.SerialOf(leaf), "expires", leaf.NotAfter.Format(time.RFC3339),
 		"roots", len(f.creds.roots), "identities", len(f.config.Gate.Allowed), "denied", f.denied.Len())
@@ -129,23 +122,14 @@ func (g *Gate) loadConfig() error {
 	case len(c.Gate.Allowed) == 0:
 		return c.Errorf("the gate would admit nobody; add an identity block or an allow block")
 	}
-	var ln net.Listener
-	if f.config == nil || c.Gate.Listen != f.config.Gate.Listen {
-		if ln, err = listen(c.Gate.Listen); err != nil {
-			return err
-		}
-	}
-	if err = shareSocket(c.Gate); err == nil {
-		err = g.metrics.Set(c.Gate.MetricsListen, g.stats.write)
-	}
-	if err != nil {
-		if ln != nil {
-			_ = ln.Close()
+	if err := g.listen(c.Gate); err != nil {
+		if f.config != nil { // the last good config stays in force, its addresses too
+			err = errors.Join(err, g.listen(f.config.Gate))
 		}
 		return err
 	}
 	watch.Forget(&f.credsWatch, &f.denyWatch) // the paths may be new
-	f.config, f.newListener, f.changed = c, ln, true
+	f.config, f.changed = c, true
 	return nil
 }
 

@@ -108,6 +108,24 @@ func TestNewFilesAreFollowedWithoutASignal(t *testing.T) {
 	rig.Fails(t, rig.Listening(old)())
 }
 
+func TestAListenerMovesToAnAddressThatOverlapsItsOwn(t *testing.T) {
+	rig.NeedRoot(t)
+	host := rig.NewLAN(t) // where listening on every interface reaches no one
+	n := rig.NewNode(t, rig.NewNomad(t, rig.NomadOptions{CA: rig.NewCA(t)}))
+	n.Bootstrap(t, "--ca-key", n.Nomad.CA.KeyFile, "--checker", "haproxy").Must(t)
+	rig.Edit(t, n.Config, "gate {", "gate {\n  metrics_listen = \"127.0.0.1:4650\"")
+	gate := host.Inside(t, rig.Program(t, "healthgate", "--config", n.Config)).Start(t)
+	gate.Await(t, "the gate serves", gate.Logged("msg=serving"))
+	everywhere := strings.Replace(n.GateAddress, "127.0.0.1", "0.0.0.0", 1)
+	onTheLAN := host.Inside(t, rig.Program(t, "healthprobe", "check", "--identity", n.Identity, "gate://"+strings.Replace(everywhere, "0.0.0.0", host.IP, 1)))
+	onTheLAN.Exits(t, 1, "cannot be reached")
+
+	rig.Write(t, n.Config, strings.NewReplacer(n.GateAddress, everywhere, "127.0.0.1:4650", "0.0.0.0:4650").Replace(rig.Read(t, n.Config)))
+	gate.Await(t, "the gate moves", gate.Logged("listen="+everywhere))
+	onTheLAN.Exits(t, 2, "the agent at "+n.Nomad.Address()+" is down")
+	host.Inside(t, rig.Program(t, "healthprobe", "check", "http://"+host.IP+":4650/metrics")).Must(t)
+}
+
 func TestUnixSocket(t *testing.T) {
 	f := newFixture(t)
 	socket := f.path("gate.sock")

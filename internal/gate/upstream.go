@@ -9,7 +9,10 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"syscall"
 	"time"
+
+	"github.com/healthcert/healthcert/internal/daemon"
 
 	"golang.org/x/sync/singleflight"
 
@@ -72,8 +75,11 @@ func (u *upstream) ask(target string) answer {
 		u.mu.Lock()
 		endpoint, accepted, client := u.endpoint, u.accepted, u.clients[target]
 		u.mu.Unlock()
-		start := time.Now()
+		start, paused := time.Now(), daemon.WatchForPause()
 		reply, err := u.fetch(target, endpoint, accepted, client)
+		if paused() && network.IsTimeout(err) {
+			err = errors.New("the gate itself was paused")
+		}
 		a := translate(reply, err, endpoint)
 		u.stats.asked(a, time.Since(start))
 		return a, nil
@@ -121,8 +127,8 @@ func (u *upstream) newClient(target string, e *agentEndpoint, config *tls.Config
 	return c
 }
 
-// get sends the gate's own request, which holds nothing of the caller's. It believes a hang-up
-// only the third time, because Nomad at its connection limit sometimes hangs up in place of a 429.
+// get sends the gate's own request, which holds nothing of the caller's. After a hang-up it
+// tries again: an agent that has died then refuses, and one at its connection limit may answer.
 func (u *upstream) get(ctx context.Context, c *agentClient, target string) (reply httpclient.Reply, err error) {
 	header := http.Header{"Host": {"localhost"}, "User-Agent": {"healthgate"}}
 	for range 3 {
@@ -158,9 +164,9 @@ func translate(reply httpclient.Reply, err error, e *agentEndpoint) answer {
 		return answer{reply.Status, protocol.FromAgent, reply.Header["Content-Type"], reply.Body}
 	case network.IsTimeout(err) && !isDNS:
 		return text(protocol.AgentTimeout, http.StatusGatewayTimeout, fmt.Sprintf("the agent at %s did not answer within %s", e.address, e.timeout))
-	case network.IsGone(err) && !isDNS:
+	case !isDNS && (errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.EHOSTUNREACH)), errors.Is(err, protocol.ErrExpired):
 		return text(protocol.AgentDown, http.StatusBadGateway, fmt.Sprintf("the agent at %s is down: %v", e.address, err))
 	}
-	// TLS or DNS failed, or the gate ran out of something. The agent may be well.
+	// The agent may be well: TLS or DNS failed, the gate has a fault, or Nomad hung up at its connection limit.
 	return text(protocol.GateError, http.StatusServiceUnavailable, fmt.Sprintf("the gate cannot ask the agent at %s: %v", e.address, err))
 }

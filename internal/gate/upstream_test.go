@@ -2,6 +2,7 @@ package gate
 
 import (
 	"crypto/tls"
+	"crypto/x509"
 	"io"
 	"net"
 	"net/http"
@@ -20,7 +21,13 @@ func TestEachFailureOfTheAgentHasItsResult(t *testing.T) {
 	}{
 		"dead": {func(f *fixture) { _ = f.agent.server.Close() }, "502 agent-down"},
 		"crashes": {func(f *fixture) {
+			f.agent.answer(func(http.ResponseWriter, *http.Request) { _ = f.agent.server.Close() })
+		}, "502 agent-down"},
+		"hangs up and keeps listening": {func(f *fixture) {
 			f.agent.answer(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) })
+		}, "503 gate-error"},
+		"shows an expired certificate": {func(f *fixture) {
+			f.agent.useTLS(f.ca.Agent(f.t, agentName, func(c *x509.Certificate) { c.NotAfter = time.Now().Add(-time.Minute) }), f.ca)
 		}, "502 agent-down"},
 		"silent": {func(f *fixture) {
 			rig.Edit(f.t, f.configFile, `"30s"`, `"300ms"`)

@@ -72,6 +72,12 @@ func ParseAddress(s string) (Address, error) {
 // IsSocket reports whether the address is a unix socket.
 func (a Address) IsSocket() bool { return a.Network == "unix" }
 
+// Port returns a TCP address's port, and 0 for a socket.
+func (a Address) Port() int {
+	tcp, _ := ParseHostPort(a.Addr)
+	return tcp.Port
+}
+
 // String returns the address as the config spells it.
 func (a Address) String() string {
 	if a.IsSocket() {

@@ -25,6 +25,16 @@ func IdentityDir(dir string) Credentials {
 	return Credentials{CAFile: filepath.Join(dir, identitydir.CAFile), CertFile: combined, KeyFile: combined}
 }
 
+// Node returns the node that the certificate names, or "" if it cannot be read or is no identity.
+func (c Credentials) Node() string {
+	pair, err := pemfile.ReadPair(c.CertFile, c.KeyFile)
+	if err != nil {
+		return ""
+	}
+	name, _ := nameOf(pair.Leaf())
+	return name.Node()
+}
+
 // loadedFiles is the content of a checker's files.
 type loadedFiles struct {
 	pair   pemfile.Pair   // zero for no client certificate

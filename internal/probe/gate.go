@@ -11,9 +11,14 @@ import (
 	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/network/httpclient"
 	"github.com/healthcert/healthcert/internal/nomad"
+	"github.com/healthcert/healthcert/policy"
 )
 
-const maxBody = 64 << 10
+const (
+	maxBody = 64 << 10
+	// livenessQuery has the agent answer by itself. With any other, a server first asks its leader, who may be frozen.
+	livenessQuery = "type=none"
+)
 
 type gateLink struct {
 	httpclient.Client
@@ -35,7 +40,18 @@ func (s *Session) dialGate(ctx context.Context) (link, Result) {
 }
 
 func (l gateLink) ask(ctx context.Context) (Result, bool, error) {
-	reply, err := l.Do(ctx, http.MethodGet, l.checker.Target.request, http.Header{"Host": {"healthgate"}, "User-Agent": {userAgent}}, maxBody)
+	get := func(target string) (httpclient.Reply, error) {
+		return l.Do(ctx, http.MethodGet, target, http.Header{"Host": {"healthgate"}, "User-Agent": {userAgent}}, maxBody)
+	}
+	target := l.checker.Target.request
+	if l.checker.Liveness {
+		target = policy.Health.Path() + "?" + livenessQuery
+	}
+	reply, err := get(target)
+	// A gate from before that query refuses it.
+	if l.checker.Liveness && err == nil && reply.Status == http.StatusBadRequest && protocol.ResultOf(reply.Header) == protocol.Refused {
+		reply, err = get(l.checker.Target.request)
+	}
 	if err != nil {
 		return l.checker.gateFailure(err), false, err
 	}

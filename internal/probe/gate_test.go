@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 
@@ -44,7 +45,7 @@ func TestGateAnswers(t *testing.T) {
 		check := checker(t, "gate://"+serve(t, gate, answering(c.result, c.status))+"?type=client", files(ca, identity))
 		expect(t, check.Check(), c.want, c.cause)
 		check.Liveness = true
-		expect(t, check.Check(), c.live, c.cause)
+		expect(t, check.Check(), c.live, strings.Replace(c.cause, "type=client", "type=none", 1))
 	}
 }
 

@@ -7,15 +7,8 @@
 package probe
 
 import (
-	"context"
-	"crypto/tls"
-	"errors"
-	"net"
 	"net/http"
-	"syscall"
 	"time"
-
-	"github.com/healthcert/healthcert/internal/network"
 )
 
 const (
@@ -39,7 +32,7 @@ type Checker struct {
 	// Service is the gRPC service to ask about. The empty one is the whole server.
 	Service string
 	Timeout time.Duration
-	// Liveness counts any answer from the agent as healthy.
+	// Liveness counts any answer as healthy, and asks an agent about itself alone.
 	Liveness bool
 	// Fallback is the agent's own address, tried when the outcome is Unknown.
 	Fallback string
@@ -58,25 +51,4 @@ func (c *Checker) Check() Result {
 	s := Session{checker: *c}
 	defer s.Close()
 	return s.Check()
-}
-
-// fallBack connects to the agent itself when the gate could not tell, to see
-// whether it is running. A live agent refuses us, and the result stays unknown.
-func fallBack(address string, unknown Result) Result {
-	ctx, cancel := context.WithTimeout(context.Background(), FallbackTimeout)
-	defer cancel()
-	// Nothing is sent or believed over this connection, so there is nothing to verify.
-	conn, err := network.Dial(ctx, network.TCP(address), &tls.Config{InsecureSkipVerify: true}) //nolint:gosec // see above
-	var lookup *net.DNSError
-	switch {
-	case err == nil:
-		_ = conn.Close()
-	case errors.As(err, &lookup):
-		return unknown
-	case errors.Is(err, syscall.ECONNREFUSED):
-		return Resultf(Unhealthy, "the agent at %s refuses connections, and %s", address, unknown.Cause)
-	case network.IsTimeout(err):
-		return Resultf(Unhealthy, "the agent at %s is silent, and %s", address, unknown.Cause)
-	}
-	return unknown
 }

@@ -219,6 +219,8 @@ func TestFallback(t *testing.T) {
 	expect(t, check.Check(), probe.Unhealthy, "refuses connections, and cannot read /missing")
 	check.Fallback = silent.Addr().String()
 	expect(t, check.Check(), probe.Unhealthy, "is silent, and cannot read /missing")
+	check.Fallback = serve(t, showing(rig.NewCA(t).Agent(t, "a", valid(-2*time.Hour, -time.Hour))), ok)
+	expect(t, check.Check(), probe.Unhealthy, "shows an expired certificate, and cannot read /missing")
 	check.Fallback = serve(t, showing(rig.NewCA(t).Agent(t, "a")), ok)
 	rig.Eventually(t, "a live agent leaves it unknown", func() error {
 		if result := check.Check(); result.Outcome != probe.Unknown {

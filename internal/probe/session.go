@@ -8,6 +8,8 @@ import (
 	"net"
 	"time"
 
+	"github.com/healthcert/healthcert/internal/daemon"
+
 	"github.com/healthcert/healthcert/internal/file/watch"
 	"github.com/healthcert/healthcert/internal/network"
 )
@@ -31,12 +33,17 @@ type Session struct {
 	linkUntil time.Time
 }
 
-// NewSession returns a session that logs each change of outcome.
+// NewSession returns a session that logs each change of outcome. With a nil log it
+// reads its files for every check.
 func NewSession(c Checker, log *slog.Logger) *Session { return &Session{checker: c, log: log} }
 
 // Check asks once.
 func (s *Session) Check() Result {
+	paused := daemon.WatchForPause()
 	result := s.ask()
+	if paused() && result.Outcome == Unhealthy && result.Stage < Answered {
+		result = Resultf(Unknown, "healthprobe itself was paused, and then found that %s", result.Cause).at(result.Stage)
+	}
 	if s.checker.Liveness {
 		result = result.Liveness()
 	}

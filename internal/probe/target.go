@@ -112,6 +112,17 @@ func (t Target) About(mode nomad.Mode) (Target, bool) {
 	return t, before == t.request || before == policy.Health.Path()
 }
 
+// String returns a gate as ParseTarget reads it, without its query, and any other target's address.
+func (t Target) String() string {
+	switch {
+	case !t.IsGate():
+		return t.address
+	case t.network == "unix":
+		return "gate+unix://" + t.address
+	}
+	return "gate://" + t.address
+}
+
 func (t Target) dial(ctx context.Context, config *tls.Config) (net.Conn, error) {
 	return network.Dial(ctx, network.Address{Network: t.network, Addr: t.address}, config)
 }

@@ -1,7 +1,6 @@
 package renewer
 
 import (
-	"cmp"
 	"context"
 	"log/slog"
 	"os"
@@ -12,10 +11,10 @@ import (
 
 	systemd "github.com/coreos/go-systemd/v22/daemon"
 
-	"github.com/healthcert/healthcert/internal/daemon"
-
 	"github.com/healthcert/healthcert/internal/config"
+	"github.com/healthcert/healthcert/internal/daemon"
 	"github.com/healthcert/healthcert/internal/daemon/metrics"
+	"github.com/healthcert/healthcert/internal/daemon/watchdog"
 	"github.com/healthcert/healthcert/internal/file/watch"
 )
 
@@ -85,21 +84,19 @@ func (s *service) runUntilReloaded(ctx context.Context, configPath string, reloa
 	defer loops.Wait()
 	defer stop()
 
-	loopStates := make([]loopState, len(ids.renewers))
-	for i, r := range ids.renewers {
-		loopStates[i].maxSilence = stuckAfter + 2*r.OnRenewTimeout
-		loopStates[i].markAlive()
-		loops.Go(func() { r.Run(ctx, loopStates[i].markAlive) })
+	var alive watchdog.Watchdog
+	for _, r := range ids.renewers {
+		turned := alive.Add(stuckAfter + 2*r.OnRenewTimeout)
+		loops.Go(func() { r.Run(ctx, turned) })
 	}
 	loops.Go(func() { s.runHousekeeping(ctx, ids) })
+	turned := alive.Add(stuckAfter)
+	loops.Go(func() { alive.Run(ctx, s.log) })
 
-	watchdog, _ := systemd.SdWatchdogEnabled(false) // zero unless systemd asks for it
-	tick := time.NewTicker(min(cmp.Or(watchdog/3, configPollInterval), configPollInterval))
+	tick := time.NewTicker(configPollInterval)
 	defer tick.Stop()
 	for signalled := false; s.current.Load() == ids; {
-		if watchdog > 0 && allAlive(loopStates) {
-			daemon.Notify(s.log, systemd.SdNotifyWatchdog)
-		}
+		turned()
 		select {
 		case <-ctx.Done():
 			return
@@ -142,22 +139,4 @@ func (s *service) runHousekeeping(ctx context.Context, ids *Identities) {
 			ids.pruneDenyList(ctx)
 		}
 	}
-}
-
-// A loopState records when a renewal loop last made progress. The service notifies
-// systemd's watchdog only while every loop does, so a stuck loop causes a restart.
-type loopState struct {
-	maxSilence time.Duration
-	lastAlive  atomic.Pointer[time.Time]
-}
-
-func (l *loopState) markAlive() { l.lastAlive.Store(new(time.Now())) }
-
-func allAlive(loopStates []loopState) bool {
-	for i := range loopStates {
-		if time.Since(*loopStates[i].lastAlive.Load()) > loopStates[i].maxSilence {
-			return false
-		}
-	}
-	return true
 }

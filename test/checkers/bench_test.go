@@ -21,7 +21,7 @@ func BenchmarkKilledAgentLeavesDNS(b *testing.B) {
 
 	var total, worst time.Duration
 	for range kills * b.N {
-		rig.Eventually(b, "the agent is in DNS", all(consul.Passing(3), consul.Resolves("nomad", nomad.HTTP, nomad.RPC, nomad.Serf)))
+		rig.Eventually(b, "the agent is in DNS", rig.All(consul.Passing(3), consul.Resolves("nomad", nomad.HTTP, nomad.RPC, nomad.Serf)))
 		time.Sleep(rand.N(heartbeat.DefaultInterval)) // kill at a random point between two heartbeats
 		start := time.Now()
 		nomad.Kill()

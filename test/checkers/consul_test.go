@@ -22,8 +22,8 @@ func TestConsulTTL(t *testing.T) {
 	rig.Equal(t, rig.Snapshot(t, nomad.ConfigDir, consul.ConfigDir), operators)
 	rig.Lacks(t, s.steps+rig.Read(t, s.file("heartbeat.env")), "Restart Nomad", token, nomad.ConsulToken)
 
-	inDNS := all(consul.Resolves("nomad", nomad.HTTP, nomad.RPC, nomad.Serf), consul.Resolves("nomad-client", nomad.HTTP))
-	healthy, gone := all(consul.Passing(4), inDNS), all(consul.Resolves("nomad"), consul.Resolves("nomad-client"))
+	inDNS := rig.All(consul.Resolves("nomad", nomad.HTTP, nomad.RPC, nomad.Serf), consul.Resolves("nomad-client", nomad.HTTP))
+	healthy, gone := rig.All(consul.Passing(4), inDNS), rig.All(consul.Resolves("nomad"), consul.Resolves("nomad-client"))
 	rig.Eventually(t, "Nomad registers itself", inDNS)
 	s.Healthcert(t, "verify").Exits(t, 1, "without our check", "Start healthprobe-heartbeat")
 
@@ -49,7 +49,7 @@ func TestConsulTTL(t *testing.T) {
 	s.Gate.Kill()
 	consul.Start(t)
 	rig.Eventually(t, "a restarted Consul hears of the dead gate, and keeps the agent",
-		all(consul.API().Answers("/v1/health/state/warning", "healthcert-ttl-server", "healthcert-ttl-client"), inDNS))
+		rig.All(consul.API().Answers("/v1/health/state/warning", "healthcert-ttl-server", "healthcert-ttl-client"), inDNS))
 	s.StartGate(t)
 	rig.Eventually(t, "the checks pass again", healthy)
 
@@ -61,7 +61,7 @@ func TestConsulTTL(t *testing.T) {
 	s.staysHealthy(t, 2*8, healthy) // the server and the client, for longer than the TTL
 	rig.Lacks(t, consul.Log(), "missed TTL")
 	heartbeat.Kill()
-	rig.Eventually(t, "without a heartbeat the checks lapse", all(gone, consul.Logged("missed TTL")))
+	rig.Eventually(t, "without a heartbeat the checks lapse", rig.All(gone, consul.Logged("missed TTL")))
 	s.Healthcert(t, "verify").Exits(t, 1, "its check has lapsed")
 	s.Healthcert(t, "bootstrap", "--undo").Exits(t, 0, "heartbeat.env", "Stop the heartbeat", "Restart Nomad at once")
 }
@@ -77,7 +77,7 @@ func TestConsulTTLLeavesALeaderlessServerFindable(t *testing.T) {
 	nomad.Start(t)
 	newCheckedNode(t, nomad, "", "--checker", "consul-ttl").startDaemon(t, "heartbeat")
 
-	rig.Eventually(t, "http is out of DNS, and rpc and serf are in", all(
+	rig.Eventually(t, "http is out of DNS, and rpc and serf are in", rig.All(
 		consul.API().Answers("/v1/health/state/critical", "Nomad server health"),
 		consul.API().Answers("/v1/agent/checks", "No cluster leader"),
 		consul.API().Answers("/v1/health/state/passing", "Nomad server liveness"),
@@ -102,7 +102,7 @@ func TestConsulHTTP(t *testing.T) {
 	s.Healthcert(t, "verify").Exits(t, 1, "start healthprobe-relay")
 
 	relay := s.startDaemon(t, "relay")
-	healthy := all(consul.Passing(3), consul.Resolves("nomad", nomad.HTTP, nomad.RPC, nomad.Serf))
+	healthy := rig.All(consul.Passing(3), consul.Resolves("nomad", nomad.HTTP, nomad.RPC, nomad.Serf))
 	rig.Eventually(t, "the agent is in DNS", healthy)
 	s.Healthcert(t, "verify").Exits(t, 0, "in the catalog with its check")
 	s.rotate(t, "consul", 1, healthy)
@@ -110,7 +110,7 @@ func TestConsulHTTP(t *testing.T) {
 	s.killAndRestart(t, healthy, consul.Resolves("nomad"))
 
 	s.Gate.Kill()
-	rig.Eventually(t, "a dead gate is a warning", all(consul.API().Answers("/v1/health/state/warning", "429"), consul.Resolves("http.nomad", nomad.HTTP)))
+	rig.Eventually(t, "a dead gate is a warning", rig.All(consul.API().Answers("/v1/health/state/warning", "429"), consul.Resolves("http.nomad", nomad.HTTP)))
 	rig.Equal(t, relay.Stop(t), 0)
 
 	s.Bootstrap(t, "--checker", "consul-ttl").Exits(t, 0, "Restart Nomad, so that it registers itself again", "Stop the relay", "Start the heartbeat")

@@ -100,28 +100,28 @@ identity "haproxy" {
 	down := func(s checkedNode, cells ...string) func() error {
 		return stats.shows(s.GateAddress, append(cells, "status=DOWN")...)
 	}
-	process.Await(t, "both agents are up", all(up(one), up(two)))
+	process.Await(t, "both agents are up", rig.All(up(one), up(two)))
 
 	old := serialIn(t, lb.Identity)
 	lb.Healthcert(t, "issue").Must(t)
 	process.Await(t, "the hook reloads HAProxy", process.Logged("Former worker"))
-	rig.Eventually(t, "the new worker has checked", all(up(one), up(two)))
+	rig.Eventually(t, "the new worker has checked", rig.All(up(one), up(two)))
 	for _, s := range []checkedNode{one, two} {
 		s.deny(t, old, 1)
 	}
 	for _, s := range []checkedNode{one, two} {
-		s.staysHealthy(t, 1, all(stats.shows(one.GateAddress, "status=UP", "chkfail=0"), stats.shows(two.GateAddress, "status=UP", "chkfail=0")))
+		s.staysHealthy(t, 1, rig.All(stats.shows(one.GateAddress, "status=UP", "chkfail=0"), stats.shows(two.GateAddress, "status=UP", "chkfail=0")))
 	}
 	rig.Lacks(t, process.Log(), "is DOWN")
 
 	through := rig.Client{Base: "https://" + front, TLS: one.Nomad.API().TLS}
-	one.killAndRestart(t, up(one), all(down(one, "check_code=502"), up(two),
+	one.killAndRestart(t, up(one), rig.All(down(one, "check_code=502"), up(two),
 		through.Answers("/v1/agent/members", "two.global"), through.Answers("/v1/agent/members", "two.global")))
 
 	current := serialIn(t, lb.Identity)
 	one.deny(t, current, 2)
-	rig.Eventually(t, "one gate refuses", all(down(one), up(two)))
+	rig.Eventually(t, "one gate refuses", rig.All(down(one), up(two)))
 	two.deny(t, current, 2)
-	rig.Eventually(t, "both gates refuse", all(down(one), down(two)))
+	rig.Eventually(t, "both gates refuse", rig.All(down(one), down(two)))
 	two.Probe(t).Exits(t, 0)
 }

@@ -122,14 +122,3 @@ func (s checkedNode) killAndRestart(t testing.TB, healthy, unhealthy func() erro
 	s.Nomad.Start(t)
 	rig.Eventually(t, "the restarted agent is healthy", healthy)
 }
-
-func all(checks ...func() error) func() error {
-	return func() error {
-		for _, check := range checks {
-			if err := check(); err != nil {
-				return err
-			}
-		}
-		return nil
-	}
-}

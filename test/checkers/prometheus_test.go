@@ -43,7 +43,7 @@ func TestPrometheus(t *testing.T) {
 	holds := func(query string) func() error {
 		return rig.Client{Base: "http://" + listen}.Answers("/api/v1/query?query="+url.QueryEscape(query), `"job":"nomad-servers"`)
 	}
-	process.Await(t, "Prometheus has Nomad's metrics", all(holds("up == 1"), holds("nomad_runtime_num_goroutines > 0")))
+	process.Await(t, "Prometheus has Nomad's metrics", rig.All(holds("up == 1"), holds("nomad_runtime_num_goroutines > 0")))
 	s.rotate(t, "prometheus", 1, holds("up == 1"))
 
 	const health, metrics = "/v1/agent/health", "/v1/metrics?format=prometheus"

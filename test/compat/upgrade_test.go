@@ -112,6 +112,7 @@ func (n *node) survivesUpgrade(t *testing.T) {
 	n.healthcert(t, "renew", "--once").Must(t)
 	n.restartGate(t)
 	n.Probe(t).Exits(t, 0, "healthy") // today's probe at the released gate
+	n.Probe(t, "--liveness").Exits(t, 0, "healthy")
 	status, identities := n.report(t, "status", "identities")
 	verdict, checks := n.report(t, "verify", "checks")
 	before := n.files(t)

@@ -22,6 +22,8 @@ type ConsulOptions struct {
 	TLS bool
 	// NoScripts leaves local script checks off.
 	NoScripts bool
+	// OnlyPassing drops a service from DNS on a warning too.
+	OnlyPassing bool
 }
 
 // A Consul is a running agent.
@@ -62,6 +64,9 @@ bind_addr                  = "127.0.0.1"
 disable_update_check       = true
 disable_host_node_id       = true
 enable_local_script_checks = %t
+dns_config {
+  only_passing = %t
+}
 performance {
   raft_multiplier = 1
 }
@@ -72,7 +77,7 @@ ports {
   serf_lan = %d
   serf_wan = -1
 }
-`, filepath.Join(dir, "data"), !o.NoScripts, listeners, c.dns, Port(t), Port(t)))
+`, filepath.Join(dir, "data"), !o.NoScripts, o.OnlyPassing, listeners, c.dns, Port(t), Port(t)))
 	c.Start(t)
 	if o.ACL {
 		const anonymous = "00000000-0000-0000-0000-000000000002"
@@ -128,6 +133,19 @@ func (c *Consul) Token(t testing.TB, rules string) string {
 	var token struct{ SecretID string }
 	Must(t, json.Unmarshal([]byte(body), &token))
 	return token.SecretID
+}
+
+// DeleteToken deletes the token with the given secret.
+func (c *Consul) DeleteToken(t testing.TB, secret string) {
+	t.Helper()
+	self := c.API()
+	self.Header = http.Header{"X-Consul-Token": {secret}}
+	body, err := self.Get("/v1/acl/token/self")
+	Must(t, err)
+	var token struct{ AccessorID string }
+	Must(t, json.Unmarshal([]byte(body), &token))
+	_, err = c.API().OK(http.MethodDelete, "/v1/acl/token/"+token.AccessorID, "")
+	Must(t, err)
 }
 
 // NomadToken returns a token for a Nomad agent's own consul block.

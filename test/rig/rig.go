@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"sync"
 	"testing"
 	"time"
 
@@ -135,6 +136,40 @@ func Within(t testing.TB, limit time.Duration, what string, check func() error) 
 			t.Fatalf("%s: not within %s: %v", what, limit, err)
 		}
 		time.Sleep(min(pause, time.Until(deadline)))
+	}
+}
+
+// Throughout runs check ten times a second until stop is called or the test ends, and fails the test if it ever fails.
+func Throughout(t testing.TB, what string, check func() error) (stop func()) {
+	done := make(chan struct{})
+	var polling sync.WaitGroup
+	polling.Go(func() {
+		for tick := time.Tick(100 * time.Millisecond); ; {
+			if err := check(); err != nil {
+				t.Errorf("%s: not so at %s: %v", what, time.Now().Format("15:04:05.000"), err)
+				return
+			}
+			select {
+			case <-done:
+				return
+			case <-tick:
+			}
+		}
+	})
+	stop = sync.OnceFunc(func() { close(done); polling.Wait() })
+	t.Cleanup(stop)
+	return stop
+}
+
+// All returns a check that every one of the checks passes.
+func All(checks ...func() error) func() error {
+	return func() error {
+		for _, check := range checks {
+			if err := check(); err != nil {
+				return err
+			}
+		}
+		return nil
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"syscall"
 	"time"
 
@@ -73,7 +74,7 @@ func Load(path string) (*Settings, error) {
 		return nil, err
 	}
 	settings := Read(root, func(identity *hclfile.Block, _ policy.Name) { identity.Skip() })
-	for _, b := range append(root.Blocks("issuer", "kind"), root.Blocks("renew")...) {
+	for _, b := range slices.Concat(root.Blocks("issuer", "kind"), root.Blocks("renew"), root.Blocks("heartbeat")) {
 		b.Skip()
 	}
 	return &settings, root.Finish()

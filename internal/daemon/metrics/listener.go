@@ -13,35 +13,22 @@ import (
 const maxScrapes = 16
 
 // A Listener serves GET /metrics on an address that can change. The zero value serves nothing.
-type Listener struct {
-	address  network.HostPort
-	listener net.Listener
-}
+type Listener struct{ daemon.Listener }
 
-// Set moves the listener to address, or stops it for the zero value. If the new address
-// cannot be bound, the old one stays.
-func (l *Listener) Set(address network.HostPort, fill func(*Page)) (err error) {
-	if address == l.address {
+// Set moves the listener to address, or stops it for the zero value. If the new
+// address cannot be bound, the old one stays.
+func (l *Listener) Set(address network.HostPort, fill func(*Page)) error {
+	if address == (network.HostPort{}) {
+		l.Close()
 		return nil
 	}
-	var ln net.Listener
-	if address != (network.HostPort{}) {
-		if ln, err = net.Listen("tcp", address.String()); err != nil {
-			return fmt.Errorf("metrics_listen: %w; free the address or choose another", err)
-		}
-		server := daemon.NewServer(handler(fill), maxScrapes)
-		server.SetKeepAlivesEnabled(false)
-		go server.Serve(ln) //nolint:errcheck // it ends when ln is closed
+	server := daemon.NewServer(handler(fill), maxScrapes)
+	server.SetKeepAlivesEnabled(false)
+	if err := l.Move(network.TCP(address.String()), func(ln net.Listener) { _ = server.Serve(ln) }); err != nil {
+		return fmt.Errorf("metrics_listen: %w; free the address or choose another", err)
 	}
-	if l.listener != nil {
-		_ = l.listener.Close()
-	}
-	l.address, l.listener = address, ln
 	return nil
 }
-
-// Close stops serving.
-func (l *Listener) Close() { _ = l.Set(network.HostPort{}, nil) }
 
 func handler(fill func(*Page)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -50,6 +51,17 @@ func CheckAgentName(leaf *x509.Certificate, names []string) error {
 	return nil
 }
 
+// ErrExpired is wrapped by CheckNotExpired's error.
+var ErrExpired = errors.New("its certificate has expired")
+
+// CheckNotExpired refuses a server whose own certificate has expired.
+func CheckNotExpired(state tls.ConnectionState) error {
+	if end := state.PeerCertificates[0].NotAfter; time.Now().After(end) {
+		return fmt.Errorf("%w, at %s", ErrExpired, end.UTC().Format(time.RFC3339))
+	}
+	return nil
+}
+
 // AgentTLS returns the config for a connection to an agent, or to a gate, which
 // has the agent's certificate. The zero Pair presents no certificate.
 func AgentTLS(pair pemfile.Pair, roots *x509.CertPool, names []string) *tls.Config {
@@ -57,7 +69,7 @@ func AgentTLS(pair pemfile.Pair, roots *x509.CertPool, names []string) *tls.Conf
 		// crypto/tls can check only one name and an agent has either of two, so VerifyConnection does it all.
 		InsecureSkipVerify: true, //nolint:gosec // see above
 		VerifyConnection: func(state tls.ConnectionState) error {
-			if err := VerifyAgent(state.PeerCertificates, roots, names); err != nil {
+			if err := cmp.Or(CheckNotExpired(state), VerifyAgent(state.PeerCertificates, roots, names)); err != nil {
 				return &tls.CertificateVerificationError{UnverifiedCertificates: state.PeerCertificates, Err: err}
 			}
 			return nil

@@ -26,6 +26,16 @@ func (s settings) endpoint(listener key, defaultPort int) (local, advertised net
 			return local, advertised, v.errorf("ports.%s: %w", listener, err)
 		}
 	}
+	hosts, err := s.bindHosts(listener)
+	if err != nil {
+		return local, advertised, err
+	}
+	advertised, err = advertisedAddress(s["advertise."+listener], hosts[0], port)
+	return network.HostPort{Host: localHost(hosts), Port: port}, advertised, err
+}
+
+// bindHosts returns the addresses to which a listener is bound.
+func (s settings) bindHosts(listener key) ([]string, error) {
 	bind := s["addresses."+listener]
 	if bind.text == "" {
 		bind = s["bind_addr"]
@@ -34,12 +44,13 @@ func (s settings) endpoint(listener key, defaultPort int) (local, advertised net
 		bind.text = "0.0.0.0"
 	}
 	// Only the HTTP listener may have several addresses; Nomad advertises the first.
-	hosts, err := evalAddress(bind)
-	if err != nil {
-		return local, advertised, err
-	}
-	advertised, err = advertisedAddress(s["advertise."+listener], hosts[0], port)
-	return network.HostPort{Host: localHost(hosts), Port: port}, advertised, err
+	return evalAddress(bind)
+}
+
+// outermost prefers an address that other hosts can reach to loopback.
+func outermost(hosts []string) string {
+	i := slices.IndexFunc(hosts, func(host string) bool { return !net.ParseIP(strings.Trim(host, "[]")).IsLoopback() })
+	return strings.Trim(hosts[max(i, 0)], "[]")
 }
 
 // evalAddress returns the hosts in an address setting, which may be a go-sockaddr template.

@@ -31,8 +31,10 @@ type Agent struct {
 	Server, Client bool
 	// Local is where this machine reaches the agent. Advertised is what the agent tells others.
 	Local, Advertised Endpoints
-	TLS               TLS
-	Consul            Consul
+	// BindHost is the address to which the HTTP listener is bound, as in "0.0.0.0".
+	BindHost string
+	TLS      TLS
+	Consul   Consul
 }
 
 // Endpoints are an agent's three listeners. A client has only the first.
@@ -177,6 +179,9 @@ func (s settings) agent() (Agent, error) {
 		return Agent{}, err
 	}
 	a.Local.HTTP, a.Advertised.HTTP, err = s.endpoint("http", DefaultHTTPPort)
+	if hosts, err := s.bindHosts("http"); err == nil { // endpoint has reported any error
+		a.BindHost = outermost(hosts)
+	}
 	if a.Server {
 		var rpcErr, serfErr error
 		a.Local.RPC, a.Advertised.RPC, rpcErr = s.endpoint("rpc", DefaultRPCPort)

@@ -7,20 +7,10 @@ import (
 	"github.com/healthcert/healthcert/internal/nomad"
 )
 
-// A Listener is one of an agent's ports, named by the tag that it has in Consul.
-type Listener string
-
-// An agent's listeners.
-const (
-	HTTP Listener = "http"
-	RPC  Listener = "rpc"
-	Serf Listener = "serf"
-)
-
 // A Service is one registration that Nomad makes for itself in Consul.
 type Service struct {
 	Name     string
-	Listener Listener
+	Listener nomad.Listener
 	Tags     []string
 	Endpoint network.HostPort
 	Mode     nomad.Mode
@@ -29,16 +19,16 @@ type Service struct {
 // Services returns what the agent registers when auto_advertise is on.
 func (a Agent) Services() []Service {
 	var services []Service
-	add := func(name string, l Listener, e network.HostPort, mode nomad.Mode) {
+	add := func(name string, l nomad.Listener, e network.HostPort, mode nomad.Mode) {
 		services = append(services, Service{name, l, slices.Concat([]string{string(l)}, a.Consul.Tags), e, mode})
 	}
 	if a.Server {
-		add(a.Consul.ServerService, HTTP, a.Advertised.HTTP, nomad.Server)
-		add(a.Consul.ServerService, RPC, a.Advertised.RPC, nomad.Server)
-		add(a.Consul.ServerService, Serf, a.Advertised.Serf, nomad.Server)
+		add(a.Consul.ServerService, nomad.HTTP, a.Advertised.HTTP, nomad.Server)
+		add(a.Consul.ServerService, nomad.RPC, a.Advertised.RPC, nomad.Server)
+		add(a.Consul.ServerService, nomad.Serf, a.Advertised.Serf, nomad.Server)
 	}
 	if a.Client {
-		add(a.Consul.ClientService, HTTP, a.Advertised.HTTP, nomad.Client)
+		add(a.Consul.ClientService, nomad.HTTP, a.Advertised.HTTP, nomad.Client)
 	}
 	return services
 }

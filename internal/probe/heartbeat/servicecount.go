@@ -10,8 +10,8 @@ import (
 // countPeriod is long enough for Nomad to restart and register again.
 const countPeriod = 15 * time.Second
 
-// A serviceCount warns when the heartbeat finds no service to attach to. It is
-// shared by both updaters, because most agents run in only one mode.
+// A serviceCount warns when the heartbeat finds no service to attach to. It
+// counts both modes together, because most agents run in only one mode.
 type serviceCount struct{ asked, found atomic.Bool }
 
 func (c *serviceCount) add(services int) {

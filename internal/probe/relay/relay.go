@@ -31,13 +31,19 @@ type Relay struct {
 	// longest is how long a check can take.
 	longest time.Duration
 
-	checks  singleflight.Group
-	session *probe.Session // used only within checks
+	// livenessPath is "" if there is none.
+	livenessPath     string
+	health, liveness sharedCheck
 }
 
-// New returns a relay that answers onUnknown when it cannot tell.
-func New(c probe.Checker, onUnknown probe.Outcome, log *slog.Logger) *Relay {
-	return &Relay{onUnknown: onUnknown, longest: c.Timeout + probe.FallbackTimeout, session: probe.NewSession(c, log)}
+// New returns a relay that answers onUnknown when it cannot tell. On livenessPath,
+// unless that is "", it counts any answer from the target as healthy.
+func New(c probe.Checker, onUnknown probe.Outcome, livenessPath string, log *slog.Logger) *Relay {
+	r := &Relay{onUnknown: onUnknown, longest: c.Timeout + probe.FallbackTimeout, livenessPath: livenessPath}
+	r.health.session = probe.NewSession(c, log)
+	c.Liveness = true
+	r.liveness.session = probe.NewSession(c, log.With("path", livenessPath))
+	return r
 }
 
 // Serve answers on ln until ctx ends, and then finishes the checks under way.
@@ -62,13 +68,13 @@ func (r *Relay) Serve(ctx context.Context, ln net.Listener) error {
 	}
 }
 
-// ServeHTTP answers every path alike.
+// ServeHTTP answers every path alike, but for the liveness path.
 func (r *Relay) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 	if grpchealth.IsCall(request) {
 		grpchealth.Serve(w, request, func() grpchealth.Status {
 			return [...]grpchealth.Status{
 				probe.Healthy: grpchealth.Serving, probe.Unknown: grpchealth.Unknown, probe.Unhealthy: grpchealth.NotServing,
-			}[r.check(request.Context()).Or(r.onUnknown)]
+			}[r.health.run(request.Context()).Or(r.onUnknown)]
 		})
 		return
 	}
@@ -78,7 +84,11 @@ func (r *Relay) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 		http.Error(w, "only GET, HEAD and OPTIONS are allowed", http.StatusMethodNotAllowed)
 		return
 	}
-	outcome := r.check(request.Context())
+	check := &r.health
+	if r.livenessPath != "" && request.URL.Path == r.livenessPath {
+		check = &r.liveness
+	}
+	outcome := check.run(request.Context())
 	w.Header().Set("Cache-Control", "no-store")
 	w.WriteHeader([...]int{
 		probe.Healthy: http.StatusOK, probe.Unknown: http.StatusTooManyRequests, probe.Unhealthy: http.StatusServiceUnavailable,
@@ -86,10 +96,16 @@ func (r *Relay) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 	fmt.Fprintln(w, outcome)
 }
 
-// check joins the check under way or starts one, so that the target sees one
+// A sharedCheck is one kind of check, for any number of callers.
+type sharedCheck struct {
+	calls   singleflight.Group
+	session *probe.Session // used only within calls
+}
+
+// run joins the check under way or starts one, so that the target sees one
 // request at a time however many callers there are.
-func (r *Relay) check(ctx context.Context) probe.Outcome {
-	done := r.checks.DoChan("", func() (any, error) { return r.session.Check().Outcome, nil })
+func (c *sharedCheck) run(ctx context.Context) probe.Outcome {
+	done := c.calls.DoChan("", func() (any, error) { return c.session.Check().Outcome, nil })
 	select {
 	case shared := <-done:
 		return shared.Val.(probe.Outcome)

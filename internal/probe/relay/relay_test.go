@@ -27,7 +27,7 @@ func start(t *testing.T, target http.HandlerFunc, headerFile string, onUnknown p
 	rig.Must(t, err)
 	ln, err := net.Listen("tcp", rig.Addr(t))
 	rig.Must(t, err)
-	r := New(probe.Checker{Target: parsed, Timeout: rig.Patience, HeaderFile: headerFile}, onUnknown, slog.New(slog.DiscardHandler))
+	r := New(probe.Checker{Target: parsed, Timeout: rig.Patience, HeaderFile: headerFile}, onUnknown, "/live", slog.New(slog.DiscardHandler))
 	ctx, cancel := context.WithCancel(t.Context())
 	ended := make(chan error, 1)
 	go func() { ended <- r.Serve(ctx, ln) }()
@@ -72,6 +72,14 @@ func TestCallerChoosesNothingAndLearnsOnlyTheStatus(t *testing.T) {
 		}
 		return err
 	})
+}
+
+func TestOnlyTheLivenessPathTakesAnyAnswer(t *testing.T) {
+	t.Parallel()
+	address, _ := start(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusInternalServerError) }, "", probe.Unknown)
+	for path, want := range map[string]string{"/live": "200 healthy\n", "/live?x": "200 healthy\n", "/": "503 unhealthy\n", "/live/": "503 unhealthy\n"} {
+		rig.Equal(t, ask(t, address, http.MethodGet, path), want)
+	}
 }
 
 func TestOnUnknown(t *testing.T) {

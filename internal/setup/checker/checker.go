@@ -15,6 +15,8 @@ type Kind string
 
 // The kinds of checker.
 const (
+	Consul       Kind = "consul"
+	HTTP         Kind = "http"
 	ConsulScript Kind = "consul-script"
 	ConsulTTL    Kind = "consul-ttl"
 	ConsulHTTP   Kind = "consul-http"
@@ -27,7 +29,12 @@ const (
 )
 
 // UsesConsul reports whether the checker puts checks on this node's services in Consul.
-func (k Kind) UsesConsul() bool { return k == ConsulScript || k == ConsulTTL || k == ConsulHTTP }
+func (k Kind) UsesConsul() bool {
+	return k == Consul || k == ConsulScript || k == ConsulTTL || k == ConsulHTTP
+}
+
+// Attaches reports whether the checker is a heartbeat, which needs Nomad to register itself.
+func (k Kind) Attaches() bool { return k == Consul || k == ConsulTTL }
 
 // header starts each rendered file that can hold a comment. Bootstrap recognises its own files by it.
 const header = "# Written by healthcert.\n"
@@ -59,9 +66,13 @@ func Specs() []Spec {
 	none := func(Node) []string { return nil }
 	heartbeat := &Daemon{Command: "heartbeat", args: heartbeatArgs, env: consulEnv}
 	relay := &Daemon{Command: "relay", args: relayArgs, env: none}
+	failSafe := &Daemon{Command: "heartbeat", args: failSafeArgs, env: consulEnv}
+	balancerRelay := &Daemon{Command: "relay", args: balancerRelayArgs, env: none}
 	return []Spec{
+		{Kind: Consul, Role: policy.Health, Render: failSafe.EnvFile, Daemon: failSafe, Steps: heartbeatSteps},
+		{Kind: HTTP, Role: policy.Health, Render: balancerRelay.EnvFile, Daemon: balancerRelay, Steps: balancerSteps},
 		{Kind: ConsulScript, Role: policy.Health, Render: consulScript, DefinesServices: true, Steps: consulScriptSteps},
-		{Kind: ConsulTTL, Role: policy.Health, Render: heartbeat.EnvFile, Daemon: heartbeat, Steps: consulTTLSteps},
+		{Kind: ConsulTTL, Role: policy.Health, Render: heartbeat.EnvFile, Daemon: heartbeat, Steps: heartbeatSteps},
 		{Kind: ConsulHTTP, Role: policy.Health, Render: consulHTTP, DefinesServices: true, Daemon: relay, Steps: none},
 		{Kind: HAProxy, Role: policy.Health, Render: haproxy, File: "haproxy.cfg", Steps: haproxySteps},
 		{Kind: Blackbox, Role: policy.Health, ReuseKey: true, Render: blackbox, File: "blackbox.yml", Steps: blackboxSteps},

@@ -2,7 +2,6 @@ package checker
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -10,6 +9,7 @@ import (
 
 	"github.com/healthcert/healthcert/internal/consul"
 	"github.com/healthcert/healthcert/internal/network"
+	"github.com/healthcert/healthcert/internal/nomad"
 	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
 )
 
@@ -68,28 +68,26 @@ func consulScriptSteps(Node) []string {
 // consulHTTP checks the HTTP service through the relay. The rpc and serf services get
 // plain TCP checks, because the relay reports health and they need only liveness.
 func consulHTTP(n Node) ([]byte, error) {
-	relay := network.TCP(n.relayListen()).Local()
+	relay := network.TCP(n.RelayAddress(ConsulHTTP)).Local()
 	return consulServices(n, func(s nomadconf.Service) checkDefinition {
 		switch s.Listener {
-		case nomadconf.RPC:
+		case nomad.RPC:
 			return checkDefinition{TCP: n.Agent.Local.RPC.String()}
-		case nomadconf.Serf:
+		case nomad.Serf:
 			return checkDefinition{TCP: n.Agent.Local.Serf.String()}
 		}
 		return checkDefinition{HTTP: "http://" + relay.Addr + "/"}
 	})
 }
 
-func (n Node) relayListen() string { return cmp.Or(n.RelayListen, DefaultRelayListen) }
-
 func relayArgs(n Node) []string {
-	return slices.Concat([]string{"--listen", n.relayListen()}, n.probeFlags(), []string{n.agentTarget()})
+	return slices.Concat([]string{"--listen", n.RelayAddress(ConsulHTTP)}, n.probeFlags(), []string{n.agentTarget()})
 }
 
 // needsOnlyLiveness reports whether a service must stay in DNS while its agent runs, healthy
 // or not. Servers find each other through rpc and serf, and are unhealthy until they have
 // elected a leader.
-func needsOnlyLiveness(s nomadconf.Service) bool { return s.Listener != nomadconf.HTTP }
+func needsOnlyLiveness(s nomadconf.Service) bool { return s.Listener != nomad.HTTP }
 
 // consulServices defines the services that Nomad would register, each with one check.
 func consulServices(n Node, checkFor func(nomadconf.Service) checkDefinition) ([]byte, error) {

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/healthcert/healthcert/internal/consul"
+	"github.com/healthcert/healthcert/internal/nomad"
 	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
 	"github.com/healthcert/healthcert/internal/probe"
 	"github.com/healthcert/healthcert/internal/setup/checker"
@@ -84,7 +85,7 @@ func judgeService(c Check, kind checker.Kind, want nomadconf.Service, instances 
 		return c.withResult(Fail, "its check cannot tell: %.200s", ours.Output)
 	case strings.HasPrefix(ours.Output, "TTL expired"):
 		return c.withResult(Fail, "its check has lapsed, which takes even a healthy agent out of DNS; start healthprobe-heartbeat")
-	case kind == checker.ConsulHTTP && want.Listener == nomadconf.HTTP && strings.Contains(ours.Output, "connection refused"):
+	case kind == checker.ConsulHTTP && want.Listener == nomad.HTTP && strings.Contains(ours.Output, "connection refused"):
 		return c.withResult(Fail, "its check finds no relay, which takes even a healthy agent out of DNS; start healthprobe-relay")
 	case kind == checker.ConsulScript && ours.Status == "critical" && ours.Output == "":
 		return c.withResult(Unknown, "its check has not run yet; try again in a few seconds")

@@ -5,6 +5,7 @@ import (
 
 	"github.com/healthcert/healthcert/internal/consul"
 	"github.com/healthcert/healthcert/internal/network"
+	"github.com/healthcert/healthcert/internal/nomad"
 	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
 	"github.com/healthcert/healthcert/internal/setup/checker"
 	"github.com/healthcert/healthcert/internal/setup/record"
@@ -13,7 +14,7 @@ import (
 
 const ourCheckID = consul.CheckPrefix + "client-http-4646"
 
-var agentService = nomadconf.Service{Name: "nomad-client", Listener: nomadconf.HTTP, Endpoint: network.HostPort{Host: "192.0.2.1", Port: 4646}}
+var agentService = nomadconf.Service{Name: "nomad-client", Listener: nomad.HTTP, Endpoint: network.HostPort{Host: "192.0.2.1", Port: 4646}}
 
 // unchecked returns agentService as the catalog lists it with only its node's check.
 func unchecked(id string) consul.Instance {

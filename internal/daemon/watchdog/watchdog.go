@@ -1,0 +1,56 @@
+// Package watchdog feeds systemd's watchdog for as long as a program's loops keep
+// turning, so that it vouches for the work and not merely for the process.
+package watchdog
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	systemd "github.com/coreos/go-systemd/v22/daemon"
+
+	"github.com/healthcert/healthcert/internal/daemon"
+)
+
+// A Watchdog watches any number of loops. The zero value is ready for use.
+type Watchdog struct {
+	mu sync.Mutex
+	// due is when each loop must next have turned.
+	due []time.Time
+}
+
+// Add watches one more loop, which must call turned at least once within each period of patience.
+func (w *Watchdog) Add(patience time.Duration) (turned func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	i := len(w.due)
+	w.due = append(w.due, time.Now().Add(patience))
+	return func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.due[i] = time.Now().Add(patience)
+	}
+}
+
+// Run feeds the watchdog until ctx ends. If systemd has asked for none, it returns at once.
+func (w *Watchdog) Run(ctx context.Context, log *slog.Logger) {
+	period, _ := systemd.SdWatchdogEnabled(false)
+	for tick := time.Tick(min(period/3, 2*time.Second)); period > 0; {
+		if !w.isAnyStuck() {
+			daemon.Notify(log, systemd.SdNotifyWatchdog)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick:
+		}
+	}
+}
+
+func (w *Watchdog) isAnyStuck() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.ContainsFunc(w.due, time.Now().After)
+}

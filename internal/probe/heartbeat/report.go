@@ -1,0 +1,79 @@
+package heartbeat
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/healthcert/healthcert/internal/consul"
+	"github.com/healthcert/healthcert/internal/daemon/version"
+	"github.com/healthcert/healthcert/internal/file/watch"
+	"github.com/healthcert/healthcert/internal/pki/denylist"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
+	"github.com/healthcert/healthcert/internal/probe"
+	"github.com/healthcert/healthcert/policy"
+)
+
+// A reporter keeps the heartbeat's own service. That passes while every verdict is
+// known, warns while one is not, and turns critical when the heartbeat is gone.
+type reporter struct {
+	Options
+	identityFile watch.Files
+	meta         map[string]string
+	registered   bool
+	updated      time.Time
+}
+
+// Digest sums up the settings that set-up chooses for a fail-safe heartbeat.
+func (o Options) Digest() string {
+	c := o.Checker
+	settings := []string{c.Target.String(), c.Credentials.CertFile, c.ServerName, c.Fallback, o.RPC.String(), o.Serf.String(), o.Consul.TokenFile}
+	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendf(nil, "%q", settings)))
+}
+
+func (r *reporter) registerAgain() { r.registered = false }
+
+func (r *reporter) update(ctx context.Context, client *consul.Client, services map[string]consul.Service, checks map[string]consul.Check, doubts []string) error {
+	id, result := ServiceID(r.Node), probe.Resultf(probe.Healthy, "watching the agent")
+	if len(doubts) > 0 {
+		slices.Sort(doubts)
+		result = probe.Resultf(probe.Unknown, "%.2000s", strings.Join(slices.Compact(doubts), "; "))
+	}
+	_, _ = r.identityFile.Follow(r.readMeta, r.Checker.Credentials.CertFile) // the judges report an unreadable identity
+	status, have := result.Outcome.State(), checks[id]
+	if !r.registered || have.CheckID == "" || !maps.Equal(services[id].Meta, r.meta) {
+		service := &consul.ServiceDefinition{ID: id, Name: ServiceName, Meta: r.meta, Check: &consul.ServiceCheck{
+			CheckID: id, Name: "healthcert heartbeat", TTL: r.TTL.String(), Status: status,
+			Notes: ownerNote(r.Node) + time.Now().UTC().Format(time.RFC3339),
+		}}
+		if err := client.RegisterService(ctx, service); err != nil {
+			return fmt.Errorf("registering the service %s: %w", ServiceName, err)
+		}
+		r.registered = true
+	} else if have.Status == status && have.Output == result.String() && time.Since(r.updated) < r.TTL/3 {
+		return nil
+	}
+	now := time.Now()
+	if err := client.Update(ctx, id, status, result.String()); err != nil {
+		return fmt.Errorf("updating the service %s: %w", ServiceName, err)
+	}
+	r.updated = now
+	return nil
+}
+
+func (r *reporter) readMeta() error {
+	r.meta = map[string]string{MetaVersion: version.String(), MetaSettings: r.Digest()}
+	pair, err := pemfile.ReadPair(r.Checker.Credentials.CertFile, r.Checker.Credentials.KeyFile)
+	if err != nil {
+		return err
+	}
+	r.meta[MetaExpires] = policy.Verified{Chain: pair.Chain}.NotAfter().UTC().Format(time.RFC3339)
+	if len(pair.Chain) > 1 {
+		r.meta[MetaDelegateSerial] = string(denylist.SerialOf(pair.Chain[1]))
+	}
+	return nil
+}

@@ -1,0 +1,93 @@
+// Package failsafe_test holds the two promises of the checker "consul", beside real
+// Nomad and Consul: no fault of healthcert's takes a healthy agent out of DNS, and a dead one leaves.
+package failsafe_test
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/healthcert/healthcert/test/rig"
+)
+
+// The promised times.
+const (
+	killedWithin = 3 * time.Second
+	frozenWithin = 12 * time.Second
+)
+
+// A node is an agent with its gate and its heartbeat.
+type node struct {
+	*rig.Node
+	consul    *rig.Consul
+	heartbeat *rig.Process
+	// command is the heartbeat's, as bootstrap printed it.
+	command          string
+	token, tokenFile string
+}
+
+// attach bootstraps a running agent with a token of the least policy, and starts the gate.
+func attach(t *testing.T, agent *rig.Nomad, checker string) *node {
+	t.Helper()
+	n := &node{Node: rig.NewNode(t, agent), consul: agent.Consul}
+	flags := []string{"--ca-key", agent.CA.KeyFile}
+	if n.consul.ACL {
+		n.tokenFile = filepath.Join(n.Dir, "token")
+		n.newToken(t)
+		flags = append(flags, "--consul-token-file", n.tokenFile)
+	}
+	n.choose(t, checker, flags...)
+	n.StartGate(t)
+	return n
+}
+
+func (n *node) choose(t *testing.T, checker string, flags ...string) {
+	t.Helper()
+	_, rest, _ := strings.Cut(n.Bootstrap(t, append(flags, "--checker", checker)...).Exits(t, 0, "Start the heartbeat: ").Stdout, "Start the heartbeat: ")
+	n.command, _, _ = strings.Cut(rest, "\n")
+}
+
+func (n *node) newToken(t *testing.T) {
+	t.Helper()
+	n.token = n.consul.Token(t, n.Healthcert(t, "config", "consul-policy", "--nomad-config", n.Nomad.ConfigDir).Must(t))
+	rig.Write(t, n.tokenFile, n.token)
+}
+
+func (n *node) heartbeatCommand(flags ...string) rig.Cmd {
+	return rig.Command("sh", "-c", "exec "+n.command+" "+strings.Join(flags, " "))
+}
+
+func (n *node) startHeartbeat(t *testing.T, flags ...string) {
+	t.Helper()
+	n.heartbeat = n.heartbeatCommand(flags...).Start(t)
+	n.heartbeat.Await(t, "the heartbeat has attached", rig.All(n.heartbeat.Logged("attached a check"), n.ownService("passing")))
+}
+
+// ownService returns a check that the catalog has the node's heartbeat in the given state.
+func (n *node) ownService(status string, parts ...string) func() error {
+	filter := fmt.Sprintf(`?filter=CheckID=="healthcert-heartbeat-%s"`, n.Nomad.Name)
+	return rig.All(
+		n.consul.API().Answers("/v1/health/checks/healthcert"+filter, `"Status":"`+status),
+		n.consul.API().Answers("/v1/agent/checks"+filter, parts...))
+}
+
+func (n *node) inDNS() error {
+	a := n.Nomad
+	return rig.All(n.consul.Resolves("nomad", a.HTTP, a.RPC, a.Serf), n.consul.Resolves("nomad-client", a.HTTP))()
+}
+
+func (n *node) outOfDNS() error {
+	return rig.All(n.consul.Resolves("nomad"), n.consul.Resolves("nomad-client"))()
+}
+
+// startAgent starts an agent that is server and client, on a Consul that drops a service that only warns.
+func startAgent(t *testing.T, o rig.ConsulOptions) *rig.Nomad {
+	t.Helper()
+	o.OnlyPassing, o.NoScripts = true, true
+	consul := rig.StartConsul(t, o)
+	agent := rig.StartNomad(t, rig.NomadOptions{Consul: consul, ConsulToken: consul.NomadToken(t), AlsoClient: true, ACL: o.ACL})
+	rig.Eventually(t, "Nomad registers itself", (&node{Node: &rig.Node{Nomad: agent}, consul: consul}).inDNS)
+	return agent
+}
