@@ -13,6 +13,7 @@ import (
 
 	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/setup/bootstrap"
+	"github.com/healthcert/healthcert/internal/setup/systemd"
 )
 
 const (
@@ -40,13 +41,13 @@ func (h Host) FirstBoot(ctx context.Context, patience time.Duration, run Bootstr
 		return err
 	}
 	// These units are ordered after first boot, so waiting for them would never end.
-	systemd := h.Systemd.NoBlock()
-	if err := systemd.Enable(ctx, h.neededUnits(ctx)...); err != nil {
+	manager := h.Systemd.NoBlock()
+	if err := manager.Enable(ctx, h.neededUnits(ctx)...); err != nil {
 		return err
 	}
 	// If earlier attempts failed, the agents have started without bootstrap's files.
 	if result.InvolvesNomadDropIn() {
-		if err := h.reloadAgents(ctx, systemd); err != nil {
+		if err := h.reloadAgents(ctx, manager); err != nil {
 			return err
 		}
 	}
@@ -78,16 +79,16 @@ func (h Host) bootstrapWithin(ctx context.Context, patience time.Duration, run B
 	}
 }
 
-func (h Host) neededUnits(ctx context.Context) []Unit {
-	units := []Unit{gateUnit}
-	if !h.Systemd.IsEnabled(ctx, renewTimer) {
-		units = append(units, renewerUnit)
+func (h Host) neededUnits(ctx context.Context) []systemd.Unit {
+	units := []systemd.Unit{systemd.Gate}
+	if !h.Systemd.IsEnabled(ctx, systemd.RenewTimer) {
+		units = append(units, systemd.Renewer)
 	}
 	if exists(filepath.Join(h.ConfigDir, heartbeatEnvFile)) {
-		units = append(units, heartbeatUnit)
+		units = append(units, systemd.Heartbeat)
 	}
 	if exists(filepath.Join(h.ConfigDir, relayEnvFile)) {
-		units = append(units, relayUnit)
+		units = append(units, systemd.Relay)
 	}
 	return units
 }

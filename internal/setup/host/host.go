@@ -10,11 +10,12 @@ import (
 	"path/filepath"
 
 	"github.com/healthcert/healthcert/internal/config"
+	"github.com/healthcert/healthcert/internal/setup/systemd"
 )
 
 // A Host is a machine with the package installed.
 type Host struct {
-	Systemd Systemd
+	Systemd systemd.Manager
 	// ConfigDir and StateDir are the directories that the packaged units use.
 	ConfigDir, StateDir string
 	Stdout, Stderr      io.Writer
@@ -23,7 +24,7 @@ type Host struct {
 // Local returns the machine that this program runs on.
 func Local() Host {
 	return Host{
-		Systemd:   localSystemd(),
+		Systemd:   systemd.Local(),
 		ConfigDir: filepath.Dir(config.DefaultPath),
 		StateDir:  config.DefaultStateDir,
 		Stdout:    os.Stdout,
@@ -34,22 +35,22 @@ func Local() Host {
 // reloadAgents makes a running Nomad and Consul notice that bootstrap has changed
 // their files. Nomad needs a restart, since it reads auto_advertise only at start.
 // Its tasks keep running.
-func (h Host) reloadAgents(ctx context.Context, systemd Systemd) error {
-	if systemd.IsActive(ctx, nomadUnit) {
+func (h Host) reloadAgents(ctx context.Context, manager systemd.Manager) error {
+	if manager.IsActive(ctx, systemd.Nomad) {
 		if exists(filepath.Join(h.ConfigDir, "never-restart-nomad")) {
 			fmt.Fprintln(h.Stderr, "restart Nomad yourself: until then its services in Consul are not as its config says")
 		} else {
 			fmt.Fprintln(h.Stdout, "restarting Nomad, whose registration in Consul has changed")
-			if err := systemd.RestartIfRunning(ctx, nomadUnit); err != nil {
+			if err := manager.RestartIfRunning(ctx, systemd.Nomad); err != nil {
 				return err
 			}
 		}
 	}
-	if !systemd.IsActive(ctx, consulUnit) {
+	if !manager.IsActive(ctx, systemd.Consul) {
 		return nil
 	}
 	fmt.Fprintln(h.Stdout, "reloading Consul")
-	return systemd.ReloadIfRunning(ctx, consulUnit)
+	return manager.ReloadIfRunning(ctx, systemd.Consul)
 }
 
 // printError reports an error that does not end the command.

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/setup/bootstrap"
+	"github.com/healthcert/healthcert/internal/setup/systemd"
 	"github.com/healthcert/healthcert/test/rig"
 )
 
@@ -22,16 +23,16 @@ type testHost struct {
 	Host
 	output rig.Buffer
 	// on are the units that are active and enabled.
-	on []Unit
+	on []systemd.Unit
 	// failures are the errors of commands, by their first argument.
 	failures map[string]error
 	commands []string
 }
 
-func newTestHost(t *testing.T, on ...Unit) *testHost {
+func newTestHost(t *testing.T, on ...systemd.Unit) *testHost {
 	h := &testHost{on: on}
 	h.Host = Host{
-		Systemd:   Systemd{Installed: true, Running: true, run: h.run},
+		Systemd:   systemd.Manager{Installed: true, Running: true, Run: h.run},
 		ConfigDir: t.TempDir(), StateDir: filepath.Join(t.TempDir(), "state"),
 		Stdout: &h.output, Stderr: &h.output,
 	}
@@ -43,7 +44,7 @@ func (h *testHost) run(_ context.Context, _ string, args ...string) error {
 		h.commands = append(h.commands, strings.ReplaceAll(strings.Join(args, " "), ".service", ""))
 		return h.failures[args[0]]
 	}
-	if !slices.Contains(h.on, Unit(args[len(args)-1])) {
+	if !slices.Contains(h.on, systemd.Unit(args[len(args)-1])) {
 		return errors.New("off")
 	}
 	return nil
@@ -118,15 +119,15 @@ func TestRefusedArgs(t *testing.T) {
 func TestFirstBootUnits(t *testing.T) {
 	const enable = "enable --now --no-block healthgate"
 	const restartNomad, reloadConsul = "try-restart --no-block nomad", "try-reload-or-restart --no-block consul"
-	agents, dropIn := []Unit{nomadUnit, consulUnit}, []string{"/etc/nomad.d/zz-healthcert.hcl"}
+	agents, dropIn := []systemd.Unit{systemd.Nomad, systemd.Consul}, []string{"/etc/nomad.d/zz-healthcert.hcl"}
 	for name, c := range map[string]struct {
-		on     []Unit
+		on     []systemd.Unit
 		file   string
 		result bootstrap.Result
 		want   []string
 	}{
 		"before the agents start": {result: bootstrap.Result{Files: dropIn}, want: []string{enable + " healthcert"}},
-		"with the timer":          {on: []Unit{renewTimer}, want: []string{enable}},
+		"with the timer":          {on: []systemd.Unit{systemd.RenewTimer}, want: []string{enable}},
 		"with a heartbeat":        {on: agents, file: "heartbeat.env", want: []string{enable + " healthcert healthprobe-heartbeat"}},
 		"with a relay":            {file: "relay.env", want: []string{enable + " healthcert healthprobe-relay"}},
 		"after the agents start":  {on: agents, result: bootstrap.Result{Files: dropIn}, want: []string{enable + " healthcert", restartNomad, reloadConsul}},
@@ -202,7 +203,7 @@ func TestBeforeRemove(t *testing.T) {
 		"without systemd": {"zz-healthcert.hcl", false, false, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
-			h := newTestHost(t, nomadUnit, consulUnit)
+			h := newTestHost(t, systemd.Nomad, systemd.Consul)
 			h.Systemd.Installed, h.Systemd.Running = c.installed, c.running
 			path := h.recordFile(t, c.file)
 			rig.Must(t, h.BeforeRemove(t.Context(), h.write(t, "healthcert.hcl", "broken {")))
@@ -214,7 +215,7 @@ func TestBeforeRemove(t *testing.T) {
 }
 
 func TestBeforeRemoveFailures(t *testing.T) {
-	h := newTestHost(t, nomadUnit)
+	h := newTestHost(t, systemd.Nomad)
 	broken := h.write(t, "healthcert.hcl", "broken {")
 	rig.Fails(t, h.BeforeRemove(t.Context(), broken), "not removed")
 	h.ran(t)

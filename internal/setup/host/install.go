@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"os/exec"
+
+	"github.com/healthcert/healthcert/internal/setup/systemd"
 )
 
 // AfterInstall creates the units' users, and after an upgrade restarts what was
 // running. It enables nothing, since a node has no config until bootstrap has run.
 func (h Host) AfterInstall(ctx context.Context) error {
-	if err := h.Systemd.run(ctx, "systemd-sysusers", "healthcert.conf"); err != nil && !errors.Is(err, exec.ErrNotFound) {
+	if err := h.Systemd.Run(ctx, "systemd-sysusers", "healthcert.conf"); err != nil && !errors.Is(err, exec.ErrNotFound) {
 		return err
 	}
 	if !h.Systemd.Running {
@@ -18,7 +20,7 @@ func (h Host) AfterInstall(ctx context.Context) error {
 	if err := h.Systemd.ReadUnitFiles(ctx); err != nil {
 		return err
 	}
-	if h.Systemd.RestartIfRunning(ctx, gateUnit, renewerUnit, heartbeatUnit, relayUnit) != nil {
+	if h.Systemd.RestartIfRunning(ctx, systemd.Gate, systemd.Renewer, systemd.Heartbeat, systemd.Relay) != nil {
 		h.printError(errors.New(`a unit did not restart; see "systemctl --failed"`))
 	}
 	return nil

@@ -12,6 +12,7 @@ import (
 
 	"github.com/healthcert/healthcert/internal/setup/bootstrap"
 	"github.com/healthcert/healthcert/internal/setup/record"
+	"github.com/healthcert/healthcert/internal/setup/systemd"
 )
 
 // BeforeRemove undoes bootstrap, so that Nomad registers itself in Consul again,
@@ -30,14 +31,14 @@ func (h Host) BeforeRemove(ctx context.Context, configPath string) error {
 		return err
 	}
 
-	units := []Unit{firstBootUnit, renewTimer, renewerUnit, heartbeatUnit, relayUnit, gateUnit}
+	units := []systemd.Unit{systemd.FirstBoot, systemd.RenewTimer, systemd.Renewer, systemd.Heartbeat, systemd.Relay, systemd.Gate}
 	if !h.Systemd.Installed {
 		return nil
 	} else if !h.Systemd.Running {
 		return h.Systemd.Disable(ctx, units...)
 	}
 	// These two stop first, since either would put checks back on the restarted Nomad.
-	if err := h.Systemd.Stop(ctx, firstBootUnit, heartbeatUnit); err != nil {
+	if err := h.Systemd.Stop(ctx, systemd.FirstBoot, systemd.Heartbeat); err != nil {
 		return err
 	}
 	hadHeartbeat := slices.ContainsFunc(result.Removed, func(path string) bool { return filepath.Base(path) == heartbeatEnvFile })
@@ -47,7 +48,7 @@ func (h Host) BeforeRemove(ctx context.Context, configPath string) error {
 	if err := h.Systemd.Disable(ctx, units...); err != nil {
 		return err
 	}
-	return h.Systemd.Stop(ctx, renewOnceUnit, keyCopierUnit)
+	return h.Systemd.Stop(ctx, systemd.RenewOnce, systemd.KeyCopier)
 }
 
 // undo undoes bootstrap. A broken config does not stop it if bootstrap's record is in its usual place.
