@@ -103,5 +103,5 @@ func (p *Plan) writeFiles(w *writer) error {
 
 // record returns this run's record, with the given files listed as bootstrap's.
 func (p *Plan) record(files []string) record.Record {
-	return record.Record{Choices: p.Choices, NomadName: strings.ToLower(p.agent.Name), Files: files}
+	return record.Record{Choices: p.Choices, NomadName: strings.ToLower(p.agent.Name), Files: files, State: p.previous.State}
 }

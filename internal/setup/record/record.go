@@ -46,6 +46,16 @@ type Record struct {
 	NomadName string `json:"nomad_name"`
 	// Files are the paths that bootstrap added for Nomad and the checker. Undo removes them.
 	Files []string `json:"files"`
+	State
+}
+
+// State is what later commands must know of how the node was left.
+type State struct {
+	// Up is true from "healthcert up" until "healthcert down": the node's programs should be running.
+	Up bool `json:"up,omitempty"`
+	// StandIn is the path of a Consul file that is left from a checker which defined the agent's services.
+	// It keeps them in DNS, with TCP checks alone, until Nomad restarts and registers itself again.
+	StandIn string `json:"stand_in,omitempty"`
 }
 
 // Path returns the path of the record in a state directory.

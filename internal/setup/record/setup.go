@@ -12,6 +12,7 @@ import (
 // and the Nomad agent as its config describes it now.
 type Setup struct {
 	Choices
+	State
 	Agent nomadconf.Agent
 	// AgentGuessed is true if no Nomad config was named. Agent then holds Nomad's defaults.
 	AgentGuessed bool
@@ -23,7 +24,7 @@ func LoadSetup(c *config.Config, flags Choices) (Setup, error) {
 	if err != nil {
 		return Setup{}, err
 	}
-	s := Setup{Choices: flags.Or(rec.Choices)}
+	s := Setup{Choices: flags.Or(rec.Choices), State: rec.State}
 	if s.AgentGuessed = len(s.NomadConfig) == 0; s.AgentGuessed {
 		s.Agent, err = guessAgent(c)
 	} else {
