@@ -12,16 +12,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/healthcert/healthcert/internal/consul"
 	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/nomad"
-)
-
-// The names under which Nomad registers itself unless told otherwise.
-const (
-	DefaultServerService = "nomad"
-	DefaultClientService = "nomad-client"
 )
 
 // An Agent is what healthcert needs to know of a Nomad agent.
@@ -35,6 +28,8 @@ type Agent struct {
 	BindHost string
 	TLS      TLS
 	Consul   Consul
+	// Warnings name what the operator set and healthcert cannot read or does not follow.
+	Warnings []string
 }
 
 // Endpoints are an agent's three listeners. A client has only the first.
@@ -46,17 +41,6 @@ type TLS struct {
 	CAFile, CertFile, KeyFile    string
 }
 
-// Consul is Nomad's consul block for the default cluster.
-type Consul struct {
-	ServerService, ClientService string
-	Tags                         []string
-	AutoAdvertise                bool
-	// AutoAdvertiseFile is the last file that sets auto_advertise, if any does.
-	AutoAdvertiseFile string
-	// Access is how to reach Consul, as far as the block says. It has no defaults filled in.
-	Access consul.Options
-}
-
 // A File is a config file that is not on disk yet.
 type File struct {
 	Path string
@@ -65,7 +49,7 @@ type File struct {
 
 // Load reads files and directories in the order of Nomad's -config flags. It reads the
 // pending files as if they were written: in name order if they are in one of the
-// directories, and otherwise last.
+// directories, and otherwise last. It also reads the nomad.env beside them.
 func Load(paths []string, pending ...File) (Agent, error) {
 	files, err := configFiles(paths, pending)
 	if err != nil {
@@ -84,7 +68,13 @@ func Load(paths []string, pending ...File) (Agent, error) {
 		}
 		merged.merge(s)
 	}
-	return merged.agent()
+	// The file may be root's alone, which must not stop another user's "healthcert status".
+	unreadable := merged.addEnvironment(paths)
+	a, err := merged.agent()
+	if unreadable != nil {
+		a.Warnings = append(a.Warnings, "Nomad's CONSUL_* variables are unknown: "+unreadable.Error())
+	}
+	return a, err
 }
 
 func configFiles(paths []string, pending []File) ([]File, error) {
@@ -153,29 +143,16 @@ func (s settings) agent() (Agent, error) {
 			CertFile:          s.path("tls.cert_file"),
 			KeyFile:           s.path("tls.key_file"),
 		},
-		Consul: Consul{
-			ServerService:     s.text("consul.server_service_name", DefaultServerService),
-			ClientService:     s.text("consul.client_service_name", DefaultClientService),
-			Tags:              s["consul.tags"].list,
-			AutoAdvertise:     s.boolean("consul.auto_advertise", true),
-			AutoAdvertiseFile: s["consul.auto_advertise"].file,
-			Access: consul.Options{
-				Address:    s.text("consul.address", ""),
-				Token:      s.text("consul.token", ""),
-				Auth:       s.text("consul.auth", ""),
-				TLS:        s.boolean("consul.ssl", false),
-				SkipVerify: !s.boolean("consul.verify_ssl", true),
-				CAFile:     s.path("consul.ca_file"),
-				CertFile:   s.path("consul.cert_file"),
-				KeyFile:    s.path("consul.key_file"),
-			},
-		},
+		Warnings: s.consulWarnings(),
 	}
 	if !a.Server && !a.Client {
 		return Agent{}, errors.New("Nomad's config enables neither server nor client; pass every -config path of the agent as --nomad-config")
 	}
 	var err error
 	if a.Region, err = nomad.ParseRegion(s.text("region", "global")); err != nil {
+		return Agent{}, err
+	}
+	if a.Consul, err = s.consul(); err != nil {
 		return Agent{}, err
 	}
 	a.Local.HTTP, a.Advertised.HTTP, err = s.endpoint("http", DefaultHTTPPort)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -32,7 +33,11 @@ func (s setting) errorf(format string, args ...any) error {
 	if s.file == "" {
 		return fmt.Errorf(format, args...)
 	}
-	return fmt.Errorf("%s:%d: %w", s.file, s.line, fmt.Errorf(format, args...))
+	place := s.file
+	if s.line > 0 {
+		place += ":" + strconv.Itoa(s.line)
+	}
+	return fmt.Errorf("%s: %w", place, fmt.Errorf(format, args...))
 }
 
 // settings is one file, or several merged, flattened to its scalars and lists.
@@ -41,6 +46,14 @@ type settings map[key]setting
 func (s settings) text(k key, fallback string) string {
 	if v := s[k].text; v != "" {
 		return v
+	}
+	return fallback
+}
+
+// firstSet returns preferred if it has a value, and otherwise fallback.
+func (s settings) firstSet(preferred, fallback key) key {
+	if s[preferred].text != "" {
+		return preferred
 	}
 	return fallback
 }
@@ -95,9 +108,17 @@ func parse(path string, text []byte) (s settings, err error) {
 	for _, item := range root.Items {
 		block := settings{}
 		block.add(path, "", item)
-		// Skip the consul blocks of Nomad Enterprise's other clusters. The agent registers only in the default one.
-		if block.text("consul.name", "default") == "default" {
+		if !strings.EqualFold(literal(item.Keys[0].Token), "consul") {
 			maps.Copy(s, block)
+			continue
+		}
+		if filepath.Base(path) != DropInName {
+			s[consulMentioned] = setting{text: "true"}
+		}
+		// Nomad merges the consul blocks of one file as it merges files. The agent registers
+		// only in the default cluster, so those of Nomad Enterprise's other clusters are skipped.
+		if block.text("consul.name", "default") == "default" {
+			s.merge(block)
 		}
 	}
 	return s, nil
@@ -116,6 +137,7 @@ func (s settings) addValue(path string, k key, node ast.Node) {
 	switch v := node.(type) {
 	case *ast.LiteralType:
 		at.text = literal(v.Token)
+		at.list = []string{at.text} // Nomad takes one value as a list of one
 		s[k] = at
 	case *ast.ObjectType:
 		for _, item := range v.List.Items {

@@ -73,7 +73,7 @@ func TestEnvFileQuotesPathsAndHoldsNoSecret(t *testing.T) {
 	t.Parallel()
 	n := node(t, `timeout = "30s"`)
 	n.ConsulTokenFile, n.ConsulToken = "/etc/"+awkward, "hunter2"
-	n.Agent.Consul.Access = consul.Options{Address: "127.0.0.1:8501", TLS: true, Token: "hunter2", Auth: "me:hunter2"}
+	n.Agent.Consul.Access = consul.Options{Address: "127.0.0.1:8501", TLS: true, Token: "hunter2", TokenFile: "/hunter2", Auth: "me:hunter2"}
 	text, err := render(t, checker.ConsulTTL, n)
 	rig.Must(t, err)
 	rig.Lacks(t, text, "hunter2")

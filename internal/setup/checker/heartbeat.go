@@ -64,7 +64,7 @@ func ConsulPolicy(names nomadconf.Consul, modes ...nomad.Mode) []byte {
 }
 
 // consulEnv returns the variables with which the heartbeat reaches the same Consul as
-// Nomad. Nomad's token and password are left out.
+// Nomad. Nomad's token, its token file and its password are left out.
 func consulEnv(n Node) []string {
 	access := n.Agent.Consul.Access
 	access.TokenFile = n.ConsulTokenFile
@@ -73,7 +73,7 @@ func consulEnv(n Node) []string {
 
 func heartbeatSteps(n Node) (steps []string) {
 	access := n.Agent.Consul.Access
-	if access.Token != "" && n.ConsulTokenFile == "" {
+	if (access.Token != "" || access.TokenFile != "") && n.ConsulTokenFile == "" {
 		steps = append(steps, "Consul seems to have ACLs on: run this again with --consul-token-file, for a token with the policy from \"healthcert config consul-policy\"")
 	}
 	if access.Auth != "" {

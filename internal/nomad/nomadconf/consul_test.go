@@ -1,0 +1,94 @@
+package nomadconf_test
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/healthcert/healthcert/internal/consul"
+	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
+	"github.com/healthcert/healthcert/test/rig"
+)
+
+const client = "bind_addr = \"127.0.0.1\"\nclient { enabled = true }\n"
+
+// loadWith reads a client's config, with one more file beside it.
+func loadWith(t *testing.T, config, name, text string) nomadconf.Agent {
+	t.Helper()
+	dir := t.TempDir()
+	rig.Write(t, filepath.Join(dir, "nomad.hcl"), client+config)
+	rig.Write(t, filepath.Join(dir, name), text)
+	a, err := nomadconf.Load([]string{dir})
+	rig.Must(t, err)
+	return a
+}
+
+func TestTheConfigComesBeforeTheEnvironment(t *testing.T) {
+	const env = "CONSUL_HTTP_ADDR=env:1\nCONSUL_HTTP_TOKEN=env\nCONSUL_HTTP_SSL=true\nCONSUL_HTTP_SSL_VERIFY=false\nCONSUL_CACERT=/env.pem\n"
+	const block = `consul { address = "block:1" token = "block" ssl = false verify_ssl = true ca_file = "/block.pem" }`
+	const file = "CONSUL_HTTP_TOKEN_FILE=/token\n"
+	for _, c := range []struct {
+		config, env string
+		want        consul.Options
+	}{
+		{"", env, consul.Options{Address: "env:1", Token: "env", TLS: true, SkipVerify: true, CAFile: "/env.pem"}},
+		{block, env + file, consul.Options{Address: "block:1", Token: "block", TLS: true, CAFile: "/block.pem"}},
+		{`consul { token = "" }`, file + "CONSUL_HTTP_TOKEN=env", consul.Options{TokenFile: "/token"}},
+		{"", `CONSUL_HTTP_ADDR={{ "127.0.0.9" }}:1`, consul.Options{Address: "127.0.0.9:1"}},
+	} {
+		rig.Equal(t, loadWith(t, c.config, "nomad.env", c.env).Consul.Access, c.want)
+	}
+}
+
+func TestTheEnvironmentFileHasSystemdsSyntax(t *testing.T) {
+	for text, want := range map[string]string{
+		"  T = a b  \n":                     "a b",
+		"T=a\r\nT=b\r\n":                    "b",
+		"T=a\n#T=b\n; T=c\nexport T=d\nT\n": "a",
+		"T=a#b $HOME \"c\"":                 `a#b $HOME "c"`,
+		"T=a\\\nb\\\\\\ ":                   `ab\ `,
+		`T='a\"$b' "c" d`:                   `a\"$bcd`,
+		"T=\"a\\\"\\$\\n\\\nb\"":            `a"$\nb`,
+		"T=a\nOTHER='\nT=b\n'":              "a",
+		"T=a\nT=\nOTHER=b":                  "",
+	} {
+		text = strings.NewReplacer("OTHER", "OTHER", "T", "CONSUL_HTTP_TOKEN").Replace(text)
+		rig.Equal(t, loadWith(t, "", "nomad.env", text).Consul.Access.Token, want)
+	}
+}
+
+func TestWhatMentionsConsul(t *testing.T) {
+	for _, c := range []struct {
+		name, text string
+		want       bool
+	}{
+		{"a.hcl", "consul {}", true},
+		{"a.json", `{"consul": {}}`, true},
+		{"a.hcl", `consul { name = "other" }`, true},
+		{"nomad.env", "CONSUL_GRPC_ADDR=a:1", true},
+		{"nomad.env", "#CONSUL_HTTP_ADDR=a:1\nVAULT_ADDR=b", false},
+		{nomadconf.DropInName, "consul { auto_advertise = false }", false},
+	} {
+		if got := loadWith(t, "", c.name, c.text).Consul.Mentioned; got != c.want {
+			t.Errorf("%s with %q: got %t", c.name, c.text, got)
+		}
+	}
+}
+
+func TestWhatIsNotFollowedIsNamed(t *testing.T) {
+	for _, name := range []string{"namespace", "partition", "client_http_check_name", "server_rpc_check_name",
+		"client_failures_before_critical", "server_failures_before_warning", "checks_use_advertise"} {
+		a := loadWith(t, "consul { "+name+" = 1 }", "nomad.env", "CONSUL_PARTITION=edge")
+		rig.Contains(t, strings.Join(a.Warnings, "\n"), "nomad.hcl sets consul."+name, "nomad.env sets CONSUL_PARTITION")
+	}
+	rig.Equal(t, len(loadWith(t, `consul { namespace = "default" client_failures_before_critical = 0 }`, "nomad.env", "").Warnings), 0)
+}
+
+func TestAnUnreadableEnvironmentFileIsNamed(t *testing.T) {
+	dir := t.TempDir()
+	rig.Must(t, os.Mkdir(filepath.Join(dir, "nomad.env"), 0o700))
+	a, err := nomadconf.Load([]string{rig.Write(t, filepath.Join(dir, "nomad.hcl"), client)})
+	rig.Must(t, err)
+	rig.Contains(t, strings.Join(a.Warnings, "\n"), "cannot read", "nomad.env")
+}

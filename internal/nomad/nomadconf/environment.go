@@ -1,0 +1,66 @@
+package nomadconf
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"github.com/healthcert/healthcert/internal/file/readfile"
+)
+
+// environmentFile is the EnvironmentFile of Nomad's packaged unit.
+const environmentFile = "nomad.env"
+
+// These follow systemd.exec(5). Libraries for .env files do not: they expand $NAME,
+// end a value at a #, and refuse lines that systemd skips.
+const quotedPattern = `'[^']*'|"(?:\\.|[^"\\])*"`
+
+var (
+	// assignment matches a name, the quoted parts that start its value, and the unquoted rest.
+	assignment   = regexp.MustCompile(`(?ms)^[ \t]*(\w+)[ \t]*=((?:[ \t]*(?:` + quotedPattern + `))*)[ \t]*((?:[ \t]*(?:\\.|[^\\ \t\n]))*)`)
+	quoted       = regexp.MustCompile(`(?s)` + quotedPattern)
+	quotedEscape = regexp.MustCompile("\\\\(?:\n|([\"\\\\`$]))")
+	bareEscape   = regexp.MustCompile(`\\(?:\n|(.))`)
+)
+
+// addEnvironment adds the CONSUL_* variables from the nomad.env in each config directory,
+// or beside each config file. Their keys are their names, which no setting has.
+func (s settings) addEnvironment(configPaths []string) error {
+	var problem error
+	for _, dir := range configPaths {
+		if info, err := os.Stat(dir); err == nil && !info.IsDir() {
+			dir = filepath.Dir(dir)
+		}
+		path := filepath.Join(dir, environmentFile)
+		text, err := readfile.Text(path, readfile.MaxConfig)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			problem = err
+		}
+		for name, value := range parseEnvironment(string(text)) {
+			if strings.HasPrefix(name, "CONSUL_") {
+				s[key(name)] = setting{text: value, file: path}
+				s[consulMentioned] = setting{text: "true"}
+			}
+		}
+	}
+	return problem
+}
+
+func parseEnvironment(text string) map[string]string {
+	variables := map[string]string{}
+	for _, match := range assignment.FindAllStringSubmatch(text, -1) {
+		var value strings.Builder
+		for _, part := range quoted.FindAllString(match[2], -1) {
+			inside := part[1 : len(part)-1]
+			if part[0] == '"' {
+				inside = quotedEscape.ReplaceAllString(inside, "$1")
+			}
+			value.WriteString(inside)
+		}
+		variables[match[1]] = value.String() + bareEscape.ReplaceAllString(match[3], "$1")
+	}
+	return variables
+}
