@@ -56,6 +56,11 @@ type UsageError struct{ error }
 
 // Run plans and applies. It prints to out what it changed and what is left to do.
 func Run(ctx context.Context, o Options, out io.Writer, log *slog.Logger) (Result, error) {
+	unlock, err := o.Lock(ctx)
+	if err != nil {
+		return Result{}, err
+	}
+	defer unlock()
 	p, err := NewPlan(o, log)
 	if err != nil {
 		return Result{}, fmt.Errorf("%w\nNothing was written", err)

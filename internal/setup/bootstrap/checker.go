@@ -12,11 +12,14 @@ import (
 	"github.com/healthcert/healthcert/policy"
 )
 
-// FindProbe returns the path of healthprobe: in this program's directory, or else on PATH.
+// FindProbe returns the path of healthprobe: in this program's directory, or else on PATH. The
+// directory is named as it was to start this program, since a link such as "current" outlives an upgrade.
 func FindProbe() (string, error) {
-	if self, err := os.Executable(); err == nil {
-		if path, err := exec.LookPath(filepath.Join(filepath.Dir(self), "healthprobe")); err == nil {
-			return path, nil
+	started, _ := exec.LookPath(os.Args[0])
+	resolved, _ := os.Executable()
+	for _, self := range []string{started, resolved} {
+		if path, err := exec.LookPath(filepath.Dir(self) + "/healthprobe"); self != "" && err == nil {
+			return filepath.Abs(path)
 		}
 	}
 	path, err := exec.LookPath("healthprobe")
@@ -54,6 +57,8 @@ func (p *Plan) checkerNode() (n checker.Node, err error) {
 	}
 	if p.ConsulTokenFile != "" {
 		n.ConsulToken, err = readfile.Secret(p.ConsulTokenFile)
+	} else if p.spec.DefinesServices { // the file registers in Nomad's place, so it needs Nomad's token
+		n.ConsulToken, err = p.agent.Consul.Access.CurrentToken()
 	}
 	return n, err
 }
@@ -71,7 +76,7 @@ func (p *Plan) planChecker() error {
 	if p.previous.Checker != p.Checker && len(p.previous.Files) > 0 {
 		p.steps = append(p.steps, leavingSteps(p.previous.Checker, p.spec.DefinesServices)...)
 	}
-	if p.Checker == checker.ConsulTTL {
+	if p.Checker.Attaches() {
 		if err := p.checkNomadRegisters(); err != nil {
 			return err
 		}

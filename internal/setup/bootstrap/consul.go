@@ -36,6 +36,10 @@ func (p *Plan) planServices(n checker.Node) error {
 		}
 		services.File = atomicfile.Private(services.Name, text, gid)
 	}
+	released := services
+	if released.Data, err = checker.AsFirstReleased(text); err == nil && released.hasSameContent() {
+		services = released
+	}
 	dropIn, restart := nomadDropIn(p.NomadConfig)
 	merged, err := nomadconf.Load(p.NomadConfig, nomadconf.File{Path: dropIn.path, Text: dropIn.Data})
 	if err != nil {
@@ -85,7 +89,7 @@ func (p *Plan) checkNomadRegisters() error {
 	agent, err := nomadconf.Load(p.NomadConfig, emptied...)
 	if err == nil && !agent.Consul.AutoAdvertise {
 		err = fmt.Errorf("%s turns consul.auto_advertise off, so Nomad registers no service for %s to check; remove that setting, or choose another --checker",
-			agent.Consul.AutoAdvertiseFile, checker.ConsulTTL)
+			agent.Consul.AutoAdvertiseFile, p.Checker)
 	}
 	return err
 }

@@ -31,6 +31,11 @@ consul {
 }
 `
 
+// servicesFile is our file in Consul's config directory.
+type servicesFile struct {
+	Services []serviceDefinition `json:"services"`
+}
+
 type serviceDefinition struct {
 	ID      string            `json:"id"`
 	Name    string            `json:"name"`
@@ -49,6 +54,8 @@ type checkDefinition struct {
 	TCP      string   `json:"tcp,omitempty"`
 	Interval string   `json:"interval"`
 	Timeout  string   `json:"timeout"`
+	// Status holds until the check first runs. Consul's default, critical, would leave a gap in DNS.
+	Status string `json:"status,omitempty"`
 }
 
 func consulScript(n Node) ([]byte, error) {
@@ -91,15 +98,14 @@ func needsOnlyLiveness(s nomadconf.Service) bool { return s.Listener != nomad.HT
 
 // consulServices defines the services that Nomad would register, each with one check.
 func consulServices(n Node, checkFor func(nomadconf.Service) checkDefinition) ([]byte, error) {
-	var file struct {
-		Services []serviceDefinition `json:"services"`
-	}
+	var file servicesFile
 	for _, s := range n.Agent.Services() {
 		// The ID has the port because two agents may share a Consul agent, and the mode
 		// because the server and client services may share a name.
 		id := fmt.Sprintf("%s%s-%s-%d", consul.CheckPrefix, s.Mode, s.Listener, s.Endpoint.Port)
 		check := checkFor(s)
-		check.ID, check.Interval, check.Timeout = id, consulCheckInterval.String(), n.checkerTimeout().String()
+		check.ID, check.Status = id, consul.Passing
+		check.Interval, check.Timeout = consulCheckInterval.String(), n.checkerTimeout().String()
 		if check.Name = "Nomad " + string(s.Mode) + " health"; needsOnlyLiveness(s) {
 			check.Name = "Nomad " + string(s.Mode) + " liveness"
 		}
@@ -108,6 +114,23 @@ func consulServices(n Node, checkFor func(nomadconf.Service) checkDefinition) ([
 			Token: n.ConsulToken, Checks: []checkDefinition{check},
 		})
 	}
+	return file.encode()
+}
+
+// AsFirstReleased returns a rendered Consul file without the fields that the first release did not
+// write. A node that has exactly that file works, so bootstrap has no reason to rewrite it.
+func AsFirstReleased(text []byte) ([]byte, error) {
+	var file servicesFile
+	if err := json.Unmarshal(text, &file); err != nil {
+		return nil, err
+	}
+	for i := range file.Services {
+		file.Services[i].Checks[0].Status = ""
+	}
+	return file.encode()
+}
+
+func (file servicesFile) encode() ([]byte, error) {
 	var out bytes.Buffer
 	encoder := json.NewEncoder(&out)
 	encoder.SetIndent("", "  ")
