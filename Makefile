@@ -25,7 +25,7 @@ lint:
 	scripts/lint.sh
 
 soak: peers
-	go test -tags=soak -count=1 -timeout 30m -run Soak -v ./test/renewal
+	go test -tags=soak -count=1 -timeout 30m -run Soak -v ./test/renewal ./test/failsafe
 
 # One package at a time, so that nothing else runs beside a measurement.
 bench: peers
