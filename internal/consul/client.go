@@ -32,6 +32,8 @@ const (
 type Client struct {
 	api       *api.Client
 	transport *transport
+	// config holds the address and the HTTP client, for a route that api has no call for.
+	config *api.Config
 }
 
 // New reads the TLS files. A token file is read for each request, so that it can be replaced.
@@ -58,7 +60,7 @@ func New(o Options) (*Client, error) {
 	case scheme != "http":
 		return nil, fmt.Errorf("Consul's address %q is not HOST:PORT or an http, https or unix URL", o.Address)
 	}
-	client, err := api.NewClient(&api.Config{
+	config := &api.Config{
 		Address: scheme + "://" + strings.TrimSuffix(address, "/"),
 		Scheme:  scheme,
 		Token:   "set by the transport", // with none, the library would open the environment's token file
@@ -68,11 +70,12 @@ func New(o Options) (*Client, error) {
 			// A redirect would carry the token to wherever it points.
 			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		},
-	})
+	}
+	client, err := api.NewClient(config)
 	if err != nil {
 		return nil, err
 	}
-	return &Client{client, t}, nil
+	return &Client{client, t, config}, nil
 }
 
 func (o Options) tlsConfig() (*tls.Config, error) {

@@ -1,0 +1,60 @@
+package consul
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"strings"
+
+	"github.com/hashicorp/consul/api"
+)
+
+// A Permission is one right under Consul's ACLs, such as {"service", "nomad", "write"}.
+type Permission struct{ Resource, Segment, Access string }
+
+// Allows reports whether the token has a permission, and changes nothing. It uses the
+// route of Consul's web interface, which Consul does not promise to keep.
+func (c *Client) Allows(ctx context.Context, p Permission) (bool, error) {
+	body, err := json.Marshal([]Permission{p})
+	if err != nil {
+		return false, err
+	}
+	url := c.config.Scheme + "://" + c.config.Address + c.config.PathPrefix + "/v1/internal/acl/authorize"
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, url, bytes.NewReader(body))
+	if err != nil {
+		return false, err
+	}
+	response, err := c.config.HttpClient.Do(request)
+	if err != nil {
+		return false, err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return false, api.StatusError{Code: response.StatusCode, Body: http.StatusText(response.StatusCode)}
+	}
+	var answers [1]struct{ Allow bool }
+	err = json.NewDecoder(response.Body).Decode(&answers)
+	return answers[0].Allow, err
+}
+
+// IsUnknownToken reports whether Consul refused a request because it has no such token.
+func IsUnknownToken(err error) bool {
+	return StatusOf(err) == http.StatusForbidden && strings.Contains(err.Error(), "ACL not found")
+}
+
+// RunsLocalScripts reports whether the agent runs the script checks in its config files.
+// The token must be allowed to read the agent.
+func (c *Client) RunsLocalScripts(ctx context.Context) (bool, error) {
+	var self struct {
+		DebugConfig struct{ EnableLocalScriptChecks *bool }
+	}
+	if _, err := c.api.Raw().Query("/v1/agent/self", &self, query(ctx)); err != nil {
+		return false, err
+	}
+	if self.DebugConfig.EnableLocalScriptChecks == nil {
+		return false, errors.New("this Consul does not show the setting")
+	}
+	return *self.DebugConfig.EnableLocalScriptChecks, nil
+}
