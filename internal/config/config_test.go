@@ -1,6 +1,7 @@
 package config_test
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"os"
@@ -36,6 +37,10 @@ agent {
   cert_file = "/tls/agent.pem"
   key_file  = "../agent-key.pem"
   timeout   = "8s"
+
+  server_name       = "server.eu.corp"
+  tls_min_version   = "tls13"
+  tls_cipher_suites = ["TLS_ECDHE_RSA_WITH_AES_128_CBC_SHA"]
 }
 issuer "local" {
   cert_file = "d/cert.pem"
@@ -62,7 +67,8 @@ renew {
 
 const fullJSON = `{
   "//": "a comment", "node": "node-1", "state_dir": "state",
-  "agent": {"address": "[::1]:4646", "region": "EU", "ca_file": "/tls/ca.pem", "cert_file": "/tls/agent.pem", "key_file": "../agent-key.pem", "timeout": "8s"},
+  "agent": {"address": "[::1]:4646", "region": "EU", "ca_file": "/tls/ca.pem", "cert_file": "/tls/agent.pem", "key_file": "../agent-key.pem", "timeout": "8s",
+    "server_name": "server.eu.corp", "tls_min_version": "tls13", "tls_cipher_suites": ["TLS_ECDHE_RSA_WITH_AES_128_CBC_SHA"]},
   "issuer": {"local": {"cert_file": "d/cert.pem", "key_file": "d/key.pem"}},
   "identity": {"prom": {"role": "metrics", "ttl": "1d12h", "dir": "/run/prom", "group": "prometheus",
     "on_renew": ["./reload", "${HOME} ü"], "on_renew_timeout": "5s", "reuse_key": true}},
@@ -80,6 +86,7 @@ func TestEveryKeyHoweverTheFileWasSaved(t *testing.T) {
 			Path: path, Node: "node-1", StateDir: "/etc/hc/state",
 			Agent: gateconfig.Agent{
 				Address: network.HostPort{Host: "::1", Port: 4646}, Region: region, CAFile: "/tls/ca.pem", CertFile: "/tls/agent.pem", KeyFile: "/etc/agent-key.pem", Timeout: 8 * time.Second,
+				ServerName: "server.eu.corp", TLSMinVersion: tls.VersionTLS13, TLSCipherSuites: []uint16{tls.TLS_ECDHE_RSA_WITH_AES_128_CBC_SHA},
 			},
 			Gate: gateconfig.Gate{
 				Listen: network.Address{Network: "unix", Addr: "/run/gate.sock"}, SocketGroup: "consul", DenyFile: "/etc/hc/state/denied",
@@ -117,7 +124,10 @@ func TestDefaults(t *testing.T) {
 func TestMistakesAreNamedWithTheirLine(t *testing.T) {
 	identity := func(line string) string { return minimal + "identity \"a\" {\n" + line + "\n}\n" }
 	gate := func(line string) string { return minimal + "gate {\n" + line + "\n}\n" }
+	agent := func(line string) string { return strings.Replace(minimal, "}", line+"\n}", 1) }
 	for text, want := range map[string]string{
+		agent(`tls_min_version = "1.3"`):                      `:4: tls_min_version must be`,
+		agent(`tls_cipher_suites = ["RC4"]`):                  `:4: tls_cipher_suites: "RC4" is unknown`,
 		minimal + `statedir = "x"`:                            `:5: unknown key "statedir"; the nearest known key is "state_dir"`,
 		minimal + `identities "a" {}`:                         `:5: unknown key "identities"; the nearest known key is "identity"`,
 		strings.Replace(minimal, "ca_file", "cafile", 1):      `:3: unknown key "cafile"; the nearest known key is "ca_file"`,

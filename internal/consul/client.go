@@ -44,21 +44,24 @@ func New(o Options) (*Client, error) {
 		scheme, address = "http", o.Address
 	}
 	t := &transport{options: o}
-	switch {
-	case scheme == "unix":
+	secure := o.TLS || scheme == "https"
+	switch scheme {
+	case "unix":
 		socket := address
 		t.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, "unix", socket)
 		}
 		scheme, address = "http", "localhost"
-	case scheme == "https" || scheme == "http" && o.TLS:
+	case "http", "https":
+	default:
+		return nil, fmt.Errorf("Consul's address %q is not HOST:PORT or an http, https or unix URL", o.Address)
+	}
+	if secure {
 		config, err := o.tlsConfig()
 		if err != nil {
 			return nil, fmt.Errorf("TLS files for Consul: %w", err)
 		}
 		scheme, t.TLSClientConfig = "https", config
-	case scheme != "http":
-		return nil, fmt.Errorf("Consul's address %q is not HOST:PORT or an http, https or unix URL", o.Address)
 	}
 	config := &api.Config{
 		Address: scheme + "://" + strings.TrimSuffix(address, "/"),

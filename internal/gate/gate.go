@@ -82,7 +82,8 @@ func (g *Gate) close() {
 
 func (g *Gate) serve(ln net.Listener) {
 	<-g.loaded
-	if err := g.server.Serve(tls.NewListener(ln, g.tlsConfig())); !errors.Is(err, net.ErrClosed) && !errors.Is(err, http.ErrServerClosed) {
+	current := &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return g.state.Load().tls, nil }}
+	if err := g.server.Serve(tls.NewListener(ln, current)); !errors.Is(err, net.ErrClosed) && !errors.Is(err, http.ErrServerClosed) {
 		g.fail(fmt.Errorf("accepting connections on %s: %w", ln.Addr(), err))
 	}
 }

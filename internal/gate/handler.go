@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/healthcert/healthcert/internal/config/gateconfig"
 	"github.com/healthcert/healthcert/internal/daemon"
 	"github.com/healthcert/healthcert/internal/gate/admit"
 	"github.com/healthcert/healthcert/internal/gate/protocol"
@@ -19,7 +20,7 @@ import (
 	"github.com/healthcert/healthcert/policy"
 )
 
-func (g *Gate) tlsConfig() *tls.Config {
+func (g *Gate) tlsConfig(certificate *tls.Certificate, agent gateconfig.Agent) *tls.Config {
 	return &tls.Config{
 		// The handshake proves that the client holds its key. The chain is judged
 		// in VerifyConnection, which also runs when a session is resumed.
@@ -28,8 +29,10 @@ func (g *Gate) tlsConfig() *tls.Config {
 			_, err := g.state.Load().rule.Admit(conn.PeerCertificates, time.Now())
 			return err
 		},
-		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return g.state.Load().certificate, nil },
-		NextProtos:     []string{"http/1.1"},
+		Certificates: []tls.Certificate{*certificate},
+		MinVersion:   agent.TLSMinVersion,
+		CipherSuites: agent.TLSCipherSuites,
+		NextProtos:   []string{"http/1.1"},
 	}
 }
 

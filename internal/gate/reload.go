@@ -20,8 +20,8 @@ import (
 
 // state is what requests see. A reload replaces it whole.
 type state struct {
-	rule        *admit.Rule
-	certificate *tls.Certificate
+	rule *admit.Rule
+	tls  *tls.Config
 }
 
 // A part is a group of files that reloads on its own, so that a bad certificate cannot delay a revocation.
@@ -95,8 +95,8 @@ func (g *Gate) publish() {
 	f.changed = false
 	g.upstream.use(f.endpoint())
 	g.state.Store(&state{
-		rule:        admit.NewRule(pemfile.Pool(f.creds.roots...), f.config.Gate.Allowed, f.denied),
-		certificate: f.creds.pair.TLS(),
+		rule: admit.NewRule(pemfile.Pool(f.creds.roots...), f.config.Gate.Allowed, f.denied),
+		tls:  g.tlsConfig(f.creds.pair.TLS(), f.config.Agent),
 	})
 	leaf := f.creds.pair.Leaf()
 	g.stats.expires.Store(leaf.NotAfter.Unix())
@@ -137,7 +137,7 @@ func (g *Gate) loadConfig() error {
 // the two is usable, it is taken along with the last good version of the other.
 func (g *Gate) loadCredentials() error {
 	f, c := &g.files, g.files.config
-	names := c.Agent.Region.AgentNames()
+	names := c.Agent.Names()
 	pair, pairErr := pemfile.ReadPair(c.Gate.CertFile, c.Gate.KeyFile)
 	roots, rootsErr := pemfile.ReadRoots(c.Agent.CAFile)
 	err := errors.Join(pairErr, rootsErr)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -89,7 +90,19 @@ func (a Address) String() string {
 // Local returns where a client on this machine reaches a listener at the address.
 func (a Address) Local() Address {
 	if tcp, err := ParseHostPort(a.Addr); err == nil && (tcp.Host == "" || net.ParseIP(tcp.Host).IsUnspecified()) {
-		return TCP(HostPort{"127.0.0.1", tcp.Port}.String()) // Go binds IPv4 for "::" too
+		return TCP(HostPort{Loopback(), tcp.Port}.String()) // Go binds both families for any of these
 	}
 	return a
+}
+
+// Loopback returns 127.0.0.1, or ::1 on a machine that has only that.
+func Loopback() string {
+	addresses, _ := net.InterfaceAddrs() // with none, the usual address is the best guess
+	has := func(host string) bool {
+		return slices.ContainsFunc(addresses, func(a net.Addr) bool { return strings.HasPrefix(a.String(), host+"/") })
+	}
+	if has("::1") && !has("127.0.0.1") {
+		return "::1"
+	}
+	return "127.0.0.1"
 }

@@ -22,6 +22,7 @@ const (
 	DefaultPath         = "/etc/healthcert/healthcert.hcl"
 	PathVariable        = "HEALTHCERT_CONFIG" // in the environment, it overrides DefaultPath
 	DefaultStateDir     = "/var/lib/healthcert"
+	DefaultPort         = 4649 // the one in DefaultListen
 	DefaultListen       = "127.0.0.1:4649"
 	DefaultAgentTimeout = 6 * time.Second
 	MaxAgentTimeout     = time.Minute
@@ -44,6 +45,19 @@ type Agent struct {
 	CertFile string
 	KeyFile  string
 	Timeout  time.Duration
+	// ServerName, if set, is the name in the agent's certificate.
+	ServerName string
+	// The gate offers no older TLS version than the agent, and no other TLS 1.2 suites.
+	TLSMinVersion   uint16
+	TLSCipherSuites []uint16
+}
+
+// Names returns the names of which the agent's certificate must have one.
+func (a Agent) Names() []string {
+	if a.ServerName != "" {
+		return []string{a.ServerName}
+	}
+	return a.Region.AgentNames()
 }
 
 // Gate is healthgate's part. CertFile and KeyFile default to the agent's.

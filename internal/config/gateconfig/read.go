@@ -2,8 +2,11 @@ package gateconfig
 
 import (
 	"cmp"
+	"crypto/tls"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/healthcert/healthcert/internal/config/hclfile"
 	"github.com/healthcert/healthcert/internal/network"
@@ -36,18 +39,38 @@ func Read(root *hclfile.Block, eachIdentity func(*hclfile.Block, policy.Name)) S
 
 func (c *Settings) readAgent(b *hclfile.Block) {
 	c.Agent = Agent{
-		Address: cmp.Or(b.HostPort("address"), network.HostPort{Host: "127.0.0.1", Port: 4646}),
-		CAFile:  b.RequiredPath("ca_file"),
-		Timeout: b.Duration("timeout", DefaultAgentTimeout),
+		Address:         cmp.Or(b.HostPort("address"), network.HostPort{Host: "127.0.0.1", Port: 4646}),
+		CAFile:          b.RequiredPath("ca_file"),
+		Timeout:         b.Duration("timeout", DefaultAgentTimeout),
+		ServerName:      b.Text("server_name", ""),
+		TLSMinVersion:   map[string]uint16{"tls12": tls.VersionTLS12, "tls13": tls.VersionTLS13}[b.Text("tls_min_version", "tls12")],
+		TLSCipherSuites: readCipherSuites(b),
 	}
 	c.Agent.CertFile, c.Agent.KeyFile = b.Pair()
 	if c.Agent.Timeout > MaxAgentTimeout {
 		b.Fail("timeout", "timeout is over the limit of %s", MaxAgentTimeout)
 	}
+	if c.Agent.TLSMinVersion == 0 {
+		b.Fail("tls_min_version", `tls_min_version must be "tls12" or "tls13"`)
+	}
 	var err error
 	if c.Agent.Region, err = nomad.ParseRegion(b.Text("region", "global")); err != nil {
 		b.Fail("region", "%v", err)
 	}
+}
+
+// readCipherSuites defaults to the suites that Nomad does, which leave out CBC.
+func readCipherSuites(b *hclfile.Block) []uint16 {
+	names, ids := b.List("tls_cipher_suites"), []uint16{} // crypto/tls would take nil for its own default
+	for _, suite := range tls.CipherSuites() {
+		if slices.Contains(names, suite.Name) || names == nil && !strings.Contains(suite.Name, "_CBC_") {
+			ids, names = append(ids, suite.ID), slices.DeleteFunc(names, func(name string) bool { return name == suite.Name })
+		}
+	}
+	if len(names) > 0 {
+		b.Fail("tls_cipher_suites", "tls_cipher_suites: %q is unknown or insecure; use a name such as TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256", names[0])
+	}
+	return ids
 }
 
 // readNode falls back on the host's name, as Nomad does.

@@ -120,7 +120,7 @@ func (c *copier) readPair() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := protocol.CheckAgentName(pair.Leaf(), c.config.Agent.Region.AgentNames()); err != nil {
+	if err := protocol.CheckAgentName(pair.Leaf(), c.config.Agent.Names()); err != nil {
 		return nil, fmt.Errorf("%s is not an agent's certificate: %w; check the file and agent.region", c.config.Gate.CertFile, err)
 	}
 	key, err := pemfile.EncodeKey(pair.Key)

@@ -71,7 +71,7 @@ func evalAddress(v setting) ([]string, error) {
 func localHost(hosts []string) string {
 	for _, host := range hosts {
 		if ip := net.ParseIP(strings.Trim(host, "[]")); ip.IsUnspecified() {
-			return "127.0.0.1"
+			return network.Loopback()
 		} else if ip.IsLoopback() {
 			return ip.String()
 		}

@@ -35,12 +35,6 @@ type Agent struct {
 // Endpoints are an agent's three listeners. A client has only the first.
 type Endpoints struct{ HTTP, RPC, Serf network.HostPort }
 
-// TLS is Nomad's tls block.
-type TLS struct {
-	HTTP, RPC, VerifyHTTPSClient bool
-	CAFile, CertFile, KeyFile    string
-}
-
 // A File is a config file that is not on disk yet.
 type File struct {
 	Path string
@@ -132,17 +126,10 @@ func filesAt(path string, pending []File) ([]string, error) {
 func (s settings) agent() (Agent, error) {
 	hostname, _ := os.Hostname() // an empty name is refused where it is used
 	a := Agent{
-		Name:   s.text("name", hostname),
-		Server: s.boolean("server.enabled", false),
-		Client: s.boolean("client.enabled", false),
-		TLS: TLS{
-			HTTP:              s.boolean("tls.http", false),
-			RPC:               s.boolean("tls.rpc", false),
-			VerifyHTTPSClient: s.boolean("tls.verify_https_client", false),
-			CAFile:            s.path("tls.ca_file"),
-			CertFile:          s.path("tls.cert_file"),
-			KeyFile:           s.path("tls.key_file"),
-		},
+		Name:     s.text("name", hostname),
+		Server:   s.boolean("server.enabled", false),
+		Client:   s.boolean("client.enabled", false),
+		TLS:      s.tls(),
 		Warnings: s.consulWarnings(),
 	}
 	if !a.Server && !a.Client {

@@ -74,7 +74,7 @@ func (s settings) merge(later settings) {
 			v.list = slices.Concat(s[k].list, v.list)
 		case v.text == "", strings.HasPrefix(string(k), "ports.") && v.text == "0":
 			continue
-		case slices.Contains([]key{"server.enabled", "client.enabled", "tls.http", "tls.rpc", "tls.verify_https_client"}, k) && s.boolean(k, false):
+		case slices.Contains([]key{"server.enabled", "client.enabled", "tls.http", "tls.rpc", "tls.verify_https_client", "tls.verify_server_hostname"}, k) && s.boolean(k, false):
 			continue
 		}
 		s[k] = v

@@ -13,8 +13,10 @@ import (
 	"github.com/zclconf/go-cty/cty"
 
 	"github.com/healthcert/healthcert/internal/config"
+	"github.com/healthcert/healthcert/internal/config/gateconfig"
 	"github.com/healthcert/healthcert/internal/config/hclfile"
 	"github.com/healthcert/healthcert/internal/file/readfile"
+	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/policy"
 )
 
@@ -68,6 +70,7 @@ func (p *Plan) planConfig(existing existingConfig, name policy.Name, issuer *hcl
 	setString(agent, "ca_file", p.agent.TLS.CAFile)
 	setString(agent, "cert_file", p.agent.TLS.CertFile)
 	setString(agent, "key_file", p.agent.TLS.KeyFile)
+	p.editAgentTLS(agent)
 
 	if issuer != nil && (existing.config == nil || !sameSource(issuer, existing.config.Issuer.Source)) {
 		replaceBlock(root, issuer)
@@ -86,7 +89,7 @@ func (p *Plan) planConfig(existing existingConfig, name policy.Name, issuer *hcl
 	p.editCheckerIdentity(root)
 
 	if gate, isNew := ensureBlock(root, "gate"); isNew || p.GateListen != "" {
-		setString(gate, "listen", cmp.Or(p.GateListen, config.DefaultGateListen))
+		setString(gate, "listen", cmp.Or(p.GateListen, network.HostPort{Host: network.Loopback(), Port: gateconfig.DefaultPort}.String()))
 	}
 
 	p.configFile = publicFile(p.ConfigPath, file.Bytes())

@@ -12,6 +12,7 @@ import (
 	"slices"
 
 	"github.com/healthcert/healthcert/internal/config"
+	"github.com/healthcert/healthcert/internal/config/gateconfig"
 	"github.com/healthcert/healthcert/internal/file/group"
 	"github.com/healthcert/healthcert/internal/gate/protocol"
 	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
@@ -33,7 +34,9 @@ type Plan struct {
 	spec     checker.Spec
 	agent    nomadconf.Agent
 	roots    pemfile.Roots
-	denied   denylist.List
+	// serverName is the name in the agent's certificate, or "" if it has one of the usual names.
+	serverName string
+	denied     denylist.List
 
 	// config is the parsed content of configFile.
 	config     *config.Config
@@ -78,7 +81,7 @@ func NewPlan(o Options, log *slog.Logger) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := p.checkAgentCert(); err != nil {
+	if err := p.checkAgentCert(existing.config); err != nil {
 		return nil, err
 	}
 	issuer, err := p.planIssuer(name, existing.config)
@@ -119,6 +122,9 @@ func (p *Plan) readAgent() (err error) {
 	if p.agent, err = nomadconf.Load(p.NomadConfig); err != nil {
 		return err
 	}
+	for _, warning := range p.agent.Warnings {
+		p.log.Warn(warning)
+	}
 	switch tls := p.agent.TLS; {
 	case !tls.HTTP:
 		return errors.New("TLS is off for Nomad's HTTP API (tls.http is not true), so Consul can check the agent as it is and healthcert is not needed")
@@ -145,7 +151,7 @@ func nodeName(flag string, agent nomadconf.Agent, existing *config.Config, previ
 }
 
 // checkAgentCert reads the agent's CAs, and checks that a gate could serve with its certificate.
-func (p *Plan) checkAgentCert() (err error) {
+func (p *Plan) checkAgentCert(existing *config.Config) (err error) {
 	tls := p.agent.TLS
 	if p.roots, err = pemfile.ReadRoots(tls.CAFile); err != nil {
 		return err
@@ -154,7 +160,12 @@ func (p *Plan) checkAgentCert() (err error) {
 	if err != nil {
 		return err
 	}
-	if err := protocol.VerifyAgent(pair.Chain, p.roots.Pool(), p.agent.Region.AgentNames()); err != nil {
+	p.serverName = p.agent.ServerName(pair.Leaf())
+	if existing != nil && existing.Agent.ServerName != "" && pair.Leaf().VerifyHostname(existing.Agent.ServerName) == nil {
+		p.serverName = existing.Agent.ServerName // the operator may have chosen another of its names
+	}
+	names := gateconfig.Agent{Region: p.agent.Region, ServerName: p.serverName}.Names()
+	if err := protocol.VerifyAgent(pair.Chain, p.roots.Pool(), names); err != nil {
 		return fmt.Errorf(`the gate could not serve with %s: %w; give the agent a certificate as "nomad tls cert create" makes it`, tls.CertFile, err)
 	}
 	return nil

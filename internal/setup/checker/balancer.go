@@ -20,7 +20,7 @@ func (n Node) RelayAddress(kind Kind) string {
 	if kind == HTTP && n.Agent.BindHost != "" {
 		return cmp.Or(n.RelayListen, network.HostPort{Host: n.Agent.BindHost, Port: relayPort}.String())
 	}
-	return cmp.Or(n.RelayListen, DefaultRelayListen)
+	return cmp.Or(n.RelayListen, network.HostPort{Host: network.Loopback(), Port: relayPort}.String())
 }
 
 // balancerRelayArgs count "cannot tell" as passing, so that one fault of ours across a fleet does not empty the pool.

@@ -44,6 +44,7 @@ func (n Node) HeartbeatDigest() (string, error) {
 		Checker: probe.Checker{Target: target, Credentials: probe.IdentityDir(n.Identity.Dir), Fallback: n.Config.Agent.Address.String()},
 		Consul:  consul.Options{TokenFile: n.ConsulTokenFile},
 	}
+	o.Checker.ServerName = n.Config.Agent.ServerName
 	if n.Agent.Server {
 		o.RPC, o.Serf = n.Agent.Local.RPC, n.Agent.Local.Serf
 	}

@@ -1,8 +1,10 @@
 package checker
 
 import (
+	"cmp"
 	"net/url"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/healthcert/healthcert/internal/config"
@@ -21,7 +23,7 @@ type Node struct {
 	Probe string
 	// ConsulToken goes into service definitions, and ConsulTokenFile to the heartbeat.
 	ConsulToken, ConsulTokenFile string
-	// RelayListen defaults to DefaultRelayListen.
+	// RelayListen overrides the relay's default address.
 	RelayListen string
 	// Gates are HOST:PORT of the gates to ask over the network; by default, this node's.
 	Gates []string
@@ -59,7 +61,13 @@ func (n Node) agentMode() nomad.Mode {
 }
 
 // agentName returns the DNS name in the certificate that the gates present.
-func (n Node) agentName() string { return n.Config.Agent.Region.AgentName(n.agentMode()) }
+func (n Node) agentName() string {
+	name, region := n.Config.Agent.ServerName, n.Config.Agent.Region
+	if mode := nomadconf.ModeOf(name, region); mode != "" && n.AgentMode != "" {
+		return string(n.AgentMode) + strings.TrimPrefix(name, string(mode))
+	}
+	return cmp.Or(name, region.AgentName(n.agentMode()))
+}
 
 func (n Node) healthRequest() string { return policy.Health.Path() + "?" + n.agentMode().Query() }
 
@@ -82,6 +90,9 @@ func (n Node) identityFile(name string) string { return filepath.Join(n.Identity
 // probeFlags returns the flags that every healthprobe command needs to ask this node's gate.
 func (n Node) probeFlags() []string {
 	flags := []string{"--identity", n.Identity.Dir, "--fallback", n.Config.Agent.Address.String()}
+	if name := n.Config.Agent.ServerName; name != "" {
+		flags = append(flags, "--server-name", name)
+	}
 	if timeout := n.probeTimeout(); timeout != probe.DefaultTimeout {
 		flags = append(flags, "--timeout", timeout.String())
 	}

@@ -52,6 +52,8 @@ func guessAgent(c *config.Config) (nomadconf.Agent, error) {
 	if c.Agent.CertFile == "" { // a host with no agent
 		return a, nil
 	}
+	mode := nomadconf.ModeOf(c.Agent.ServerName, a.Region)
+	a.Server, a.Client = mode == nomad.Server, mode == nomad.Client
 	certs, err := pemfile.Certificates(c.Agent.CertFile)
 	for _, cert := range certs {
 		a.Server = a.Server || cert.VerifyHostname(a.Region.AgentName(nomad.Server)) == nil

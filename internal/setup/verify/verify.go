@@ -133,4 +133,4 @@ func Run(ctx context.Context, c *config.Config, setup record.Setup) (Report, err
 	return NewReport(append(checks, checkCatalog(ctx, setup)...)), nil
 }
 
-func (v verifier) agentNames() []string { return v.config.Agent.Region.AgentNames() }
+func (v verifier) agentNames() []string { return v.config.Agent.Names() }
