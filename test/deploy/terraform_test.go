@@ -136,6 +136,14 @@ func TestTerraformNode(t *testing.T) {
 	rig.Contains(t, files["/"+odd+"/healthcert-script-checks.hcl"], "enable_local_script_checks")
 	rig.Contains(t, files["/etc/systemd/system/healthcert.service.d/addresses.conf"], "IPAddressAllow=203.0.113.0/24 2001:db8::1\n")
 
+	for _, kind := range []string{"consul", "http"} {
+		chosen := maps.Clone(good)
+		chosen["checker"] = kind
+		text, _ := userData(t, chosen)
+		rig.Contains(t, text, "--checker="+kind+"\n", "--group=healthprobe\n")
+		rig.Lacks(t, text, "enable_local_script_checks")
+	}
+
 	for _, refusal := range []struct {
 		change rig.Fields
 		want   string
@@ -143,6 +151,7 @@ func TestTerraformNode(t *testing.T) {
 		{rig.Fields{"name": odd}, "A node name may hold"},
 		{rig.Fields{"nomad_config": []string{"/etc\n--undo"}}, "control character"},
 		{rig.Fields{"public_addresses": []string{"any\nUser=root"}}, "Give IP addresses"},
+		{rig.Fields{"checker": "nagios"}, "Choose consul, http"},
 		{rig.Fields{"approle": nil}, "Set one of"},
 		{rig.Fields{"commands": [][]string{{"echo", rig.Read(t, rig.NewCA(t).KeyFile)}}}, "holds a private key"},
 		{rig.Fields{"commands": [][]string{{"vault", "unwrap", "hvs." + strings.Repeat("a", 24)}}}, "holds a private key"},
@@ -165,7 +174,7 @@ func TestTerraformAWS(t *testing.T) {
 			w.command("init").Must(t)
 			w.command("validate").Exits(t, 0, "The configuration is valid.")
 			if program == "tofu" {
-				w.command("test").Exits(t, 0, "2 passed, 0 failed")
+				w.command("test").Exits(t, 0, "3 passed, 0 failed")
 			}
 		})
 	}

@@ -39,11 +39,11 @@ resource "aws_iam_role_policy" "node" {
         Resource = ["*"]
       },
       {
-        # The node fetches its own agent certificate, which user data must not hold.
-        Sid      = "ReadOwnAgentCertificate"
+        # The node fetches its own agent certificate and the Consul token, which user data must not hold.
+        Sid      = "ReadOwnSecrets"
         Effect   = "Allow"
         Action   = ["secretsmanager:GetSecretValue"]
-        Resource = [each.value]
+        Resource = compact([each.value, var.consul_token_secret])
       },
     ]
   })

@@ -17,6 +17,15 @@ locals {
     chown --reference="$(dirname "$2")" "$2.new"
     mv "$2.new" "$2"
   EOT
+
+  consul_token_file = var.consul_token_secret == null ? null : "/etc/healthcert/consul-token"
+
+  # The heartbeat reads the token as the user healthprobe.
+  fetch_consul_token = var.consul_token_secret == null ? [] : [
+    ["sh", "-ec", local.fetch_secret, "fetch-secret", var.consul_token_secret, local.consul_token_file],
+    ["chgrp", "healthprobe", local.consul_token_file],
+    ["chmod", "0640", local.consul_token_file],
+  ]
 }
 
 module "node" {
@@ -25,7 +34,10 @@ module "node" {
   name     = each.key
   vault    = { address = var.vault_address, ca_pem = var.vault_ca_pem, mount = module.vault.mount }
   aws      = module.vault.aws[each.key]
-  commands = [["sh", "-ec", local.fetch_secret, "fetch-secret", each.value, var.agent_pem_file]]
+  commands = concat([["sh", "-ec", local.fetch_secret, "fetch-secret", each.value, var.agent_pem_file]], local.fetch_consul_token)
+
+  checker           = "consul"
+  consul_token_file = local.consul_token_file
 }
 
 resource "aws_instance" "node" {

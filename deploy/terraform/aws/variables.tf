@@ -36,6 +36,12 @@ variable "agent_pem_file" {
   default     = "/etc/nomad.d/tls/agent.pem"
 }
 
+variable "consul_token_secret" {
+  description = "Where Consul's ACLs are on, the ARN of a Secrets Manager secret that holds a token with the policy from \"healthcert config consul-policy\"."
+  type        = string
+  default     = null
+}
+
 variable "vault_address" {
   description = "Vault's URL, as the nodes reach it."
   type        = string

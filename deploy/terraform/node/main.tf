@@ -4,6 +4,8 @@ locals {
   ca_file      = "/etc/healthcert/vault-ca.pem"
 
   usual_group = {
+    consul        = "healthprobe"
+    http          = "healthprobe"
     consul-script = "consul"
     consul-ttl    = "healthprobe"
     consul-http   = "healthprobe"

@@ -46,13 +46,13 @@ variable "aws" {
 }
 
 variable "checker" {
-  description = "The checker that bootstrap sets up."
+  description = "The checker that bootstrap sets up. Prefer consul, or http where there is no Consul."
   type        = string
   default     = "consul-script"
 
   validation {
-    condition     = contains(["consul-script", "consul-ttl", "consul-http", "haproxy", "blackbox", "prometheus"], var.checker)
-    error_message = "Choose consul-script, consul-ttl, consul-http, haproxy, blackbox or prometheus."
+    condition     = contains(["consul", "http", "consul-script", "consul-ttl", "consul-http", "haproxy", "blackbox", "prometheus"], var.checker)
+    error_message = "Choose consul, http, consul-script, consul-ttl, consul-http, haproxy, blackbox or prometheus."
   }
 }
 
@@ -75,7 +75,7 @@ variable "consul_config_dir" {
 }
 
 variable "consul_token_file" {
-  description = "A file on the node with a Consul token, where ACLs are on."
+  description = "A file on the node with a Consul token, where ACLs are on. The checker's group must be able to read it."
   type        = string
   default     = null
 }

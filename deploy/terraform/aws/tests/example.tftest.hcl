@@ -61,3 +61,23 @@ run "fleet" {
     error_message = "An instance does not run, fetch and log in as its own node."
   }
 }
+
+run "consul_acls" {
+  variables {
+    delegate_certificate = "-----BEGIN CERTIFICATE-----"
+    consul_token_secret  = "arn:aws:secretsmanager:eu-west-1:111122223333:secret:consul-token"
+  }
+
+  assert {
+    condition     = jsondecode(aws_iam_role_policy.node["server-1"].policy).Statement[1].Resource == [var.nodes["server-1"], var.consul_token_secret]
+    error_message = "A node may read more, or less, than its own secret and the token."
+  }
+
+  assert {
+    condition = alltrue([
+      for arg in ["--checker=consul", "--group=healthprobe", "--consul-token-file=${yamldecode(aws_instance.node["server-1"].user_data).bootcmd[1][5]}"] :
+      strcontains(aws_instance.node["server-1"].user_data, "${arg}\n")
+    ])
+    error_message = "First boot does not give the heartbeat the token that the node fetches."
+  }
+}
