@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -93,7 +94,11 @@ func (l *looker) heartbeatNeeds() []need {
 		return nil
 	}
 	o := l.consulAccess()
-	needs := []need{{o.TokenFile, read, true}}
+	var needs []need
+	// A token file that a fix replaces must not be opened to the heartbeat: it may hold Nomad's own token.
+	if !slices.ContainsFunc(l.Problems, l.replacesToken) {
+		needs = append(needs, need{o.TokenFile, read, true})
+	}
 	if !o.TLS && !strings.HasPrefix(o.Address, "https://") {
 		return needs
 	}
@@ -180,6 +185,17 @@ func (u *User) open(n need, info fs.FileInfo) string {
 	case info.Mode()&0o070 == 0:
 		return command("chgrp", u.groupName(), n.path) + " && " + command("chmod", "g+"+how, n.path)
 	default:
-		return command("setfacl", "-m", "u:"+u.Name+":"+how, n.path)
+		return addToACL(n.path, "u:"+u.Name+":"+how)
 	}
+}
+
+// addToACL returns the command that adds an entry to a file's access control list. Many servers lack
+// setfacl, and systemd can do the same, for a path that needs no escaping.
+func addToACL(path, entry string) string {
+	_, noSetfacl := exec.LookPath("setfacl")
+	_, noSystemd := exec.LookPath("systemd-tmpfiles")
+	if noSetfacl == nil || noSystemd != nil || command(path) != path || strings.Contains(path, "%") {
+		return command("setfacl", "-m", entry, path)
+	}
+	return command("echo", "a+ "+path+" - - - - "+entry) + " | systemd-tmpfiles --create -"
 }

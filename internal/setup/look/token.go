@@ -147,6 +147,11 @@ func (l *looker) newToken() string {
 		l.installToken("/dev/stdin"), l.rerun("consul-token-file", l.tokenPath()))
 }
 
+// replacesToken reports whether a problem's fix puts a token in tokenPath.
+func (l *looker) replacesToken(p Problem) bool {
+	return strings.HasSuffix(p.Fix, l.rerun("consul-token-file", l.tokenPath()))
+}
+
 // installToken returns the command that copies a token to tokenPath, for the checker's group to read.
 func (l *looker) installToken(from string) string {
 	group := cmp.Or(l.Node.Identity.Group, strconv.Itoa(os.Getegid()))
