@@ -11,6 +11,7 @@ import (
 	"github.com/healthcert/healthcert/internal/setup/checker"
 	"github.com/healthcert/healthcert/internal/setup/demo"
 	"github.com/healthcert/healthcert/internal/setup/record"
+	"github.com/healthcert/healthcert/internal/setup/systemd"
 )
 
 func bootstrapCommand() *cli.Command {
@@ -19,29 +20,39 @@ func bootstrapCommand() *cli.Command {
 		Usage: "provision this node from Nomad's own config",
 		Description: "Writes the config file, the delegate, the identity and the checker's config, and prints the\n" +
 			"remaining steps. Safe to run again: a flag that is left out keeps its earlier value.",
-		Flags: []cli.Flag{
-			nomadConfigFlag("repeat it in Nomad's order (default: /etc/nomad.d)"),
-			&cli.PathFlag{Name: "ca-key", Usage: "the agent CA's key `FILE`, used once to make a delegate and never copied"},
-			&cli.PathFlag{Name: "ca-key-password-file", Usage: "a `FILE` with the password of --ca-key"},
-			&cli.PathFlag{Name: "delegate", Usage: "a `DIR` made by \"healthcert delegate\""},
-			&cli.PathFlag{Name: "issuer-config", Usage: "a `FILE` with one issuer block"},
-			&cli.StringFlag{Name: "node", Usage: "the node's `NAME` in its certificate", DefaultText: "Nomad's name"},
-			&cli.PathFlag{Name: "state-dir", Usage: "the `DIR` for the delegate and the identity", DefaultText: config.DefaultStateDir},
-			&cli.StringFlag{Name: "group", Usage: "the checker's group, by `NAME` or number, which may read the identity's key"},
-			&cli.StringFlag{Name: "checker", Usage: "the `KIND` of checker to set up", DefaultText: string(checker.Default)},
-			&cli.PathFlag{Name: "consul-config-dir", Usage: "Consul's config `DIR`", DefaultText: "/etc/consul.d"},
-			&cli.PathFlag{Name: "consul-token-file", Usage: "a `FILE` with a Consul token that may write Nomad's services"},
-			&cli.StringFlag{Name: "gate-listen", Usage: "the gate's `ADDR`, HOST:PORT or unix:///PATH", DefaultText: config.DefaultGateListen},
-			relayListenFlag(),
-			&cli.BoolFlag{Name: "dry-run", Usage: "show the changes and make none", DisableDefaultText: true},
+		Flags: append(setupFlags(string(checker.Default)),
 			&cli.BoolFlag{Name: "undo", Usage: "remove the Nomad and Consul files that bootstrap added", DisableDefaultText: true},
 			&cli.BoolFlag{Name: "dev", Usage: "show the whole path on loopback, with a throwaway CA", DisableDefaultText: true},
-		},
+		),
 		Action: func(c *cli.Context) error {
 			_, err := runBootstrap(c)
 			return err
 		},
 	}
+}
+
+// setupFlags returns the flags that bootstrap and up share.
+func setupFlags(defaultChecker string) []cli.Flag {
+	return []cli.Flag{
+		nomadConfigFlag("repeat it in Nomad's order (default: /etc/nomad.d)"),
+		&cli.PathFlag{Name: "ca-key", Usage: "the agent CA's key `FILE`, used once to make a delegate and never copied"},
+		&cli.PathFlag{Name: "ca-key-password-file", Usage: "a `FILE` with the password of --ca-key"},
+		&cli.PathFlag{Name: "delegate", Usage: "a `DIR` made by \"healthcert delegate\""},
+		&cli.PathFlag{Name: "issuer-config", Usage: "a `FILE` with one issuer block"},
+		&cli.StringFlag{Name: "node", Usage: "the node's `NAME` in its certificate", DefaultText: "Nomad's name"},
+		&cli.PathFlag{Name: "state-dir", Usage: "the `DIR` for the delegate and the identity", DefaultText: config.DefaultStateDir},
+		&cli.StringFlag{Name: "group", Usage: "the checker's group, by `NAME` or number, which may read the identity's key"},
+		&cli.StringFlag{Name: "checker", Usage: "the `KIND` of checker to set up", DefaultText: defaultChecker},
+		&cli.PathFlag{Name: "consul-config-dir", Usage: "Consul's config `DIR`", DefaultText: "/etc/consul.d"},
+		&cli.PathFlag{Name: "consul-token-file", Usage: "a `FILE` with a Consul token that may write Nomad's services"},
+		&cli.StringFlag{Name: "gate-listen", Usage: "the gate's `ADDR`, HOST:PORT or unix:///PATH", DefaultText: config.DefaultGateListen},
+		relayListenFlag(),
+		dryRunFlag(),
+	}
+}
+
+func dryRunFlag() cli.Flag {
+	return &cli.BoolFlag{Name: "dry-run", Usage: "show the changes and make none", DisableDefaultText: true}
 }
 
 func runBootstrap(c *cli.Context) (none bootstrap.Result, err error) {
@@ -51,6 +62,23 @@ func runBootstrap(c *cli.Context) (none bootstrap.Result, err error) {
 		}
 		return none, demo.Run(c.Context, os.Stdout)
 	}
+	o, err := setupOptions(c)
+	if err != nil {
+		return none, err
+	}
+	if c.Bool("undo") {
+		unlock, err := o.Lock(c.Context)
+		if err != nil {
+			return none, err
+		}
+		defer unlock()
+		return bootstrap.Undo(o, os.Stdout)
+	}
+	return bootstrap.Run(c.Context, o, os.Stdout, logger())
+}
+
+// setupOptions reads the setupFlags.
+func setupOptions(c *cli.Context) (none bootstrap.Options, err error) {
 	if err := atMostOne(c, "ca-key", "delegate", "issuer-config"); err != nil {
 		return none, err
 	}
@@ -72,14 +100,13 @@ func runBootstrap(c *cli.Context) (none bootstrap.Result, err error) {
 		GateListen:        c.String("gate-listen"),
 		Group:             c.String("group"),
 		DryRun:            c.Bool("dry-run"),
+		CommandLine:       os.Args,
+		Systemd:           systemd.Local(),
 	}
 	if o.GateListen != "" {
 		if _, err := network.ParseAddress(o.GateListen); err != nil {
 			return none, usagef(c, "--gate-listen: %w", err)
 		}
 	}
-	if c.Bool("undo") {
-		return bootstrap.Undo(o, os.Stdout)
-	}
-	return bootstrap.Run(c.Context, o, os.Stdout, logger())
+	return o, nil
 }

@@ -39,6 +39,8 @@ func newApp() *cli.App {
 		Version:     version.String(),
 		Flags:       []cli.Flag{configFlag()},
 		Commands: []*cli.Command{
+			upCommand(),
+			downCommand(),
 			bootstrapCommand(),
 			delegateCommand(),
 			issueCommand(),

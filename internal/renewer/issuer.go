@@ -35,16 +35,16 @@ func NewIssuer(c *config.Config, log *slog.Logger) (issuer.Issuer, error) {
 	return nil, c.Errorf(`there is no issuer block; add one, or run "healthcert bootstrap"`)
 }
 
-// unwrapDir is the directory under state_dir that keeps an unwrapped Vault secret ID. Its
+// UnwrapDir is the directory under state_dir that keeps an unwrapped Vault secret ID. Its
 // name starts with a dot so that no identity can have the same name.
-const unwrapDir = ".vault"
+const UnwrapDir = ".vault"
 
 func vaultAuth(c *config.Config) vault.Auth {
 	switch a := c.Issuer.Vault.Auth; a.Method {
 	case config.AuthAppRole:
 		auth := vault.AppRole{Mount: a.Mount, RoleIDFile: a.RoleIDFile, SecretIDFile: a.SecretIDFile}
 		if a.SecretIDWrapped {
-			auth.UnwrapDir = filepath.Join(c.StateDir, unwrapDir)
+			auth.UnwrapDir = filepath.Join(c.StateDir, UnwrapDir)
 		}
 		return auth
 	case config.AuthCert:

@@ -14,7 +14,7 @@ func (p *Plan) editAgentTLS(agent *hclwrite.Body) {
 			agent.RemoveAttribute(key)
 		}
 	}
-	tls := p.agent.TLS
+	tls := p.Agent.TLS
 	var suites []cty.Value
 	for _, name := range tls.CipherSuites {
 		suites = append(suites, cty.StringVal(name))

@@ -2,6 +2,8 @@ package bootstrap
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"io"
 	"slices"
 	"strings"
@@ -10,6 +12,7 @@ import (
 	"github.com/healthcert/healthcert/internal/file/atomicdir"
 	"github.com/healthcert/healthcert/internal/pki/delegate"
 	"github.com/healthcert/healthcert/internal/renewer"
+	"github.com/healthcert/healthcert/internal/setup/checker"
 	"github.com/healthcert/healthcert/internal/setup/record"
 )
 
@@ -20,25 +23,85 @@ func (p *Plan) Apply(ctx context.Context, out io.Writer) (Result, error) {
 	if p.checkerFilesUnchanged() {
 		heading = "The checker's files are as before. Remaining steps, unless you took them then:"
 	}
-	w := &writer{out: out, dryRun: p.DryRun}
-	if err := p.installDelegate(ctx, w); err != nil {
-		return Result{}, err
+	result, err := p.Write(ctx, out)
+	if err == nil {
+		PrintSteps(out, heading, slices.Concat(result.Steps, p.steps))
 	}
-	// Issuing comes before any config, so that if the CA refuses, no checker is left without its identity.
-	for _, label := range slices.Compact([]string{IdentityLabel, p.checkerLabel()}) {
-		if err := p.issue(ctx, w, label); err != nil {
-			return Result{}, err
+	return result, err
+}
+
+// Write is Apply without the remaining steps. After an error, the result says what was done until then.
+func (p *Plan) Write(ctx context.Context, out io.Writer) (Result, error) {
+	w := &writer{out: out, dryRun: p.DryRun, result: Result{Files: paths(p.checkerFiles)}}
+	err := p.write(ctx, w)
+	return w.result, err
+}
+
+func (p *Plan) write(ctx context.Context, w *writer) error {
+	// This comes first, because a new group would lock the earlier script check out of its identity.
+	if p.handsOver() {
+		err := Handover{StateDir: p.StateDir, Record: &p.Previous, Agent: p.Agent, Systemd: p.Systemd, DryRun: p.DryRun}.run(ctx, w)
+		if errors.Is(err, ErrNotReloaded) && !p.changesGroup() {
+			w.result.NeedsReload = err
+			w.result.Steps = append(w.result.Steps, "Before anything else, reload Consul: consul reload")
+		} else if errors.Is(err, ErrNotReloaded) {
+			return fmt.Errorf(`%w; run "consul reload", and then this command again`, err)
+		} else if err != nil {
+			return err
 		}
 	}
-	if err := p.writeFiles(w); err != nil {
-		return Result{}, err
+	if err := p.installDelegate(ctx, w); err != nil {
+		return err
 	}
-	w.printSteps(heading, p.steps)
-	return Result{Files: paths(p.checkerFiles), Removed: w.removed}, nil
+	// Issuing comes before any config, so that if the CA refuses, no checker is left without its identity.
+	for _, label := range p.labels() {
+		if err := p.issue(ctx, w, label); err != nil {
+			return err
+		}
+	}
+	return p.writeFiles(w)
+}
+
+// labels returns the labels of the identities that bootstrap issues.
+func (p *Plan) labels() []string { return slices.Compact([]string{IdentityLabel, p.checkerLabel()}) }
+
+// handsOver reports whether the run leaves an earlier checker's services by a Handover. Towards
+// the checkers of the first release, plain bootstrap removes the files and has Nomad restarted.
+func (p *Plan) handsOver() bool {
+	return !p.Spec.DefinesServices && (p.Up || p.Checker == checker.Consul || p.Checker == checker.HTTP)
+}
+
+// ExistingGroup returns the group that may read the health identity now, or "".
+func (p *Plan) ExistingGroup() string {
+	if p.Existing == nil {
+		return ""
+	}
+	identities, err := p.Existing.Select(IdentityLabel)
+	if err != nil {
+		return ""
+	}
+	return identities[0].Group
+}
+
+func (p *Plan) changesGroup() bool {
+	return p.Group != "" && p.ExistingGroup() != "" && p.Group != p.ExistingGroup()
+}
+
+// Touches returns every file and directory that Write may change.
+func (p *Plan) Touches() []string {
+	touched := slices.Concat([]string{p.delegateDir(), p.ConfigPath, record.Path(p.StateDir)}, paths(p.checkerFiles), p.Previous.Files)
+	if p.Previous.StandIn != "" {
+		touched = append(touched, p.Previous.StandIn)
+	}
+	identities, _ := p.config.Select(p.labels()...) // planning has added them
+	for _, id := range identities {
+		touched = append(touched, id.Dir)
+	}
+	return touched
 }
 
 func (p *Plan) checkerFilesUnchanged() bool {
-	return slices.Equal(p.previous.Files, paths(p.checkerFiles)) &&
+	return slices.Equal(p.Previous.Files, paths(p.checkerFiles)) &&
 		!slices.ContainsFunc(p.checkerFiles, func(f plannedFile) bool { return !f.isUpToDate() })
 }
 
@@ -85,7 +148,12 @@ func (p *Plan) issue(ctx context.Context, w *writer, label string) error {
 // writeFiles writes the planned files, and removes those of the previous run that are no longer needed.
 func (p *Plan) writeFiles(w *writer) error {
 	wanted := paths(p.checkerFiles)
-	stale := slices.DeleteFunc(slices.Clone(p.previous.Files), func(path string) bool { return slices.Contains(wanted, path) })
+	earlier := slices.Clone(p.Previous.Files)
+	if p.Spec.DefinesServices && p.Previous.StandIn != "" { // the new file defines the same services
+		earlier, p.Previous.StandIn = append(earlier, p.Previous.StandIn), ""
+	}
+	p.Previous.Up = p.Previous.Up || p.Up
+	stale := slices.DeleteFunc(earlier, func(path string) bool { return slices.Contains(wanted, path) })
 	// Record the old and the new files first, so that after a crash Undo still finds all of them.
 	if err := w.saveRecord(p.StateDir, p.record(slices.Concat(wanted, stale))); err != nil {
 		return err
@@ -103,5 +171,5 @@ func (p *Plan) writeFiles(w *writer) error {
 
 // record returns this run's record, with the given files listed as bootstrap's.
 func (p *Plan) record(files []string) record.Record {
-	return record.Record{Choices: p.Choices, NomadName: strings.ToLower(p.agent.Name), Files: files, State: p.previous.State}
+	return record.Record{Choices: p.Choices, NomadName: strings.ToLower(p.Agent.Name), Files: files, State: p.Previous.State}
 }

@@ -8,10 +8,11 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"path/filepath"
 	"slices"
 
+	"github.com/healthcert/healthcert/internal/setup/look"
 	"github.com/healthcert/healthcert/internal/setup/record"
+	"github.com/healthcert/healthcert/internal/setup/systemd"
 )
 
 // IdentityLabel is the label of the health identity in the config that bootstrap writes.
@@ -35,24 +36,38 @@ type Options struct {
 	// Probe is the path of healthprobe. If it is empty, FindProbe looks for it.
 	Probe  string
 	DryRun bool
+	// CommandLine is how this run was started. The remedy for a problem may repeat it.
+	CommandLine []string
+	// Systemd reloads Consul in a Handover.
+	Systemd systemd.Manager
 }
 
 // A Result says what Run or Undo did to the files for Nomad and the checker.
 type Result struct {
 	// Files are those now in place, whether this run or an earlier one wrote them.
 	Files []string
-	// Removed are those that this run removed.
-	Removed []string
+	// Written and Removed are the files that this run wrote and removed.
+	Written, Removed []string
+	// Changed is true if the run changed anything, or in a dry run if it would.
+	Changed        bool
+	ReloadedConsul bool
+	// NeedsReload is an ErrNotReloaded that did not stop the run, or nil.
+	NeedsReload error
+	// Steps are what a Handover has left to the operator.
+	Steps []string
 }
 
 // InvolvesNomadDropIn reports whether the file that stops Nomad from registering
 // itself in Consul is in place or was just removed.
 func (r Result) InvolvesNomadDropIn() bool {
-	return slices.ContainsFunc(slices.Concat(r.Files, r.Removed), func(path string) bool { return filepath.Base(path) == dropInName })
+	return slices.ContainsFunc(slices.Concat(r.Files, r.Removed), isDropIn)
 }
 
 // A UsageError is a mistake in the options. healthcert exits 2 for it.
 type UsageError struct{ error }
+
+// Usagef returns a UsageError.
+func Usagef(format string, args ...any) error { return UsageError{fmt.Errorf(format, args...)} }
 
 // Run plans and applies. It prints to out what it changed and what is left to do.
 func Run(ctx context.Context, o Options, out io.Writer, log *slog.Logger) (Result, error) {
@@ -62,6 +77,9 @@ func Run(ctx context.Context, o Options, out io.Writer, log *slog.Logger) (Resul
 	}
 	defer unlock()
 	p, err := NewPlan(o, log)
+	if err == nil {
+		err = p.Warn(look.Bootstrap(ctx, p.LookPlan()))
+	}
 	if err != nil {
 		return Result{}, fmt.Errorf("%w\nNothing was written", err)
 	}

@@ -31,7 +31,7 @@ func FindProbe() (string, error) {
 
 // checkerLabel returns the label of the identity that the checker reads.
 func (p *Plan) checkerLabel() string {
-	if p.spec.Role == policy.Health {
+	if p.Spec.Role == policy.Health {
 		return IdentityLabel
 	}
 	return string(p.Checker)
@@ -44,11 +44,11 @@ func (p *Plan) checkerNode() (n checker.Node, err error) {
 		return n, err
 	}
 	n = checker.Node{
-		Config: p.config, Identity: identities[0], Agent: p.agent, Probe: p.Probe,
+		Config: p.config, Identity: identities[0], Agent: p.Agent, Probe: p.Probe,
 		ConsulTokenFile: p.ConsulTokenFile, RelayListen: p.RelayListen,
 	}
-	if n.Identity.Profile.Name.Role() != p.spec.Role {
-		return n, p.config.Errorf("identity %q needs role = %q for the checker %s", n.Identity.Label, p.spec.Role, p.Checker)
+	if n.Identity.Profile.Name.Role() != p.Spec.Role {
+		return n, p.config.Errorf("identity %q needs role = %q for the checker %s", n.Identity.Label, p.Spec.Role, p.Checker)
 	}
 	if n.Probe == "" && p.Checker.UsesConsul() {
 		if n.Probe, err = FindProbe(); err != nil {
@@ -57,8 +57,8 @@ func (p *Plan) checkerNode() (n checker.Node, err error) {
 	}
 	if p.ConsulTokenFile != "" {
 		n.ConsulToken, err = readfile.Secret(p.ConsulTokenFile)
-	} else if p.spec.DefinesServices { // the file registers in Nomad's place, so it needs Nomad's token
-		n.ConsulToken, err = p.agent.Consul.Access.CurrentToken()
+	} else if p.Spec.DefinesServices { // the file registers in Nomad's place, so it needs Nomad's token
+		n.ConsulToken, err = p.Agent.Consul.Access.CurrentToken()
 	}
 	return n, err
 }
@@ -69,39 +69,39 @@ func (p *Plan) planChecker() error {
 	if err != nil {
 		return err
 	}
-	p.steps = append(p.steps, p.sandboxSteps()...)
+	p.Target = n
+	p.steps = append(p.steps, p.SandboxSteps()...)
 	p.steps = append(p.steps,
-		"Start the gate: "+p.startCommand("healthgate", p.command("healthgate")),
-		"Start the renewer: "+p.startCommand("healthcert", p.command("healthcert", "renew")))
-	if p.previous.Checker != p.Checker && len(p.previous.Files) > 0 {
-		p.steps = append(p.steps, leavingSteps(p.previous.Checker, p.spec.DefinesServices)...)
-	}
+		"Start the gate: "+p.startCommand("healthgate", p.Command("healthgate")),
+		"Start the renewer: "+p.startCommand("healthcert", p.Command("healthcert", "renew")))
+	p.steps = append(p.steps, p.changeSteps()...)
 	if p.Checker.Attaches() {
 		if err := p.checkNomadRegisters(); err != nil {
 			return err
 		}
 	}
-	if p.spec.File != "" {
-		path, err := p.addToConfigDir(p.spec.File, p.spec.Render, n)
+	if p.Spec.File != "" {
+		path, err := p.addToConfigDir(p.Spec.File, p.Spec.Render, n)
 		if err != nil {
 			return err
 		}
-		p.steps = append(p.steps, "Merge "+path+" into the checker's own config")
+		p.CheckerSteps = append(p.CheckerSteps, "Merge "+path+" into the checker's own config")
 	}
-	p.steps = append(p.steps, p.spec.Steps(n)...)
-	if d := p.spec.Daemon; d != nil {
+	p.CheckerSteps = append(p.CheckerSteps, p.Spec.Steps(n)...)
+	p.steps = append(p.steps, p.CheckerSteps...)
+	if d := p.Spec.Daemon; d != nil {
 		if _, err := p.addToConfigDir(d.EnvFileName(), d.EnvFile, n); err != nil {
 			return err
 		}
 		p.steps = append(p.steps, "Start the "+d.Command+": "+p.startCommand(d.Unit(), d.CommandLine(n)))
 	}
-	if p.spec.DefinesServices {
+	if p.Spec.DefinesServices {
 		if err := p.planServices(n); err != nil {
 			return err
 		}
 	}
-	p.steps = append(p.steps, "Prove it: "+p.command("healthcert", "verify"))
-	if p.spec.Daemon != nil && p.ConfigPath == config.DefaultPath && n.Identity.Group != checker.DaemonGroup {
+	p.steps = append(p.steps, "Prove it: "+p.Command("healthcert", "verify"))
+	if p.Spec.Daemon != nil && p.ConfigPath == config.DefaultPath && n.Identity.Group != checker.DaemonGroup {
 		p.log.Warn("the packaged unit cannot read the identity's key; to use it, run this again with --group " + checker.DaemonGroup)
 	} else if n.Identity.Group == "" {
 		p.log.Warn("only this user can read the identity's key; if the checker runs as another, name its group with --group")

@@ -65,11 +65,11 @@ func (p *Plan) planConfig(existing existingConfig, name policy.Name, issuer *hcl
 	setString(root, "state_dir", p.StateDir)
 
 	agent, _ := ensureBlock(root, "agent")
-	setString(agent, "address", p.agent.Local.HTTP.String())
+	setString(agent, "address", p.Agent.Local.HTTP.String())
 	setString(agent, "region", name.Region())
-	setString(agent, "ca_file", p.agent.TLS.CAFile)
-	setString(agent, "cert_file", p.agent.TLS.CertFile)
-	setString(agent, "key_file", p.agent.TLS.KeyFile)
+	setString(agent, "ca_file", p.Agent.TLS.CAFile)
+	setString(agent, "cert_file", p.Agent.TLS.CertFile)
+	setString(agent, "key_file", p.Agent.TLS.KeyFile)
 	p.editAgentTLS(agent)
 
 	if issuer != nil && (existing.config == nil || !sameSource(issuer, existing.config.Issuer.Source)) {
@@ -139,12 +139,12 @@ func sameSource(a, b *hclfile.Source) bool {
 func (p *Plan) editCheckerIdentity(root *hclwrite.Body) {
 	identity, isNew := ensureBlock(root, "identity", p.checkerLabel())
 	if isNew {
-		setString(identity, "role", string(p.spec.Role))
+		setString(identity, "role", string(p.Spec.Role))
 	}
 	if p.Group != "" {
 		setString(identity, "group", p.Group)
 	}
-	if p.spec.ReuseKey {
+	if p.Spec.ReuseKey {
 		identity.SetAttributeValue("reuse_key", cty.True)
 	}
 }

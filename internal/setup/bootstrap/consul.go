@@ -24,13 +24,13 @@ func (p *Plan) planServices(n checker.Node) error {
 	if err != nil || !dir.IsDir() {
 		return fmt.Errorf("Consul's config directory %s does not exist; name it with --consul-config-dir", p.ConsulConfigDir)
 	}
-	text, err := p.spec.Render(n)
+	text, err := p.Spec.Render(n)
 	if err != nil {
 		return err
 	}
 	services := publicFile(filepath.Join(p.ConsulConfigDir, "healthcert-"+p.config.Node+".json"), text)
 	if n.ConsulToken != "" {
-		gid, err := consulGroup(p.spec, n.Identity.Group, groupOf(dir), group.Lookup)
+		gid, err := consulGroup(p.Spec, n.Identity.Group, groupOf(dir), group.Lookup)
 		if err != nil {
 			return UsageError{err}
 		}
@@ -50,7 +50,8 @@ func (p *Plan) planServices(n checker.Node) error {
 	}
 	p.checkerFiles = append(p.checkerFiles, services, dropIn)
 	// Consul loads our services before Nomad drops its own, so the agent never leaves DNS.
-	p.steps = append(p.steps, "Reload Consul: consul reload", restart)
+	steps := []string{"Reload Consul: consul reload", restart}
+	p.steps, p.CheckerSteps = append(p.steps, steps...), append(p.CheckerSteps, steps...)
 	return nil
 }
 
@@ -83,7 +84,7 @@ func nomadDropIn(nomadConfig []string) (f plannedFile, step string) {
 // run's drop-in is removed. The heartbeat attaches its checks to those services.
 func (p *Plan) checkNomadRegisters() error {
 	var emptied []nomadconf.File
-	if dropIn, _ := nomadDropIn(p.NomadConfig); slices.Contains(p.previous.Files, dropIn.path) {
+	if dropIn, _ := nomadDropIn(p.NomadConfig); slices.Contains(p.Previous.Files, dropIn.path) {
 		emptied = append(emptied, nomadconf.File{Path: dropIn.path, Text: []byte("\n")})
 	}
 	agent, err := nomadconf.Load(p.NomadConfig, emptied...)

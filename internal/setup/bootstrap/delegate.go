@@ -24,9 +24,9 @@ func readDelegate(dir string) (pemfile.Pair, error) {
 // planNewDelegate handles --ca-key. It keeps the installed delegate if this CA made it for
 // this node, it lasts as long as the CA and it can still sign. Otherwise it makes a new one.
 func (p *Plan) planNewDelegate(name policy.Name) error {
-	ca, err := keyfile.ReadPair(p.agent.TLS.CAFile, p.CAKey, p.CAKeyPasswordFile, "--ca-key-password-file")
+	ca, err := keyfile.ReadPair(p.Agent.TLS.CAFile, p.CAKey, p.CAKeyPasswordFile, "--ca-key-password-file")
 	if errors.Is(err, pemfile.ErrMismatch) {
-		return fmt.Errorf("the CA key %s does not match any certificate in Nomad's ca_file, %s; name the key that was made with it", p.CAKey, p.agent.TLS.CAFile)
+		return fmt.Errorf("the CA key %s does not match any certificate in Nomad's ca_file, %s; name the key that was made with it", p.CAKey, p.Agent.TLS.CAFile)
 	} else if err != nil {
 		return err
 	}
@@ -41,7 +41,7 @@ func (p *Plan) planNewDelegate(name policy.Name) error {
 		err = p.trySigning(fresh, name)
 	}
 	if err != nil {
-		return fmt.Errorf("%s: %w", p.agent.TLS.CAFile, err)
+		return fmt.Errorf("%s: %w", p.Agent.TLS.CAFile, err)
 	}
 	p.newDelegate = &fresh
 	return nil

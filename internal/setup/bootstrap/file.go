@@ -24,6 +24,16 @@ func publicFile(path string, data []byte) plannedFile {
 	return plannedFile{path, atomicfile.Public(filepath.Base(path), data)}
 }
 
+// readPlannedFile returns a file as it is on disk.
+func readPlannedFile(path string) (plannedFile, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return plannedFile{}, err
+	}
+	data, err := os.ReadFile(path)
+	return plannedFile{path, atomicfile.File{Name: filepath.Base(path), Data: data, Mode: info.Mode().Perm(), Group: groupOf(info)}}, err
+}
+
 func paths(files []plannedFile) (paths []string) {
 	for _, f := range files {
 		paths = append(paths, f.path)

@@ -22,7 +22,7 @@ func (p *Plan) warnAboutIssuer(issuer config.Issuer, name policy.Name) {
 	}
 	if issuer.UsesAgentCert() && !p.agentCertNamesNode(name, issuer) {
 		p.log.Warn(fmt.Sprintf("the agent's certificate does not name this node, so the CA cannot tell this node from others by it, and any agent may be able to get this node's identity; add the DNS name %s to it, or use a login of the node's own", name.Host()),
-			"cert_file", p.agent.TLS.CertFile)
+			"cert_file", p.Agent.TLS.CertFile)
 	}
 	if v := issuer.Vault; v != nil {
 		p.warnAboutVault(v)
@@ -36,7 +36,7 @@ func (p *Plan) warnAboutIssuer(issuer config.Issuer, name policy.Name) {
 // certificate. step-ca's template needs one exact DNS name. For Vault, any name that
 // starts with the node's will do.
 func (p *Plan) agentCertNamesNode(name policy.Name, issuer config.Issuer) bool {
-	pair, err := pemfile.ReadPair(p.agent.TLS.CertFile, p.agent.TLS.KeyFile)
+	pair, err := pemfile.ReadPair(p.Agent.TLS.CertFile, p.Agent.TLS.KeyFile)
 	if err != nil {
 		return false
 	}

@@ -29,14 +29,24 @@ type Plan struct {
 	Options
 	log *slog.Logger
 
-	// What planning found.
-	previous record.Record
-	spec     checker.Spec
-	agent    nomadconf.Agent
-	roots    pemfile.Roots
+	// Up is true in a run of "healthcert up", which the record then says.
+	Up bool
+
+	// What Read found. Existing is nil if there is no config yet.
+	Previous     record.Record
+	Existing     *config.Config
+	Agent        nomadconf.Agent
+	existingText []byte
+
+	// What Complete worked out. Target is what the checker's config is rendered from.
+	Spec   checker.Spec
+	Target checker.Node
+	// CheckerSteps are the operator's steps that are not about starting our own programs.
+	CheckerSteps []string
+	roots        pemfile.Roots
+	denied       denylist.List
 	// serverName is the name in the agent's certificate, or "" if it has one of the usual names.
 	serverName string
-	denied     denylist.List
 
 	// config is the parsed content of configFile.
 	config     *config.Config
@@ -51,6 +61,15 @@ type Plan struct {
 
 // NewPlan reads the node and works out what to write. It changes nothing, and logs its warnings.
 func NewPlan(o Options, log *slog.Logger) (*Plan, error) {
+	p, err := Read(o, log)
+	if err != nil {
+		return nil, err
+	}
+	return p, p.Complete()
+}
+
+// Read is the first half of NewPlan. Before Complete, the caller may still change the checker and the group.
+func Read(o Options, log *slog.Logger) (*Plan, error) {
 	p := &Plan{Options: o, log: log}
 	if err := p.makeAbsolute(); err != nil {
 		return nil, err
@@ -63,38 +82,42 @@ func NewPlan(o Options, log *slog.Logger) (*Plan, error) {
 		p.StateDir = cmp.Or(p.StateDir, existing.config.StateDir)
 	}
 	p.StateDir = cmp.Or(p.StateDir, config.DefaultStateDir)
-	if p.previous, err = record.Read(p.StateDir); err != nil {
+	if p.Previous, err = record.Read(p.StateDir); err != nil {
 		return nil, err
 	}
-	if existing.config != nil && existing.config.StateDir != p.StateDir && !p.previous.Exists() {
+	if existing.config != nil && existing.config.StateDir != p.StateDir && !p.Previous.Exists() {
 		// A new, empty state directory would lose the previous run's flags and the deny list.
 		return nil, UsageError{fmt.Errorf("this node's state is in %s; move that directory to %s first", existing.config.StateDir, p.StateDir)}
 	}
-	p.Choices = p.Choices.Or(p.previous.Choices).Or(defaultChoices())
-	if p.spec, err = checker.Lookup(p.Checker); err != nil {
+	p.Choices = p.Choices.Or(p.Previous.Choices).Or(defaultChoices())
+	if _, err = checker.Lookup(p.Checker); err != nil {
 		return nil, UsageError{err}
 	}
-	if err := p.readAgent(); err != nil {
-		return nil, err
+	p.Existing, p.existingText = existing.config, existing.text
+	return p, p.readAgent()
+}
+
+// Complete is the second half of NewPlan. A fault of the issuer's does not stop the
+// planning, so that the caller can look for other problems if Target is set.
+func (p *Plan) Complete() (err error) {
+	if p.Spec, err = checker.Lookup(p.Checker); err != nil {
+		return UsageError{err}
 	}
-	name, err := nodeName(p.Node, p.agent, existing.config, p.previous)
+	name, err := nodeName(p.Node, p.Agent, p.Existing, p.Previous)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	if err := p.checkAgentCert(existing.config); err != nil {
-		return nil, err
+	if err := p.checkAgentCert(p.Existing); err != nil {
+		return err
 	}
-	issuer, err := p.planIssuer(name, existing.config)
-	if err != nil {
-		return nil, err
-	}
-	if err := p.planConfig(existing, name, issuer); err != nil {
-		return nil, err
+	issuer, issuerErr := p.planIssuer(name, p.Existing)
+	if err := p.planConfig(existingConfig{p.existingText, p.Existing}, name, issuer); err != nil {
+		return cmp.Or(issuerErr, err)
 	}
 	if err := p.planChecker(); err != nil {
-		return nil, err
+		return cmp.Or(issuerErr, err)
 	}
-	return p, p.checkWritable()
+	return cmp.Or(issuerErr, p.checkWritable())
 }
 
 func defaultChoices() record.Choices {
@@ -119,13 +142,13 @@ func (o *Options) makeAbsolute() (err error) {
 
 // readAgent reads Nomad's config, and checks that its HTTP API uses TLS.
 func (p *Plan) readAgent() (err error) {
-	if p.agent, err = nomadconf.Load(p.NomadConfig); err != nil {
+	if p.Agent, err = nomadconf.Load(p.NomadConfig); err != nil {
 		return err
 	}
-	for _, warning := range p.agent.Warnings {
+	for _, warning := range p.Agent.Warnings {
 		p.log.Warn(warning)
 	}
-	switch tls := p.agent.TLS; {
+	switch tls := p.Agent.TLS; {
 	case !tls.HTTP:
 		return errors.New("TLS is off for Nomad's HTTP API (tls.http is not true), so Consul can check the agent as it is and healthcert is not needed")
 	case tls.CAFile == "" || tls.CertFile == "" || tls.KeyFile == "":
@@ -152,7 +175,7 @@ func nodeName(flag string, agent nomadconf.Agent, existing *config.Config, previ
 
 // checkAgentCert reads the agent's CAs, and checks that a gate could serve with its certificate.
 func (p *Plan) checkAgentCert(existing *config.Config) (err error) {
-	tls := p.agent.TLS
+	tls := p.Agent.TLS
 	if p.roots, err = pemfile.ReadRoots(tls.CAFile); err != nil {
 		return err
 	}
@@ -160,11 +183,11 @@ func (p *Plan) checkAgentCert(existing *config.Config) (err error) {
 	if err != nil {
 		return err
 	}
-	p.serverName = p.agent.ServerName(pair.Leaf())
+	p.serverName = p.Agent.ServerName(pair.Leaf())
 	if existing != nil && existing.Agent.ServerName != "" && pair.Leaf().VerifyHostname(existing.Agent.ServerName) == nil {
 		p.serverName = existing.Agent.ServerName // the operator may have chosen another of its names
 	}
-	names := gateconfig.Agent{Region: p.agent.Region, ServerName: p.serverName}.Names()
+	names := gateconfig.Agent{Region: p.Agent.Region, ServerName: p.serverName}.Names()
 	if err := protocol.VerifyAgent(pair.Chain, p.roots.Pool(), names); err != nil {
 		return fmt.Errorf(`the gate could not serve with %s: %w; give the agent a certificate as "nomad tls cert create" makes it`, tls.CertFile, err)
 	}
@@ -176,7 +199,7 @@ func (p *Plan) checkAgentCert(existing *config.Config) (err error) {
 func (p *Plan) checkOwnership() error {
 	for _, f := range p.checkerFiles {
 		old, err := os.ReadFile(f.path)
-		if errors.Is(err, fs.ErrNotExist) || slices.Contains(p.previous.Files, f.path) || f.hasSameContent() || bytes.HasPrefix(old, []byte(marker)) {
+		if errors.Is(err, fs.ErrNotExist) || slices.Contains(p.Previous.Files, f.path) || f.path == p.Previous.StandIn || f.hasSameContent() || bytes.HasPrefix(old, []byte(marker)) {
 			continue
 		}
 		return cmp.Or(err, fmt.Errorf("%s exists and is not from this node's bootstrap, which never edits your files; move it away", f.path))

@@ -10,9 +10,9 @@ import (
 	"github.com/healthcert/healthcert/internal/setup/shell"
 )
 
-// sandboxSteps returns the steps that loosen the renewer's systemd sandbox where this
+// SandboxSteps returns the steps that loosen the renewer's systemd sandbox where this
 // config needs it. Without them the first renewal would fail, days from now.
-func (p *Plan) sandboxSteps() (steps []string) {
+func (p *Plan) SandboxSteps() (steps []string) {
 	if p.ConfigPath != config.DefaultPath {
 		return nil
 	}
@@ -24,6 +24,24 @@ func (p *Plan) sandboxSteps() (steps []string) {
 		steps = append(steps, "If the CA or the DNS resolver has a public address, add it to IPAddressAllow="+how)
 	}
 	return steps
+}
+
+// changeSteps returns what the operator must do about the previous checker, when this run chooses another.
+func (p *Plan) changeSteps() []string {
+	switch previous := p.Previous.Checker; {
+	case previous == p.Checker || len(p.Previous.Files) == 0:
+		return nil
+	case previous.Attaches() && p.Checker == checker.Consul:
+		return []string{"Restart the heartbeat, which then replaces its earlier checks: systemctl restart " + p.Spec.Daemon.Unit()}
+	case p.handsOver():
+		spec, _ := checker.Lookup(previous)
+		if spec.Daemon == nil {
+			return nil
+		}
+		return []string{"Stop the earlier relay: systemctl disable --now " + spec.Daemon.Unit()}
+	default:
+		return leavingSteps(previous, p.Spec.DefinesServices)
+	}
 }
 
 // leavingSteps returns what the operator must do to stop using a checker whose files are
@@ -43,14 +61,17 @@ func leavingSteps(kind checker.Kind, nextDefinesServices bool) (steps []string) 
 	if d := spec.Daemon; d != nil {
 		steps = append(steps, "Stop the "+d.Command+": systemctl disable --now "+d.Unit())
 	}
+	if kind == checker.Consul {
+		steps = append(steps, "Take the heartbeat's checks and service out of Consul: healthcert down, or healthcert up to go on with another checker")
+	}
 	if kind == checker.ConsulTTL && !nextDefinesServices {
 		steps = append(steps, "Restart Nomad at once, which removes the heartbeat's checks before they turn critical")
 	}
 	return steps
 }
 
-// command returns a command line that runs one of our programs with this config.
-func (p *Plan) command(program string, args ...string) string {
+// Command returns a command line that runs one of our programs with this config.
+func (p *Plan) Command(program string, args ...string) string {
 	if p.ConfigPath != config.DefaultPath {
 		args = slices.Concat([]string{"--config", p.ConfigPath}, args)
 	}

@@ -34,12 +34,12 @@ func Undo(o Options, out io.Writer) (Result, error) {
 	}
 	w := &writer{out: out, dryRun: o.DryRun}
 	if err := w.remove(rec.Files); err != nil {
-		return Result{Removed: w.removed}, err
+		return w.result, err
 	}
-	rec.Files = nil
+	rec.Files, rec.Up = nil, false
 	if err := w.saveRecord(stateDir, rec); err != nil {
-		return Result{Removed: w.removed}, err
+		return w.result, err
 	}
-	w.printSteps("Remaining steps:", append(leavingSteps(rec.Checker, false), "Stop the gate and the renewer"))
-	return Result{Removed: w.removed}, nil
+	PrintSteps(out, "Remaining steps:", append(leavingSteps(rec.Checker, false), "Stop the gate and the renewer"))
+	return w.result, nil
 }

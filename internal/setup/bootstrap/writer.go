@@ -14,20 +14,22 @@ import (
 
 // A writer writes and removes files, and prints a line for each. In a dry run it only prints.
 type writer struct {
-	out     io.Writer
-	dryRun  bool
-	removed []string
+	out    io.Writer
+	dryRun bool
+	result Result
 }
 
 // printAction prints a line such as "wrote FILE", or in a dry run "would write FILE".
 func (w *writer) printAction(done, planned, what string) {
-	if w.dryRun {
+	if w.result.Changed = true; w.dryRun {
 		done = planned
 	}
-	fmt.Fprintf(w.out, "%-13s %s\n", done, what)
+	w.printLine(done, what)
 }
 
-func (w *writer) printUnchanged(what string) { w.printAction("unchanged", "unchanged", what) }
+func (w *writer) printLine(done, what string) { fmt.Fprintf(w.out, "%-13s %s\n", done, what) }
+
+func (w *writer) printUnchanged(what string) { w.printLine("unchanged", what) }
 
 func (w *writer) write(f plannedFile) error {
 	if f.isUpToDate() {
@@ -40,6 +42,7 @@ func (w *writer) write(f plannedFile) error {
 		}
 	}
 	w.printAction("wrote", "would write", f.path)
+	w.result.Written = append(w.result.Written, f.path)
 	if w.dryRun {
 		for line := range strings.Lines(string(f.Data)) {
 			if indent, _, isToken := strings.Cut(line, `"token":`); isToken {
@@ -63,7 +66,7 @@ func (w *writer) remove(paths []string) error {
 		if err != nil {
 			return err
 		}
-		w.removed = append(w.removed, path)
+		w.result.Removed = append(w.result.Removed, path)
 		w.printAction("removed", "would remove", path)
 	}
 	return nil
@@ -77,19 +80,28 @@ func (w *writer) printIssued(s renew.Status, changed bool) {
 	}
 }
 
-func (w *writer) printSteps(heading string, steps []string) {
-	fmt.Fprintf(w.out, "\n%s\n", heading)
+// PrintSteps prints a numbered list under a heading.
+func PrintSteps(out io.Writer, heading string, steps []string) {
+	fmt.Fprintf(out, "\n%s\n", heading)
 	for i, step := range steps {
-		fmt.Fprintf(w.out, "  %d. %s\n", i+1, step)
+		fmt.Fprintf(out, "  %d. %s\n", i+1, step)
 	}
+}
+
+// SaveRecord writes a node's record, unless it is up to date.
+func SaveRecord(stateDir string, rec record.Record) error {
+	return new(writer).saveRecord(stateDir, rec)
 }
 
 // saveRecord writes the record, and prints nothing about it.
 func (w *writer) saveRecord(stateDir string, rec record.Record) error {
 	data, err := rec.Encode()
 	f := publicFile(record.Path(stateDir), data)
-	if err != nil || w.dryRun || f.isUpToDate() {
+	if err != nil || f.isUpToDate() {
 		return err
+	}
+	if w.result.Changed = true; w.dryRun {
+		return nil
 	}
 	return f.write()
 }

@@ -36,15 +36,20 @@ func (n Node) heartbeatFlags() []string {
 	return n.probeFlags()
 }
 
+// Checker returns the check that the node's daemon makes.
+func (n Node) Checker() (probe.Checker, error) {
+	target, err := probe.ParseTarget(n.agentTarget())
+	return probe.Checker{
+		Target: target, Credentials: probe.IdentityDir(n.Identity.Dir), Fallback: n.Config.Agent.Address.String(),
+		ServerName: n.Config.Agent.ServerName, Timeout: n.probeTimeout(),
+	}, err
+}
+
 // HeartbeatDigest returns what a heartbeat that runs with the arguments of the Consul
 // checker reports as heartbeat.MetaSettings.
 func (n Node) HeartbeatDigest() (string, error) {
-	target, err := probe.ParseTarget(n.agentTarget())
-	o := heartbeat.Options{
-		Checker: probe.Checker{Target: target, Credentials: probe.IdentityDir(n.Identity.Dir), Fallback: n.Config.Agent.Address.String()},
-		Consul:  consul.Options{TokenFile: n.ConsulTokenFile},
-	}
-	o.Checker.ServerName = n.Config.Agent.ServerName
+	check, err := n.Checker()
+	o := heartbeat.Options{Checker: check, Consul: consul.Options{TokenFile: n.ConsulTokenFile}}
 	if n.Agent.Server {
 		o.RPC, o.Serf = n.Agent.Local.RPC, n.Agent.Local.Serf
 	}

@@ -129,7 +129,11 @@ func (d *demo) provision(ctx context.Context) (*config.Config, error) {
 		GateListen: loopback(d.gatePort),
 		Probe:      "healthprobe", // no Consul will run it
 	}
-	if _, err := bootstrap.Run(ctx, o, io.Discard, slog.New(slog.DiscardHandler)); err != nil {
+	plan, err := bootstrap.NewPlan(o, slog.New(slog.DiscardHandler)) // bootstrap.Run would also ask this machine's Consul
+	if err != nil {
+		return nil, err
+	}
+	if _, err := plan.Write(ctx, io.Discard); err != nil {
 		return nil, err
 	}
 	return config.Load(o.ConfigPath)

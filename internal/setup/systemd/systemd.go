@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"time"
 )
 
 // A Unit is the name of a systemd unit.
@@ -46,9 +47,9 @@ func Local() Manager {
 
 func runProgram(ctx context.Context, program string, args ...string) error {
 	cmd := exec.CommandContext(ctx, program, args...)
-	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
-	if err := cmd.Run(); err != nil {
-		return fmt.Errorf("%s: %w", strings.Join(cmd.Args, " "), err)
+	cmd.WaitDelay = time.Second
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w: %s", strings.Join(cmd.Args, " "), err, strings.Join(strings.Fields(string(output)), " "))
 	}
 	return nil
 }
@@ -90,6 +91,24 @@ func (s Manager) Disable(ctx context.Context, units ...Unit) error {
 		return s.systemctl(ctx, units, "disable")
 	}
 	return s.systemctl(ctx, units, "disable", "--now")
+}
+
+// Start starts the units.
+func (s Manager) Start(ctx context.Context, units ...Unit) error {
+	return s.systemctl(ctx, units, "start")
+}
+
+// SetEnabled says whether a unit starts at boot. It neither starts nor stops it.
+func (s Manager) SetEnabled(ctx context.Context, unit Unit, enabled bool) error {
+	if enabled {
+		return s.systemctl(ctx, []Unit{unit}, "enable")
+	}
+	return s.systemctl(ctx, []Unit{unit}, "disable")
+}
+
+// Reload reloads a unit. It fails for one that cannot reload, and never restarts it.
+func (s Manager) Reload(ctx context.Context, unit Unit) error {
+	return s.systemctl(ctx, []Unit{unit}, "reload")
 }
 
 // Stop stops the units.

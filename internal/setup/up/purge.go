@@ -1,0 +1,27 @@
+package up
+
+import (
+	"os"
+	"path/filepath"
+
+	"github.com/healthcert/healthcert/internal/file/atomicdir"
+	"github.com/healthcert/healthcert/internal/renewer"
+	"github.com/healthcert/healthcert/internal/setup/record"
+)
+
+// purgeable returns the config, and what healthcert keeps in the state directory. The deny list
+// stays, so that what was revoked is still revoked if the node comes up again. So does the
+// record while it names a stand-in, which a later Down must find.
+func (d *takedown) purgeable() (paths []string) {
+	entries, _ := os.ReadDir(d.StateDir) // the record was read from there
+	for _, entry := range entries {
+		if path := filepath.Join(d.StateDir, entry.Name()); entry.Name() == renewer.UnwrapDir || atomicdir.InUse(path) {
+			paths = append(paths, path)
+		}
+	}
+	paths = append(paths, d.ConfigPath)
+	if d.record.StandIn == "" {
+		paths = append(paths, record.Path(d.StateDir))
+	}
+	return paths
+}
