@@ -14,6 +14,7 @@ import (
 	"os/signal"
 	"runtime"
 	"syscall"
+	"time"
 
 	"github.com/healthcert/healthcert/internal/config/gateconfig"
 	"github.com/healthcert/healthcert/internal/config/hclfile"
@@ -85,6 +86,7 @@ func serve(path, copyFrom, copyTo string) error {
 	reload := make(chan os.Signal, 1)
 	signal.Notify(reload, syscall.SIGHUP)
 
+	go daemon.TrimMemory(ctx, 500*time.Millisecond)
 	log := slog.New(slog.NewTextHandler(os.Stderr, nil))
 	if copyTo != "" {
 		return keycopy.Run(ctx, path, copyTo, reload, log)

@@ -48,6 +48,7 @@ func Serve(ctx context.Context, configPath string, reload <-chan os.Signal, log 
 	// Report readiness before any certificate is issued, so that a CA that is down does
 	// not delay the boot.
 	daemon.Ready(log)
+	go daemon.TrimMemory(ctx, housekeepingInterval)
 	for ctx.Err() == nil {
 		s.runUntilReloaded(ctx, configPath, reload)
 	}

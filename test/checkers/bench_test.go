@@ -12,16 +12,16 @@ import (
 )
 
 // BenchmarkKilledAgentLeavesDNS measures the time from kill -9 of the agent to an empty
-// DNS answer, with consul-ttl as bootstrap sets it up.
+// DNS answer, with the checker consul as bootstrap sets it up.
 func BenchmarkKilledAgentLeavesDNS(b *testing.B) {
-	const target, kills = 2 * time.Second, 8
+	const target, kills = 3 * time.Second, 20
 	consul := rig.StartConsul(b, rig.ConsulOptions{NoScripts: true})
 	nomad := rig.StartNomad(b, rig.NomadOptions{Consul: consul})
-	newCheckedNode(b, nomad, "", "--checker", "consul-ttl").startDaemon(b, "heartbeat")
+	newCheckedNode(b, nomad, "", "--checker", "consul").startDaemon(b, "heartbeat")
 
 	var total, worst time.Duration
 	for range kills * b.N {
-		rig.Eventually(b, "the agent is in DNS", rig.All(consul.Passing(3), consul.Resolves("nomad", nomad.HTTP, nomad.RPC, nomad.Serf)))
+		rig.Eventually(b, "the agent is in DNS", rig.All(consul.Passing(7), consul.Resolves("nomad", nomad.HTTP, nomad.RPC, nomad.Serf)))
 		time.Sleep(rand.N(heartbeat.DefaultInterval)) // kill at a random point between two heartbeats
 		start := time.Now()
 		nomad.Kill()

@@ -14,11 +14,11 @@ import (
 	"github.com/gofrs/flock"
 )
 
-// build compiles the three programs, once per test binary, into a directory from which
+// build compiles the three programs with a release's tags, once per test binary, into a directory from which
 // every user can run them. Test binaries share the directory, so only the first has to
 // link the programs.
 var build = sync.OnceValues(func() (string, error) {
-	args, env := []string{"build"}, "CGO_ENABLED=0"
+	args, env := []string{"build", "-tags=nobadger,nobbolt,nomysql,nopgx"}, "CGO_ENABLED=0"
 	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		args, env = append(args, "-race"), "CGO_ENABLED=1"
 	}
