@@ -1,10 +1,6 @@
 package verify
 
 import (
-	"context"
-	"errors"
-	"fmt"
-	"net"
 	"slices"
 	"strings"
 
@@ -13,44 +9,8 @@ import (
 	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
 	"github.com/healthcert/healthcert/internal/probe"
 	"github.com/healthcert/healthcert/internal/setup/checker"
-	"github.com/healthcert/healthcert/internal/setup/record"
 	"github.com/healthcert/healthcert/internal/setup/shell"
 )
-
-// checkCatalog checks that each of the agent's services is in Consul with our check,
-// and is not there a second time without it.
-func checkCatalog(ctx context.Context, setup record.Setup) (checks []Check) {
-	catalogRow := Check{Caller: "verify", Target: "Consul", Request: "catalog"}
-	switch {
-	case setup.AgentGuessed:
-		return []Check{catalogRow.withResult(Skipped, "the agent's services are unknown; name its config with --nomad-config")}
-	case setup.Checker != "" && !setup.Checker.UsesConsul():
-		return []Check{catalogRow.withResult(Skipped, "the checker is %s", setup.Checker)}
-	}
-	access := setup.Agent.Consul.Access
-	if setup.ConsulTokenFile != "" {
-		access.Token, access.TokenFile = "", setup.ConsulTokenFile
-	}
-	client, err := consul.New(access.WithEnvironment())
-	if err != nil {
-		return []Check{catalogRow.withResult(Unknown, "%v", err)}
-	}
-	// The catalog's copy of a check's output can be minutes old, so prefer the local Consul
-	// agent's. If this call fails, either the calls below fail too or the catalog's copy is used.
-	localChecks, _ := client.LocalChecks(ctx, consul.CheckPrefix)
-	for _, s := range setup.Agent.Services() {
-		c := catalogRow
-		c.Request = fmt.Sprintf("%s.%s", s.Listener, s.Name)
-		instances, err := client.Instances(ctx, s.Name)
-		if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" {
-			return []Check{catalogRow.withResult(Skipped, "Consul cannot be reached at %s", client.Address())}
-		} else if err != nil {
-			return append(checks, c.withResult(Unknown, "%v", err))
-		}
-		checks = append(checks, judgeService(c, setup.Checker, s, instances, localChecks))
-	}
-	return checks
-}
 
 // judgeService judges one of the agent's services by the catalog's instances of that name.
 // It passes if our check works, whether or not the agent is healthy.
@@ -59,6 +19,12 @@ func judgeService(c Check, kind checker.Kind, want nomadconf.Service, instances 
 	for _, instance := range instances {
 		s := instance.Service
 		if s.Address != want.Endpoint.Host || s.Port != want.Endpoint.Port || !slices.Contains(s.Tags, string(want.Listener)) {
+			continue
+		}
+		if kind == checker.Consul {
+			if c = judgeFailSafeChecks(c, s.ID, localChecks); c.Result.isProblem() {
+				return c
+			}
 			continue
 		}
 		i := slices.IndexFunc(instance.Checks, func(check consul.Check) bool {
@@ -71,12 +37,15 @@ func judgeService(c Check, kind checker.Kind, want nomadconf.Service, instances 
 				s.ID, shell.Join([]string{"consul", "services", "deregister", "-id", s.ID}))
 		}
 		ours = &instance.Checks[i]
+		// The catalog's copy of a check's output can be minutes old.
 		if local, ok := localChecks[ours.CheckID]; ok {
 			ours = &local
 		}
 	}
 	switch {
-	case ours == nil && kind == checker.ConsulTTL:
+	case c.Result == Pass: // by its fail-safe checks
+		return c
+	case ours == nil && kind.Attaches():
 		return c.withResult(Fail, "%s is not in the catalog; Nomad must register itself, so restart it if consul.auto_advertise was off. With ACLs on, --consul-token-file must name a token that may also read nodes", want.Endpoint)
 	case ours == nil:
 		return c.withResult(Fail, "%s is not in the catalog; reload Consul. With ACLs on, bootstrap needs --consul-token-file, for a token that may write the service and read nodes", want.Endpoint)

@@ -124,13 +124,14 @@ func Confinement(c *config.Config, setup record.Setup) ([]Check, error) {
 	return slices.Concat(checks, []Check{v.gateRefusal(agent), v.gateRefusal(caller{name: "no certificate"})}, controls), nil
 }
 
-// Run checks confinement, and then Consul's catalog.
+// Run checks confinement, and then the checker.
 func Run(ctx context.Context, c *config.Config, setup record.Setup) (Report, error) {
 	checks, err := Confinement(c, setup)
 	if err != nil {
 		return Report{}, err
 	}
-	return NewReport(append(checks, checkCatalog(ctx, setup)...)), nil
+	n := node{c, setup}
+	return NewReport(slices.Concat(checks, n.checkConsul(ctx), n.checkRelay(ctx))), nil
 }
 
 func (v verifier) agentNames() []string { return v.config.Agent.Names() }

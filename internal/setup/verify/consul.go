@@ -1,0 +1,169 @@
+package verify
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"slices"
+	"strings"
+
+	"github.com/healthcert/healthcert/internal/consul"
+	"github.com/healthcert/healthcert/internal/setup/checker"
+)
+
+// The IDs of the services that Nomad registers for itself start with one of these.
+const (
+	nomadServerPrefix = "_nomad-server-"
+	nomadClientPrefix = "_nomad-client-"
+)
+
+// A consulView is what Consul showed of the agent's services and of ours.
+type consulView struct {
+	// local is the Consul agent's own state. DNS follows catalog.
+	local, catalog consul.Registry
+	// instances are those of every node, by service name.
+	instances map[string][]consul.Instance
+}
+
+// checkConsul makes every check that needs Consul.
+func (n node) checkConsul(ctx context.Context) []Check {
+	c := row("Consul", "catalog")
+	switch {
+	case n.AgentGuessed:
+		return []Check{c.withResult(Skipped, "the agent's services are unknown; name its config with --nomad-config")}
+	case n.Checker != "" && !n.Checker.UsesConsul():
+		return []Check{c.withResult(Skipped, "the checker is %s", n.Checker)}
+	}
+	client, err := consul.New(n.consulAccess())
+	if err != nil {
+		return []Check{c.withResult(Unknown, "%v", err)}
+	}
+	defer client.Close()
+	var view consulView
+	settle(ctx, func() bool {
+		view, err = n.lookAtConsul(ctx, client)
+		return err != nil || len(view.disagreements()) == 0
+	})
+	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" {
+		return []Check{judgeSilentConsul(c, n.Checker, client.Address())}
+	}
+	var checks []Check
+	for _, s := range n.Agent.Services() {
+		c.Request = fmt.Sprintf("%s.%s", s.Listener, s.Name)
+		if err != nil {
+			return []Check{c.withResult(Unknown, "%v", err)}
+		}
+		checks = append(checks, judgeService(c, n.Checker, s, view.instances[s.Name], view.local.Checks))
+	}
+	if len(view.local.Checks) > 0 {
+		checks = append(checks, n.judgeAgreement(view))
+	}
+	if n.Checker == checker.Consul {
+		checks = append(checks, n.checkHeartbeat(view.local)...)
+	}
+	return checks
+}
+
+// consulAccess says how verify reaches Consul: as Nomad does, but with the checker's token if it has one.
+func (n node) consulAccess() consul.Options {
+	access := n.Agent.Consul.Access
+	if n.ConsulTokenFile != "" {
+		access.Token, access.TokenFile = "", n.ConsulTokenFile
+	}
+	return access.WithEnvironment()
+}
+
+func (n node) lookAtConsul(ctx context.Context, client *consul.Client) (v consulView, err error) {
+	if v.local.Services, err = client.LocalServices(ctx, nomadServerPrefix, nomadClientPrefix, consul.CheckPrefix); err != nil {
+		return v, err
+	}
+	if v.local.Checks, err = client.LocalChecks(ctx, consul.CheckPrefix); err != nil {
+		return v, err
+	}
+	// Only a check tells the node's name to a token that may not read the agent's config.
+	if checks := slices.Collect(maps.Values(v.local.Checks)); len(checks) > 0 {
+		if v.catalog, err = client.Catalog(ctx, checks[0].Node); err != nil {
+			return v, err
+		}
+	}
+	v.instances = map[string][]consul.Instance{}
+	for _, s := range n.Agent.Services() {
+		if _, asked := v.instances[s.Name]; !asked {
+			if v.instances[s.Name], err = client.Instances(ctx, s.Name); err != nil {
+				return v, err
+			}
+		}
+	}
+	return v, nil
+}
+
+func judgeSilentConsul(c Check, kind checker.Kind, address string) Check {
+	switch kind {
+	case "":
+		return c.withResult(Skipped, "Consul cannot be reached at %s, and no checker that needs it was set up", address)
+	case checker.ConsulScript:
+		return c.withResult(Fail, "Consul cannot be reached at %s; start it. It does not start with our script checks unless its config has enable_local_script_checks = true", address)
+	}
+	return c.withResult(Fail, "Consul cannot be reached at %s, and the checker %s needs it; start Consul, or correct the address in Nomad's consul block", address, kind)
+}
+
+// disagreements lists where the catalog differs from the Consul agent. It ignores
+// the checks' output, which Consul copies only every few minutes.
+func (v consulView) disagreements() (found []string) {
+	for id, local := range v.local.Checks {
+		switch listed, ok := v.catalog.Checks[id]; {
+		case !ok:
+			found = append(found, "the catalog lacks the check "+id)
+		case listed.Status != local.Status:
+			found = append(found, fmt.Sprintf("%s is %s at the Consul agent and %s in the catalog", id, local.Status, listed.Status))
+		case listed.Notes != local.Notes:
+			found = append(found, "the catalog has an earlier registration of "+id)
+		}
+		service := v.local.Services[local.ServiceID]
+		if listed, ok := v.catalog.Services[service.ID]; ok {
+			for _, d := range compareServices(service, listed) {
+				found = append(found, fmt.Sprintf("the %s of %s is %s at the Consul agent and %s in the catalog", d.what, service.ID, d.first, d.second))
+			}
+		}
+	}
+	for id := range v.catalog.Checks {
+		if _, ok := v.local.Checks[id]; !ok && strings.HasPrefix(id, consul.CheckPrefix) {
+			found = append(found, "the catalog still has the check "+id)
+		}
+	}
+	slices.Sort(found)
+	return slices.Compact(found)
+}
+
+func (n node) judgeAgreement(v consulView) Check {
+	c, found := row("Consul", "catalog against agent"), v.disagreements()
+	if len(found) == 0 {
+		return c.withResult(Pass, "the catalog agrees with the Consul agent")
+	}
+	remedy := "run " + n.setUpAgain() + ` with a token that Consul takes, and then "consul reload"`
+	if n.Checker.Attaches() {
+		remedy = `give the heartbeat a token that Consul takes, and run "systemctl restart healthprobe-heartbeat"`
+	}
+	return c.withResult(Fail, "%.600s. DNS follows the catalog. Consul's log says why it cannot update that; if the cause is ACLs, %s", strings.Join(found, "; "), remedy)
+}
+
+// A difference is one setting that has two values.
+type difference struct{ what, first, second string }
+
+// differences returns those of the candidates whose values are not the same.
+func differences(candidates ...difference) []difference {
+	return slices.DeleteFunc(candidates, func(d difference) bool { return d.first == d.second })
+}
+
+func compareServices(a, b consul.Service) []difference {
+	tags := func(s consul.Service) string {
+		return fmt.Sprintf("%q", slices.Compact(slices.Sorted(slices.Values(s.Tags))))
+	}
+	return differences(
+		difference{"service name", a.Service, b.Service},
+		difference{"address", a.Address, b.Address},
+		difference{"port", fmt.Sprint(a.Port), fmt.Sprint(b.Port)},
+		difference{"list of tags", tags(a), tags(b)})
+}

@@ -1,0 +1,60 @@
+package verify
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/healthcert/healthcert/internal/config"
+	"github.com/healthcert/healthcert/internal/setup/checker"
+	"github.com/healthcert/healthcert/internal/setup/record"
+	"github.com/healthcert/healthcert/internal/setup/shell"
+)
+
+// checkerIdentity is the label of the identity that set-up gives to a checker on this node.
+const checkerIdentity = "consul"
+
+// A node is this machine, as its config and its record describe it.
+type node struct {
+	config *config.Config
+	record.Setup
+}
+
+// forChecker returns what set-up would now render the checker's files from.
+func (n node) forChecker() checker.Node {
+	c := checker.Node{Config: n.config, Agent: n.Agent, ConsulTokenFile: n.ConsulTokenFile, RelayListen: n.RelayListen}
+	if i := slices.IndexFunc(n.config.Identities, func(id config.Identity) bool { return id.Label == checkerIdentity }); i >= 0 {
+		c.Identity = n.config.Identities[i]
+	}
+	return c
+}
+
+// command returns a healthcert command for this node's config, in quotes.
+func (n node) command(args ...string) string {
+	if n.config.Path != config.DefaultPath {
+		args = append([]string{"--config", n.config.Path}, args...)
+	}
+	return `"healthcert ` + shell.Join(args) + `"`
+}
+
+// setUpAgain returns the command that rewrites this node's files.
+func (n node) setUpAgain() string { return n.command("bootstrap") }
+
+// row returns a check that verify makes for itself, with no identity.
+func row(target, request string) Check {
+	return Check{Caller: "verify", Target: target, Request: request}
+}
+
+// settle calls look until it returns true, for a few seconds at most. That is long enough for
+// Consul to copy a change to its catalog, and for the renewer to notice a new config.
+func settle(ctx context.Context, look func() (settled bool)) {
+	ctx, cancel := context.WithTimeout(ctx, 4*time.Second)
+	defer cancel()
+	for !look() {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(200 * time.Millisecond):
+		}
+	}
+}
