@@ -25,11 +25,11 @@ func (l *Listener) Move(address network.Address, serve func(net.Listener)) error
 	if address.IsSocket() && isStaleSocket(address.Addr) {
 		_ = os.Remove(address.Addr) // if that fails, so does Listen
 	}
-	socket, err := net.Listen(address.Network, address.Addr)
+	socket, err := address.Listen()
 	if old := l.address; errors.Is(err, syscall.EADDRINUSE) && l.socket != nil && address.Port() == old.Port() {
 		// The old socket is in the way of the new one, as 127.0.0.1:80 is of 0.0.0.0:80.
 		l.Close()
-		if socket, err = net.Listen(address.Network, address.Addr); err != nil {
+		if socket, err = address.Listen(); err != nil {
 			return errors.Join(err, l.Move(old, serve))
 		}
 	} else if err != nil {

@@ -90,9 +90,20 @@ func (a Address) String() string {
 // Local returns where a client on this machine reaches a listener at the address.
 func (a Address) Local() Address {
 	if tcp, err := ParseHostPort(a.Addr); err == nil && (tcp.Host == "" || net.ParseIP(tcp.Host).IsUnspecified()) {
-		return TCP(HostPort{Loopback(), tcp.Port}.String()) // Go binds both families for any of these
+		return TCP(HostPort{Loopback(), tcp.Port}.String())
 	}
 	return a
+}
+
+// Listen listens at the address. Every interface means both IPv4 and IPv6, even on a
+// machine that has no 127.0.0.1, where net.Listen would take IPv4 alone.
+func (a Address) Listen() (net.Listener, error) {
+	if a.Local() != a {
+		if ln, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv6unspecified, Port: a.Port()}); err == nil {
+			return ln, nil
+		}
+	}
+	return net.Listen(a.Network, a.Addr)
 }
 
 // Loopback returns 127.0.0.1, or ::1 on a machine that has only that.

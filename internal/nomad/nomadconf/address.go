@@ -5,6 +5,7 @@ import (
 	"net"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/hashicorp/go-sockaddr/template"
 
@@ -31,7 +32,7 @@ func (s settings) endpoint(listener key, defaultPort int) (local, advertised net
 		return local, advertised, err
 	}
 	advertised, err = advertisedAddress(s["advertise."+listener], hosts[0], port)
-	return network.HostPort{Host: localHost(hosts), Port: port}, advertised, err
+	return network.HostPort{Host: localHost(hosts, port), Port: port}, advertised, err
 }
 
 // bindHosts returns the addresses to which a listener is bound.
@@ -68,15 +69,34 @@ func evalAddress(v setting) ([]string, error) {
 
 // localHost chooses the host at which this machine reaches a listener. It prefers
 // loopback, which also reaches a listener that is bound to every interface.
-func localHost(hosts []string) string {
+func localHost(hosts []string, port int) string {
 	for _, host := range hosts {
 		if ip := net.ParseIP(strings.Trim(host, "[]")); ip.IsUnspecified() {
-			return network.Loopback()
+			return hostForEveryInterface(ip, port)
 		} else if ip.IsLoopback() {
 			return ip.String()
 		}
 	}
 	return strings.Trim(hosts[0], "[]")
+}
+
+// hostForEveryInterface returns the loopback address if it can. On a machine that has no 127.0.0.1,
+// Nomad may listen on IPv4 alone: always for 0.0.0.0, and for HTTP even if it is bound to "::".
+// The machine's own IPv4 address reaches it then.
+func hostForEveryInterface(bind net.IP, port int) string {
+	loopback := network.Loopback()
+	if loopback != "::1" {
+		return loopback
+	}
+	listens := func(host string) bool {
+		conn, err := net.DialTimeout("tcp", network.HostPort{Host: host, Port: port}.String(), time.Second)
+		return err == nil && conn.Close() == nil
+	}
+	own, _ := template.Parse(`{{ GetAllInterfaces | include "type" "IPv4" | include "flags" "up" | limit 1 | join "address" " " }}`)
+	if own != "" && !listens(loopback) && (bind.To4() != nil || listens(own)) {
+		return own
+	}
+	return loopback
 }
 
 // advertisedAddress chooses as Nomad does: the advertise setting, or else the bind address
