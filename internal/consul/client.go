@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
@@ -61,6 +62,9 @@ func New(o Options) (*Client, error) {
 		if err != nil {
 			return nil, fmt.Errorf("TLS files for Consul: %w", err)
 		}
+		if t.DialContext != nil && o.ServerName == "" && !o.SkipVerify {
+			acceptSocketNames(config)
+		}
 		scheme, t.TLSClientConfig = "https", config
 	}
 	config := &api.Config{
@@ -115,6 +119,20 @@ func (o Options) tlsConfig() (*tls.Config, error) {
 		config.GetClientCertificate = pair.Present()
 	}
 	return config, nil
+}
+
+// acceptSocketNames has config accept a certificate for "localhost", or for
+// "unix", which Nomad takes for the host name in a unix:// address.
+func acceptSocketNames(config *tls.Config) {
+	config.InsecureSkipVerify = true // crypto/tls can check only one name, so VerifyConnection does it all
+	config.VerifyConnection = func(state tls.ConnectionState) error {
+		leaf, name := state.PeerCertificates[0], "unix"
+		if leaf.VerifyHostname(name) != nil {
+			name = "localhost"
+		}
+		_, err := leaf.Verify(x509.VerifyOptions{DNSName: name, Roots: config.RootCAs, Intermediates: pemfile.Pool(state.PeerCertificates[1:]...)})
+		return err
+	}
 }
 
 // Address returns where the client looks for Consul.

@@ -1,11 +1,13 @@
 package nomadconf_test
 
 import (
+	"crypto/x509"
 	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
 	"reflect"
+	"strings"
 	"testing"
 
 	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
@@ -139,4 +141,19 @@ func TestARelativePathIsFoundInTheConfigFilesDirectory(t *testing.T) {
 	a, err := nomadconf.Load([]string{rig.Write(t, filepath.Join(dir, "nomad.hcl"), server+`tls { ca_file = "tls/ca.pem" }`)})
 	rig.Must(t, err)
 	rig.Equal(t, a.TLS.CAFile, ca)
+}
+
+func TestServerNameIsTheMostSpecificInTheCertificate(t *testing.T) {
+	a, err := load(t, server)
+	rig.Must(t, err)
+	for names, want := range map[string]string{
+		"localhost host.test client.global.corp server.global.corp": "server.global.corp",
+		"localhost host.test":           "host.test",
+		"*.corp.test":                   "nomad.corp.test",
+		"localhost":                     "localhost",
+		"host.test server.global.nomad": "",
+		"":                              "",
+	} {
+		rig.Equal(t, a.ServerName(&x509.Certificate{DNSNames: strings.Fields(names)}), want)
+	}
 }

@@ -136,7 +136,7 @@ func (s settings) addValue(path string, k key, node ast.Node) {
 	at := setting{file: path, line: max(node.Pos().Line, 1)}
 	switch v := node.(type) {
 	case *ast.LiteralType:
-		at.text = literal(v.Token)
+		at.text = valueText(k, v.Token)
 		at.list = []string{at.text} // Nomad takes one value as a list of one
 		s[k] = at
 	case *ast.ObjectType:
@@ -144,15 +144,28 @@ func (s settings) addValue(path string, k key, node ast.Node) {
 			s.add(path, k, item)
 		}
 	case *ast.ListType:
+		at.list = s[k].list // the lists of a repeated key add up
 		for _, element := range v.List {
 			if l, ok := element.(*ast.LiteralType); ok {
-				at.list = append(at.list, literal(l.Token))
+				at.list = append(at.list, valueText(k, l.Token))
 				s[k] = at
 			} else {
 				s.addValue(path, k, element)
 			}
 		}
 	}
+}
+
+// valueText returns a value as text. In the consul and ports blocks, Nomad reads 0x10 as 16 and true as 1.
+func valueText(k key, t token.Token) string {
+	block, _, _ := strings.Cut(string(k), ".")
+	switch {
+	case block != "consul" && block != "ports":
+		return literal(t)
+	case t.Type == token.BOOL:
+		return map[string]string{"false": "0", "true": "1"}[t.Text]
+	}
+	return fmt.Sprint(t.Value())
 }
 
 func literal(t token.Token) string {

@@ -13,9 +13,7 @@ import (
 	"github.com/healthcert/healthcert/internal/setup/shell"
 )
 
-// dropInName is the file that bootstrap adds to Nomad's config. Nomad reads files
-// in name order and the last setting wins, so the name sorts late.
-const dropInName = "zz-healthcert.hcl"
+const dropInName = nomadconf.DropInName
 
 // planServices plans the Consul file that registers the agent's services with our
 // checks, and the drop-in that stops Nomad from registering them itself.

@@ -13,10 +13,6 @@ import (
 	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
 )
 
-// DefaultRelayListen is the relay's default address. The two ports between it and
-// the gate's are left for the metrics listeners.
-const DefaultRelayListen = "127.0.0.1:4652"
-
 // consulCheckInterval is how often Consul runs a check. With the default timeouts, a
 // frozen agent leaves DNS within 13 s, even if its gate is frozen too.
 const consulCheckInterval = 5 * time.Second
@@ -42,6 +38,7 @@ type serviceDefinition struct {
 	Tags    []string          `json:"tags"`
 	Address string            `json:"address,omitempty"`
 	Port    int               `json:"port"`
+	Meta    map[string]string `json:"meta,omitempty"`
 	Token   string            `json:"token,omitempty"`
 	Checks  []checkDefinition `json:"checks"`
 }
@@ -111,6 +108,7 @@ func consulServices(n Node, checkFor func(nomadconf.Service) checkDefinition) ([
 		}
 		file.Services = append(file.Services, serviceDefinition{
 			ID: id, Name: s.Name, Tags: s.Tags, Address: s.Endpoint.Host, Port: s.Endpoint.Port,
+			Meta:  map[string]string{"external-source": "nomad"}, // as Nomad registers them
 			Token: n.ConsulToken, Checks: []checkDefinition{check},
 		})
 	}
@@ -125,7 +123,7 @@ func AsFirstReleased(text []byte) ([]byte, error) {
 		return nil, err
 	}
 	for i := range file.Services {
-		file.Services[i].Checks[0].Status = ""
+		file.Services[i].Meta, file.Services[i].Checks[0].Status = nil, ""
 	}
 	return file.encode()
 }

@@ -33,7 +33,7 @@ func (l *looker) checkAgent(ctx context.Context) {
 		return
 	}
 	client := httpclient.New(func(ctx context.Context) (net.Conn, error) {
-		return network.Dial(ctx, network.TCP(agent.Address.String()), protocol.AgentTLS(pair, roots.Pool(), agent.Region.AgentNames()))
+		return network.Dial(ctx, network.TCP(agent.Address.String()), protocol.AgentTLS(pair, roots.Pool(), agent.Names()))
 	})
 	defer client.Close()
 	ask := func(query string, patience time.Duration) (httpclient.Reply, error) {
