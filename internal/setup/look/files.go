@@ -72,19 +72,21 @@ func (l *looker) joinGroup(r reader, f File) string {
 
 // checkUnits checks that the gate, and the heartbeat or the relay, can read what they need.
 func (l *looker) checkUnits(ctx context.Context) {
+	c, programDir := l.Node.Config, filepath.Dir(l.Node.Probe)
 	if l.Packaged {
+		programDir = "/usr/bin"
 		l.checkSandbox()
 	}
-	c := l.Node.Config
+	program := func(name string) need { return need{path: filepath.Join(programDir, name), how: execute} }
 	if gate := (reader{"the gate", l.Users.Gate}); gate.User != nil {
-		l.checkNeeds(ctx, gate, need{path: c.Path, how: read}, need{path: c.StateDir, how: execute}, need{path: c.Gate.DenyFile, how: read})
+		l.checkNeeds(ctx, gate, program("healthgate"), need{path: c.Path, how: read}, need{path: c.StateDir, how: execute}, need{path: c.Gate.DenyFile, how: read})
 	}
 	spec, _ := checker.Lookup(l.Checker)
 	if spec.Daemon == nil || l.Users.Probe == nil {
 		return
 	}
 	probe := reader{"the " + spec.Daemon.Command, l.Users.Probe}
-	l.checkNeeds(ctx, probe, append(l.heartbeatNeeds(), need{path: l.Node.Probe, how: execute})...)
+	l.checkNeeds(ctx, probe, append(l.heartbeatNeeds(), program("healthprobe"))...)
 	l.checkIdentity(ctx, probe)
 }
 

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"os/exec"
 	"os/user"
 	"path/filepath"
 	"slices"
@@ -17,6 +16,7 @@ import (
 
 	"github.com/healthcert/healthcert/internal/file/group"
 	"github.com/healthcert/healthcert/internal/network"
+	"github.com/healthcert/healthcert/internal/setup/systemd"
 )
 
 // tcpListen is the state of a listening socket in /proc/net/tcp.
@@ -120,8 +120,7 @@ func FindConsulUser(ctx context.Context, configDir, address string) *User {
 			return u
 		}
 	}
-	// Without systemd there is no output, and so no unit.
-	out, _ := exec.CommandContext(ctx, "systemctl", "show", "--property=LoadState,User,Group,SupplementaryGroups", "consul.service").Output()
+	out := systemd.Local().Properties(ctx, systemd.Consul, "LoadState", "User", "Group", "SupplementaryGroups")
 	unit, name := parseFields(out, "="), "consul"
 	if slices.Contains(unit["LoadState"], "loaded") {
 		name = cmp.Or(strings.Join(unit["User"], ""), "root")
