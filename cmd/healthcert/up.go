@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"io"
+	"log/slog"
 	"os"
 
 	"github.com/urfave/cli/v2"
@@ -35,7 +36,7 @@ func runUp(c *cli.Context) error {
 		return usagef(c, "--wait must be above zero")
 	}
 	o := up.Options{Options: setup, UnitConfig: config.DefaultPath, NoStart: c.Bool("no-start"), Wait: c.Duration("wait")}
-	result, err := up.Up(c.Context, o, textOutput(c), logger())
+	result, err := up.Up(c.Context, o, textOutput(c), warningLogger())
 	if c.Bool("json") {
 		err = cmp.Or(err, printJSON(result))
 	}
@@ -62,11 +63,16 @@ func runDown(c *cli.Context) error {
 		ConfigPath: configPath(c), StateDir: c.Path("state-dir"), Systemd: systemd.Local(), UnitConfig: config.DefaultPath,
 		Purge: c.Bool("purge"), DryRun: c.Bool("dry-run"),
 	}
-	result, err := up.Down(c.Context, o, textOutput(c), logger())
+	result, err := up.Down(c.Context, o, textOutput(c), warningLogger())
 	if c.Bool("json") {
 		err = cmp.Or(err, printJSON(result))
 	}
 	return err
+}
+
+// warningLogger leaves out the lines of progress, which the summary repeats.
+func warningLogger() *slog.Logger {
+	return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
 }
 
 // textOutput returns where the text for people goes. Under --json, standard output holds the JSON alone.

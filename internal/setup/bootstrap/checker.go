@@ -50,7 +50,7 @@ func (p *Plan) checkerNode() (n checker.Node, err error) {
 	if n.Identity.Profile.Name.Role() != p.Spec.Role {
 		return n, p.config.Errorf("identity %q needs role = %q for the checker %s", n.Identity.Label, p.Spec.Role, p.Checker)
 	}
-	if n.Probe == "" && p.Checker.UsesConsul() {
+	if n.Probe == "" && (p.Checker.UsesConsul() || p.Spec.Daemon != nil) {
 		if n.Probe, err = FindProbe(); err != nil {
 			return n, err
 		}

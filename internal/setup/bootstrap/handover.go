@@ -15,6 +15,7 @@ import (
 	"github.com/healthcert/healthcert/internal/consul"
 	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
+	"github.com/healthcert/healthcert/internal/probe"
 	"github.com/healthcert/healthcert/internal/setup/checker"
 	"github.com/healthcert/healthcert/internal/setup/record"
 	"github.com/healthcert/healthcert/internal/setup/systemd"
@@ -80,14 +81,16 @@ func (h Handover) run(ctx context.Context, w *writer) error {
 			return err
 		}
 	}
-	if !h.nomadHasRegistered(ctx, client, services) {
+	if !h.standInCanGo(ctx, client, services) {
 		return nil
 	}
 	if err := w.remove([]string{h.Record.StandIn}); err != nil {
 		return err
 	}
 	for _, s := range services {
-		if !h.DryRun && client.DeregisterService(ctx, s.ID) != nil {
+		if h.DryRun {
+			break
+		} else if err := client.DeregisterService(ctx, s.ID); err != nil && !isUnreachable(err) {
 			w.result.Steps = append(w.result.Steps, "Reload Consul, which still has the stand-in's services: consul reload")
 			break
 		}
@@ -186,10 +189,14 @@ func runsEarlierChecks(ctx context.Context, client *consul.Client, services []ch
 	return slices.ContainsFunc(services, func(s checker.DefinedService) bool { return checks[s.ID].CheckID != "" })
 }
 
-// nomadHasRegistered reports whether Consul shows a service of Nomad's own for each one in the stand-in.
-// If Nomad was restarted with another service name or port, the services in its config count instead.
-func (h Handover) nomadHasRegistered(ctx context.Context, client *consul.Client, standIns []checker.DefinedService) bool {
-	all, _ := client.LocalServices(ctx, "_nomad-server-", "_nomad-client-")
+// standInCanGo reports whether Consul shows a service of Nomad's own for each one in the stand-in. If Nomad
+// was restarted with another service name or port, the services in its config count instead. Where neither
+// Nomad nor Consul is running, as in an image, there is no gap to bridge.
+func (h Handover) standInCanGo(ctx context.Context, client *consul.Client, standIns []checker.DefinedService) bool {
+	all, err := client.LocalServices(ctx, "_nomad-server-", "_nomad-client-")
+	if isUnreachable(err) && h.Agent.Name != "" {
+		return probe.LookAtAgent(h.Agent.Local.HTTP.String(), time.Second) == probe.AgentRefuses
+	}
 	lacks := func(name string, port int) bool {
 		return !slices.ContainsFunc(slices.Collect(maps.Values(all)), func(s consul.Service) bool { return s.Service == name && s.Port == port })
 	}

@@ -17,6 +17,9 @@ func TestStepsForLeavingAChecker(t *testing.T) {
 	equalLists(t, leavingSteps(checker.ConsulScript, false), restart, reload)
 	equalLists(t, leavingSteps(checker.ConsulHTTP, false), restart, reload, stopRelay)
 	equalLists(t, leavingSteps(checker.ConsulTTL, false), stopHeartbeat, restartAtOnce)
+	equalLists(t, leavingSteps(checker.HTTP, false), stopRelay)
+	equalLists(t, leavingSteps(checker.Consul, false), stopHeartbeat,
+		"Take the heartbeat's checks and service out of Consul: healthcert down, or healthcert up to go on with another checker")
 	equalLists(t, leavingSteps(checker.HAProxy, false), "Take what came from haproxy.cfg out of the checker's own config")
 	equalLists(t, leavingSteps("from-a-later-release", false), "Stop using the checker from-a-later-release")
 

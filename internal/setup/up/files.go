@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/google/renameio/v2"
+	"golang.org/x/sys/unix"
 
 	"github.com/healthcert/healthcert/internal/file/atomicfile"
 )
@@ -102,11 +103,13 @@ func (e savedEntry) restore() error {
 	case err == nil && now.mode == e.mode && now.uid == e.uid && now.gid == e.gid && bytes.Equal(now.data, e.data):
 		return nil
 	case e.isLink():
-		return renameio.Symlink(string(e.data), e.path)
+		err = renameio.Symlink(string(e.data), e.path)
 	case e.mode.IsDir():
 		err = errors.Join(os.MkdirAll(e.path, e.mode.Perm()), os.Chmod(e.path, e.mode))
 	default:
 		err = atomicfile.Write(filepath.Dir(e.path), atomicfile.File{Name: filepath.Base(e.path), Data: e.data, Mode: e.mode, Group: e.gid})
 	}
-	return errors.Join(err, os.Chown(e.path, e.uid, e.gid), os.Chtimes(e.path, time.Time{}, e.modified))
+	modified := unix.NsecToTimespec(e.modified.UnixNano())
+	return errors.Join(err, os.Lchown(e.path, e.uid, e.gid),
+		unix.UtimesNanoAt(unix.AT_FDCWD, e.path, []unix.Timespec{modified, modified}, unix.AT_SYMLINK_NOFOLLOW))
 }
