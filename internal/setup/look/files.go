@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io/fs"
+	"iter"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -132,25 +133,27 @@ func (l *looker) checkNeeds(ctx context.Context, r reader, needs ...need) {
 		if n.path == "" {
 			continue
 		}
-		closed, info := r.firstClosed(ctx, n)
-		if closed.path == "" || reported[closed.path] {
-			continue
+		for closed, info := range r.closedSteps(ctx, n) {
+			if reported[closed.path] {
+				continue
+			}
+			reported[closed.path] = true
+			verb := map[access]string{read: "read", execute: "run"}[closed.how]
+			if info.IsDir() && closed.how == execute {
+				verb = "enter"
+			}
+			what := fmt.Sprintf("%s cannot %s %s", r, verb, closed.path)
+			if closed.path != n.path {
+				what += ", on the way to " + n.path
+			}
+			l.refuse(r.open(closed, info), "%s", what)
 		}
-		reported[closed.path] = true
-		verb := map[access]string{read: "read", execute: "run"}[closed.how]
-		if info.IsDir() && closed.how == execute {
-			verb = "enter"
-		}
-		what := fmt.Sprintf("%s cannot %s %s", r, verb, closed.path)
-		if closed.path != n.path {
-			what += ", on the way to " + n.path
-		}
-		l.refuse(r.open(closed, info), "%s", what)
 	}
 }
 
-// firstClosed returns the first step on the way to a file that the user may not take, or the zero need.
-func (u *User) firstClosed(ctx context.Context, n need) (need, fs.FileInfo) {
+// closedSteps yields each step on the way to a file that the user may not take. Behind
+// a closed directory the kernel refuses everything, so there a file's mode decides.
+func (u *User) closedSteps(ctx context.Context, n need) iter.Seq2[need, fs.FileInfo] {
 	var steps []need
 	for _, path := range []string{n.path, resolve(n.path)} {
 		for dir := filepath.Dir(path); dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
@@ -158,12 +161,22 @@ func (u *User) firstClosed(ctx context.Context, n need) (need, fs.FileInfo) {
 		}
 	}
 	slices.SortStableFunc(steps, func(a, b need) int { return len(a.path) - len(b.path) })
-	for _, step := range append(slices.Compact(steps), n) {
-		if info, err := os.Stat(step.path); err == nil && !u.may(ctx, step.how, step.path, info) {
-			return step, info
+	return func(yield func(need, fs.FileInfo) bool) {
+		blocked := false
+		for _, step := range append(slices.Compact(steps), n) {
+			info, err := os.Stat(step.path)
+			if err != nil {
+				continue
+			}
+			uid, gid := ownerOf(info)
+			if blocked && u.mayByMode(step.how, uid, gid, info.Mode()) || !blocked && u.may(ctx, step.how, step.path, info) {
+				continue
+			}
+			if blocked = true; !yield(step, info) {
+				return
+			}
 		}
 	}
-	return need{}, nil
 }
 
 // resolve follows the symbolic links in as much of a path as exists.
