@@ -7,6 +7,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/healthcert/healthcert/internal/setup/bootstrap"
+	"github.com/healthcert/healthcert/internal/setup/checker"
 	"github.com/healthcert/healthcert/internal/setup/host"
 )
 
@@ -35,8 +36,8 @@ func packageCommand() *cli.Command {
 			},
 			{
 				Name:   "before-remove",
-				Usage:  "undo bootstrap, and disable the units",
-				Action: func(c *cli.Context) error { return host.Local().BeforeRemove(c.Context, configPath(c)) },
+				Usage:  "take the node down, and disable the units",
+				Action: func(c *cli.Context) error { return host.Local().BeforeRemove(c.Context, configPath(c), logger()) },
 			},
 			{Name: "man", Usage: "print the man page", Action: printManPage},
 			{Name: "fish", Usage: "print the completions for fish", Action: printFishCompletions},
@@ -48,6 +49,12 @@ func packageCommand() *cli.Command {
 func bootstrapWithArgs(ctx context.Context, args []string) (result bootstrap.Result, err error) {
 	app := newApp()
 	app.Command("bootstrap").Action = func(c *cli.Context) (err error) {
+		// First boot starts the packaged heartbeat or relay, which must be able to read the identity.
+		if kind := checker.Kind(c.String("checker")); (kind == checker.Consul || kind == checker.HTTP) && !c.IsSet("group") {
+			if err := c.Set("group", checker.DaemonGroup); err != nil {
+				return err
+			}
+		}
 		result, err = runBootstrap(c)
 		return err
 	}

@@ -30,13 +30,14 @@ func buildImage(t *testing.T, lan *rig.LAN, ca rig.Cert) *rig.Machine {
 	rig.Must(t, os.Remove(image.Path(stray)))
 	build.Exits(t, 0, "The image holds no key and no identity")
 	image.PowerOff(t)
+	rig.Contains(t, rig.Read(t, image.Path("/etc/healthcert/bootstrap.args")), "--checker=consul\n--group=healthprobe\n")
 	return image
 }
 
 func TestSystemFleet(t *testing.T) {
 	lan, ca, vault := rig.NewLAN(t), rig.NomadCA(t), rig.StartVault(t)
 	image := buildImage(t, lan, ca)
-	logins := output[map[string]rig.Fields](t, provisionVault(t, vault, ca, rig.Fields{"approle_nodes": []string{"node-1", "node-2", "node-3"}}), "approle")
+	logins := output[map[string]rig.Fields](t, provisionVault(t, vault, ca, rig.Fields{"approle_nodes": []string{"node-1", "node-2", "node-3", "node-4", "node-5"}}), "approle")
 
 	const secretFile = "/etc/healthcert/secrets/" + odd
 	clone := func(name, kind string, variables rig.Fields) *rig.Machine {
@@ -76,7 +77,7 @@ func TestSystemFleet(t *testing.T) {
 		rig.Eventually(t, "the units run", inState(t, m, "active", "healthgate", "healthcert"))
 		m.Command(t, "healthcert", "verify").Exits(t, 0, "in the catalog with its check")
 		// Each agent started once, after its drop-in was there.
-		rig.Fails(t, logged(t, m, "healthcert-bootstrap", "restarting Nomad")())
+		rig.Fails(t, logged(t, m, "healthcert-bootstrap", "reloading Consul")())
 		for _, unit := range []string{"nomad", "consul"} {
 			rig.Equal(t, property(t, m, unit, "NRestarts"), "0")
 			rig.Equal(t, changedAt(t, m, unit, "InactiveExit") >= changedAt(t, m, "healthcert-bootstrap", "ActiveEnter"), true)
@@ -113,9 +114,35 @@ func TestSystemFleet(t *testing.T) {
 		}
 		rig.Lacks(t, late.Sh(t, "journalctl"), spent)
 
+		nomad := property(t, late, "nomad", "MainPID")
 		deliverSecret(late)
 		rig.Eventually(t, "its check passes", own.Answers("/v1/agent/checks", "healthcert-client", `"Status":"passing"`))
+		rig.Eventually(t, "first boot ends", inState(t, late, "active", "healthcert-bootstrap"))
+		rig.Must(t, logged(t, late, "healthcert-bootstrap", "stays until Nomad next restarts")())
+		rig.Equal(t, property(t, late, "nomad", "MainPID"), nomad)
+		rig.Must(t, own.Answers("/v1/agent/services", "_nomad-client-")())
+
+		late.Sh(t, "systemctl restart nomad")
 		rig.Eventually(t, "no unchecked service is left", late.Command(t, "healthcert", "verify").ExitsWith(t, 0))
+	})
+
+	bootWith := func(t *testing.T, name, checker, unit string) *rig.Machine {
+		m := clone(name, "client", rig.Fields{"checker": checker})
+		makeClient(t, m, server)
+		deliverSecret(m)
+		m.Boot(t)
+		rig.Eventually(t, "the units run", inState(t, m, "active", "healthgate", "healthcert", unit, "nomad", "consul"))
+		rig.Eventually(t, "verify passes", m.Command(t, "healthcert", "verify").ExitsWith(t, 0))
+		rig.Equal(t, m.Sh(t, "find /etc/nomad.d /etc/consul.d -name '*health*'"), "")
+		return m
+	}
+	t.Run("first boot with the checker consul", func(t *testing.T) {
+		m := bootWith(t, "node-4", "consul", "healthprobe-heartbeat")
+		rig.Must(t, m.Consul(t).API().Answers("/v1/agent/checks", "healthcert-verdict-client-", "healthcert-tcp-client-")())
+	})
+	t.Run("first boot with the checker http", func(t *testing.T) {
+		m := bootWith(t, "node-5", "http", "healthprobe-relay")
+		rig.Must(t, rig.Client{Base: "http://" + rig.Loopback(m.Expose(t, 4652))}.Answers("/")())
 	})
 }
 

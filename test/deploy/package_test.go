@@ -228,10 +228,23 @@ func (p *packageTest) daemons(t *testing.T) {
 	})
 }
 
+// remove removes the package, which must leave Nomad running and in DNS.
 func (p *packageTest) remove(t *testing.T, command string) {
 	identity := rig.Snapshot(t, p.Path("/var/lib/healthcert/delegate"), p.Path(configFile))
+	nomad := property(t, p.Machine, "nomad", "MainPID")
+	stopPolling := rig.Throughout(t, "the agent is in DNS", p.consul.Resolves("http.nomad", 4646))
 	p.Sh(t, command)
+	if strings.Contains(p.Sh(t, "ls /etc/consul.d"), "healthcert") {
+		rig.Eventually(t, "the stand-in's checks pass", rig.All(p.consul.API().Answers("/v1/agent/checks", "TCP connect"), p.checked))
+		stopPolling()
+		rig.Equal(t, property(t, p.Machine, "nomad", "MainPID"), nomad)
+		// The operator finishes at a time of their choosing.
+		p.Sh(t, "systemctl restart nomad; rm /etc/consul.d/healthcert-node-1.json; consul reload")
+	} else {
+		rig.Equal(t, property(t, p.Machine, "nomad", "MainPID"), nomad)
+	}
 	rig.Eventually(t, "the node is in DNS by Nomad's own registration", p.unchecked)
+	stopPolling()
 	rig.Equal(t, p.Sh(t, `find /etc/nomad.d /etc/consul.d /etc/systemd /usr/bin -name '*health*'; ps -eo comm= | grep ^health || true`), "")
 	rig.Equal(t, rig.Snapshot(t, p.Path("/var/lib/healthcert/delegate"), p.Path(configFile)), identity)
 }
@@ -256,12 +269,10 @@ func (p *packageTest) rpm(t *testing.T) {
 	p.upgrade(t, rpm+" --upgrade", ".rpm")
 	p.remove(t, rpm+" --erase healthcert")
 
-	// An operator may keep Nomad's restart for themselves.
+	// The release needed this file to leave Nomad running. It now changes nothing.
 	p.Sh(t, rpm+` --install "$1.rpm"; touch /etc/healthcert/never-restart-nomad`, p.newer)
 	p.enrol(t)
-	nomad := property(t, p.Machine, "nomad", "MainPID")
-	p.Command(t, "sh", "-c", rpm+" --erase healthcert").Exits(t, 0, "restart Nomad yourself")
-	rig.Equal(t, property(t, p.Machine, "nomad", "MainPID"), nomad)
+	p.remove(t, rpm+" --erase healthcert")
 }
 
 // firstBootArguments checks that bootstrap gets each line as one argument, by the error that names it.
@@ -285,4 +296,11 @@ func (p *packageTest) firstBootArguments(t *testing.T) {
 	rig.Equal(t, firstBoot.Exits(t, 1, "at most 64 KiB").Stdout, "")
 	rig.Write(t, args, "--dry-run\n")
 	rig.Equal(t, firstBoot.Exits(t, 1, "--dry-run has no place").Stdout, "")
+
+	// The checkers consul and http need no --group.
+	p.Sh(t, `dpkg --purge healthcert; dpkg --install "$1.deb"`, p.newer)
+	rig.Write(t, args, "--ca-key=/root/ca-key.pem\n--checker\nconsul\n")
+	firstBoot.Must(t)
+	rig.Eventually(t, "the heartbeat's checks pass", p.consul.Passing(7))
+	rig.Eventually(t, "verify passes", p.Command(t, "healthcert", "verify").ExitsWith(t, 0))
 }

@@ -45,9 +45,8 @@ func (h Host) FirstBoot(ctx context.Context, patience time.Duration, run Bootstr
 	if err := manager.Enable(ctx, h.neededUnits(ctx)...); err != nil {
 		return err
 	}
-	// If earlier attempts failed, the agents have started without bootstrap's files.
 	if result.InvolvesNomadDropIn() {
-		if err := h.reloadAgents(ctx, manager); err != nil {
+		if err := h.catchUp(ctx, manager); err != nil {
 			return err
 		}
 	}
@@ -55,6 +54,19 @@ func (h Host) FirstBoot(ctx context.Context, patience time.Duration, run Bootstr
 		return err
 	}
 	return os.WriteFile(filepath.Join(h.StateDir, doneFile), nil, 0o644)
+}
+
+// catchUp is for agents that started without bootstrap's files, because earlier attempts
+// failed. It reloads Consul. It never restarts Nomad, since that may drain a client.
+func (h Host) catchUp(ctx context.Context, manager systemd.Manager) error {
+	if manager.IsActive(ctx, systemd.Nomad) {
+		fmt.Fprintln(h.Stdout, "Nomad is already running, so its own unchecked registration in Consul stays until Nomad next restarts")
+	}
+	if !manager.IsActive(ctx, systemd.Consul) {
+		return nil
+	}
+	fmt.Fprintln(h.Stdout, "reloading Consul")
+	return manager.Reload(ctx, systemd.Consul)
 }
 
 func (h Host) bootstrapWithin(ctx context.Context, patience time.Duration, run BootstrapFunc) (result bootstrap.Result, err error) {

@@ -3,7 +3,6 @@
 package host
 
 import (
-	"context"
 	"fmt"
 	"io"
 	"os"
@@ -30,27 +29,6 @@ func Local() Host {
 		Stdout:    os.Stdout,
 		Stderr:    os.Stderr,
 	}
-}
-
-// reloadAgents makes a running Nomad and Consul notice that bootstrap has changed
-// their files. Nomad needs a restart, since it reads auto_advertise only at start.
-// Its tasks keep running.
-func (h Host) reloadAgents(ctx context.Context, manager systemd.Manager) error {
-	if manager.IsActive(ctx, systemd.Nomad) {
-		if exists(filepath.Join(h.ConfigDir, "never-restart-nomad")) {
-			fmt.Fprintln(h.Stderr, "restart Nomad yourself: until then its services in Consul are not as its config says")
-		} else {
-			fmt.Fprintln(h.Stdout, "restarting Nomad, whose registration in Consul has changed")
-			if err := manager.RestartIfRunning(ctx, systemd.Nomad); err != nil {
-				return err
-			}
-		}
-	}
-	if !manager.IsActive(ctx, systemd.Consul) {
-		return nil
-	}
-	fmt.Fprintln(h.Stdout, "reloading Consul")
-	return manager.ReloadIfRunning(ctx, systemd.Consul)
 }
 
 // printError reports an error that does not end the command.

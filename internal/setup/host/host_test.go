@@ -3,6 +3,8 @@ package host
 import (
 	"context"
 	"errors"
+	"fmt"
+	"log/slog"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -13,6 +15,8 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/setup/bootstrap"
+	"github.com/healthcert/healthcert/internal/setup/checker"
+	"github.com/healthcert/healthcert/internal/setup/record"
 	"github.com/healthcert/healthcert/internal/setup/systemd"
 	"github.com/healthcert/healthcert/test/rig"
 )
@@ -42,6 +46,11 @@ func newTestHost(t *testing.T, on ...systemd.Unit) *testHost {
 func (h *testHost) run(_ context.Context, _ string, args ...string) error {
 	if !strings.HasPrefix(args[0], "is-") {
 		h.commands = append(h.commands, strings.ReplaceAll(strings.Join(args, " "), ".service", ""))
+		if args[0] == "enable" {
+			h.on = append(h.on, systemd.Unit(args[len(args)-1]))
+		} else if args[0] == "disable" || args[0] == "stop" {
+			h.on = slices.DeleteFunc(slices.Clone(h.on), func(unit systemd.Unit) bool { return slices.Contains(args, string(unit)) })
+		}
 		return h.failures[args[0]]
 	}
 	if !slices.Contains(h.on, systemd.Unit(args[len(args)-1])) {
@@ -62,11 +71,11 @@ func (h *testHost) write(t *testing.T, name, text string) string {
 func (h *testHost) firstBootIsDone() bool { return exists(filepath.Join(h.StateDir, doneFile)) }
 
 func TestAfterInstall(t *testing.T) {
-	const users, restart = "healthcert.conf", "try-restart healthgate healthcert healthprobe-heartbeat healthprobe-relay"
+	const users = "healthcert.conf"
 	h := newTestHost(t)
 	h.failures = map[string]error{"try-restart": errors.New("failed")}
 	rig.Must(t, h.AfterInstall(t.Context()))
-	h.ran(t, users, "daemon-reload", restart)
+	h.ran(t, users, "daemon-reload", "try-restart healthgate healthcert", "try-restart healthprobe-heartbeat healthprobe-relay")
 	rig.Contains(t, h.output.String(), "a unit did not restart")
 
 	h = newTestHost(t)
@@ -118,7 +127,7 @@ func TestRefusedArgs(t *testing.T) {
 
 func TestFirstBootUnits(t *testing.T) {
 	const enable = "enable --now --no-block healthgate"
-	const restartNomad, reloadConsul = "try-restart --no-block nomad", "try-reload-or-restart --no-block consul"
+	const reloadConsul = "reload --no-block consul"
 	agents, dropIn := []systemd.Unit{systemd.Nomad, systemd.Consul}, []string{"/etc/nomad.d/zz-healthcert.hcl"}
 	for name, c := range map[string]struct {
 		on     []systemd.Unit
@@ -130,9 +139,9 @@ func TestFirstBootUnits(t *testing.T) {
 		"with the timer":          {on: []systemd.Unit{systemd.RenewTimer}, want: []string{enable}},
 		"with a heartbeat":        {on: agents, file: "heartbeat.env", want: []string{enable + " healthcert healthprobe-heartbeat"}},
 		"with a relay":            {file: "relay.env", want: []string{enable + " healthcert healthprobe-relay"}},
-		"after the agents start":  {on: agents, result: bootstrap.Result{Files: dropIn}, want: []string{enable + " healthcert", restartNomad, reloadConsul}},
-		"a drop-in was removed":   {on: agents, result: bootstrap.Result{Removed: dropIn}, want: []string{enable + " healthcert", restartNomad, reloadConsul}},
-		"Nomad may not restart":   {on: agents, file: "never-restart-nomad", result: bootstrap.Result{Files: dropIn}, want: []string{enable + " healthcert", reloadConsul}},
+		"after the agents start":  {on: agents, result: bootstrap.Result{Files: dropIn}, want: []string{enable + " healthcert", reloadConsul}},
+		"a drop-in was removed":   {on: agents, result: bootstrap.Result{Removed: dropIn}, want: []string{enable + " healthcert", reloadConsul}},
+		"never-restart-nomad":     {on: agents, file: "never-restart-nomad", result: bootstrap.Result{Files: dropIn}, want: []string{enable + " healthcert", reloadConsul}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := newTestHost(t, c.on...)
@@ -142,6 +151,7 @@ func TestFirstBootUnits(t *testing.T) {
 			}
 			rig.Must(t, h.FirstBoot(t.Context(), 0, func(context.Context, []string) (bootstrap.Result, error) { return c.result, nil }))
 			h.ran(t, c.want...)
+			rig.Equal(t, strings.Contains(h.output.String(), "stays until Nomad next restarts"), slices.Contains(c.want, reloadConsul))
 			rig.Equal(t, h.firstBootIsDone(), true)
 		})
 	}
@@ -179,34 +189,39 @@ func TestFirstBootRetries(t *testing.T) {
 	})
 }
 
-// recordFile leaves a file as if bootstrap had added it at first boot.
-func (h *testHost) recordFile(t *testing.T, name string) string {
+// recordFile leaves a file as if bootstrap had added it at first boot, beside a Nomad whose Consul is silent.
+func (h *testHost) recordFile(t *testing.T, kind checker.Kind, name string) string {
 	path := h.write(t, name, "")
-	rig.Write(t, filepath.Join(h.StateDir, "bootstrap.json"), rig.Fields{"format": 1, "files": []string{path}}.JSON(t))
+	nomad := h.write(t, "nomad.hcl", fmt.Sprintf("bind_addr = \"127.0.0.1\"\nadvertise {\n http = \"127.0.0.1\"\n}\nclient {\n enabled = true\n}\nconsul {\n address = %q\n}\n", rig.Loopback(rig.Port(t))))
+	rig.Write(t, record.Path(h.StateDir), rig.Fields{"format": 1, "up": true, "checker": kind, "nomad_config": []string{nomad}, "files": []string{path}}.JSON(t))
 	rig.Write(t, filepath.Join(h.StateDir, doneFile), "")
 	return path
 }
 
+// remove runs BeforeRemove with a config that does not load.
+func (h *testHost) remove(t *testing.T) error {
+	return h.BeforeRemove(t.Context(), h.write(t, "healthcert.hcl", "broken {"), slog.New(slog.NewTextHandler(&h.output, nil)))
+}
+
 func TestBeforeRemove(t *testing.T) {
 	const units = " healthcert-bootstrap healthcert-renew.timer healthcert healthprobe-heartbeat healthprobe-relay healthgate"
-	const stopFirst, disable, stopLast = "stop healthcert-bootstrap healthprobe-heartbeat", "disable --now" + units, "stop healthcert-renew healthgate-keys"
-	withAgents := []string{stopFirst, "try-restart nomad", "try-reload-or-restart consul", disable, stopLast}
+	booted := []string{"stop healthcert-bootstrap", "disable --now" + units, "stop healthcert-renew healthgate-keys"}
 	for name, c := range map[string]struct {
+		kind               checker.Kind
 		file               string
 		installed, running bool
 		want               []string
 	}{
-		"a drop-in":       {"zz-healthcert.hcl", true, true, withAgents},
-		"a heartbeat":     {"heartbeat.env", true, true, withAgents},
-		"another checker": {"haproxy.cfg", true, true, []string{stopFirst, disable, stopLast}},
-		"in an image":     {"zz-healthcert.hcl", true, false, []string{"disable" + units}},
-		"without systemd": {"zz-healthcert.hcl", false, false, nil},
+		"a drop-in":       {checker.ConsulScript, "zz-healthcert.hcl", true, true, booted},
+		"another checker": {checker.HAProxy, "haproxy.cfg", true, true, booted},
+		"in an image":     {checker.ConsulScript, "zz-healthcert.hcl", true, false, []string{"disable" + units}},
+		"without systemd": {checker.ConsulScript, "zz-healthcert.hcl", false, false, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := newTestHost(t, systemd.Nomad, systemd.Consul)
 			h.Systemd.Installed, h.Systemd.Running = c.installed, c.running
-			path := h.recordFile(t, c.file)
-			rig.Must(t, h.BeforeRemove(t.Context(), h.write(t, "healthcert.hcl", "broken {")))
+			path := h.recordFile(t, c.kind, c.file)
+			rig.Must(t, h.remove(t))
 			h.ran(t, c.want...)
 			rig.Contains(t, h.output.String(), "removed       "+path+"\n")
 			rig.Equal(t, exists(path) || h.firstBootIsDone(), false)
@@ -214,15 +229,26 @@ func TestBeforeRemove(t *testing.T) {
 	}
 }
 
-func TestBeforeRemoveFailures(t *testing.T) {
+func TestBeforeRemoveWithoutTheRecord(t *testing.T) {
 	h := newTestHost(t, systemd.Nomad)
-	broken := h.write(t, "healthcert.hcl", "broken {")
-	rig.Fails(t, h.BeforeRemove(t.Context(), broken), "not removed")
-	h.ran(t)
+	rig.Fails(t, h.remove(t), "not removed")
+	h.ran(t, "stop healthcert-bootstrap")
 
-	// With the record it goes through, even if Nomad does not restart.
-	h.recordFile(t, "zz-healthcert.hcl")
-	h.failures = map[string]error{"try-restart": errors.New("failed")}
-	rig.Must(t, h.BeforeRemove(t.Context(), broken))
-	rig.Contains(t, h.output.String(), "restart Nomad and reload Consul yourself")
+	h.recordFile(t, checker.ConsulScript, "zz-healthcert.hcl")
+	rig.Must(t, h.remove(t))
+}
+
+func TestBeforeRemoveWithASilentConsul(t *testing.T) {
+	h := newTestHost(t, systemd.Heartbeat)
+	h.recordFile(t, checker.Consul, heartbeatEnvFile)
+	rig.Must(t, h.remove(t))
+	rig.Contains(t, h.output.String(), "Removing anyway")
+
+	// TTL checks would run out once Consul is back.
+	h = newTestHost(t, systemd.Heartbeat)
+	h.recordFile(t, checker.ConsulTTL, heartbeatEnvFile)
+	rig.Fails(t, h.remove(t), "not removed")
+	rig.Contains(t, h.output.String(), "systemctl stop healthprobe-heartbeat")
+	rig.Must(t, h.Systemd.Stop(t.Context(), systemd.Heartbeat))
+	rig.Must(t, h.remove(t))
 }

@@ -20,7 +20,11 @@ func (h Host) AfterInstall(ctx context.Context) error {
 	if err := h.Systemd.ReadUnitFiles(ctx); err != nil {
 		return err
 	}
-	if h.Systemd.RestartIfRunning(ctx, systemd.Gate, systemd.Renewer, systemd.Heartbeat, systemd.Relay) != nil {
+	// The heartbeat and the relay restart afterwards, so that they are not down while the gate starts.
+	if errors.Join(
+		h.Systemd.RestartIfRunning(ctx, systemd.Gate, systemd.Renewer),
+		h.Systemd.RestartIfRunning(ctx, systemd.Heartbeat, systemd.Relay),
+	) != nil {
 		h.printError(errors.New(`a unit did not restart; see "systemctl --failed"`))
 	}
 	return nil

@@ -4,61 +4,57 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
+	"log/slog"
 	"os"
 	"path/filepath"
-	"slices"
 
-	"github.com/healthcert/healthcert/internal/setup/bootstrap"
-	"github.com/healthcert/healthcert/internal/setup/record"
+	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/setup/systemd"
+	"github.com/healthcert/healthcert/internal/setup/up"
 )
 
-// BeforeRemove undoes bootstrap, so that Nomad registers itself in Consul again,
-// and disables the package's units. If it fails, the package must stay: Consul
-// would take a missing probe for a dead agent.
-func (h Host) BeforeRemove(ctx context.Context, configPath string) error {
-	result, err := h.undo(configPath)
-	for _, path := range result.Removed {
-		fmt.Fprintf(h.Stdout, "%-13s %s\n", "removed", path)
+// BeforeRemove does what "healthcert down" does, and disables the rest of the package's units.
+// If it fails, the package must stay, because Consul's checks still need our programs.
+func (h Host) BeforeRemove(ctx context.Context, configPath string, log *slog.Logger) error {
+	// First boot may still be trying, and would set the node up again.
+	if h.Systemd.Running {
+		if err := h.Systemd.Stop(ctx, systemd.FirstBoot); err != nil {
+			return err
+		}
 	}
-	if err != nil {
+	if err := h.down(ctx, configPath, log); err != nil {
 		h.printError(err)
-		return errors.New(`not removed, since Consul would be left running a missing probe; make "healthcert bootstrap --undo" succeed first`)
+		return errors.New(`not removed, since Consul would drop a healthy agent without our programs; make "healthcert down" succeed first`)
 	}
 	if err := os.Remove(filepath.Join(h.StateDir, doneFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-
-	units := []systemd.Unit{systemd.FirstBoot, systemd.RenewTimer, systemd.Renewer, systemd.Heartbeat, systemd.Relay, systemd.Gate}
 	if !h.Systemd.Installed {
 		return nil
-	} else if !h.Systemd.Running {
-		return h.Systemd.Disable(ctx, units...)
 	}
-	// These two stop first, since either would put checks back on the restarted Nomad.
-	if err := h.Systemd.Stop(ctx, systemd.FirstBoot, systemd.Heartbeat); err != nil {
-		return err
-	}
-	hadHeartbeat := slices.ContainsFunc(result.Removed, func(path string) bool { return filepath.Base(path) == heartbeatEnvFile })
-	if (hadHeartbeat || result.InvolvesNomadDropIn()) && h.reloadAgents(ctx, h.Systemd) != nil {
-		h.printError(errors.New("restart Nomad and reload Consul yourself"))
-	}
-	if err := h.Systemd.Disable(ctx, units...); err != nil {
+	err := h.Systemd.Disable(ctx, systemd.FirstBoot, systemd.RenewTimer, systemd.Renewer, systemd.Heartbeat, systemd.Relay, systemd.Gate)
+	if err != nil || !h.Systemd.Running {
 		return err
 	}
 	return h.Systemd.Stop(ctx, systemd.RenewOnce, systemd.KeyCopier)
 }
 
-// undo undoes bootstrap. A broken config does not stop it if bootstrap's record is in its usual place.
-func (h Host) undo(configPath string) (bootstrap.Result, error) {
-	first, err := bootstrap.Undo(bootstrap.Options{ConfigPath: configPath}, io.Discard)
-	if err == nil || !exists(record.Path(h.StateDir)) {
-		return first, err
+// down takes the node down. It only warns of checks that stay in Consul, unless they need the heartbeat.
+func (h Host) down(ctx context.Context, configPath string, log *slog.Logger) error {
+	o := up.DownOptions{ConfigPath: configPath, UnitConfig: configPath, Systemd: h.Systemd}
+	if _, err := config.Load(configPath); err != nil {
+		o.StateDir = h.StateDir
+	}
+	_, err := up.Down(ctx, o, h.Stdout, log)
+	if !errors.Is(err, up.ErrStillAttached) {
+		return err
+	}
+	// Down leaves the heartbeat running if its checks would run out without it.
+	if h.Systemd.Running && h.Systemd.IsActive(ctx, systemd.Heartbeat) {
+		return fmt.Errorf(`%w; if Consul is gone for good, run "systemctl stop %s"`, err, systemd.Heartbeat)
 	}
 	h.printError(err)
-	second, err := bootstrap.Undo(bootstrap.Options{ConfigPath: configPath, StateDir: h.StateDir}, io.Discard)
-	second.Removed = append(first.Removed, second.Removed...)
-	return second, err
+	fmt.Fprintln(h.Stderr, `Removing anyway. The checks on Nomad's services go when Nomad next restarts. If Consul lists a service "healthcert" on this node, deregister it.`)
+	return nil
 }

@@ -121,11 +121,6 @@ func (s Manager) RestartIfRunning(ctx context.Context, units ...Unit) error {
 	return s.systemctl(ctx, units, "try-restart")
 }
 
-// ReloadIfRunning reloads those of the units that are running, or restarts one that cannot reload.
-func (s Manager) ReloadIfRunning(ctx context.Context, units ...Unit) error {
-	return s.systemctl(ctx, units, "try-reload-or-restart")
-}
-
 // ReadUnitFiles makes systemd read its unit files again.
 func (s Manager) ReadUnitFiles(ctx context.Context) error {
 	return s.systemctl(ctx, nil, "daemon-reload")
