@@ -17,8 +17,6 @@ import (
 	"github.com/healthcert/healthcert/test/rig"
 )
 
-const releasedCommit = "8caf49d"
-
 var building sync.Mutex
 
 // release returns a directory with the released source, and its programs in bin/.
@@ -27,7 +25,7 @@ func release(t *testing.T) string {
 	t.Helper()
 	building.Lock()
 	defer building.Unlock()
-	dir := filepath.Join(os.TempDir(), fmt.Sprintf("healthcert-test-release-%s-%d", releasedCommit, os.Geteuid()))
+	dir := filepath.Join(os.TempDir(), fmt.Sprintf("healthcert-test-release-%s-%d", rig.ReleasedCommit, os.Geteuid()))
 	rig.Must(t, os.MkdirAll(dir, 0o755))
 	lock := flock.New(filepath.Join(dir, ".lock"))
 	rig.Must(t, lock.Lock())
@@ -37,8 +35,8 @@ func release(t *testing.T) string {
 		return dir
 	}
 	archive := filepath.Join(t.TempDir(), "release.tar")
-	if r := rig.Command(rig.Peer(t, "git"), "archive", "--output", archive, releasedCommit).In(rig.Root()).Run(t); r.Code != 0 {
-		rig.Missing(t, `commit %s is not in this clone; run "git fetch --unshallow": %s`, releasedCommit, r.Stderr)
+	if r := rig.Command(rig.Peer(t, "git"), "archive", "--output", archive, rig.ReleasedCommit).In(rig.Root()).Run(t); r.Code != 0 {
+		rig.Missing(t, `commit %s is not in this clone; run "git fetch --unshallow": %s`, rig.ReleasedCommit, r.Stderr)
 	}
 	rig.Command("tar", "--extract", "--file", archive).In(dir).Must(t)
 	rig.Command("go", "build", "-buildvcs=false", "-o", "bin/", "./cmd/...").With("CGO_ENABLED=0").In(dir).Must(t)

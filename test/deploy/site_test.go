@@ -21,10 +21,16 @@ import (
 // dist" would, and returns the path of their files without the extension.
 func release(t *testing.T, version string) string {
 	t.Helper()
+	return releaseFrom(t, rig.Root(), version)
+}
+
+// releaseFrom is release for the source in another directory.
+func releaseFrom(t *testing.T, source, version string) string {
+	t.Helper()
 	dir := rig.Dir(t)
-	config := regexp.MustCompile(`targets: .*`).ReplaceAllString(rig.Read(t, inRepo(".goreleaser.yaml")), "targets: [linux_"+runtime.GOARCH+"]")
+	config := regexp.MustCompile(`targets: .*`).ReplaceAllString(rig.Read(t, filepath.Join(source, ".goreleaser.yaml")), "targets: [linux_"+runtime.GOARCH+"]")
 	path := rig.Write(t, filepath.Join(dir, "goreleaser.yaml"), fmt.Sprintf("%s\ndist: %q\n", config, filepath.Join(dir, "dist")))
-	rig.Command(rig.Peer(t, "goreleaser"), "release", "--snapshot", "--config", path).With("VERSION=" + version).In(rig.Root()).Must(t)
+	rig.Command(rig.Peer(t, "goreleaser"), "release", "--snapshot", "--config", path).With("VERSION=" + version).In(source).Must(t)
 	return filepath.Join(dir, "dist", "healthcert_"+version+"_linux_"+runtime.GOARCH)
 }
 

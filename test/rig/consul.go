@@ -80,12 +80,18 @@ ports {
 `, filepath.Join(dir, "data"), !o.NoScripts, o.OnlyPassing, listeners, c.dns, Port(t), Port(t)))
 	c.Start(t)
 	if o.ACL {
-		const anonymous = "00000000-0000-0000-0000-000000000002"
-		policy := c.policy(t, `node_prefix "" { policy = "read" } service_prefix "" { policy = "read" }`)
-		_, err := c.API().OK(http.MethodPut, "/v1/acl/token/"+anonymous, fmt.Sprintf(`{"Policies": [{"Name": %q}]}`, policy))
-		Must(t, err)
+		c.LetAnyoneResolve(t)
 	}
 	return c
+}
+
+// LetAnyoneResolve lets callers with no token, such as DNS clients, read nodes and services.
+func (c *Consul) LetAnyoneResolve(t testing.TB) {
+	t.Helper()
+	const anonymous = "00000000-0000-0000-0000-000000000002"
+	policy := c.policy(t, `node_prefix "" { policy = "read" } service_prefix "" { policy = "read" }`)
+	_, err := c.API().OK(http.MethodPut, "/v1/acl/token/"+anonymous, fmt.Sprintf(`{"Policies": [{"Name": %q}]}`, policy))
+	Must(t, err)
 }
 
 // Start starts the agent, for the first time or again.
