@@ -54,6 +54,13 @@ func TestGateWithoutRootFollowsTheAgentsKey(t *testing.T) {
 	rig.Edit(t, n.Config, nomad.KeyFile, moved.KeyFile)
 	served.Await(t, "the gate follows the config to other files", presents(moved))
 	n.Probe(t).Must(t)
+
+	renamed := nomad.CA.Agent(t, "server.global.corp")
+	rig.Edit(t, n.Config, moved.CertFile, renamed.CertFile)
+	rig.Edit(t, n.Config, moved.KeyFile, renamed.KeyFile)
+	copier.Await(t, "another name is refused", copier.Logged("server.global.corp"))
+	rig.Edit(t, n.Config, "agent {\n", "agent {\nserver_name = \"server.global.corp\"\n")
+	served.Await(t, "it is copied once the config names it", presents(renamed))
 	rig.Lacks(t, copier.Log(), "PRIVATE KEY")
 	rig.Equal(t, copier.Stop(t), 0)
 }

@@ -92,3 +92,7 @@ func TestAnUnreadableEnvironmentFileIsNamed(t *testing.T) {
 	rig.Must(t, err)
 	rig.Contains(t, strings.Join(a.Warnings, "\n"), "cannot read", "nomad.env")
 }
+
+func TestAnEmptyStringTurnsABooleanOff(t *testing.T) {
+	rig.Equal(t, loadWith(t, `consul { auto_advertise = true }`, "z.hcl", `consul { auto_advertise = "" }`).Consul.AutoAdvertise, false)
+}

@@ -156,12 +156,15 @@ func (s settings) addValue(path string, k key, node ast.Node) {
 	}
 }
 
-// valueText returns a value as text. In the consul and ports blocks, Nomad reads 0x10 as 16 and true as 1.
+// valueText returns a value as text. In the consul and ports blocks, Nomad reads
+// 0x10 as 16, true as 1, and an empty string for a boolean as false.
 func valueText(k key, t token.Token) string {
 	block, _, _ := strings.Cut(string(k), ".")
 	switch {
 	case block != "consul" && block != "ports":
 		return literal(t)
+	case literal(t) == "" && (k == "consul.auto_advertise" || k == "consul.ssl" || k == "consul.verify_ssl"):
+		return "0"
 	case t.Type == token.BOOL:
 		return map[string]string{"false": "0", "true": "1"}[t.Text]
 	}
