@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/pki/denylist"
 	"github.com/healthcert/healthcert/internal/pki/denylist/denywriter"
 	"github.com/healthcert/healthcert/policy"
@@ -132,7 +133,10 @@ func TestABodyIsNeverTakenForARequest(t *testing.T) {
 		conn := f.dial(f.identity)
 		_, err := io.WriteString(conn, first+inner)
 		rig.Must(t, err)
-		all, _ := io.ReadAll(conn) // closing on unread bytes may reset the connection
+		all, err := io.ReadAll(conn) // closing on unread bytes may reset the connection
+		if network.IsTimeout(err) {
+			t.Errorf("%q: the connection stayed open", first)
+		}
 		var statuses []string
 		for _, answer := range strings.Split(string(all), "HTTP/1.")[1:] {
 			statuses = append(statuses, answer[2:5])

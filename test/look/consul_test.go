@@ -45,7 +45,6 @@ func (c *cluster) testHeartbeatToken(t *testing.T) {
 	for want, token := range map[string]string{
 		"a caller with no token":           "",
 		"does not know the token in":       rand.Text(),
-		"Nomad's own Consul token":         c.node.Nomad.ConsulToken,
 		`write the service "nomad"`:        c.tokenWithout(t, `service "nomad"`),
 		`write the service "nomad-client"`: c.tokenWithout(t, `service "nomad-client"`),
 		`write the service "healthcert"`:   c.tokenWithout(t, `service "healthcert"`),
@@ -60,6 +59,7 @@ func (c *cluster) testHeartbeatToken(t *testing.T) {
 		}
 	}
 	passes(t, look.Up(t.Context(), c.plan(t, checker.ConsulTTL, c.tokenWithout(t, `service "healthcert"`))))
+	rig.Contains(t, fmt.Sprint(look.Up(t.Context(), c.plan(t, checker.Consul, c.node.Nomad.ConsulToken)).Warnings), "Nomad's own Consul token")
 	oneNode := strings.Replace(c.policy, `node_prefix ""`, `node "consul-1"`, 1)
 	passes(t, look.Up(t.Context(), c.plan(t, checker.Consul, c.consul.Token(t, oneNode))))
 

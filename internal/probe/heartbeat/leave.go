@@ -33,7 +33,7 @@ func Clear(ctx context.Context, o Options) error {
 // heartbeat must have stopped. ports are the agent's, by which its services are known if a check has no owner.
 // It returns how many checks and services it removed.
 func Detach(ctx context.Context, client *consul.Client, node string, ports []int) (removed int, err error) {
-	checks, err := client.LocalChecks(ctx, consul.CheckPrefix)
+	checks, err := client.LocalChecks(ctx, consul.CheckPrefix, TrialPrefix)
 	if err != nil {
 		return 0, err
 	}
@@ -55,7 +55,7 @@ func Detach(ctx context.Context, client *consul.Client, node string, ports []int
 	}
 	for id, check := range checks {
 		ownTTL := id == TTLCheck.ID(check.ServiceID) && (!portsAreCurrent || slices.Contains(ports, services[check.ServiceID].Port))
-		if ownTTL || Owns(node, check) && id != ServiceID(node) {
+		if ownTTL || id == TrialPrefix+check.ServiceID || Owns(node, check) && id != ServiceID(node) {
 			count(client.Deregister(ctx, id))
 		}
 	}

@@ -10,6 +10,10 @@ import (
 // ServiceName is the name of a fail-safe heartbeat's own service.
 const ServiceName = "healthcert"
 
+// TrialPrefix starts the IDs of what set-up registers for a moment, to try a token. It is
+// not consul.CheckPrefix, so that neither a heartbeat nor verify takes one for a real check.
+const TrialPrefix = "trial-healthcert-"
+
 // ServiceID returns the ID of a node's own service, which is also that of its one check.
 func ServiceID(node string) string { return consul.CheckPrefix + "heartbeat-" + node }
 

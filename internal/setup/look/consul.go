@@ -58,7 +58,7 @@ func (l *looker) checkConsul(ctx context.Context) {
 	if err != nil {
 		l.refuseIf(l.starting, l.newToken(), "the Consul token cannot be read: %v", err)
 	} else if nomads, _ := l.Node.Agent.Consul.Access.CurrentToken(); l.Checker.Attaches() && token != "" && token == nomads {
-		l.refuseIf(l.starting, l.newToken(), "%s holds Nomad's own Consul token, which may do far more than the heartbeat needs", access.TokenFile)
+		l.warn(`%s holds Nomad's own Consul token, which may do far more than the heartbeat needs; make one with the policy from "healthcert config consul-policy"`, access.TokenFile)
 	}
 	if l.starting && l.Checker.Attaches() && access.Auth != "" {
 		l.warn("Nomad logs in to Consul with a password; give the heartbeat CONSUL_HTTP_AUTH, in a file of its own that only root can read")

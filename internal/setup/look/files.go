@@ -98,7 +98,7 @@ func (l *looker) heartbeatNeeds() []need {
 	}
 	o := l.consulAccess()
 	var needs []need
-	// A token file that a fix replaces must not be opened to the heartbeat: it may hold Nomad's own token.
+	// A token file that a fix replaces need not be opened to the heartbeat.
 	if !slices.ContainsFunc(l.Problems, l.replacesToken) {
 		needs = append(needs, need{o.TokenFile, read, true})
 	}

@@ -16,10 +16,6 @@ import (
 	"github.com/healthcert/healthcert/internal/setup/checker"
 )
 
-// trialPrefix starts the IDs of trial registrations. It is not consul.CheckPrefix, so
-// that neither a heartbeat nor verify takes one for a real check.
-const trialPrefix = "trial-healthcert-"
-
 // checkToken checks that a token that Consul knows may do all that the checker and verify do.
 // Where it can, it tries the writes. Otherwise it asks Consul what the token may do.
 func (l *looker) checkToken(ctx context.Context, client *consul.Client, registered map[string]consul.Service) {
@@ -91,7 +87,7 @@ func (l *looker) seesCatalog(ctx context.Context, client *consul.Client) bool {
 // tryCheck registers a check on one of the agent's services, and removes it. The check passes
 // for ten years, so it does no harm if this process is killed, and the next trial removes it.
 func tryCheck(ctx context.Context, client *consul.Client, serviceID string) error {
-	check := &consul.CheckDefinition{ID: trialPrefix + serviceID, ServiceID: serviceID, Name: "healthcert trial"}
+	check := &consul.CheckDefinition{ID: heartbeat.TrialPrefix + serviceID, ServiceID: serviceID, Name: "healthcert trial"}
 	check.Status, check.TTL = consul.Passing, "87600h"
 	ctx = context.WithoutCancel(ctx) // the client has a timeout of its own
 	if err := client.Register(ctx, check); err != nil {
@@ -103,7 +99,7 @@ func tryCheck(ctx context.Context, client *consul.Client, serviceID string) erro
 // tryService registers a service with the name of the heartbeat's, and removes it.
 // If this process is killed in between, Consul removes it.
 func tryService(ctx context.Context, client *consul.Client, node string) error {
-	service := &consul.ServiceDefinition{ID: trialPrefix + node, Name: heartbeat.ServiceName, Check: &consul.ServiceCheck{
+	service := &consul.ServiceDefinition{ID: heartbeat.TrialPrefix + node, Name: heartbeat.ServiceName, Check: &consul.ServiceCheck{
 		Name: "healthcert trial", Status: consul.Passing, TTL: "30s", DeregisterCriticalServiceAfter: "1m",
 	}}
 	ctx = context.WithoutCancel(ctx)
