@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"net"
 	"os"
 	"path/filepath"
@@ -15,7 +14,6 @@ import (
 	"github.com/healthcert/healthcert/internal/consul"
 	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
-	"github.com/healthcert/healthcert/internal/probe"
 	"github.com/healthcert/healthcert/internal/setup/checker"
 	"github.com/healthcert/healthcert/internal/setup/record"
 	"github.com/healthcert/healthcert/internal/setup/systemd"
@@ -181,28 +179,6 @@ func ReloadConsul(ctx context.Context, manager systemd.Manager, agent nomadconf.
 func isUnreachable(err error) bool {
 	op, ok := errors.AsType[*net.OpError](err)
 	return ok && op.Op == "dial"
-}
-
-// runsEarlierChecks reports whether Consul shows a check from before the stand-in. Those have their services' IDs.
-func runsEarlierChecks(ctx context.Context, client *consul.Client, services []checker.DefinedService) bool {
-	checks, _ := client.LocalChecks(ctx, consul.CheckPrefix)
-	return slices.ContainsFunc(services, func(s checker.DefinedService) bool { return checks[s.ID].CheckID != "" })
-}
-
-// standInCanGo reports whether Consul shows a service of Nomad's own for each one in the stand-in. If Nomad
-// was restarted with another service name or port, the services in its config count instead. Where neither
-// Nomad nor Consul is running, as in an image, there is no gap to bridge.
-func (h Handover) standInCanGo(ctx context.Context, client *consul.Client, standIns []checker.DefinedService) bool {
-	all, err := client.LocalServices(ctx, "_nomad-server-", "_nomad-client-")
-	if isUnreachable(err) && h.Agent.Name != "" {
-		return probe.LookAtAgent(h.Agent.Local.HTTP.String(), time.Second) == probe.AgentRefuses
-	}
-	lacks := func(name string, port int) bool {
-		return !slices.ContainsFunc(slices.Collect(maps.Values(all)), func(s consul.Service) bool { return s.Service == name && s.Port == port })
-	}
-	configured := h.Agent.Services()
-	return !slices.ContainsFunc(standIns, func(s checker.DefinedService) bool { return lacks(s.Name, s.Endpoint.Port) }) ||
-		len(configured) > 0 && !slices.ContainsFunc(configured, func(s nomadconf.Service) bool { return lacks(s.Name, s.Endpoint.Port) })
 }
 
 func isDropIn(path string) bool     { return filepath.Base(path) == dropInName }
