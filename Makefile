@@ -1,6 +1,6 @@
 export CGO_ENABLED := 0
 
-.PHONY: build test test-race test-race-all lint peers soak bench fuzz mutants
+.PHONY: build test test-race test-race-all lint peers soak bench fuzz mutants chaos
 
 # The tags leave out the databases of step-ca's server, which its client package links.
 build:
@@ -38,6 +38,15 @@ fuzz:
 
 mutants:
 	go test -tags=mutants -count=1 -parallel 4 -timeout 60m -v ./test/mutants
+
+# docs/testing.md explains the variables. SEED=0 picks a new seed.
+SEED ?= 0
+FAULTS ?= 300
+SHARDS ?= 3
+CHECKER ?= consul
+chaos: peers
+	go test -tags=chaos -count=1 -parallel 16 -timeout 3h -v ./test/chaos \
+		-seed=$(SEED) -faults=$(FAULTS) -shards=$(SHARDS) -checker=$(CHECKER) -kinds=$(KINDS)
 
 include $(wildcard deploy/*.mk)
 

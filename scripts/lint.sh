@@ -23,7 +23,7 @@ if [[ -n $unformatted ]]; then
 fi
 shellcheck "${scripts[@]}"
 go mod tidy -diff
-go vet -tags=bench,mutants,soak,system ./...
+go vet -tags=bench,chaos,mutants,soak,system ./...
 # The cache holds absolute paths, so each checkout needs its own. A shared one would
 # report findings from other checkouts, to which the exclusions do not apply.
 GOLANGCI_LINT_CACHE=$PWD/.peers/lint-cache golangci-lint run

@@ -1,17 +1,13 @@
 package rig
 
 import (
-	"context"
 	"crypto/rand"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"path/filepath"
 	"slices"
 	"testing"
-	"time"
 )
 
 // ConsulOptions describe a lone Consul server.
@@ -162,15 +158,7 @@ func (c *Consul) NomadToken(t testing.TB) string {
 
 // Lookup returns the ports in Consul's DNS for a name such as "http.nomad".
 func (c *Consul) Lookup(service string) (ports []int, err error) {
-	resolver := net.Resolver{PreferGo: true, Dial: func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "tcp", Loopback(c.dns))
-	}}
-	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
-	defer cancel()
-	_, records, err := resolver.LookupSRV(ctx, "", "", service+".service.consul.")
-	if dns, ok := errors.AsType[*net.DNSError](err); ok && dns.IsNotFound {
-		return nil, nil
-	}
+	records, err := c.lookupSRV(service)
 	for _, record := range records {
 		ports = append(ports, int(record.Port))
 	}
