@@ -71,7 +71,12 @@ func TestCampaign(t *testing.T) {
 	again := fmt.Sprintf("make chaos SEED=%d FAULTS=%d SHARDS=%d CHECKER=%s KINDS=%s", seed, *faultsFlag, *shardsFlag, *checkerFlag, *kindsFlag)
 	t.Log(again)
 	cards, totals := deal(seed, deck, *faultsFlag), newTally()
-	t.Cleanup(func() { t.Logf("%s\n%s", again, totals) })
+	t.Cleanup(func() {
+		t.Logf("%s\n%s", again, totals)
+		if totals.rulings[noAnswer] > totals.rulings[present]/100 {
+			t.Error("Consul left over 1% of the polls unanswered, so this run proves too little; try fewer SHARDS or a quieter machine")
+		}
+	})
 
 	for shard := range min(*shardsFlag, len(cards)) {
 		t.Run(fmt.Sprint("shard-", shard), func(t *testing.T) {

@@ -43,7 +43,8 @@ type quiet struct{ testing.TB }
 func (quiet) Failed() bool { return false }
 
 func startCluster(t *testing.T, checker string, totals *tally) *cluster {
-	rig.NeedRoot(t) // to mount a tmpfs
+	rig.NeedRoot(t)             // to mount a tmpfs
+	rig.Binary(t, "healthcert") // so that the build does not starve a running cluster
 	c := &cluster{t: quiet{t}, checker: checker, timeline: new(timeline), totals: totals}
 	c.ctx, c.cancel = context.WithCancel(t.Context())
 	c.consul = rig.StartConsul(c.t, rig.ConsulOptions{ACL: true, OnlyPassing: true, NoScripts: true})

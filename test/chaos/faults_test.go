@@ -210,9 +210,12 @@ func breakHeartbeatFlags(c *cluster, n *node) {
 
 // deleteToken is slow, because a Consul agent remembers a token for up to 30 s.
 func deleteToken(c *cluster, n *node) {
+	verify := n.Healthcert(c.t, "verify")
+	c.await("verify passes", verify.ExitsWith(c.t, 0))
 	c.consul.DeleteToken(c.t, n.token)
 	c.timeline.add("deleted the token")
 	c.await("the metric says that Consul refuses", n.metric("healthprobe_consul_refused 1"))
+	verify.Exits(c.t, 1, "token")
 	time.Sleep(linger)
 	c.writeNewToken(n)
 }
