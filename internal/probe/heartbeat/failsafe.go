@@ -33,24 +33,19 @@ type failSafe struct {
 	// wake asks for a beat at once.
 	wake   chan struct{}
 	judges map[nomad.Mode]modeJudges
-	// registered holds what this run has registered under the current token, by check ID.
-	registered map[string]registration
+	// registered holds when this run last registered each check under the current token, by ID.
+	registered map[string]time.Time
 	report     reporter
 }
 
 // modeJudges are the judges of one mode's HTTP service, and of its others.
 type modeJudges struct{ health, liveness *judge }
 
-type registration struct {
-	status string
-	at     time.Time
-}
-
 // newFailSafe starts the judges, which run until ctx ends.
 func newFailSafe(ctx context.Context, o Options, counts *stats, found *serviceCount, log *slog.Logger) *failSafe {
 	f := &failSafe{
 		Options: o, log: log, stats: counts, found: found, report: reporter{Options: o},
-		wake: make(chan struct{}, 1), judges: map[nomad.Mode]modeJudges{}, registered: map[string]registration{},
+		wake: make(chan struct{}, 1), judges: map[nomad.Mode]modeJudges{}, registered: map[string]time.Time{},
 	}
 	for mode, checker := range o.modes() {
 		health := newJudge(checker, log.With("agent", mode))
@@ -88,7 +83,7 @@ func (f *failSafe) beat(ctx context.Context, client *consul.Client) (err error) 
 	if b.checks, err = client.LocalChecks(ctx, consul.CheckPrefix); err != nil {
 		return err
 	}
-	maps.DeleteFunc(f.registered, func(id string, _ registration) bool { return b.checks[id].CheckID == "" })
+	maps.DeleteFunc(f.registered, func(id string, _ time.Time) bool { return b.checks[id].CheckID == "" })
 
 	var errs []error
 	attached := map[string]bool{}
@@ -153,7 +148,7 @@ func (b *beat) keepVerdict(ctx context.Context, mode nomad.Mode, s agentService,
 	last, ours := b.registered[id]
 	// Registering again restarts the clock of dropAfter, which must not take the service from an agent
 	// that is frozen or leaderless: it would return late, or at once with no check. The TCP check lets a dead one's go.
-	holdOn := status == consul.Critical && have.Status == status && time.Since(last.at) > dropAfter/3
+	holdOn := status == consul.Critical && have.Status == status && time.Since(last) > dropAfter/3
 	if !ours || holdOn || !Owns(b.Node, have) {
 		check := b.definition(VerdictCheck, checkName(mode, s.Service), s, status)
 		check.TTL = forever.String()
@@ -173,10 +168,9 @@ func (b *beat) keepVerdict(ctx context.Context, mode nomad.Mode, s agentService,
 // It registers a check that would fail only if trustClosedPort.
 func (b *beat) keepTCPCheck(ctx context.Context, mode nomad.Mode, s agentService, trustClosedPort bool) error {
 	id := TCPCheck.ID(s.ID)
-	last, ours := b.registered[id]
+	_, ours := b.registered[id]
 	have, exists := b.checks[id]
-	// After a restart, Consul starts a check in the state in which it was registered.
-	if ours && have.Status == consul.Passing && last.status == consul.Passing {
+	if ours && have.Status == consul.Passing {
 		return nil
 	}
 	address, status := s.reachableAt(), consul.Passing
@@ -209,7 +203,7 @@ func (b *beat) register(ctx context.Context, check *consul.CheckDefinition) erro
 	if _, again := b.registered[check.ID]; !again {
 		b.log.Info("attached a check", "service", check.ServiceID, "check", check.ID, "checks", cmp.Or(check.TCP, "the gate"))
 	}
-	b.registered[check.ID] = registration{check.Status, time.Now()}
+	b.registered[check.ID] = time.Now()
 	return nil
 }
 

@@ -18,6 +18,9 @@ import (
 // interval and the gate's 6 s before it, a frozen agent is known within 10 s.
 const secondLook = 3 * time.Second
 
+// confirmAfter gives a leader the time to finish a reload.
+const confirmAfter = 500 * time.Millisecond
+
 // A judge asks the gate about one mode of the agent, again and again: about its health
 // for the HTTP service, or about its liveness for the others. It runs apart from
 // the beats, which would otherwise wait seconds for a server without a leader.
@@ -79,9 +82,12 @@ func (j *judge) round(services []agentService, wanted func(agentService) bool) f
 	if !slices.ContainsFunc(services, wanted) {
 		return finding{}
 	}
+	start := time.Now()
 	seen := evidence{gate: j.session.Check()}
 	if seen.gate.Stage < probe.Answered {
 		seen = j.lookAgain(seen.gate, services)
+	} else if seen.gate.Outcome == probe.Unhealthy && time.Since(start) < secondLook {
+		seen.gate = j.confirm(seen.gate)
 	}
 	found := finding{verdicts: map[string]probe.Result{}, answered: seen.gate.Stage >= probe.Answered}
 	for _, s := range services {
@@ -90,6 +96,18 @@ func (j *judge) round(services []agentService, wanted func(agentService) bool) f
 		}
 	}
 	return found
+}
+
+// confirm asks once more after a quick "unhealthy". A healthy follower says that once
+// when its connection to the leader is closed, as by a reload of the leader's certificate.
+func (j *judge) confirm(first probe.Result) probe.Result {
+	time.Sleep(confirmAfter)
+	brief := j.checker
+	brief.Timeout = secondLook - confirmAfter
+	if again := brief.Check(); again.Outcome == probe.Healthy {
+		return again
+	}
+	return first
 }
 
 // evidence is all that one round has learnt.
