@@ -35,6 +35,11 @@ func (i instance) isAt(s service) bool { return i.address() == s.address }
 func (c catalogCheck) isOurs() bool { return strings.HasPrefix(c.CheckID, "healthcert-") }
 func (c catalogCheck) fails() bool  { return c.Status != "passing" }
 
+// hasRun is false for a TCP check that a restarted Consul agent has loaded, which it always does as critical.
+func (c catalogCheck) hasRun() bool {
+	return !strings.HasPrefix(c.CheckID, "healthcert-tcp-") || c.Output != ""
+}
+
 func (c catalogCheck) String() string {
 	return fmt.Sprintf("the check %q is %s: %q", c.Name, c.Status, c.Output)
 }

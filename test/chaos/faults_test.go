@@ -158,13 +158,15 @@ func expireIdentity(c *cluster, n *node) {
 // fillDisk keeps the disk full until the identity has expired for it.
 func fillDisk(c *cluster, n *node) {
 	undo, filler := c.shortenIdentity(n), filepath.Join(n.StateDir, "filler")
-	rig.Fails(c.t, os.WriteFile(filler, make([]byte, 1<<20), 0o600), "no space left")
+	// Without these links, the renewer would make room by deleting its older files.
+	rig.Command("cp", "--archive", "--link", n.Identity, filler).Must(c.t)
+	rig.Fails(c.t, os.WriteFile(filepath.Join(filler, "zeros"), make([]byte, 1<<20), 0o600), "no space left")
 	failed := n.renewer.logs("no space left", 1)
 	n.renewer.start()
 	c.await("the renewer cannot write", failed)
 	c.awaitCannotTell(n)
 	undo()
-	rig.Must(c.t, os.Remove(filler))
+	rig.Must(c.t, os.RemoveAll(filler))
 }
 
 // revokeIdentity denies the serial first, since "healthcert revoke" also issues a successor.

@@ -28,6 +28,8 @@ type node struct {
 	health, liveness oracle
 	// mayBeUnregistered is set while a fault has Nomad or Consul themselves take the services out of the catalog.
 	mayBeUnregistered atomic.Bool
+	// consulIsRestarting is set from the end of the Consul agent until a moment after its start.
+	consulIsRestarting atomic.Bool
 }
 
 // A service is one of an agent's records in DNS.

@@ -153,7 +153,10 @@ func (c *cluster) disturbConsul(name string, consul *rig.Consul, signal syscall.
 func onConsulAgent(signal syscall.Signal) func(*cluster, *node) {
 	return func(c *cluster, n *node) {
 		n.mayBeUnregistered.Store(signal == syscall.SIGTERM) // with which the agent leaves the cluster
+		n.consulIsRestarting.Store(signal != syscall.SIGSTOP)
 		c.disturbConsul("Consul on "+n.name(), n.consul(), signal)
+		time.Sleep(backWithin)
+		n.consulIsRestarting.Store(false)
 		c.awaitConsulSync()
 	}
 }

@@ -44,6 +44,7 @@ const (
 	justBack      ruling = "out, and the agent had been well for less than 3 s"
 	othersCheck   ruling = "out, and a check of Nomad's or Consul's own was failing"
 	notRegistered ruling = "out, and a restarted Nomad or Consul agent had not yet registered it"
+	notRunYet     ruling = "out, and a restarted Consul agent had not yet run our TCP check"
 	cameBack      ruling = "out, but back before the catalog was read"
 	consulIsDown  ruling = "unknown, since Consul's server was down"
 	noAnswer      ruling = "unknown, since a running Consul did not answer"
@@ -162,6 +163,8 @@ func blame(s service, catalog []instance, justLeft bool) (ruling, string) {
 	switch other := slices.IndexFunc(failing, func(c catalogCheck) bool { return !c.isOurs() }); {
 	case other >= 0:
 		return othersCheck, failing[other].String()
+	case len(failing) > 0 && s.node.consulIsRestarting.Load() && !slices.ContainsFunc(failing, catalogCheck.hasRun):
+		return notRunYet, failing[0].String()
 	case len(failing) > 0:
 		return harmed, failing[0].String()
 	case !registered && s.node.mayBeUnregistered.Load():
