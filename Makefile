@@ -42,7 +42,7 @@ mutants:
 # docs/testing.md explains the variables. SEED=0 picks a new seed.
 SEED ?= 0
 FAULTS ?= 300
-SHARDS ?= 3
+SHARDS ?= 2
 CHECKER ?= consul
 chaos: peers
 	go test -tags=chaos -count=1 -parallel 16 -timeout 3h -v ./test/chaos \

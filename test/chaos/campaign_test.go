@@ -18,7 +18,7 @@ import (
 var (
 	seedFlag    = flag.Uint64("seed", 0, "the seed of the campaign, or 0 for a new one")
 	faultsFlag  = flag.Int("faults", 300, "how many faults to inject in all")
-	shardsFlag  = flag.Int("shards", 3, "how many clusters share the faults, side by side")
+	shardsFlag  = flag.Int("shards", 2, "how many clusters share the faults, side by side")
 	checkerFlag = flag.String("checker", "consul", "consul or consul-ttl")
 	kindsFlag   = flag.String("kinds", "", "the kinds of fault, with commas between them, or nothing for all")
 )

@@ -54,6 +54,7 @@ func allKinds() []kind {
 		{"freeze-leader", theLeader, freezeAgent},
 		{"lose-quorum", anyServer, loseQuorum},
 		{"new-agent-certificate", anyNode, newAgentCertificate},
+		{"new-leader-certificate", theLeader, newAgentCertificate},
 		{"new-address", anyNode, newAddress},
 		{"new-port", anyNode, newPort},
 		{"new-tags", anyNode, newTags},
@@ -217,7 +218,7 @@ func deleteToken(c *cluster, n *node) {
 	c.consul.DeleteToken(c.t, n.token)
 	c.timeline.add("deleted the token")
 	c.await("the metric says that Consul refuses", n.metric("healthprobe_consul_refused 1"))
-	verify.Exits(c.t, 1, "token")
+	verify.Exits(c.t, 1, "ACL not found")
 	time.Sleep(linger)
 	c.writeNewToken(n)
 }
