@@ -234,7 +234,7 @@ func (w *watcher) expectOut(d death, since time.Time, services []service) {
 		}
 		switch {
 		case remains < 0 && w.polled.Sub(left) >= time.Second:
-			w.cluster.totals.addTimeToLeave(d.name, left.Sub(since))
+			w.cluster.totals.addTimeToLeave(d.name, max(left.Sub(since), 0))
 			if done = true; left.Sub(since) > d.limit {
 				w.report(catchTheDead, services[0], fmt.Sprintf("was first seen out of DNS after %.1f s", left.Sub(since).Seconds()))
 			}
