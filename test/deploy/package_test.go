@@ -76,8 +76,10 @@ func (p *packageTest) unchecked() error {
 func (p *packageTest) enrol(t *testing.T) {
 	p.Command(t, "healthcert", "bootstrap", "--ca-key", "/root/ca-key.pem", "--group", "consul").Exits(t, 0, "systemctl enable --now healthgate", "systemctl enable --now healthcert")
 	p.Sh(t, "systemctl enable --now healthgate healthcert; consul reload; systemctl restart nomad")
-	rig.Eventually(t, "the checks pass", p.checked)
 	rig.Eventually(t, "verify passes", p.Command(t, "healthcert", "verify").ExitsWith(t, 0))
+	// The checks start as passing, and one that ran while Nomad restarted is critical until its next run.
+	const httpCheck = `/v1/agent/checks?filter=CheckID+matches+"^healthcert-server-http"`
+	rig.Eventually(t, "the checks pass", rig.All(p.consul.API().Answers(httpCheck, `"Output":"healthy`), p.checked))
 }
 
 func (p *packageTest) mainJob(t *testing.T) {
@@ -232,6 +234,7 @@ func (p *packageTest) daemons(t *testing.T) {
 func (p *packageTest) remove(t *testing.T, command string) {
 	identity := rig.Snapshot(t, p.Path("/var/lib/healthcert/delegate"), p.Path(configFile))
 	nomad := property(t, p.Machine, "nomad", "MainPID")
+	rig.Must(t, p.checked())
 	stopPolling := rig.Throughout(t, "the agent is in DNS", p.consul.Resolves("http.nomad", 4646))
 	p.Sh(t, command)
 	if strings.Contains(p.Sh(t, "ls /etc/consul.d"), "healthcert") {
