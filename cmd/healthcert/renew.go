@@ -4,12 +4,14 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 	"time"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/healthcert/healthcert/internal/renewer"
+	"github.com/healthcert/healthcert/internal/setup/record"
 )
 
 func issueCommand() *cli.Command {
@@ -39,13 +41,28 @@ func renewCommand() *cli.Command {
 				signal.Notify(reload, syscall.SIGHUP)
 				return renewer.Serve(c.Context, configPath(c), reload, logger())
 			}
-			n, err := loadIdentities(c)
-			if err != nil {
-				return err
-			}
-			return printOutcomes(n.Once(c.Context))
+			return renewOnce(c)
 		},
 	}
+}
+
+func renewOnce(c *cli.Context) error {
+	conf, err := loadConfig(c)
+	if err != nil {
+		return err
+	}
+	n, err := renewer.New(conf, logger())
+	if err != nil {
+		return err
+	}
+	outcomes, err := n.Once(c.Context)
+	// A pass with nothing due adds no file, unless the node is up: verify then demands a sign of a renewer.
+	rec, _ := record.Read(conf.StateDir) // renewal does not depend on the record
+	issued := slices.ContainsFunc(outcomes, func(o renewer.Outcome) bool { return o.Changed })
+	if err := renewer.NoteOnce(conf, issued || rec.Up); err != nil {
+		logger().Warn(`cannot write the state file, so "healthcert verify" cannot see that this ran`, "error", err)
+	}
+	return printOutcomes(outcomes, err)
 }
 
 func loadIdentities(c *cli.Context, labels ...string) (*renewer.Identities, error) {

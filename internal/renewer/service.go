@@ -34,6 +34,11 @@ type service struct {
 	current    atomic.Pointer[Identities]
 	listener   metrics.Listener
 	configFile watch.Files
+
+	state       State
+	stateWriter stateWriter
+	// stateFails is true while the state file cannot be written.
+	stateFails bool
 }
 
 // Serve renews every identity until ctx ends. It reads the config again when the file
@@ -42,6 +47,7 @@ type service struct {
 func Serve(ctx context.Context, configPath string, reload <-chan os.Signal, log *slog.Logger) error {
 	s := &service{log: log}
 	defer s.listener.Close()
+	defer s.stateWriter.close()
 	if err := s.load(configPath); err != nil {
 		return err
 	}
@@ -56,9 +62,37 @@ func Serve(ctx context.Context, configPath string, reload <-chan os.Signal, log 
 	return nil
 }
 
-// load reads the config and makes its identities the current ones. If no setting has
-// changed it does nothing, so the running loops keep their backoff.
+// load applies the config, and says in the state file how that went.
 func (s *service) load(configPath string) error {
+	before, digest := s.state.Config, ConfigDigest(configPath)
+	previous := s.current.Load()
+	err := s.apply(configPath)
+	if s.state = (State{Config: digest}); err != nil {
+		s.state = State{Config: before, Error: err.Error()}
+	}
+	s.writeState()
+	if ids := s.current.Load(); err == nil && ids != previous {
+		s.log.Info("renewing", "config", ids.config.Path, "identities", len(ids.renewers))
+	}
+	return err
+}
+
+// writeState updates the state file. A failure is logged once, and never stops renewal.
+func (s *service) writeState() {
+	ids := s.current.Load()
+	if ids == nil {
+		return
+	}
+	err := s.stateWriter.write(ids.config.StateDir, s.state)
+	if err != nil && !s.stateFails {
+		s.log.Warn(`cannot write the state file, so "healthcert verify" cannot see how the renewer is`, "error", err)
+	}
+	s.stateFails = err != nil
+}
+
+// apply reads the config and makes its identities the current ones. If no setting has
+// changed it does nothing, so the running loops keep their backoff.
+func (s *service) apply(configPath string) error {
 	c, err := config.Load(configPath)
 	if ids := s.current.Load(); err != nil || ids != nil && reflect.DeepEqual(c, ids.config) {
 		return err
@@ -72,7 +106,6 @@ func (s *service) load(configPath string) error {
 		return err
 	}
 	s.current.Store(ids)
-	s.log.Info("renewing", "config", c.Path, "identities", len(ids.renewers))
 	return nil
 }
 
@@ -98,6 +131,7 @@ func (s *service) runUntilReloaded(ctx context.Context, configPath string, reloa
 	defer tick.Stop()
 	for signalled := false; s.current.Load() == ids; {
 		turned()
+		s.writeState()
 		select {
 		case <-ctx.Done():
 			return

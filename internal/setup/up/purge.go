@@ -15,7 +15,7 @@ import (
 func (d *takedown) purgeable() (paths []string) {
 	entries, _ := os.ReadDir(d.StateDir) // the record was read from there
 	for _, entry := range entries {
-		if path := filepath.Join(d.StateDir, entry.Name()); entry.Name() == renewer.UnwrapDir || atomicdir.InUse(path) {
+		if path := filepath.Join(d.StateDir, entry.Name()); entry.Name() == renewer.UnwrapDir || entry.Name() == renewer.StateFile || atomicdir.InUse(path) {
 			paths = append(paths, path)
 		}
 	}

@@ -1,0 +1,130 @@
+package renewer
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/healthcert/healthcert/internal/config"
+	"github.com/healthcert/healthcert/internal/file/readfile"
+)
+
+// StateFile is the file in the state directory by which verify knows how a node renews.
+//
+// The service holds a lock on it, which the kernel drops when the process ends. At each
+// turn of its loop it extends the locked range, to as many bytes as the Unix time has
+// seconds. So a reader also sees when the loop last turned, and an idle service writes nothing.
+const StateFile = "renewer.json"
+
+// maxState bounds what is read of the state file.
+const maxState = 1 << 20
+
+// A State is what the last renewer to run has said of itself.
+type State struct {
+	// Once is true if that was "renew --once", and false if it was the service.
+	Once bool `json:"once,omitempty"`
+	// Config is the ConfigDigest of the config that the service has in force.
+	Config string `json:"config,omitempty"`
+	// Error says why the service could not apply the config that it last read.
+	Error string `json:"error,omitempty"`
+
+	// Found is false if no renewer has left a state.
+	Found bool `json:"-"`
+	// LastTurn is when the service last went through its loop. It is zero if none is running.
+	LastTurn time.Time `json:"-"`
+}
+
+// ConfigDigest sums up the text of a config file. It returns "" if the file cannot be read.
+func ConfigDigest(path string) string {
+	text, err := readfile.Text(path, readfile.MaxConfig)
+	if err != nil {
+		return ""
+	}
+	return fmt.Sprintf("%.8x", sha256.Sum256(text))
+}
+
+// ReadState reads the state file. It takes no lock, so it cannot disturb a renewer.
+func ReadState(stateDir string) (s State, err error) {
+	file, err := os.Open(filepath.Join(stateDir, StateFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return s, nil
+	} else if err != nil {
+		return s, err
+	}
+	defer file.Close()
+	lock := unix.Flock_t{Type: unix.F_WRLCK}
+	if err := unix.FcntlFlock(file.Fd(), unix.F_GETLK, &lock); err != nil {
+		return s, fmt.Errorf("%s: %w", file.Name(), err)
+	}
+	if lock.Type != unix.F_UNLCK {
+		s.LastTurn = time.Unix(lock.Len, 0)
+	}
+	// A full disk or a crash can leave the file empty or cut short, which says nothing.
+	s.Found = json.NewDecoder(io.LimitReader(file, maxState)).Decode(&s) == nil
+	return s, nil
+}
+
+// A stateWriter keeps the state file open, and so locked. The zero value has none open.
+type stateWriter struct{ file *os.File }
+
+// write locks the state file and brings it up to date. It does nothing while another
+// process has the lock, or if there is no state directory yet.
+func (w *stateWriter) write(stateDir string, s State) error {
+	if err := w.open(filepath.Join(stateDir, StateFile)); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	err := unix.FcntlFlock(w.file.Fd(), unix.F_SETLK, &unix.Flock_t{Type: unix.F_WRLCK, Len: time.Now().Unix()})
+	if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EACCES) {
+		return nil
+	} else if err != nil {
+		return fmt.Errorf("locking %s: %w", w.file.Name(), err)
+	}
+	text, err := json.Marshal(s)
+	if old, _ := io.ReadAll(io.NewSectionReader(w.file, 0, maxState)); err != nil || bytes.Equal(old, text) {
+		return err
+	}
+	// Writing in place keeps the lock, and needs no new room on a full disk.
+	if _, err := w.file.WriteAt(text, 0); err != nil {
+		return err
+	}
+	return w.file.Truncate(int64(len(text)))
+}
+
+// open opens the file at path, unless that is the one that is open already.
+func (w *stateWriter) open(path string) (err error) {
+	held, _ := w.file.Stat() // SameFile is false if either is missing
+	if named, _ := os.Stat(path); os.SameFile(held, named) {
+		return nil
+	}
+	w.close()
+	// Only the owner may open it, or any reader could take the lock and pass for the service.
+	w.file, err = os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
+	return err
+}
+
+func (w *stateWriter) close() {
+	_ = w.file.Close() // nothing is buffered
+	w.file = nil
+}
+
+// NoteOnce records that "renew --once" renews this node, unless the service is running.
+// If there is no state file, it makes one only if create is true.
+func NoteOnce(c *config.Config, create bool) error {
+	if _, err := os.Stat(filepath.Join(c.StateDir, StateFile)); err != nil && !create {
+		return nil
+	}
+	var w stateWriter
+	defer w.close()
+	return w.write(c.StateDir, State{Once: true})
+}
