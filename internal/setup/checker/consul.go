@@ -46,6 +46,7 @@ type serviceDefinition struct {
 type checkDefinition struct {
 	ID       string   `json:"id"`
 	Name     string   `json:"name"`
+	Notes    string   `json:"notes,omitempty"`
 	Args     []string `json:"args,omitempty"`
 	HTTP     string   `json:"http,omitempty"`
 	TCP      string   `json:"tcp,omitempty"`
@@ -101,7 +102,7 @@ func consulServices(n Node, checkFor func(nomadconf.Service) checkDefinition) ([
 		// because the server and client services may share a name.
 		id := fmt.Sprintf("%s%s-%s-%d", consul.CheckPrefix, s.Mode, s.Listener, s.Endpoint.Port)
 		check := checkFor(s)
-		check.ID, check.Status = id, consul.Passing
+		check.ID, check.Status, check.Notes = id, consul.Passing, consul.TokenNote(n.ConsulToken)
 		check.Interval, check.Timeout = consulCheckInterval.String(), n.checkerTimeout().String()
 		if check.Name = "Nomad " + string(s.Mode) + " health"; needsOnlyLiveness(s) {
 			check.Name = "Nomad " + string(s.Mode) + " liveness"
@@ -123,7 +124,7 @@ func AsFirstReleased(text []byte) ([]byte, error) {
 		return nil, err
 	}
 	for i := range file.Services {
-		file.Services[i].Meta, file.Services[i].Checks[0].Status = nil, ""
+		file.Services[i].Meta, file.Services[i].Checks[0].Status, file.Services[i].Checks[0].Notes = nil, "", ""
 	}
 	return file.encode()
 }
