@@ -11,6 +11,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/healthcert/healthcert/internal/renewer"
+	"github.com/healthcert/healthcert/internal/setup/verify"
 	"github.com/healthcert/healthcert/renew"
 )
 
@@ -18,7 +20,7 @@ func statusCommand() *cli.Command {
 	return &cli.Command{
 		Name:        "status",
 		Usage:       "show each identity",
-		Description: "Exits 1 unless all are valid. It writes nothing and asks no CA.",
+		Description: "Exits 1 unless all are valid. Warns if Nomad's config has changed since set-up. It writes nothing and asks no server.",
 		Flags:       []cli.Flag{jsonFlag()},
 		Action:      runStatus,
 	}
@@ -29,11 +31,16 @@ func jsonFlag() cli.Flag {
 }
 
 func runStatus(c *cli.Context) error {
-	n, err := loadIdentities(c)
+	conf, err := loadConfig(c)
+	if err != nil {
+		return err
+	}
+	n, err := renewer.New(conf, logger())
 	if err != nil {
 		return err
 	}
 	statuses := n.Status()
+	statuses[0].Warnings = append(statuses[0].Warnings, verify.Drift(conf)...)
 	bad := slices.IndexFunc(statuses, func(s renew.Status) bool { return s.State != renew.Valid })
 	if c.Bool("json") {
 		for i := range statuses { // some readers, such as jq's fromdate, refuse fractions of a second

@@ -13,8 +13,8 @@ import (
 func verifyCommand() *cli.Command {
 	return &cli.Command{
 		Name:        "verify",
-		Usage:       "prove on the live node that the identities are confined",
-		Description: "Makes read-only requests to the gate, the agent and Consul. Exits 1 on a leak, and when it cannot tell.",
+		Usage:       "say whether the live node is well",
+		Description: "Checks that the identities are confined, that the checker and the renewer work, and that the set-up still fits Nomad's config. It changes nothing. Exits 1 on a leak or a fault, and when it cannot tell.",
 		Flags:       []cli.Flag{jsonFlag(), nomadConfigFlag("by default, those that bootstrap read")},
 		Action:      runVerify,
 	}

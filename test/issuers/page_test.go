@@ -81,6 +81,7 @@ func nodeWithoutAgent(t *testing.T, ca rig.Cert, names ...string) *rig.Node {
 // assertConfined starts the node's gate, and shows that its identity passes there and fails at Nomad.
 func assertConfined(t *testing.T, n *rig.Node) {
 	t.Helper()
+	n.Bootstrap(t, "--checker", "haproxy").Must(t) // verify fails the default checker where no Consul runs
 	n.StartGate(t)
 	n.Probe(t).Must(t)
 	n.Healthcert(t, "verify").Must(t)

@@ -154,7 +154,9 @@ func TestVerify(t *testing.T) {
 	}
 	t.Run("confined", func(t *testing.T) {
 		t.Parallel()
-		n := rig.StartNode(t, rig.NomadOptions{ACL: true})
+		n := rig.NewNode(t, rig.StartNomad(t, rig.NomadOptions{ACL: true}))
+		n.Bootstrap(t, "--ca-key", n.Nomad.CA.KeyFile, "--checker", "haproxy").Must(t) // a checker that needs no Consul
+		n.StartGate(t)
 		r := results(t, n, 0)
 		rig.Equal(t, r["gate"]+r["agent HTTP"]+r["agent RPC"]+r["Consul"], "passpasspassskipped")
 		n.Gate.Kill()

@@ -115,7 +115,9 @@ func TestRotationsUnderLoad(t *testing.T) {
 // a while before Nomad is reloaded.
 func TestAgentCARotation(t *testing.T) {
 	t.Parallel()
-	n := rig.StartNode(t, rig.NomadOptions{})
+	n := rig.NewNode(t, rig.StartNomad(t, rig.NomadOptions{}))
+	n.Bootstrap(t, "--ca-key", n.Nomad.CA.KeyFile, "--checker", "haproxy").Must(t) // a checker that needs no Consul
+	n.StartGate(t)
 	nomad, old, next := n.Nomad, n.Nomad.CA, rig.NomadCA(t)
 	oldIdentity := rig.LoadIdentity(t, n.Identity)
 	oldIdentity = rig.Save(t, oldIdentity.Pair)

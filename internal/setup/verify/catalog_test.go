@@ -78,7 +78,7 @@ func TestTheCatalogIsSkippedWhenThereIsNothingToLookFor(t *testing.T) {
 		"the agent's services are unknown": {AgentGuessed: true},
 	} {
 		setup.Agent.Consul.Access.Address = rig.Addr(t)
-		checks := node{Setup: setup}.checkConsul(t.Context())
+		checks := node{Setup: setup}.checkConsul(t.Context(), Check{})
 		rig.Equal(t, len(checks), 1)
 		rig.Equal(t, checks[0].Result, Skipped)
 		rig.Contains(t, checks[0].Detail, detail)

@@ -10,51 +10,57 @@ import (
 	"strings"
 
 	"github.com/healthcert/healthcert/internal/consul"
+	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
 	"github.com/healthcert/healthcert/internal/setup/checker"
-)
-
-// The IDs of the services that Nomad registers for itself start with one of these.
-const (
-	nomadServerPrefix = "_nomad-server-"
-	nomadClientPrefix = "_nomad-client-"
 )
 
 // A consulView is what Consul showed of the agent's services and of ours.
 type consulView struct {
+	address string
 	// local is the Consul agent's own state. DNS follows catalog.
 	local, catalog consul.Registry
 	// instances are those of every node, by service name.
 	instances map[string][]consul.Instance
 }
 
-// checkConsul makes every check that needs Consul.
-func (n node) checkConsul(ctx context.Context) []Check {
+// checkConsul makes every check that needs Consul. outdated is the row of a file of ours that
+// has drifted, or zero. Faults that may follow from that are not blamed on Consul.
+func (n node) checkConsul(ctx context.Context, outdated Check) []Check {
 	c := row("Consul", "catalog")
 	switch {
 	case n.AgentGuessed:
 		return []Check{c.withResult(Skipped, "the agent's services are unknown; name its config with --nomad-config")}
 	case n.Checker != "" && !n.Checker.UsesConsul():
-		return []Check{c.withResult(Skipped, "the checker is %s", n.Checker)}
+		return append([]Check{c.withResult(Skipped, "the checker is %s", n.Checker)}, n.checkLeftStandIn(ctx)...)
 	}
-	client, err := consul.New(n.consulAccess())
-	if err != nil {
-		return []Check{c.withResult(Unknown, "%v", err)}
-	}
-	defer client.Close()
-	var view consulView
-	settle(ctx, func() bool {
-		view, err = n.lookAtConsul(ctx, client)
-		return err != nil || len(view.disagreements()) == 0
-	})
+	view, err := n.settledView(ctx)
 	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" {
-		return []Check{judgeSilentConsul(c, n.Checker, client.Address())}
+		return []Check{judgeSilentConsul(c, n.Checker, view.address)}
+	}
+	var causes []Check
+	file, _ := n.readConsulFile() // the file's own row reports an error
+	if n.Checker.Attaches() || len(file) > 0 {
+		causes = append(causes, n.checkToken(ctx, file))
+	}
+	if err != nil {
+		if first := n.Agent.Services()[0]; view.address != "" {
+			c.Request = dnsName(first)
+		}
+		return append([]Check{c.withResult(Unknown, "%v", err)}, causes...)
+	}
+	if len(file) > 0 {
+		loaded := n.judgeLoadedFile(file, view.local)
+		if n.Checker == checker.ConsulScript {
+			scripts := n.checkScripts(ctx, loaded.Result == Pass)
+			causes, loaded = append(causes, scripts), blame(scripts, loaded)[0]
+		}
+		causes = append(causes, loaded)
+	} else if n.Checker.Attaches() {
+		causes = append(causes, n.judgeRegistration(view.local))
 	}
 	var checks []Check
 	for _, s := range n.Agent.Services() {
-		c.Request = fmt.Sprintf("%s.%s", s.Listener, s.Name)
-		if err != nil {
-			return []Check{c.withResult(Unknown, "%v", err)}
-		}
+		c.Request = dnsName(s)
 		checks = append(checks, judgeService(c, n.Checker, s, view.instances[s.Name], view.local.Checks))
 	}
 	if len(view.local.Checks) > 0 {
@@ -63,7 +69,37 @@ func (n node) checkConsul(ctx context.Context) []Check {
 	if n.Checker == checker.Consul {
 		checks = append(checks, n.checkHeartbeat(view.local)...)
 	}
+	checks = append(blame(firstFailure(append([]Check{outdated}, causes...)), checks...), causes...)
+	if n.StandIn != "" {
+		checks = append(checks, n.judgeStandIn(view.local))
+	}
 	return checks
+}
+
+func dnsName(s nomadconf.Service) string { return string(s.Listener) + "." + s.Name }
+
+// checkLeftStandIn looks at a stand-in file on a node whose checker no longer needs Consul.
+func (n node) checkLeftStandIn(ctx context.Context) []Check {
+	if n.StandIn == "" {
+		return nil
+	}
+	view, _ := n.settledView(ctx) // with no answer, the advice is to keep the file
+	return []Check{n.judgeStandIn(view.local)}
+}
+
+// settledView looks at Consul, again for a moment if the catalog is behind the agent.
+func (n node) settledView(ctx context.Context) (view consulView, err error) {
+	client, err := consul.New(n.consulAccess())
+	if err != nil {
+		return view, err
+	}
+	defer client.Close()
+	settle(ctx, func() bool {
+		view, err = n.lookAtConsul(ctx, client)
+		return err != nil || len(view.disagreements()) == 0
+	})
+	view.address = client.Address()
+	return view, err
 }
 
 // consulAccess says how verify reaches Consul: as Nomad does, but with the checker's token if it has one.
@@ -76,7 +112,7 @@ func (n node) consulAccess() consul.Options {
 }
 
 func (n node) lookAtConsul(ctx context.Context, client *consul.Client) (v consulView, err error) {
-	if v.local.Services, err = client.LocalServices(ctx, nomadServerPrefix, nomadClientPrefix, consul.CheckPrefix); err != nil {
+	if v.local.Services, err = client.LocalServices(ctx, "_nomad-server-", "_nomad-client-", consul.CheckPrefix); err != nil {
 		return v, err
 	}
 	if v.local.Checks, err = client.LocalChecks(ctx, consul.CheckPrefix); err != nil {
@@ -144,7 +180,7 @@ func (n node) judgeAgreement(v consulView) Check {
 	}
 	remedy := "run " + n.setUpAgain() + ` with a token that Consul takes, and then "consul reload"`
 	if n.Checker.Attaches() {
-		remedy = `give the heartbeat a token that Consul takes, and run "systemctl restart healthprobe-heartbeat"`
+		remedy = "give the heartbeat a token that Consul takes, and run " + restartHeartbeat
 	}
 	return c.withResult(Fail, "%.600s. DNS follows the catalog. Consul's log says why it cannot update that; if the cause is ACLs, %s", strings.Join(found, "; "), remedy)
 }

@@ -38,7 +38,12 @@ func (n node) command(args ...string) string {
 }
 
 // setUpAgain returns the command that rewrites this node's files.
-func (n node) setUpAgain() string { return n.command("bootstrap") }
+func (n node) setUpAgain() string {
+	if n.Up {
+		return n.command("up")
+	}
+	return n.command("bootstrap")
+}
 
 // row returns a check that verify makes for itself, with no identity.
 func row(target, request string) Check {
@@ -57,4 +62,23 @@ func settle(ctx context.Context, look func() (settled bool)) {
 		case <-time.After(200 * time.Millisecond):
 		}
 	}
+}
+
+// blame points each failed check to cause, if that has failed. A setting that is out of date makes healthy
+// programs look broken, and the checks' own advice would be wrong. A leak stays as it is.
+func blame(cause Check, checks ...Check) []Check {
+	for i, c := range checks {
+		if cause.Result == Fail && (c.Result == Fail || c.Result == Unknown) {
+			checks[i] = c.withResult(c.Result, "first mend what the row %q names", cause.Request)
+		}
+	}
+	return checks
+}
+
+// firstFailure returns the first check that has failed, or the zero Check.
+func firstFailure(checks []Check) Check {
+	if i := slices.IndexFunc(checks, func(c Check) bool { return c.Result == Fail }); i >= 0 {
+		return checks[i]
+	}
+	return Check{}
 }

@@ -1,6 +1,7 @@
-// Package verify proves on a live node that its identities are confined: each can
-// get its own route through the gate, and nothing else from the gate or the agent.
-// Every row of the report is a real, read-only request.
+// Package verify says whether a live node is well. Its identities must be confined: each
+// can get its own route through the gate, and nothing else from the gate or the agent.
+// Its checker and its renewer must work, and its files must still fit Nomad's config.
+// Verify changes nothing. Functions named check gather evidence, and those named judge decide.
 package verify
 
 import (
@@ -124,14 +125,27 @@ func Confinement(c *config.Config, setup record.Setup) ([]Check, error) {
 	return slices.Concat(checks, []Check{v.gateRefusal(agent), v.gateRefusal(caller{name: "no certificate"})}, controls), nil
 }
 
-// Run checks confinement, and then the checker.
+// Run checks the whole node: confinement, the checker, set-up's files and the renewer.
 func Run(ctx context.Context, c *config.Config, setup record.Setup) (Report, error) {
-	checks, err := Confinement(c, setup)
-	if err != nil {
-		return Report{}, err
-	}
 	n := node{c, setup}
-	return NewReport(slices.Concat(checks, n.checkConsul(ctx), n.checkRelay(ctx))), nil
+	var files []Check
+	for _, d := range n.drifts() {
+		files = append(files, d.judge())
+	}
+	configRow := firstFailure(files[:min(len(files), 1)])
+	confinement, err := Confinement(c, setup)
+	if err != nil && configRow.Result != Fail {
+		return Report{}, err
+	} else if err != nil { // the agent's files may have moved
+		confinement = []Check{row("disk", "read the agent's TLS files").withResult(Unknown, "%v", err)}
+	}
+	return NewReport(slices.Concat(
+		blame(configRow, confinement...),
+		n.checkConsul(ctx, firstFailure(files)),
+		blame(firstFailure(files), n.checkRelay(ctx)...),
+		files,
+		n.checkRenewer(ctx, configRow),
+	)), nil
 }
 
 func (v verifier) agentNames() []string { return v.config.Agent.Names() }
