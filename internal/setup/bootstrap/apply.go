@@ -41,12 +41,13 @@ func (p *Plan) write(ctx context.Context, w *writer) error {
 	// This comes first, because a new group would lock the earlier script check out of its identity.
 	if p.handsOver() {
 		err := Handover{StateDir: p.StateDir, Record: &p.Previous, Agent: p.Agent, Systemd: p.Systemd, DryRun: p.DryRun}.run(ctx, w)
-		if errors.Is(err, ErrNotReloaded) && !p.changesGroup() {
+		switch {
+		case errors.Is(err, ErrNotReloaded) && !p.changesGroup():
 			w.result.NeedsReload = err
 			w.result.Steps = append(w.result.Steps, "Before anything else, reload Consul: consul reload")
-		} else if errors.Is(err, ErrNotReloaded) {
+		case errors.Is(err, ErrNotReloaded):
 			return fmt.Errorf(`%w; run "consul reload", and then this command again`, err)
-		} else if err != nil {
+		case err != nil:
 			return err
 		}
 	}

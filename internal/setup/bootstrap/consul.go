@@ -1,14 +1,17 @@
 package bootstrap
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/healthcert/healthcert/internal/file/atomicfile"
 	"github.com/healthcert/healthcert/internal/file/group"
 	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
+	"github.com/healthcert/healthcert/internal/probe"
 	"github.com/healthcert/healthcert/internal/setup/checker"
 	"github.com/healthcert/healthcert/internal/setup/shell"
 )
@@ -22,21 +25,18 @@ func (p *Plan) planServices(n checker.Node) error {
 	if err != nil || !dir.IsDir() {
 		return fmt.Errorf("Consul's config directory %s does not exist; name it with --consul-config-dir", p.ConsulConfigDir)
 	}
-	text, err := p.Spec.Render(n)
+	path := filepath.Join(p.ConsulConfigDir, "healthcert-"+p.config.Node+".json")
+	text, err := p.renderServices(n, path)
 	if err != nil {
 		return err
 	}
-	services := publicFile(filepath.Join(p.ConsulConfigDir, "healthcert-"+p.config.Node+".json"), text)
+	services := publicFile(path, text)
 	if n.ConsulToken != "" {
 		gid, err := consulGroup(p.Spec, n.Identity.Group, groupOf(dir), group.Lookup)
 		if err != nil {
 			return UsageError{err}
 		}
 		services.File = atomicfile.Private(services.Name, text, gid)
-	}
-	released := services
-	if released.Data, err = checker.AsFirstReleased(text); err == nil && released.hasSameContent() {
-		services = released
 	}
 	dropIn, restart := nomadDropIn(p.NomadConfig)
 	merged, err := nomadconf.Load(p.NomadConfig, nomadconf.File{Path: dropIn.path, Text: dropIn.Data})
@@ -51,6 +51,30 @@ func (p *Plan) planServices(n checker.Node) error {
 	steps := []string{"Reload Consul: consul reload", restart}
 	p.steps, p.CheckerSteps = append(p.steps, steps...), append(p.CheckerSteps, steps...)
 	return nil
+}
+
+// renderServices returns the text for our Consul file at path. If the agent is running, the checks start as
+// passing, so that it stays in DNS when Nomad drops its own services. A file that differs only in that,
+// or only in fields that the first release did not write, is kept as it is.
+func (p *Plan) renderServices(n checker.Node, path string) ([]byte, error) {
+	passing, err := p.Spec.Render(n)
+	if err != nil {
+		return nil, err
+	}
+	critical, criticalErr := checker.StartingCritical(passing)
+	released, releasedErr := checker.AsFirstReleased(passing)
+	if err := cmp.Or(criticalErr, releasedErr); err != nil {
+		return nil, err
+	}
+	for _, text := range [][]byte{passing, critical, released} {
+		if publicFile(path, text).hasSameContent() {
+			return text, nil
+		}
+	}
+	if probe.LookAtAgent(p.Agent.Local.HTTP.String(), time.Second) == probe.AgentRefuses {
+		return critical, nil
+	}
+	return passing, nil
 }
 
 // consulGroup guesses the group that Consul runs in, which must be able to read a file

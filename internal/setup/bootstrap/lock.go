@@ -18,7 +18,7 @@ import (
 // the config until unlock, which also removes the directories that Lock made, if they are still empty.
 func (o Options) Lock(ctx context.Context) (unlock func(), err error) {
 	dir := filepath.Dir(o.ConfigPath)
-	if o.DryRun || checkDirWritable(dir) != nil { // planning says so if something must be written there
+	if writable := checkDirWritable(dir) == nil; o.DryRun || !writable { // planning says so if something must be written there
 		return func() {}, nil
 	}
 	var made []string

@@ -137,3 +137,15 @@ func (file servicesFile) encode() ([]byte, error) {
 	err := encoder.Encode(file)
 	return out.Bytes(), err
 }
+
+// StartingCritical returns a rendered Consul file whose checks are critical until they first run.
+func StartingCritical(text []byte) ([]byte, error) {
+	var file servicesFile
+	if err := json.Unmarshal(text, &file); err != nil {
+		return nil, err
+	}
+	for i := range file.Services {
+		file.Services[i].Checks[0].Status = ""
+	}
+	return file.encode()
+}
