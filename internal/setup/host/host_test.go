@@ -46,9 +46,10 @@ func newTestHost(t *testing.T, on ...systemd.Unit) *testHost {
 func (h *testHost) run(_ context.Context, _ string, args ...string) error {
 	if !strings.HasPrefix(args[0], "is-") {
 		h.commands = append(h.commands, strings.ReplaceAll(strings.Join(args, " "), ".service", ""))
-		if args[0] == "enable" {
+		switch args[0] {
+		case "enable":
 			h.on = append(h.on, systemd.Unit(args[len(args)-1]))
-		} else if args[0] == "disable" || args[0] == "stop" {
+		case "disable", "stop":
 			h.on = slices.DeleteFunc(slices.Clone(h.on), func(unit systemd.Unit) bool { return slices.Contains(args, string(unit)) })
 		}
 		return h.failures[args[0]]

@@ -77,7 +77,7 @@ func Up(ctx context.Context, p Plan) Report {
 	l.checkPorts()
 	// The fix for a token ends by running "up" again, which succeeds only after the other fixes.
 	others := slices.DeleteFunc(slices.Clone(l.Problems), l.replacesToken)
-	l.Problems = append(others, slices.DeleteFunc(l.Problems, func(p Problem) bool { return !l.replacesToken(p) })...)
+	l.Problems = slices.Concat(others, slices.DeleteFunc(l.Problems, func(p Problem) bool { return !l.replacesToken(p) }))
 	return l.Report
 }
 
