@@ -60,14 +60,14 @@ func checkHostPorts(c *cli.Context, flag string, values ...string) error {
 
 func checkerKinds() (kinds []configKind) {
 	for _, spec := range checker.Specs() {
-		flags := []string{"identity", "nomad-config", "gate", "agent-type"}
-		if spec.Kind.UsesConsul() { // Consul checks only this node's agent, so --gate and --agent-type do not apply
-			flags = []string{"identity", "nomad-config", "consul-token-file"}
+		flags := []string{"identity", "nomad-config"}
+		if spec.Kind.UsesConsul() {
+			flags = append(flags, "consul-token-file")
+		} else if spec.Daemon == nil { // the checker asks gates itself, which may be other nodes'
+			flags = append(flags, "gate", "agent-type")
 		}
-		if spec.Kind == checker.ConsulHTTP {
+		if spec.Kind == checker.HTTP || spec.Kind == checker.ConsulHTTP {
 			flags = append(flags, "relay-listen")
-		} else if spec.Kind == checker.HTTP {
-			flags = []string{"identity", "nomad-config", "relay-listen"}
 		}
 		kinds = append(kinds, configKind{string(spec.Kind), flags, func(c *cli.Context) ([]byte, error) { return renderChecker(c, spec) }})
 	}

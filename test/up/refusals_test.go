@@ -54,6 +54,7 @@ func testRefusals(t *testing.T, agent *rig.Nomad) {
 	refuses("does not know the token", newToken, delegate, tokenIn(file("11111111-2222-3333-4444-555555555555")))
 	refuses(`write the service "nomad"`, newToken, delegate, tokenIn(file(m.consul.Token(t, `service "web" { policy = "write" }`))))
 	refuses("cannot read "+closed, "chgrp healthprobe", delegate, tokenIn(closed))
+	refuses("cannot read "+closed, "chgrp 61002", delegate, tokenIn(closed), []string{"--no-start", "--group", "61002"})
 	refuses("Consul does not answer", "systemctl start consul", delegate, token, nomadWith(fmt.Sprintf("consul {\n address = %q\n}", rig.Addr(t))))
 	refuses("cannot sign for this node", "healthcert delegate --node node-1", delegateFor("node-2"), token)
 	refuses("refuses its own certificate", "nomad tls cert create", delegate, token,

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/healthcert/healthcert/internal/file/atomicfile"
 	"github.com/healthcert/healthcert/internal/file/group"
@@ -24,7 +25,9 @@ type reader struct {
 	*User
 }
 
-func (r reader) String() string { return fmt.Sprintf("%s's user (%s)", r.program, r.Name) }
+func (r reader) String() string {
+	return fmt.Sprintf("%s's user (%s)", r.program, cmp.Or(r.Name, "in the group "+r.groupName()))
+}
 
 // A need is a file that a program uses.
 type need struct {
@@ -83,12 +86,36 @@ func (l *looker) checkUnits(ctx context.Context) {
 		l.checkNeeds(ctx, gate, program("healthgate"), need{path: c.Path, how: read}, need{path: c.StateDir, how: execute}, need{path: c.Gate.DenyFile, how: read})
 	}
 	spec, _ := checker.Lookup(l.Checker)
-	if spec.Daemon == nil || l.Users.Probe == nil {
+	if spec.Daemon == nil {
+		return
+	} else if l.Users.Probe == nil {
+		l.checkSecretsForGroup(ctx)
 		return
 	}
 	probe := reader{"the " + spec.Daemon.Command, l.Users.Probe}
 	l.checkNeeds(ctx, probe, append(l.heartbeatNeeds(), program("healthprobe"))...)
 	l.checkIdentity(ctx, probe)
+}
+
+// checkSecretsForGroup is for another supervisor, which runs the heartbeat as a user that we do not know.
+// If the identity has a group, the user is in it, and can read a secret of root's only as that group can.
+func (l *looker) checkSecretsForGroup(ctx context.Context) {
+	gid, _ := group.Lookup(l.Node.Identity.Group)
+	if gid <= 0 {
+		return
+	}
+	const nobody = 65534
+	member, err := LookupUser(l.Node.Identity.Group)
+	if err != nil || !member.isIn(gid) {
+		member = &User{"", syscall.Credential{Uid: nobody, Gid: uint32(gid)}} //nolint:gosec // a group ID fits
+	}
+	for _, n := range l.heartbeatNeeds() {
+		if info, err := os.Stat(n.path); err == nil && n.secret {
+			if uid, fileGroup := ownerOf(info); uid == 0 && !member.mayByMode(read, uid, fileGroup, info.Mode()) && !member.may(ctx, read, n.path, info) {
+				l.refuse(member.open(n, info), "%s cannot read %s", reader{"the heartbeat", member}, n.path)
+			}
+		}
+	}
 }
 
 // heartbeatNeeds returns the files with which a heartbeat reaches Consul, the secret ones first.
@@ -200,7 +227,7 @@ func (u *User) open(n need, info fs.FileInfo) string {
 	case info.Mode()&0o070 == 0:
 		return command("chgrp", u.groupName(), n.path) + " && " + command("chmod", "g+"+how, n.path)
 	default:
-		return addToACL(n.path, "u:"+u.Name+":"+how)
+		return addToACL(n.path, u.aclName()+":"+how)
 	}
 }
 

@@ -24,7 +24,7 @@ type Users struct {
 
 // A User is the user and the groups of a process.
 type User struct {
-	// Name is the user's name, or else its ID.
+	// Name is the user's name, or else its ID. It is "" if only the group is known.
 	Name string
 	syscall.Credential
 }
@@ -75,6 +75,14 @@ func (u *User) groupName() string {
 		return group.Name
 	}
 	return id
+}
+
+// aclName names the user in an entry of an access control list.
+func (u *User) aclName() string {
+	if u.Name == "" {
+		return "g:" + u.groupName()
+	}
+	return "u:" + u.Name
 }
 
 // An access is a use of a file, by the letter that chmod and test have for it.

@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 
 	"github.com/healthcert/healthcert/internal/file/atomicdir"
+	"github.com/healthcert/healthcert/internal/pki/identitydir"
 	"github.com/healthcert/healthcert/internal/renewer"
 	"github.com/healthcert/healthcert/internal/setup/record"
 )
@@ -15,7 +16,9 @@ import (
 func (d *takedown) purgeable() (paths []string) {
 	entries, _ := os.ReadDir(d.StateDir) // the record was read from there
 	for _, entry := range entries {
-		if path := filepath.Join(d.StateDir, entry.Name()); entry.Name() == renewer.UnwrapDir || entry.Name() == renewer.StateFile || atomicdir.InUse(path) {
+		path := filepath.Join(d.StateDir, entry.Name())
+		// An identity or the delegate has our link to its key. The operator may keep other things here.
+		if entry.Name() == renewer.UnwrapDir || entry.Name() == renewer.StateFile || atomicdir.Linked(path, identitydir.KeyFile) {
 			paths = append(paths, path)
 		}
 	}

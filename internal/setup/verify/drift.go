@@ -2,6 +2,7 @@ package verify
 
 import (
 	"cmp"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -68,6 +69,12 @@ func (d drift) judge() Check {
 // configDrift compares our config with Nomad's.
 func (n node) configDrift() drift {
 	ours, nomad := n.config.Agent, n.Agent
+	var suites []string // left empty where Nomad keeps its default, which is the gate's too
+	for _, id := range ours.TLSCipherSuites {
+		if nomad.TLS.CipherSuites != nil {
+			suites = append(suites, tls.CipherSuiteName(id))
+		}
+	}
 	d := drift{path: n.config.Path, remedy: "once Nomad runs on that config, run " + n.setUpAgain()}
 	for _, diff := range differences(
 		difference{"address", ours.Address.String(), nomad.Local.HTTP.String()},
@@ -75,6 +82,8 @@ func (n node) configDrift() drift {
 		difference{"ca_file", filepath.Clean(ours.CAFile), filepath.Clean(nomad.TLS.CAFile)},
 		difference{"cert_file", filepath.Clean(ours.CertFile), filepath.Clean(nomad.TLS.CertFile)},
 		difference{"key_file", filepath.Clean(ours.KeyFile), filepath.Clean(nomad.TLS.KeyFile)},
+		difference{"tls_min_version", map[uint16]string{tls.VersionTLS12: "tls12", tls.VersionTLS13: "tls13"}[ours.TLSMinVersion], cmp.Or(nomad.TLS.MinVersion, "tls12")},
+		difference{"tls_cipher_suites", strings.Join(suites, ","), strings.Join(nomad.TLS.CipherSuites, ",")},
 	) {
 		d.found = append(d.found, fmt.Sprintf("agent.%s is %s, and Nomad's config has %s", diff.what, diff.first, diff.second))
 	}
