@@ -43,7 +43,7 @@ func (r *run) takeSnapshot(ctx context.Context) (s *snapshot, err error) {
 		s.units = r.readUnits(ctx)
 		s.attached = (p.Agent.Consul.Mentioned || p.Checker.UsesConsul()) && s.attachment.ownService(ctx).ID != ""
 	}
-	s.files, err = saveFiles(p.Touches())
+	s.files, err = saveFiles(append(p.Touches(), filepath.Join(p.StateDir, renewer.StateFile)))
 	return s, err
 }
 
