@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -103,8 +104,10 @@ func (m *machine) breakUnit(t *testing.T, unit string) (mend func()) {
 	return func() { rig.Must(t, os.Remove(path)) }
 }
 
-// files describes all that healthcert may write.
+// files describes all that healthcert may write. Of the renewer's state file it gives only the
+// name and mode, since a running renewer rewrites that whenever the config changes.
 func (m *machine) files(t *testing.T) string {
 	t.Helper()
-	return rig.Snapshot(t, m.path("etc"), m.Dir) + m.agentFiles(t)
+	own := regexp.MustCompile(`(/renewer\.json \S+) .*`).ReplaceAllString(rig.Snapshot(t, m.path("etc"), m.Dir), "$1")
+	return own + m.agentFiles(t)
 }
