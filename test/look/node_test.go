@@ -129,7 +129,7 @@ func (c *cluster) testUnitUsers(t *testing.T) {
 
 	// A key that Consul's group reads must keep that group.
 	rig.Must(t, os.Chown(access.KeyFile, 0, consulID))
-	refuses(t, up(), fmt.Sprintf("setfacl -m u:%d:r %s", probeID, access.KeyFile))
+	refuses(t, up(), fmt.Sprintf("u:%d:r", probeID), access.KeyFile)
 	allowByACL(t, access.KeyFile, probeID)
 	passes(t, up())
 }

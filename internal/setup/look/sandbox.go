@@ -32,6 +32,9 @@ func (l *looker) checkSandbox() {
 	for _, path := range []string{c.Agent.CertFile, c.Agent.KeyFile} {
 		check("the key copier", path, privateTmp)
 	}
+	if l.Checker.Attaches() {
+		check("the heartbeat", l.Node.ConsulTokenFile, all)
+	}
 	for _, n := range l.heartbeatNeeds() {
 		check("the heartbeat", n.path, all)
 	}
