@@ -98,9 +98,9 @@ func refuses(t *testing.T, r look.Report, parts ...string) string {
 	return r.Problems[0].Fix
 }
 
-func run(t *testing.T, fix string) string {
+func run(t *testing.T, fix string) {
 	t.Helper()
-	return rig.Command("sh", "-c", fix).Must(t)
+	rig.Command("sh", "-c", fix).Must(t)
 }
 
 func (c *cluster) testLeavesNoTrace(t *testing.T) {

@@ -1,6 +1,7 @@
 package bootstrap
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -65,11 +66,7 @@ func (h Handover) run(ctx context.Context, w *writer) error {
 	if err != nil {
 		return fmt.Errorf("%s is damaged: %w; delete it, restart Nomad and reload Consul", h.Record.StandIn, err)
 	}
-	access := h.Agent.Consul.Access
-	if token != "" {
-		access.Token, access.TokenFile = token, ""
-	}
-	client, err := consul.New(access.WithEnvironment())
+	client, err := h.consulClient(token)
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrNotReloaded, err)
 	}
@@ -94,6 +91,44 @@ func (h Handover) run(ctx context.Context, w *writer) error {
 		}
 	}
 	return h.forgetStandIn(w)
+}
+
+// Reverse makes Consul run the earlier checks again, once their file is back. Consul has forgotten their
+// status, so the file is rewritten to start them as passing. The caller puts it back again afterwards.
+func (h Handover) Reverse(ctx context.Context) error {
+	i := slices.IndexFunc(h.Record.Files, isConsulFile)
+	if i < 0 || isMissing(h.Record.Files[i]) {
+		return h.reloadConsul(ctx)
+	}
+	f, err := readPlannedFile(h.Record.Files[i])
+	if err != nil {
+		return err
+	}
+	services, token, readErr := checker.DefinedServices(f.Data)
+	if f.Data, err = checker.StartingPassing(f.Data); cmp.Or(readErr, err) != nil {
+		return fmt.Errorf("%s is damaged: %w", f.path, cmp.Or(readErr, err))
+	}
+	client, err := h.consulClient(token)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	if err := (&writer{out: io.Discard}).write(f); err != nil {
+		return err
+	}
+	if err := h.reloadConsul(ctx); err != nil {
+		return err
+	}
+	return awaitLoaded(f.path, func() bool { return runsEarlierChecks(ctx, client, services) })
+}
+
+// consulClient talks to the agent's Consul with the token of our Consul file, or with Nomad's if that has none.
+func (h Handover) consulClient(token string) (*consul.Client, error) {
+	access := h.Agent.Consul.Access
+	if token != "" {
+		access.Token, access.TokenFile = token, ""
+	}
+	return consul.New(access.WithEnvironment())
 }
 
 // writeStandIn rewrites our Consul file, and removes Nomad's drop-in.
@@ -139,13 +174,11 @@ func (h Handover) reachable(registered network.HostPort) network.HostPort {
 
 // reload makes a running Consul read the stand-in, and waits until it has.
 func (h Handover) reload(ctx context.Context, w *writer, client *consul.Client, services []checker.DefinedService) (err error) {
-	if err = ReloadConsul(ctx, h.Systemd, h.Agent); isUnreachable(err) && h.Agent.Name != "" {
+	if err = h.reloadConsul(ctx); isUnreachable(err) && h.Agent.Name != "" {
 		return nil // Consul is not running, and reads the file when it starts
 	}
-	for deadline := time.Now().Add(reloadWait); err == nil && runsEarlierChecks(ctx, client, services); time.Sleep(50 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			err = errors.New("it did not load " + h.Record.StandIn + ", and its log says why")
-		}
+	if err == nil {
+		err = awaitLoaded(h.Record.StandIn, func() bool { return !runsEarlierChecks(ctx, client, services) })
 	}
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrNotReloaded, err)
@@ -155,15 +188,25 @@ func (h Handover) reload(ctx context.Context, w *writer, client *consul.Client, 
 	return nil
 }
 
-// ReloadConsul reloads the agent's Consul through systemd. Where that does not run it, it
+// awaitLoaded waits until Consul shows that it has read the file at path. A reload through systemd returns before that.
+func awaitLoaded(path string, loaded func() bool) error {
+	for deadline := time.Now().Add(reloadWait); !loaded(); time.Sleep(50 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			return errors.New("it did not load " + path + ", and its log says why")
+		}
+	}
+	return nil
+}
+
+// reloadConsul reloads the agent's Consul through systemd. Where that does not run it, it
 // uses Consul's API, with Nomad's token and then with the one in this program's environment.
-func ReloadConsul(ctx context.Context, manager systemd.Manager, agent nomadconf.Agent) (err error) {
-	if manager.Running && manager.IsActive(ctx, systemd.Consul) && manager.Reload(ctx, systemd.Consul) == nil {
+func (h Handover) reloadConsul(ctx context.Context) (err error) {
+	if h.Systemd.Running && h.Systemd.IsActive(ctx, systemd.Consul) && h.Systemd.Reload(ctx, systemd.Consul) == nil {
 		return nil
 	}
-	operator := agent.Consul.Access
+	operator := h.Agent.Consul.Access
 	operator.Token, operator.TokenFile = "", ""
-	for _, access := range []consul.Options{agent.Consul.Access, operator} {
+	for _, access := range []consul.Options{h.Agent.Consul.Access, operator} {
 		var client *consul.Client
 		if client, err = consul.New(access.WithEnvironment()); err != nil {
 			return err

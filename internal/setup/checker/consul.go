@@ -139,13 +139,20 @@ func (file servicesFile) encode() ([]byte, error) {
 }
 
 // StartingCritical returns a rendered Consul file whose checks are critical until they first run.
-func StartingCritical(text []byte) ([]byte, error) {
+func StartingCritical(text []byte) ([]byte, error) { return withFirstStatus(text, "") }
+
+// StartingPassing returns a rendered Consul file whose checks pass until they first run.
+func StartingPassing(text []byte) ([]byte, error) { return withFirstStatus(text, consul.Passing) }
+
+func withFirstStatus(text []byte, status string) ([]byte, error) {
 	var file servicesFile
 	if err := json.Unmarshal(text, &file); err != nil {
 		return nil, err
 	}
 	for i := range file.Services {
-		file.Services[i].Checks[0].Status = ""
+		for j := range file.Services[i].Checks {
+			file.Services[i].Checks[j].Status = status
+		}
 	}
 	return file.encode()
 }

@@ -97,6 +97,17 @@ func (s savedFiles) restore() error {
 	return errors.Join(append(errs, err)...)
 }
 
+// restoreFiles puts back only the files at the paths.
+func (s savedFiles) restoreFiles(paths []string) error {
+	var errs []error
+	for _, e := range s.entries {
+		if slices.Contains(paths, e.path) {
+			errs = append(errs, e.restore())
+		}
+	}
+	return errors.Join(errs...)
+}
+
 func (e savedEntry) restore() error {
 	now, err := readEntry(e.path)
 	switch {

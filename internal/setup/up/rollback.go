@@ -78,7 +78,8 @@ func (r *run) rollBack(ctx context.Context, before *snapshot, written bootstrap.
 	}
 	// This comes last, since the earlier checks need the earlier identity and relay.
 	if written.ReloadedConsul {
-		errs = append(errs, bootstrap.ReloadConsul(ctx, r.Systemd, r.plan.Agent))
+		handover := bootstrap.Handover{Record: &before.record, Agent: r.plan.Agent, Systemd: r.Systemd}
+		errs = append(errs, handover.Reverse(ctx), before.files.restoreFiles(before.record.Files))
 	}
 	if err := errors.Join(errs...); err != nil {
 		r.result.Changed = true
