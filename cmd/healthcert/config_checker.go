@@ -115,7 +115,7 @@ func renderChecker(c *cli.Context, spec checker.Spec) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	text, err := spec.Render(n)
+	text, err := spec.RenderForLoading(n)
 	if err != nil {
 		return nil, err
 	}

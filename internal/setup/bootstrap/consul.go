@@ -6,12 +6,10 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"time"
 
 	"github.com/healthcert/healthcert/internal/file/atomicfile"
 	"github.com/healthcert/healthcert/internal/file/group"
 	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
-	"github.com/healthcert/healthcert/internal/probe"
 	"github.com/healthcert/healthcert/internal/setup/checker"
 	"github.com/healthcert/healthcert/internal/setup/shell"
 )
@@ -53,9 +51,8 @@ func (p *Plan) planServices(n checker.Node) error {
 	return nil
 }
 
-// renderServices returns the text for our Consul file at path. If the agent is running, the checks start as
-// passing, so that it stays in DNS when Nomad drops its own services. A file that differs only in that,
-// or only in fields that the first release did not write, is kept as it is.
+// renderServices returns the text for our Consul file at path. A file that differs only in how its
+// checks start, or only in fields that the first release did not write, is kept as it is.
 func (p *Plan) renderServices(n checker.Node, path string) ([]byte, error) {
 	passing, err := p.Spec.Render(n)
 	if err != nil {
@@ -71,10 +68,7 @@ func (p *Plan) renderServices(n checker.Node, path string) ([]byte, error) {
 			return text, nil
 		}
 	}
-	if probe.LookAtAgent(p.Agent.Local.HTTP.String(), time.Second) == probe.AgentRefuses {
-		return critical, nil
-	}
-	return passing, nil
+	return p.Spec.RenderForLoading(n)
 }
 
 // consulGroup guesses the group that Consul runs in, which must be able to read a file

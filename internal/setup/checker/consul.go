@@ -11,6 +11,7 @@ import (
 	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/nomad"
 	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
+	"github.com/healthcert/healthcert/internal/probe"
 )
 
 // consulCheckInterval is how often Consul runs a check. With the default timeouts, a
@@ -136,6 +137,16 @@ func (file servicesFile) encode() ([]byte, error) {
 	encoder.SetEscapeHTML(false)
 	err := encoder.Encode(file)
 	return out.Bytes(), err
+}
+
+// RenderForLoading is Render for a file that Consul may load now. Its checks start as passing only if the agent
+// is running: that one must stay in DNS, and any other must not enter DNS before its first check.
+func (s Spec) RenderForLoading(n Node) ([]byte, error) {
+	text, err := s.Render(n)
+	if err == nil && s.DefinesServices && probe.LookAtAgent(n.Agent.Local.HTTP.String(), time.Second) == probe.AgentRefuses {
+		return StartingCritical(text)
+	}
+	return text, err
 }
 
 // StartingCritical returns a rendered Consul file whose checks are critical until they first run.
