@@ -75,7 +75,7 @@ echo -n "${COMPREPLY[*]}"`
 		"healthcert --version -- h":            "",
 		"healthgate --copy":                    "--copy-from --copy-to",
 		"healthprobe he":                       "heartbeat",
-		"healthprobe check --live":             "--liveness",
+		"healthprobe check --live":             "--liveness --liveness-path",
 	} {
 		got := rig.Command(slices.Concat([]string{"bash", "-c", script, "bash"}, strings.Fields(typed))...).With(path).In(inRepo("deploy/completions")).Must(t)
 		if got != want {
