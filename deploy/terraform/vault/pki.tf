@@ -70,6 +70,9 @@ resource "vault_pki_secret_backend_role" "confined" {
 
   basic_constraints_valid_for_non_ca = true
   no_store                           = false
+
+  # While the mount has no issuer, Vault stores signature_bits = 0 as 256, which the next plan would show as a change.
+  depends_on = [vault_pki_secret_backend_config_issuers.current]
 }
 
 # What "healthcert config vault-policy" prints.
