@@ -70,7 +70,7 @@ func TestAnAgentWithAnExpiredCertificateIsUnhealthy(t *testing.T) {
 	n.startHeartbeat(t)
 	check := n.Probe(t, "--fallback", agent.Address())
 	check.Must(t)
-	rig.Must(t, consul.Resolves("nomad", agent.HTTP, agent.RPC, agent.Serf)())
+	rig.Eventually(t, "the agent is in DNS", consul.Resolves("nomad", agent.HTTP, agent.RPC, agent.Serf))
 
 	// The gate takes the new files too, so that both show a certificate that then expires.
 	brief := ca.Agent(t, "server.global.nomad", func(c *x509.Certificate) { c.NotAfter = time.Now().Add(4 * time.Second) })

@@ -181,6 +181,19 @@ func (p *Process) Logged(text string) func() error {
 func (p *Process) Signal(t testing.TB, signal syscall.Signal) {
 	t.Helper()
 	Must(t, p.cmd.Process.Signal(signal))
+	if signal == syscall.SIGSTOP { // its other threads run on until the one that got the signal has had a turn
+		Eventually(t, "every thread has stopped", p.stopped)
+	}
+}
+
+func (p *Process) stopped() error {
+	threads, err := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/status", p.Pid()))
+	for _, path := range threads {
+		if status, err := os.ReadFile(path); err == nil && !strings.Contains(string(status), "State:\tT") {
+			return fmt.Errorf("%s shows a thread that has not", path)
+		}
+	}
+	return err
 }
 
 // Exited reports whether the process has ended.
