@@ -22,8 +22,11 @@ type snapshot struct {
 	at       time.Time
 	roots    pemfile.Roots
 	rootsErr error
-	denied   denylist.List
-	denyErr  error
+	// identityCAs is the content of IdentityCAFile.
+	identityCAs    pemfile.Roots
+	identityCAsErr error
+	denied         denylist.List
+	denyErr        error
 
 	stored      identitydir.Identity
 	verified    policy.Verified // set unless there is a problem
@@ -37,6 +40,9 @@ type snapshot struct {
 
 func (r *Renewer) inspect() (s snapshot) {
 	s.roots, s.rootsErr = pemfile.ReadRoots(r.CAFile)
+	if r.IdentityCAFile != "" {
+		s.identityCAs, s.identityCAsErr = pemfile.ReadRoots(r.IdentityCAFile)
+	}
 	if r.DenyFile != "" {
 		// A broken deny list must not stop renewals. It becomes a warning.
 		s.denied, s.denyErr = denylist.Read(r.DenyFile)
@@ -56,7 +62,7 @@ func (r *Renewer) inspect() (s snapshot) {
 		s.outdated = "the CA file cannot be read"
 	case !pemfile.SameCertificates(s.roots.Certs, s.stored.Roots):
 		s.outdated = "the CA file changed"
-	case r.ReuseKey && slices.ContainsFunc(s.stored.Earlier, s.denied.Has):
+	case r.ReuseKey && r.earlierIsRevoked(s):
 		s.outdated = "an earlier certificate on this key is revoked"
 	case id != "" && id != s.stored.IssuerID:
 		s.outdated = "the issuer changed"
@@ -68,19 +74,24 @@ func (r *Renewer) inspect() (s snapshot) {
 	return s
 }
 
-func (r *Renewer) verify(s snapshot) (policy.Verified, error) {
+// anchors returns the CAs to which the identity may chain.
+func (s snapshot) anchors() []*x509.Certificate {
 	roots := s.roots.Certs
 	if s.rootsErr != nil {
 		roots = s.stored.Roots // the gate also keeps using its last good roots
 	}
-	v, err := policy.Verify(s.stored.Chain, pemfile.Pool(roots...), s.at)
+	return slices.Concat(roots, s.identityCAs.Certs)
+}
+
+func (r *Renewer) verify(s snapshot) (policy.Verified, error) {
+	v, err := policy.Verify(s.stored.Chain, pemfile.Pool(s.anchors()...), s.at)
 	if err != nil {
-		return policy.Verified{}, err
+		return policy.Verified{}, cmp.Or(s.identityCAsErr, err)
 	}
 	if v.Name != r.Profile.Name {
 		return policy.Verified{}, fmt.Errorf("the certificate names %s, not %s", v.Name, r.Profile.Name)
 	}
-	if err := s.denied.Check(v.Chain); err != nil {
+	if err := r.checkNotRevoked(s, v.Chain); err != nil {
 		return policy.Verified{}, err
 	}
 	return v, nil
@@ -119,13 +130,13 @@ func (s snapshot) warnings(ttl time.Duration) (warnings []string) {
 		warnings = append(warnings, fmt.Sprintf("the CA %q expires at %s, and no certificate can outlast it; replace it before then",
 			ca.Subject.CommonName, ca.NotAfter.UTC().Format(time.RFC3339)))
 	}
-	if s.rootsErr != nil {
-		warnings = append(warnings, "nothing can be issued: "+s.rootsErr.Error())
+	if err := cmp.Or(s.rootsErr, s.identityCAsErr); err != nil {
+		warnings = append(warnings, "nothing can be issued: "+err.Error())
 	}
 	if s.denyErr != nil {
 		warnings = append(warnings, "the deny list is not being applied to renewals: "+s.denyErr.Error())
 	}
-	for _, err := range s.roots.Skipped {
+	for _, err := range slices.Concat(s.roots.Skipped, s.identityCAs.Skipped) {
 		warnings = append(warnings, "a root is not trusted: "+err.Error())
 	}
 	return warnings

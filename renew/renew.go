@@ -4,6 +4,7 @@
 package renew
 
 import (
+	"cmp"
 	"context"
 	"crypto"
 	"crypto/rand"
@@ -12,8 +13,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math/big"
 	"net/url"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -34,10 +37,14 @@ type Renewer struct {
 	Name    string
 	Profile policy.Profile
 	Issuer  issuer.Issuer
-	// CAFile holds the agent CA, to which every certificate must chain.
+	// CAFile holds the agent CA. A certificate must chain to it or to IdentityCAFile.
 	CAFile string
+	// IdentityCAFile, if set, holds more CAs that may sign the identity. They are not given to checkers to trust.
+	IdentityCAFile string
 	// DenyFile, if set, lists revoked serials. A revoked identity is replaced, with a new key.
 	DenyFile string
+	// IsRevoked, if set, reports whether a CA has revoked a serial, as a CRL does. It has the effect of DenyFile.
+	IsRevoked func(serial *big.Int, issuer *x509.Certificate) bool
 	// Dir is the identity directory.
 	Dir string
 	// Group, if set, may read the key.
@@ -134,8 +141,8 @@ func (r *Renewer) pass(ctx context.Context, p plan) (result passResult) {
 }
 
 func (r *Renewer) issue(ctx context.Context, w *identitydir.Writer, s snapshot) error {
-	if s.rootsErr != nil {
-		return s.rootsErr
+	if err := cmp.Or(s.rootsErr, s.identityCAsErr); err != nil {
+		return err
 	}
 	key, err := r.chooseKey(s)
 	if err != nil {
@@ -154,9 +161,9 @@ func (r *Renewer) issue(ctx context.Context, w *identitydir.Writer, s snapshot) 
 		return err
 	}
 	received := now()
-	v, err := r.Profile.Check(chain, key.Public(), s.roots.Pool(), received)
+	v, err := r.Profile.Check(chain, key.Public(), pemfile.Pool(s.anchors()...), received)
 	if err == nil {
-		err = s.denied.Check(v.Chain)
+		err = r.checkNotRevoked(s, v.Chain)
 	}
 	if err != nil {
 		return r.explainRefusal(ca, err)
@@ -166,7 +173,7 @@ func (r *Renewer) issue(ctx context.Context, w *identitydir.Writer, s snapshot) 
 		Roots:       s.roots.Certs,
 		Received:    received,
 		IssuerID:    ca.ID,
-		Earlier:     slices.DeleteFunc(s.stored.Live(received), s.denied.Has),
+		Earlier:     slices.DeleteFunc(s.stored.Live(received), func(e denylist.Entry) bool { return r.isRevoked(s, e) }),
 		HookPending: len(r.OnRenew) > 0,
 	})
 }
@@ -175,7 +182,7 @@ func (r *Renewer) explainRefusal(ca issuer.Description, cause error) error {
 	fix := ca.Fix
 	switch {
 	case errors.Is(cause, policy.ErrUntrusted):
-		fix = fmt.Sprintf("The issuer's CA must be in %s or be signed by one that is. %s", r.CAFile, fix)
+		fix = fmt.Sprintf("The issuer's CA must be in %s or be signed by one that is. %s", strings.TrimSuffix(r.CAFile+" or "+r.IdentityCAFile, " or "), fix)
 	case errors.Is(cause, policy.ErrValidity):
 		fix = "Compare this node's clock with the CA's, and check that the CA has not expired"
 	}
@@ -184,10 +191,10 @@ func (r *Renewer) explainRefusal(ca issuer.Description, cause error) error {
 
 // chooseKey returns the stored key if ReuseKey is set, and otherwise a new one. It
 // never reuses a key that may have been revoked: one with a certificate on the deny
-// list, or one whose certificate has expired, since its entry may have been removed.
+// list or a CRL, or one whose certificate has expired, since its entry may have been removed.
 func (r *Renewer) chooseKey(s snapshot) (crypto.Signer, error) {
 	if r.ReuseKey && s.stored.Key != nil && s.at.Before(s.stored.Leaf().NotAfter) &&
-		s.denyErr == nil && s.denied.Check(s.stored.Chain) == nil && !slices.ContainsFunc(s.stored.Earlier, s.denied.Has) {
+		s.denyErr == nil && !r.chainIsRevoked(s) && !r.earlierIsRevoked(s) {
 		return s.stored.Key, nil
 	}
 	return keyfile.NewKey()

@@ -47,19 +47,15 @@ func renewCommand() *cli.Command {
 }
 
 func renewOnce(c *cli.Context) error {
-	conf, err := loadConfig(c)
-	if err != nil {
-		return err
-	}
-	n, err := renewer.New(conf, logger())
+	n, err := loadIdentities(c)
 	if err != nil {
 		return err
 	}
 	outcomes, err := n.Once(c.Context)
 	// A pass with nothing due adds no file, unless the node is up: verify then demands a sign of a renewer.
-	rec, _ := record.Read(conf.StateDir) // renewal does not depend on the record
+	rec, _ := record.Read(n.Config().StateDir) // renewal does not depend on the record
 	issued := slices.ContainsFunc(outcomes, func(o renewer.Outcome) bool { return o.Changed })
-	if err := renewer.NoteOnce(conf, issued || rec.Up); err != nil {
+	if err := renewer.NoteOnce(n.Config(), issued || rec.Up); err != nil {
 		logger().Warn(`cannot write the state file, so "healthcert verify" cannot see that this ran`, "error", err)
 	}
 	return printOutcomes(outcomes, err)

@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/urfave/cli/v2"
 
@@ -14,16 +15,32 @@ import (
 func revokeCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "revoke",
-		Usage:     "make this node's gate refuse a certificate, and tell the CA",
-		ArgsUsage: "NAME | --serial SERIAL",
+		Usage:     "make this node's gate refuse a certificate and tell the CA, or add it to a CRL for every gate",
+		ArgsUsage: "NAME | --serial SERIAL | --crl FILE",
 		Description: "With NAME, it covers the identity's earlier certificates too, and issues a successor on a new key.\n" +
-			"Other nodes' gates need their own \"revoke --serial\".",
-		Flags:  []cli.Flag{&cli.StringFlag{Name: "serial", Usage: "a leaf's or a delegate's `SERIAL`, in hex"}},
+			"With --crl, it runs where the agent CA's key lives, needs no config, and changes only that file.",
+		Flags: []cli.Flag{
+			&cli.StringSliceFlag{Name: "serial", Usage: "a leaf's or a delegate's `SERIAL`, in hex; repeatable"},
+			&cli.PathFlag{Name: "crl", Usage: "the CRL `FILE` to add to"},
+			&cli.StringSliceFlag{Name: "cert", TakesFile: true, KeepSpace: true, Usage: "with --crl, a delegate's certificate `FILE`; repeatable"},
+			&cli.BoolFlag{Name: "new", Usage: "with --crl, start the first CRL", DisableDefaultText: true},
+			&cli.PathFlag{Name: "ca-cert", Usage: "with --crl, the agent CA's certificate `FILE`"},
+			&cli.PathFlag{Name: "ca-key", Usage: "with --crl, the agent CA's key `FILE`"},
+			&cli.PathFlag{Name: "ca-key-password-file", Usage: "a `FILE` with the password of --ca-key"},
+		},
 		Action: runRevoke,
 	}
 }
 
 func runRevoke(c *cli.Context) error {
+	if c.IsSet("crl") {
+		return revokeInCRL(c)
+	}
+	for _, flag := range []string{"cert", "new", "ca-cert", "ca-key", "ca-key-password-file"} {
+		if c.IsSet(flag) {
+			return usagef(c, "--%s needs --crl", flag)
+		}
+	}
 	if byName := c.NArg() == 1; c.NArg() > 1 || byName == c.IsSet("serial") {
 		return usagef(c, "give one identity's NAME, or --serial")
 	}
@@ -31,10 +48,11 @@ func runRevoke(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	entries, err := entriesToRevoke(c, conf)
+	revocations, err := entriesToRevoke(c, conf)
 	if err != nil {
 		return err
 	}
+	entries := slices.Concat(revocations...)
 	// Update the deny list first and tell the CA last, so that the gate refuses the
 	// certificate even if the CA is down.
 	if err := renewer.Deny(c.Context, conf, entries); err != nil {
@@ -50,7 +68,11 @@ func runRevoke(c *cli.Context) error {
 			issueErr = printOutcomes(n.Issue(c.Context))
 		}
 	}
-	return errors.Join(issueErr, tellCA(c, conf, entries))
+	errs := []error{issueErr}
+	for _, entries := range revocations {
+		errs = append(errs, tellCA(c, conf, entries))
+	}
+	return errors.Join(errs...)
 }
 
 // tellCA asks the CA to revoke each entry. Only a failure for the first is an error,
@@ -69,21 +91,39 @@ func tellCA(c *cli.Context, conf *config.Config, entries []denylist.Entry) error
 	return nil
 }
 
-func entriesToRevoke(c *cli.Context, conf *config.Config) ([]denylist.Entry, error) {
-	if c.IsSet("serial") {
-		serial, err := denylist.ParseSerial(c.String("serial"))
+// entriesToRevoke returns the deny list entries for each serial, or for the named identity.
+func entriesToRevoke(c *cli.Context, conf *config.Config) (revocations [][]denylist.Entry, err error) {
+	if c.NArg() == 1 {
+		identities, err := conf.Select(c.Args().First())
 		if err != nil {
-			return nil, usagef(c, "--serial: %w", err)
+			return nil, err
 		}
-		entries, err := renewer.EntriesForSerial(conf, serial)
-		if err == nil && entries[0].Expires.IsZero() {
-			logger().Warn("that is none of this node's certificates, so the entry stays until you remove it; check that you gave hex, since step prints decimal", "serial", serial)
-		}
-		return entries, err
+		entries, err := renewer.EntriesForIdentity(identities[0])
+		return [][]denylist.Entry{entries}, err
 	}
-	identities, err := conf.Select(c.Args().First())
+	serials, err := serialFlags(c)
 	if err != nil {
 		return nil, err
 	}
-	return renewer.EntriesForIdentity(identities[0])
+	for _, serial := range serials {
+		entries, err := renewer.EntriesForSerial(conf, serial)
+		if err != nil {
+			return nil, err
+		} else if entries[0].Expires.IsZero() {
+			logger().Warn("that is none of this node's certificates, so the entry stays until you remove it; check that you gave hex, since step prints decimal", "serial", serial)
+		}
+		revocations = append(revocations, entries)
+	}
+	return revocations, nil
+}
+
+func serialFlags(c *cli.Context) (serials []denylist.Serial, err error) {
+	for _, text := range c.StringSlice("serial") {
+		serial, err := denylist.ParseSerial(text)
+		if err != nil {
+			return nil, usagef(c, "--serial: %w", err)
+		}
+		serials = append(serials, serial)
+	}
+	return serials, nil
 }

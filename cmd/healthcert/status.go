@@ -11,7 +11,6 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/healthcert/healthcert/internal/renewer"
 	"github.com/healthcert/healthcert/internal/setup/verify"
 	"github.com/healthcert/healthcert/renew"
 )
@@ -31,16 +30,12 @@ func jsonFlag() cli.Flag {
 }
 
 func runStatus(c *cli.Context) error {
-	conf, err := loadConfig(c)
-	if err != nil {
-		return err
-	}
-	n, err := renewer.New(conf, logger())
+	n, err := loadIdentities(c)
 	if err != nil {
 		return err
 	}
 	statuses := n.Status()
-	statuses[0].Warnings = append(statuses[0].Warnings, verify.Drift(conf)...)
+	statuses[0].Warnings = slices.Concat(statuses[0].Warnings, verify.Drift(n.Config()), n.CRLs().Warnings())
 	bad := slices.IndexFunc(statuses, func(s renew.Status) bool { return s.State != renew.Valid })
 	if c.Bool("json") {
 		for i := range statuses { // some readers, such as jq's fromdate, refuse fractions of a second

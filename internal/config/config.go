@@ -31,6 +31,7 @@ type Config struct {
 	gateconfig.Settings
 	Issuer     Issuer
 	Identities []Identity
+	Revocation Revocation
 	Renew      Renew
 	Heartbeat  Heartbeat
 }

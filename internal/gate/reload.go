@@ -14,6 +14,7 @@ import (
 	"github.com/healthcert/healthcert/internal/gate/admit"
 	"github.com/healthcert/healthcert/internal/gate/keycopy"
 	"github.com/healthcert/healthcert/internal/gate/protocol"
+	"github.com/healthcert/healthcert/internal/pki/crl"
 	"github.com/healthcert/healthcert/internal/pki/denylist"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 )
@@ -30,7 +31,9 @@ type part string
 const (
 	configPart      part = "config"
 	credentialsPart part = "certificate"
+	identityCAPart  part = "identity_ca"
 	denyPart        part = "deny_list"
+	crlPart         part = "crl"
 )
 
 // files holds the last good content of each part.
@@ -39,9 +42,12 @@ type files struct {
 	copies     string
 	config     *gateconfig.Settings
 	creds      credentials
-	denied     denylist.List
+	// identityCAs may sign identities. They are never used to verify the agent.
+	identityCAs []*x509.Certificate
+	denied      denylist.List
+	crls        crl.Set
 
-	configWatch, credsWatch, denyWatch watch.Files
+	configWatch, credsWatch, identityCAWatch, denyWatch, crlWatch watch.Files
 	// changed is set when a part has new content, until it is published.
 	changed bool
 }
@@ -58,7 +64,8 @@ func (f *files) endpoint() *agentEndpoint {
 	return &agentEndpoint{f.config.Agent.Address.String(), f.config.Agent.Timeout, f.creds.client}
 }
 
-// load reads every part for the first time. With nothing to fall back on, any fault is an error.
+// load reads every part for the first time. A fault in the identity CAs or a CRL is only logged, since the
+// gate can serve the other identities without them. With nothing to fall back on, any other fault is an error.
 func (g *Gate) load() error {
 	for _, step := range []func() error{g.loadConfig, g.loadCredentials, g.loadDenyList} {
 		if err := step(); err != nil {
@@ -74,7 +81,7 @@ func (g *Gate) refresh(signalled bool) {
 	f := &g.files
 	if signalled {
 		g.log.Info("reloading on request")
-		watch.Forget(&f.configWatch, &f.credsWatch, &f.denyWatch)
+		watch.Forget(&f.configWatch, &f.credsWatch, &f.identityCAWatch, &f.denyWatch, &f.crlWatch)
 		g.upstream.use(f.endpoint()) // which makes new connections
 	}
 	reload := func(p part, w *watch.Files, load func() error, paths ...string) {
@@ -84,7 +91,10 @@ func (g *Gate) refresh(signalled bool) {
 	}
 	reload(configPart, &f.configWatch, g.loadConfig, f.configPath)
 	reload(credentialsPart, &f.credsWatch, g.loadCredentials, f.config.Gate.CertFile, f.config.Gate.KeyFile, f.config.Agent.CAFile)
+	reload(identityCAPart, &f.identityCAWatch, g.loadIdentityCAs, f.config.IdentityCAFile)
 	reload(denyPart, &f.denyWatch, g.loadDenyList, f.config.Gate.DenyFile)
+	crlFiles, _ := crl.Paths(f.config.CRLDir) // loadCRLs reports the same
+	reload(crlPart, &f.crlWatch, g.loadCRLs, crlFiles...)
 	if f.changed {
 		g.publish()
 	}
@@ -95,15 +105,16 @@ func (g *Gate) publish() {
 	f.changed = false
 	g.upstream.use(f.endpoint())
 	g.state.Store(&state{
-		rule: admit.NewRule(pemfile.Pool(f.creds.roots...), f.config.Gate.Allowed, f.denied),
+		rule: admit.NewRule(pemfile.Pool(slices.Concat(f.creds.roots, f.identityCAs)...), f.config.Gate.Allowed, f.denied, f.crls),
 		tls:  g.tlsConfig(f.creds.pair.TLS(), f.config.Agent),
 	})
 	leaf := f.creds.pair.Leaf()
 	g.stats.expires.Store(leaf.NotAfter.Unix())
 	g.stats.denied.Store(int64(f.denied.Len()))
+	g.stats.onCRLs.Store(int64(f.crls.Len()))
 	g.log.Info("serving", "listen", f.config.Gate.Listen, "agent", f.config.Agent.Address,
 		"certificate", denylist.SerialOf(leaf), "expires", leaf.NotAfter.Format(time.RFC3339),
-		"roots", len(f.creds.roots), "identities", len(f.config.Gate.Allowed), "denied", f.denied.Len())
+		"roots", len(f.creds.roots), "identities", len(f.config.Gate.Allowed), "denied", f.denied.Len(), "on_crls", f.crls.Len())
 }
 
 func (g *Gate) loadConfig() error {
@@ -128,7 +139,7 @@ func (g *Gate) loadConfig() error {
 		}
 		return err
 	}
-	watch.Forget(&f.credsWatch, &f.denyWatch) // the paths may be new
+	watch.Forget(&f.credsWatch, &f.identityCAWatch, &f.denyWatch, &f.crlWatch) // the paths may be new
 	f.config, f.changed = c, true
 	return nil
 }
@@ -165,6 +176,25 @@ func (g *Gate) loadCredentials() error {
 		}
 		break
 	}
+	return err
+}
+
+func (g *Gate) loadIdentityCAs() (err error) {
+	f := &g.files
+	var cas pemfile.Roots
+	if path := f.config.IdentityCAFile; path != "" {
+		cas, err = pemfile.ReadRoots(path)
+	}
+	if err == nil && !pemfile.SameCertificates(cas.Certs, f.identityCAs) {
+		f.identityCAs, f.changed = cas.Certs, true
+	}
+	return errors.Join(append(cas.Skipped, err)...)
+}
+
+func (g *Gate) loadCRLs() error {
+	f := &g.files
+	crls, err := f.crls.Reload(f.config.CRLDir)
+	f.crls, f.changed = crls, f.changed || !slices.Equal(crls, f.crls)
 	return err
 }
 

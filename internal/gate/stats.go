@@ -43,6 +43,7 @@ type stats struct {
 	previous  atomic.Bool
 	expires   atomic.Int64
 	denied    atomic.Int64
+	onCRLs    atomic.Int64
 }
 
 type counter struct {
@@ -72,7 +73,7 @@ func newStats(log *slog.Logger, evicted *atomic.Uint64) *stats {
 		decisions: counters(allowed, noHandshake, untrusted, expired, notConfined, notAllowed, revoked, malformed, wrongPath, wrongMethod, wrongQuery),
 		results:   counters(protocol.FromAgent, protocol.AgentDown, protocol.AgentTimeout, protocol.GateError),
 		latency:   metrics.NewHistogram(ms, 5*ms, 25*ms, 100*ms, 500*ms, 1000*ms, 2500*ms, 5000*ms, 10000*ms),
-		broken:    map[part]*atomic.Bool{configPart: {}, credentialsPart: {}, denyPart: {}},
+		broken:    map[part]*atomic.Bool{configPart: {}, credentialsPart: {}, identityCAPart: {}, denyPart: {}, crlPart: {}},
 	}
 }
 
@@ -121,6 +122,7 @@ func (s *stats) write(p *metrics.Page) {
 	p.Single("healthgate_connections_evicted_total", metrics.Counter, "Connections closed to make room for newer ones.", float64(s.evicted.Load()))
 	p.Single("healthgate_certificate_expiry_timestamp_seconds", metrics.Gauge, "When the certificate that the gate serves expires.", float64(s.expires.Load()))
 	p.Single("healthgate_denied_serials", metrics.Gauge, "Serials on the deny list.", float64(s.denied.Load()))
+	p.Single("healthgate_crl_serials", metrics.Gauge, "Serials on the stored CRLs.", float64(s.onCRLs.Load()))
 	p.Family("healthgate_reload_failing", metrics.Gauge, "1 while a part's files are broken and its last good content is in use.")
 	for _, name := range slices.Sorted(maps.Keys(s.broken)) {
 		p.Sample(metrics.Bool(s.broken[name].Load()), metrics.Label{Name: "part", Value: string(name)})

@@ -7,11 +7,13 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/pki/denylist/denywriter"
+	"github.com/healthcert/healthcert/internal/renewer/crlsync"
 	"github.com/healthcert/healthcert/issuer"
 	"github.com/healthcert/healthcert/renew"
 )
@@ -21,6 +23,7 @@ type Identities struct {
 	config   *config.Config
 	issuer   issuer.Issuer
 	renewers []*renew.Renewer
+	crls     *crlsync.Mirror
 	log      *slog.Logger
 }
 
@@ -30,14 +33,15 @@ func New(c *config.Config, log *slog.Logger, labels ...string) (*Identities, err
 	if err != nil {
 		return nil, err
 	}
-	ids := &Identities{config: c, log: log}
+	ids := &Identities{config: c, crls: crlsync.New(c, log), log: log}
 	if ids.issuer, err = NewIssuer(c, log); err != nil {
 		return nil, err
 	}
 	for _, id := range identities {
 		ids.renewers = append(ids.renewers, &renew.Renewer{
 			Name: id.Label, Profile: id.Profile, Issuer: ids.issuer,
-			CAFile: c.Agent.CAFile, DenyFile: c.Gate.DenyFile,
+			CAFile: c.Agent.CAFile, IdentityCAFile: c.IdentityCAFile,
+			DenyFile: c.Gate.DenyFile, IsRevoked: ids.crls.Lists,
 			Dir: id.Dir, Group: id.Group, ReuseKey: id.ReuseKey,
 			OnRenew: id.OnRenew, OnRenewTimeout: id.OnRenewTimeout,
 			Log: log,
@@ -63,10 +67,18 @@ func (ids *Identities) Issue(ctx context.Context) ([]Outcome, error) {
 	})
 }
 
-// Once issues the identities that are due. It also prunes the deny list and writes the
-// metrics file, because a node that renews from a timer has no service to do so.
+// Once issues the identities that are due. It also fetches the CRLs, prunes the deny list and
+// writes the metrics file, because a node that renews from a timer has no service to do so.
 func (ids *Identities) Once(ctx context.Context) ([]Outcome, error) {
+	unknownSigner := ids.crls.FetchAll(ctx)
 	outcomes, err := ids.forEach(func(r *renew.Renewer) (bool, error) { return r.Once(ctx) })
+	if unknownSigner && slices.ContainsFunc(outcomes, func(o Outcome) bool { return o.Changed }) {
+		ids.crls.FetchAll(ctx) // the signer may be in the new chain
+	}
+	ids.crls.Tidy(ctx)
+	for _, warning := range ids.crls.Warnings() {
+		ids.log.Warn(warning)
+	}
 	ids.pruneDenyList(ctx)
 	return outcomes, errors.Join(err, ids.writeTextfile())
 }
@@ -101,6 +113,12 @@ func (ids *Identities) Status() []renew.Status {
 	}
 	return statuses
 }
+
+// Config returns the config that the identities are from.
+func (ids *Identities) Config() *config.Config { return ids.config }
+
+// CRLs returns the node's stored CRLs.
+func (ids *Identities) CRLs() *crlsync.Mirror { return ids.crls }
 
 // pruneDenyList drops expired entries from the deny list. A failure is only a warning,
 // because an expired entry does no harm.

@@ -36,6 +36,7 @@ func (ids *Identities) writeMetrics(p *metrics.Page) {
 		func(s renew.Status) float64 { return metrics.Bool(s.LastError != "") })
 	family("hook_pending", metrics.Gauge, "1 until on_renew has succeeded for the current certificate.",
 		func(s renew.Status) float64 { return metrics.Bool(s.HookPending) })
+	ids.crls.WriteMetrics(p)
 }
 
 // writeTextfile writes the metrics to metrics_textfile, if that is set. It skips the write

@@ -123,6 +123,7 @@ func (s *service) runUntilReloaded(ctx context.Context, configPath string, reloa
 		turned := alive.Add(stuckAfter + 2*r.OnRenewTimeout)
 		loops.Go(func() { r.Run(ctx, turned) })
 	}
+	loops.Go(func() { ids.followCRLs(ctx) })
 	loops.Go(func() { s.runHousekeeping(ctx, ids) })
 	turned := alive.Add(stuckAfter)
 	loops.Go(func() { alive.Run(ctx, s.log) })

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"syscall"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/nomad"
+	"github.com/healthcert/healthcert/internal/pki/crl"
 	"github.com/healthcert/healthcert/policy"
 )
 
@@ -33,9 +35,16 @@ type Settings struct {
 	Path     string
 	Node     string
 	StateDir string
-	Agent    Agent
-	Gate     Gate
+	// IdentityCAFile, if set, holds CAs that may sign identities besides the agent CA. They never vouch for an agent.
+	IdentityCAFile string
+	// CRLDir holds the stored CRLs. It is "" if the file has no revocation block.
+	CRLDir string
+	Agent  Agent
+	Gate   Gate
 }
+
+// UseCRLs sets CRLDir.
+func (c *Settings) UseCRLs() { c.CRLDir = filepath.Join(c.StateDir, crl.DirName) }
 
 // Agent is the Nomad agent. A host that has none sets only Region and CAFile.
 type Agent struct {
@@ -88,7 +97,11 @@ func Load(path string) (*Settings, error) {
 		return nil, err
 	}
 	settings := Read(root, func(identity *hclfile.Block, _ policy.Name) { identity.Skip() })
-	for _, b := range slices.Concat(root.Blocks("issuer", "kind"), root.Blocks("renew"), root.Blocks("heartbeat")) {
+	revocation := root.Blocks("revocation")
+	if len(revocation) > 0 {
+		settings.UseCRLs()
+	}
+	for _, b := range slices.Concat(revocation, root.Blocks("issuer", "kind"), root.Blocks("renew"), root.Blocks("heartbeat")) {
 		b.Skip()
 	}
 	return &settings, root.Finish()

@@ -18,6 +18,7 @@ import (
 // block, with the name that it declares, to eachIdentity to read the rest.
 func Read(root *hclfile.Block, eachIdentity func(*hclfile.Block, policy.Name)) Settings {
 	c := Settings{Path: root.File(), Node: root.Text("node", ""), StateDir: root.Path("state_dir", DefaultStateDir)}
+	c.IdentityCAFile = root.Path("identity_ca_file", "")
 	if agent := root.Block("agent"); agent != nil {
 		c.readAgent(agent)
 	} else {

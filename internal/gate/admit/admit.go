@@ -7,11 +7,9 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/pki/denylist"
 	"github.com/healthcert/healthcert/policy"
 )
 
@@ -21,19 +19,29 @@ const maxRemembered = 256
 // ErrNotAllowed is wrapped by the error for a valid identity whose name is not welcome.
 var ErrNotAllowed = errors.New("identity is not allowed here")
 
-// A Rule is fixed once made; a change of roots, names or deny list needs a new one.
+// A RevocationList is a deny list, or a set of CRLs.
+type RevocationList interface {
+	// Check reports a revoked certificate in a verified chain.
+	Check(chain []*x509.Certificate) error
+}
+
+// A Rule is fixed once made; a change of roots, names or revocations needs a new one.
 type Rule struct {
-	roots  *x509.CertPool
-	names  []policy.Name
-	denied denylist.List
+	roots   *x509.CertPool
+	names   map[policy.Name]bool
+	revoked []RevocationList
 
 	mu       sync.RWMutex
 	verified map[[sha256.Size]byte]policy.Verified
 }
 
-// NewRule returns the rule that admits the given names under the given roots.
-func NewRule(roots *x509.CertPool, names []policy.Name, denied denylist.List) *Rule {
-	return &Rule{roots: roots, names: names, denied: denied, verified: map[[sha256.Size]byte]policy.Verified{}}
+// NewRule returns the rule that admits the given names under the given roots, unless they are revoked.
+func NewRule(roots *x509.CertPool, names []policy.Name, revoked ...RevocationList) *Rule {
+	r := &Rule{roots: roots, names: map[policy.Name]bool{}, revoked: revoked, verified: map[[sha256.Size]byte]policy.Verified{}}
+	for _, name := range names {
+		r.names[name] = true
+	}
+	return r
 }
 
 // Admit returns the name of the client that presented chain, which TLS has
@@ -53,11 +61,13 @@ func (r *Rule) Admit(chain []*x509.Certificate, now time.Time) (policy.Name, err
 	if err != nil {
 		return policy.Name{}, err
 	}
-	if !slices.Contains(r.names, v.Name) {
+	if !r.names[v.Name] {
 		return policy.Name{}, fmt.Errorf("%w: %s", ErrNotAllowed, v.Name)
 	}
-	if err := r.denied.Check(v.Chain); err != nil {
-		return policy.Name{}, err
+	for _, list := range r.revoked {
+		if err := list.Check(v.Chain); err != nil {
+			return policy.Name{}, err
+		}
 	}
 	r.remember(digest, v)
 	return v.Name, nil

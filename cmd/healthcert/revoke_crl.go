@@ -1,0 +1,57 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/healthcert/healthcert/internal/pki/crl/crlwriter"
+	"github.com/healthcert/healthcert/internal/pki/denylist"
+	"github.com/healthcert/healthcert/internal/pki/pemfile/keyfile"
+)
+
+// revokeInCRL is "revoke --crl".
+func revokeInCRL(c *cli.Context) error {
+	if c.NArg() > 0 {
+		return usagef(c, "--crl takes --serial or --cert, and no identity's NAME")
+	} else if !c.IsSet("serial") && !c.IsSet("cert") && !c.Bool("new") {
+		return usagef(c, "say what to revoke with --serial or --cert, or start an empty CRL with --new")
+	}
+	if err := requireFlags(c, "crl", "ca-cert", "ca-key"); err != nil {
+		return err
+	}
+	serials, err := serialFlags(c)
+	if err != nil {
+		return err
+	}
+	ca, err := keyfile.ReadPair(c.Path("ca-cert"), c.Path("ca-key"), c.Path("ca-key-password-file"), "--ca-key-password-file")
+	if err != nil {
+		return err
+	}
+	if own := denylist.SerialOf(ca.Leaf()); slices.Contains(serials, own) {
+		return fmt.Errorf("%s is the CA's own serial, and no CA can revoke itself; to stop trusting it, remove it from each node's CA file", own)
+	}
+	for _, file := range c.StringSlice("cert") {
+		found, err := crlwriter.SerialsIn(file, ca.Leaf())
+		if err != nil {
+			return err
+		}
+		serials = append(serials, found...)
+	}
+	result, err := crlwriter.File{Path: c.Path("crl"), CA: ca, New: c.Bool("new")}.Add(c.Context, serials)
+	if err != nil {
+		return err
+	}
+	for _, serial := range serials {
+		if slices.Contains(result.Added, serial) {
+			fmt.Printf("revoked %s\n", serial)
+		} else {
+			fmt.Printf("%s is revoked already\n", serial)
+		}
+	}
+	if result.Changed {
+		fmt.Printf("wrote %s: CRL number %s, entries: %d. It takes effect once you publish it.\n", c.Path("crl"), result.Number, result.Entries)
+	}
+	return nil
+}
