@@ -39,7 +39,14 @@ func setupFlags(defaultChecker string) []cli.Flag {
 		&cli.PathFlag{Name: "ca-key-password-file", Usage: "a `FILE` with the password of --ca-key"},
 		&cli.PathFlag{Name: "delegate", Usage: "a `DIR` made by \"healthcert delegate\""},
 		&cli.PathFlag{Name: "issuer-config", Usage: "a `FILE` with one issuer block"},
-		&cli.StringFlag{Name: "node", Usage: "the node's `NAME` in its certificate", DefaultText: "Nomad's name"},
+		&cli.BoolFlag{Name: "node-ca", Usage: "make a CA here that only this node's gate trusts, so that no secret has to be brought", DisableDefaultText: true},
+		&cli.PathFlag{Name: "identity-ca", Usage: "a `FILE` of CAs that may sign identities besides the agent CA"},
+		&cli.StringSliceFlag{Name: "allow", Usage: "let another host's identity through the gate, as `ROLE=NODE`; repeat it for all of a role's nodes"},
+		&cli.StringSliceFlag{Name: "crl", TakesFile: true, KeepSpace: true, Usage: "a `SOURCE` of CRLs, file or URL, for the gate to obey; repeatable"},
+		&cli.PathFlag{Name: "agent-ca", Usage: "the agent CA's certificate `FILE`, on a host that has no agent"},
+		&cli.StringFlag{Name: "region", Usage: "with --agent-ca, the Nomad `REGION`", DefaultText: "global"},
+		&cli.StringSliceFlag{Name: "gate", Usage: "a gate for the checker to ask, as `HOST:PORT`; repeatable", DefaultText: "this node's"},
+		&cli.StringFlag{Name: "node", Usage: "the node's `NAME` in its certificate", DefaultText: "Nomad's name, or the host's"},
 		&cli.PathFlag{Name: "state-dir", Usage: "the `DIR` for the delegate and the identity", DefaultText: config.DefaultStateDir},
 		&cli.StringFlag{Name: "group", Usage: "the checker's group, by `NAME` or number, which may read the identity's key"},
 		&cli.StringFlag{Name: "checker", Usage: "the `KIND` of checker to set up", DefaultText: defaultChecker},
@@ -79,7 +86,7 @@ func runBootstrap(c *cli.Context) (none bootstrap.Result, err error) {
 
 // setupOptions reads the setupFlags.
 func setupOptions(c *cli.Context) (none bootstrap.Options, err error) {
-	if err := atMostOne(c, "ca-key", "delegate", "issuer-config"); err != nil {
+	if err := atMostOne(c, "ca-key", "delegate", "issuer-config", "node-ca"); err != nil {
 		return none, err
 	}
 	o := bootstrap.Options{
@@ -90,11 +97,16 @@ func setupOptions(c *cli.Context) (none bootstrap.Options, err error) {
 			ConsulConfigDir: c.Path("consul-config-dir"),
 			ConsulTokenFile: c.Path("consul-token-file"),
 			RelayListen:     c.String("relay-listen"),
+			Gates:           c.StringSlice("gate"),
 		},
 		CAKey:             c.Path("ca-key"),
 		CAKeyPasswordFile: c.Path("ca-key-password-file"),
 		Delegate:          c.Path("delegate"),
 		IssuerConfig:      c.Path("issuer-config"),
+		NodeCA:            c.Bool("node-ca"),
+		IdentityCA:        c.Path("identity-ca"),
+		AgentCA:           c.Path("agent-ca"),
+		Region:            c.String("region"),
 		Node:              c.String("node"),
 		StateDir:          c.Path("state-dir"),
 		GateListen:        c.String("gate-listen"),
@@ -107,6 +119,21 @@ func setupOptions(c *cli.Context) (none bootstrap.Options, err error) {
 		if _, err := network.ParseAddress(o.GateListen); err != nil {
 			return none, usagef(c, "--gate-listen: %w", err)
 		}
+	}
+	for _, gate := range o.Gates {
+		if _, err := network.ParseHostPort(gate); err != nil {
+			return none, usagef(c, "--gate: %w", err)
+		}
+	}
+	if o.Allow, err = bootstrap.ParseAllow(c.StringSlice("allow")); err != nil {
+		return none, usagef(c, "--allow: %w", err)
+	}
+	for _, text := range c.StringSlice("crl") {
+		source, err := config.ParseCRLSource(text, ".")
+		if err != nil {
+			return none, usagef(c, "--crl: %w", err)
+		}
+		o.CRLs = append(o.CRLs, source)
 	}
 	return o, nil
 }

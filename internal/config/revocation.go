@@ -3,6 +3,7 @@ package config
 import (
 	"errors"
 	"net/url"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -29,13 +30,17 @@ type CRLSource string
 // IsURL reports whether the source is fetched over HTTP.
 func (s CRLSource) IsURL() bool { return !strings.HasPrefix(string(s), "/") }
 
-// ParseCRLSource reads a URL or a path, which resolve makes absolute. Its error
+// ParseCRLSource reads a URL or a path, taking a relative one from dir. Its error
 // does not repeat the text, which may hold a secret.
-func ParseCRLSource(text string, resolve func(string) string) (CRLSource, error) {
+func ParseCRLSource(text string, dir string) (CRLSource, error) {
 	if text == "" {
 		return "", errors.New("a source is empty; name a file or a URL")
 	} else if !strings.Contains(text, "://") {
-		return CRLSource(resolve(text)), nil
+		if !filepath.IsAbs(text) {
+			text = filepath.Join(dir, text)
+		}
+		path, err := filepath.Abs(text)
+		return CRLSource(path), err
 	}
 	switch u, err := url.Parse(text); {
 	case err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "":
@@ -57,7 +62,7 @@ func readRevocation(root *hclfile.Block) (r Revocation) {
 		texts = nil
 	}
 	for _, text := range texts {
-		if source, err := ParseCRLSource(text, b.Resolve); err != nil {
+		if source, err := ParseCRLSource(text, filepath.Dir(b.File())); err != nil {
 			b.Fail("crl", "crl: %v", err)
 		} else if !slices.Contains(r.Sources, source) {
 			r.Sources = append(r.Sources, source)

@@ -43,6 +43,9 @@ type Settings struct {
 	Gate   Gate
 }
 
+// HasAgent is false on a host that only asks the gates of others, such as a load balancer.
+func (c *Settings) HasAgent() bool { return c.Agent.CertFile != "" }
+
 // UseCRLs sets CRLDir.
 func (c *Settings) UseCRLs() { c.CRLDir = filepath.Join(c.StateDir, crl.DirName) }
 

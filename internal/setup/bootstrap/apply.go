@@ -14,6 +14,7 @@ import (
 	"github.com/healthcert/healthcert/internal/renewer"
 	"github.com/healthcert/healthcert/internal/setup/checker"
 	"github.com/healthcert/healthcert/internal/setup/record"
+	"github.com/healthcert/healthcert/internal/setup/systemd"
 )
 
 // Apply makes the planned changes, and prints them and the remaining steps to out.
@@ -32,7 +33,7 @@ func (p *Plan) Apply(ctx context.Context, out io.Writer) (Result, error) {
 
 // Write is Apply without the remaining steps. After an error, the result says what was done until then.
 func (p *Plan) Write(ctx context.Context, out io.Writer) (Result, error) {
-	w := &writer{out: out, dryRun: p.DryRun, result: Result{Files: paths(p.checkerFiles)}}
+	w := &writer{out: out, dryRun: p.DryRun, result: Result{Files: paths(p.checkerFiles), Units: p.Units()}}
 	err := p.write(ctx, w)
 	return w.result, err
 }
@@ -54,6 +55,11 @@ func (p *Plan) write(ctx context.Context, w *writer) error {
 	if err := p.installDelegate(ctx, w); err != nil {
 		return err
 	}
+	if f := p.nodeCAFile; f != nil {
+		if err := w.write(*f); err != nil {
+			return err
+		}
+	}
 	// Issuing comes before any config, so that if the CA refuses, no checker is left without its identity.
 	for _, label := range p.labels() {
 		if err := p.issue(ctx, w, label); err != nil {
@@ -64,7 +70,23 @@ func (p *Plan) write(ctx context.Context, w *writer) error {
 }
 
 // labels returns the labels of the identities that bootstrap issues.
-func (p *Plan) labels() []string { return slices.Compact([]string{IdentityLabel, p.checkerLabel()}) }
+func (p *Plan) labels() []string {
+	if p.NoAgent {
+		return []string{p.checkerLabel()}
+	}
+	return slices.Compact([]string{checker.HealthLabel, p.checkerLabel()})
+}
+
+// Units returns the packaged units that the node needs, apart from the renewer's.
+func (p *Plan) Units() (units []systemd.Unit) {
+	if !p.NoAgent {
+		units = append(units, systemd.Gate)
+	}
+	if d := p.Spec.Daemon; d != nil {
+		units = append(units, systemd.Unit(d.Unit()+".service"))
+	}
+	return units
+}
 
 // handsOver reports whether the run leaves an earlier checker's services by a Handover. Towards
 // the checkers of the first release, plain bootstrap removes the files and has Nomad restarted.
@@ -77,7 +99,7 @@ func (p *Plan) ExistingGroup() string {
 	if p.Existing == nil {
 		return ""
 	}
-	identities, err := p.Existing.Select(IdentityLabel)
+	identities, err := p.Existing.Select(checker.HealthLabel)
 	if err != nil {
 		return ""
 	}
@@ -90,9 +112,12 @@ func (p *Plan) changesGroup() bool {
 
 // Touches returns every file and directory that Write may change.
 func (p *Plan) Touches() []string {
-	touched := slices.Concat([]string{p.delegateDir(), p.ConfigPath, record.Path(p.StateDir)}, paths(p.checkerFiles), p.Previous.Files)
+	touched := slices.Concat([]string{p.delegateDir(), p.nodeCAPath(), p.ConfigPath, record.Path(p.StateDir)}, paths(p.checkerFiles), p.Previous.Files)
 	if p.Previous.StandIn != "" {
 		touched = append(touched, p.Previous.StandIn)
+	}
+	if p.config.CRLDir != "" && (p.Existing == nil || p.Existing.CRLDir == "") { // otherwise a roll-back would un-revoke
+		touched = append(touched, p.config.CRLDir)
 	}
 	identities, _ := p.config.Select(p.labels()...) // planning has added them
 	for _, id := range identities {
@@ -124,7 +149,11 @@ func (p *Plan) installDelegate(ctx context.Context, w *writer) error {
 			return err
 		}
 	}
-	w.printAction("wrote", "would write", "the delegate in "+p.delegateDir())
+	what := "the delegate in "
+	if p.nodeCAFile != nil {
+		what = "the node CA in "
+	}
+	w.printAction("wrote", "would write", what+p.delegateDir())
 	return nil
 }
 
@@ -164,6 +193,9 @@ func (p *Plan) writeFiles(w *writer) error {
 			return err
 		}
 	}
+	if p.hadNodeCA() && p.nodeCAFile == nil {
+		stale = append(stale, p.nodeCAPath())
+	}
 	if err := w.remove(stale); err != nil {
 		return err
 	}
@@ -172,5 +204,12 @@ func (p *Plan) writeFiles(w *writer) error {
 
 // record returns this run's record, with the given files listed as bootstrap's.
 func (p *Plan) record(files []string) record.Record {
-	return record.Record{Choices: p.Choices, NomadName: strings.ToLower(p.Agent.Name), Files: files, State: p.Previous.State}
+	r := record.Record{Choices: p.Choices, NomadName: strings.ToLower(p.Agent.Name), Files: files, State: p.Previous.State, DelegateFrom: p.Previous.DelegateFrom}
+	if p.newDelegate != nil || p.Delegate != "" {
+		r.DelegateFrom = p.Delegate
+	}
+	if p.nodeCAFile != nil {
+		r.IdentityCA = p.IdentityCA
+	}
+	return r
 }

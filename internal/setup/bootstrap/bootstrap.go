@@ -10,13 +10,11 @@ import (
 	"log/slog"
 	"slices"
 
+	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/setup/look"
 	"github.com/healthcert/healthcert/internal/setup/record"
 	"github.com/healthcert/healthcert/internal/setup/systemd"
 )
-
-// IdentityLabel is the label of the health identity in the config that bootstrap writes.
-const IdentityLabel = "consul"
 
 // Options are bootstrap's flags. An empty field keeps the value of the previous
 // run, or else takes its default.
@@ -24,10 +22,17 @@ type Options struct {
 	ConfigPath string
 	record.Choices
 
-	// At most one of CAKey, Delegate and IssuerConfig is set.
+	// At most one of CAKey, Delegate, IssuerConfig and NodeCA is set.
 	CAKey, CAKeyPasswordFile string
 	Delegate                 string
 	IssuerConfig             string
+	NodeCA                   bool
+	// IdentityCA is a file of CAs that may sign identities besides the agent CA.
+	IdentityCA string
+	CRLs       []config.CRLSource
+	Allow      Allow
+	// AgentCA and Region take the place of Nomad's config on a host that has no agent.
+	AgentCA, Region string
 
 	Node       string
 	StateDir   string
@@ -48,6 +53,8 @@ type Result struct {
 	Files []string
 	// Written and Removed are the files that this run wrote and removed.
 	Written, Removed []string
+	// Units are the packaged units that the node needs, apart from the renewer's.
+	Units []systemd.Unit
 	// Changed is true if the run changed anything, or in a dry run if it would.
 	Changed        bool
 	ReloadedConsul bool

@@ -2,6 +2,7 @@ package bootstrap
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -9,7 +10,6 @@ import (
 	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/setup/checker"
-	"github.com/healthcert/healthcert/policy"
 )
 
 // FindProbe returns the path of healthprobe: in this program's directory, or else on PATH. The
@@ -29,13 +29,21 @@ func FindProbe() (string, error) {
 	return filepath.Abs(path)
 }
 
-// checkerLabel returns the label of the identity that the checker reads.
-func (p *Plan) checkerLabel() string {
-	if p.Spec.Role == policy.Health {
-		return IdentityLabel
+// checkCheckerFits refuses a checker that cannot run on this host, or would ignore --gate.
+func (p *Plan) checkCheckerFits() error {
+	switch {
+	case p.Checker.AsksGates():
+		return nil
+	case p.NoAgent:
+		return Usagef("the checker %s needs an agent on this host; choose haproxy, blackbox, prometheus or jwks", p.Checker)
+	case p.gatesGiven:
+		return Usagef("the checker %s asks only this node's gate; leave out --gate, or choose haproxy, blackbox, prometheus or jwks", p.Checker)
 	}
-	return string(p.Checker)
+	return nil
 }
+
+// checkerLabel returns the label of the identity that the checker reads.
+func (p *Plan) checkerLabel() string { return p.Spec.Label(!p.NoAgent) }
 
 // checkerNode gathers what the checker's config is rendered from.
 func (p *Plan) checkerNode() (n checker.Node, err error) {
@@ -45,7 +53,7 @@ func (p *Plan) checkerNode() (n checker.Node, err error) {
 	}
 	n = checker.Node{
 		Config: p.config, Identity: identities[0], Agent: p.Agent, Probe: p.Probe,
-		ConsulTokenFile: p.ConsulTokenFile, RelayListen: p.RelayListen,
+		ConsulTokenFile: p.ConsulTokenFile, RelayListen: p.RelayListen, Gates: p.Gates,
 	}
 	if n.Identity.Profile.Name.Role() != p.Spec.Role {
 		return n, p.config.Errorf("identity %q needs role = %q for the checker %s", n.Identity.Label, p.Spec.Role, p.Checker)
@@ -71,16 +79,22 @@ func (p *Plan) planChecker() error {
 	}
 	p.Target = n
 	p.steps = append(p.steps, p.SandboxSteps()...)
-	p.steps = append(p.steps,
-		"Start the gate: "+p.startCommand("healthgate", p.Command("healthgate")),
-		"Start the renewer: "+p.startCommand("healthcert", p.Command("healthcert", "renew")))
+	if !p.NoAgent {
+		p.steps = append(p.steps, "Start the gate: "+p.startCommand("healthgate", p.Command("healthgate")))
+	}
+	p.steps = append(p.steps, "Start the renewer: "+p.startCommand("healthcert", p.Command("healthcert", "renew")))
 	p.steps = append(p.steps, p.changeSteps()...)
 	if p.Checker.Attaches() {
 		if err := p.checkNomadRegisters(); err != nil {
 			return err
 		}
 	}
-	if p.Spec.File != "" {
+	if p.NoAgent {
+		p.CheckerSteps = append(p.CheckerSteps, fmt.Sprintf("On each node whose gate this host asks, add to healthcert up: --allow %s=%s", p.Spec.Role, p.config.Node))
+	}
+	if p.NoAgent && len(p.Gates) == 0 {
+		p.CheckerSteps = append(p.CheckerSteps, "Make the checker's config with --gate HOST:PORT, or for haproxy and prometheus with --discover: "+p.Command("healthcert", "config", string(p.Checker)))
+	} else if p.Spec.File != "" {
 		path, err := p.addToConfigDir(p.Spec.File, p.Spec.Render, n)
 		if err != nil {
 			return err

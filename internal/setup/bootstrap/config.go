@@ -17,6 +17,7 @@ import (
 	"github.com/healthcert/healthcert/internal/config/hclfile"
 	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/network"
+	"github.com/healthcert/healthcert/internal/setup/checker"
 	"github.com/healthcert/healthcert/policy"
 )
 
@@ -51,8 +52,8 @@ func readExistingConfig(path string) (existingConfig, error) {
 
 // planConfig plans the config file. It edits the existing text, so that the identities,
 // hooks and comments that the operator added survive. A nil issuer keeps the existing block.
-func (p *Plan) planConfig(existing existingConfig, name policy.Name, issuer *hclfile.Source) error {
-	text := existing.text
+func (p *Plan) planConfig(name policy.Name, issuer *hclfile.Source) error {
+	text := p.existingText
 	if text == nil {
 		text = []byte(configHeader)
 	}
@@ -64,32 +65,27 @@ func (p *Plan) planConfig(existing existingConfig, name policy.Name, issuer *hcl
 	setString(root, "node", name.Node())
 	setString(root, "state_dir", p.StateDir)
 
-	agent, _ := ensureBlock(root, "agent")
-	setString(agent, "address", p.Agent.Local.HTTP.String())
-	setString(agent, "region", name.Region())
-	setString(agent, "ca_file", p.Agent.TLS.CAFile)
-	setString(agent, "cert_file", p.Agent.TLS.CertFile)
-	setString(agent, "key_file", p.Agent.TLS.KeyFile)
-	p.editAgentTLS(agent)
+	if path := p.identityCAFile(); path != "" {
+		setString(root, "identity_ca_file", path)
+	} else {
+		root.RemoveAttribute("identity_ca_file")
+	}
+	p.editAgent(root)
 
-	if issuer != nil && (existing.config == nil || !sameSource(issuer, existing.config.Issuer.Source)) {
+	if issuer != nil && (p.Existing == nil || !sameSource(issuer, p.Existing.Issuer.Source)) {
 		replaceBlock(root, issuer)
 	}
 
-	identity, isNew := ensureBlock(root, "identity", IdentityLabel)
-	if isNew {
-		setString(identity, "role", string(policy.Health))
-	}
-	if isNew || existing.config.StateDir != p.StateDir {
-		setString(identity, "dir", filepath.Join(p.StateDir, IdentityLabel))
-	}
-	if p.Group != "" {
-		setString(identity, "group", p.Group)
+	if !p.NoAgent {
+		p.editHealthIdentity(root)
 	}
 	p.editCheckerIdentity(root)
-
-	if gate, isNew := ensureBlock(root, "gate"); isNew || p.GateListen != "" {
-		setString(gate, "listen", cmp.Or(p.GateListen, network.HostPort{Host: network.Loopback(), Port: gateconfig.DefaultPort}.String()))
+	if !p.NoAgent {
+		p.editGate(root)
+	}
+	if len(p.CRLs) > 0 {
+		revocation, _ := ensureBlock(root, "revocation")
+		setStrings(revocation, "crl", p.CRLs)
 	}
 
 	p.configFile = publicFile(p.ConfigPath, file.Bytes())
@@ -100,6 +96,14 @@ func (p *Plan) planConfig(existing existingConfig, name policy.Name, issuer *hcl
 
 func setString(body *hclwrite.Body, key, value string) {
 	body.SetAttributeValue(key, cty.StringVal(value))
+}
+
+func setStrings[S ~string](body *hclwrite.Body, key string, values []S) {
+	var items []cty.Value
+	for _, value := range values {
+		items = append(items, cty.StringVal(string(value)))
+	}
+	body.SetAttributeValue(key, cty.TupleVal(items))
 }
 
 func ensureBlock(parent *hclwrite.Body, kind string, labels ...string) (body *hclwrite.Body, isNew bool) {
@@ -133,6 +137,28 @@ func toBlock(source *hclfile.Source) *hclwrite.Block {
 
 func sameSource(a, b *hclfile.Source) bool {
 	return b != nil && bytes.Equal(toBlock(a).BuildTokens(nil).Bytes(), toBlock(b).BuildTokens(nil).Bytes())
+}
+
+// editHealthIdentity adds the block of the identity that every node with an agent has.
+func (p *Plan) editHealthIdentity(root *hclwrite.Body) {
+	identity, isNew := ensureBlock(root, "identity", checker.HealthLabel)
+	if isNew {
+		setString(identity, "role", string(policy.Health))
+	}
+	if isNew || p.Existing.StateDir != p.StateDir {
+		setString(identity, "dir", filepath.Join(p.StateDir, checker.HealthLabel))
+	}
+	if p.Group != "" {
+		setString(identity, "group", p.Group)
+	}
+}
+
+func (p *Plan) editGate(root *hclwrite.Body) {
+	gate, isNew := ensureBlock(root, "gate")
+	if isNew || p.GateListen != "" {
+		setString(gate, "listen", cmp.Or(p.GateListen, network.HostPort{Host: network.Loopback(), Port: gateconfig.DefaultPort}.String()))
+	}
+	p.editAllow(gate)
 }
 
 // editCheckerIdentity adds the checker's identity block if it is missing, and sets the keys that the checker needs.

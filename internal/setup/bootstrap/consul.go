@@ -14,8 +14,6 @@ import (
 	"github.com/healthcert/healthcert/internal/setup/shell"
 )
 
-const dropInName = nomadconf.DropInName
-
 // planServices plans the Consul file that registers the agent's services with our
 // checks, and the drop-in that stops Nomad from registering them itself.
 func (p *Plan) planServices(n checker.Node) error {
@@ -89,10 +87,10 @@ func consulGroup(spec checker.Spec, identityGroup string, dirGroup int, lookup f
 func nomadDropIn(nomadConfig []string) (f plannedFile, step string) {
 	for _, path := range slices.Backward(nomadConfig) {
 		if info, err := os.Stat(path); err == nil && info.IsDir() {
-			return publicFile(filepath.Join(path, dropInName), []byte(checker.NomadDropIn)), "Restart Nomad, so that it stops registering itself without a check"
+			return publicFile(filepath.Join(path, nomadconf.DropInName), []byte(checker.NomadDropIn)), "Restart Nomad, so that it stops registering itself without a check"
 		}
 	}
-	f = publicFile(filepath.Join(filepath.Dir(nomadConfig[len(nomadConfig)-1]), dropInName), []byte(checker.NomadDropIn))
+	f = publicFile(filepath.Join(filepath.Dir(nomadConfig[len(nomadConfig)-1]), nomadconf.DropInName), []byte(checker.NomadDropIn))
 	return f, "Restart Nomad, and unless it reads that whole directory, add: " + shell.Join([]string{"-config", f.path})
 }
 

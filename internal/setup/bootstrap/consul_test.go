@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
 	"github.com/healthcert/healthcert/internal/setup/checker"
 	"github.com/healthcert/healthcert/test/rig"
 )
@@ -19,10 +20,10 @@ func TestWhereTheDropInGoes(t *testing.T) {
 	}{
 		{[]string{dirA, dirB}, dirB, "stops registering itself"},
 		{[]string{dirA, fileB}, dirA, "stops registering itself"},
-		{[]string{fileA, fileB}, dirB, "add: -config " + filepath.Join(dirB, dropInName)},
+		{[]string{fileA, fileB}, dirB, "add: -config " + filepath.Join(dirB, nomadconf.DropInName)},
 	} {
 		file, step := nomadDropIn(c.nomadConfig)
-		rig.Equal(t, file.path, filepath.Join(c.dir, dropInName))
+		rig.Equal(t, file.path, filepath.Join(c.dir, nomadconf.DropInName))
 		rig.Contains(t, step, c.wantStep)
 	}
 }

@@ -2,9 +2,13 @@ package bootstrap
 
 import (
 	"cmp"
+	"crypto/x509"
 	"errors"
 	"fmt"
+	"io/fs"
 	"path/filepath"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/healthcert/healthcert/internal/config"
@@ -21,13 +25,25 @@ func readDelegate(dir string) (pemfile.Pair, error) {
 	return pemfile.ReadPair(filepath.Join(dir, delegate.CertFile), filepath.Join(dir, delegate.KeyFile))
 }
 
+// readCA returns the CA whose key --ca-key names, and the file in which it found that CA's certificate.
+func (p *Plan) readCA() (ca pemfile.Pair, caFile string, err error) {
+	const hint = "--ca-key-password-file"
+	caFile = p.Agent.TLS.CAFile
+	if ca, err = keyfile.ReadPair(caFile, p.CAKey, p.CAKeyPasswordFile, hint); errors.Is(err, pemfile.ErrMismatch) && p.IdentityCA != "" {
+		caFile = p.IdentityCA
+		ca, err = keyfile.ReadPair(caFile, p.CAKey, p.CAKeyPasswordFile, hint)
+	}
+	if errors.Is(err, pemfile.ErrMismatch) {
+		err = fmt.Errorf("the CA key %s does not match any certificate in Nomad's ca_file, %s; name the key that was made with it", p.CAKey, strings.TrimSuffix(p.Agent.TLS.CAFile+", or in "+p.IdentityCA, ", or in "))
+	}
+	return ca, caFile, err
+}
+
 // planNewDelegate handles --ca-key. It keeps the installed delegate if this CA made it for
 // this node, it lasts as long as the CA and it can still sign. Otherwise it makes a new one.
 func (p *Plan) planNewDelegate(name policy.Name) error {
-	ca, err := keyfile.ReadPair(p.Agent.TLS.CAFile, p.CAKey, p.CAKeyPasswordFile, "--ca-key-password-file")
-	if errors.Is(err, pemfile.ErrMismatch) {
-		return fmt.Errorf("the CA key %s does not match any certificate in Nomad's ca_file, %s; name the key that was made with it", p.CAKey, p.Agent.TLS.CAFile)
-	} else if err != nil {
+	ca, caFile, err := p.readCA()
+	if err != nil {
 		return err
 	}
 	scope := delegate.NodeScope(name)
@@ -41,7 +57,7 @@ func (p *Plan) planNewDelegate(name policy.Name) error {
 		err = p.trySigning(fresh, name)
 	}
 	if err != nil {
-		return fmt.Errorf("%s: %w", p.Agent.TLS.CAFile, err)
+		return fmt.Errorf("%s: %w", caFile, err)
 	}
 	p.newDelegate = &fresh
 	return nil
@@ -50,7 +66,9 @@ func (p *Plan) planNewDelegate(name policy.Name) error {
 // planGivenDelegate handles --delegate. It plans to install that delegate, unless it is installed already.
 func (p *Plan) planGivenDelegate(name policy.Name) error {
 	given, err := readDelegate(p.Delegate)
-	if err != nil {
+	if errors.Is(err, fs.ErrNotExist) && p.Delegate == p.Previous.DelegateFrom {
+		return p.keepInstalledDelegate(name, err)
+	} else if err != nil {
 		return err
 	}
 	remake := fmt.Sprintf(`make one with "healthcert delegate --node %s --region %s"`, name.Node(), name.Region())
@@ -69,13 +87,30 @@ func (p *Plan) planGivenDelegate(name policy.Name) error {
 	return nil
 }
 
+// keepInstalledDelegate handles the same --delegate as last time, once the operator has removed that copy of the key.
+func (p *Plan) keepInstalledDelegate(name policy.Name, gone error) error {
+	installed, err := readDelegate(p.delegateDir())
+	if err == nil {
+		err = p.trySigning(installed, name)
+	}
+	if left, _ := pemfile.Certificates(filepath.Join(p.Delegate, delegate.CertFile)); err == nil && len(left) > 0 && !slices.ContainsFunc(left, installed.Leaf().Equal) {
+		err = errors.New("the certificate that is there is another delegate's")
+	}
+	if err != nil {
+		return fmt.Errorf("%w, and the delegate that was installed from there cannot be kept: %w; bring a new one", gone, err)
+	}
+	p.log.Warn("the delegate is no longer in " + p.Delegate + ", so the key that was installed from there is kept")
+	return nil
+}
+
 // trySigning checks that a delegate is not revoked, and that a certificate from it
-// would be accepted. It signs one in memory to find out.
-func (p *Plan) trySigning(ca pemfile.Pair, name policy.Name) error {
+// would be accepted by a gate that also trusts moreRoots. It signs one in memory to find out.
+func (p *Plan) trySigning(ca pemfile.Pair, name policy.Name, moreRoots ...*x509.Certificate) error {
 	profile := policy.Profile{Name: name, TTL: time.Minute}
 	leaf, err := devca.Sign(ca, profile.Template(time.Now()))
-	if err == nil {
-		_, err = profile.Check(leaf.Chain, leaf.Key.Public(), p.roots.Pool(), time.Now())
+	if err != nil {
+		return err
 	}
-	return cmp.Or(err, p.denied.Check(ca.Chain))
+	v, err := profile.Check(leaf.Chain, leaf.Key.Public(), pemfile.Pool(slices.Concat(p.roots.Certs, p.identityCAs.Certs, moreRoots)...), time.Now())
+	return cmp.Or(err, p.denied.Check(ca.Chain), p.crls.Check(v.Chain))
 }

@@ -224,5 +224,5 @@ func isUnreachable(err error) bool {
 	return ok && op.Op == "dial"
 }
 
-func isDropIn(path string) bool     { return filepath.Base(path) == dropInName }
+func isDropIn(path string) bool     { return filepath.Base(path) == nomadconf.DropInName }
 func isConsulFile(path string) bool { return filepath.Ext(path) == ".json" }

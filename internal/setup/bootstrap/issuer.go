@@ -16,12 +16,15 @@ import (
 // planIssuer returns the issuer block to write, or nil to keep the one that is there.
 func (p *Plan) planIssuer(name policy.Name, existing *config.Config) (*hclfile.Source, error) {
 	var err error
-	if existing != nil && (p.CAKey != "" || p.Delegate != "") {
+	if existing != nil && (p.CAKey != "" || p.Delegate != "" || p.usesNodeCA()) {
 		if p.denied, err = denylist.Read(p.inNewStateDir(existing, existing.Gate.DenyFile)); err != nil {
 			return nil, err
 		}
+		p.crls, _ = p.crls.Reload(p.inNewStateDir(existing, existing.CRLDir)) // the next fetch mends a damaged copy
 	}
 	switch {
+	case p.usesNodeCA():
+		err = p.planNodeCA(name)
 	case p.CAKey != "":
 		err = p.planNewDelegate(name)
 	case p.Delegate != "":
@@ -32,13 +35,13 @@ func (p *Plan) planIssuer(name policy.Name, existing *config.Config) (*hclfile.S
 			p.warnAboutIssuer(issuer, name)
 		}
 		return issuer.Source, err
-	case existing != nil && p.delegateMovedWithStateDir(existing):
+	case existing != nil && existing.StateDir != p.StateDir && p.signsWithInstalledDelegate():
 		// Only the paths in the block change.
 	case existing != nil && existing.Issuer.Source != nil:
 		p.warnAboutIssuer(existing.Issuer, name)
 		return nil, nil
 	default:
-		err = UsageError{errors.New("say what signs the identity, with --ca-key, --delegate or --issuer-config")}
+		err = UsageError{errors.New("say what signs the identity, with --ca-key, --delegate, --issuer-config or --node-ca")}
 	}
 	return &hclfile.Source{Type: "issuer", Labels: []string{"local"}, Keys: []hclfile.SourceKey{
 		{Name: "cert_file", Value: cty.StringVal(filepath.Join(p.delegateDir(), delegate.CertFile))},
@@ -46,11 +49,10 @@ func (p *Plan) planIssuer(name policy.Name, existing *config.Config) (*hclfile.S
 	}}, err
 }
 
-// delegateMovedWithStateDir reports whether the existing config signs with the
-// delegate in its state directory, and --state-dir names a new place for that directory.
-func (p *Plan) delegateMovedWithStateDir(existing *config.Config) bool {
-	local := existing.Issuer.Local
-	return local != nil && existing.StateDir != p.StateDir && p.inNewStateDir(existing, filepath.Dir(local.CertFile)) == p.delegateDir()
+// signsWithInstalledDelegate reports whether the existing config signs with the delegate in its state directory.
+func (p *Plan) signsWithInstalledDelegate() bool {
+	local := p.Existing.Issuer.Local
+	return local != nil && p.inNewStateDir(p.Existing, filepath.Dir(local.CertFile)) == p.delegateDir()
 }
 
 // inNewStateDir maps an entry of the existing config's state directory to the

@@ -2,7 +2,6 @@ package bootstrap
 
 import (
 	"fmt"
-	"net"
 	"net/url"
 	"os"
 	"slices"
@@ -29,6 +28,13 @@ func (p *Plan) warnAboutIssuer(issuer config.Issuer, name policy.Name) {
 	}
 	if _, err := readDelegate(p.delegateDir()); err == nil {
 		p.log.Warn("the delegate is no longer used, but can still sign for this node; remove it", "dir", p.delegateDir())
+	}
+}
+
+// warnAboutRevocation warns where one node could take a load balancer down by revoking its identity.
+func (p *Plan) warnAboutRevocation() {
+	if p.config.Issuer.StepCA != nil && len(p.config.Revocation.Sources) > 0 {
+		p.log.Warn("step-ca lets every provisioner revoke every certificate, so through its CRL any node can have all gates refuse a load balancer; to rule that out, give load balancers a delegate")
 	}
 }
 
@@ -66,7 +72,7 @@ func (p *Plan) warnAboutVault(v *config.VaultIssuer) {
 	if slices.Sort(inUse); len(inUse) > 0 {
 		p.log.Warn("the renewer's service will not inherit these variables; put them in the issuer block, or in the service's environment", "variables", strings.Join(inUse, " "))
 	}
-	if u, err := url.Parse(v.Address); err == nil && u.Scheme == "http" && u.Hostname() != "localhost" && !net.ParseIP(u.Hostname()).IsLoopback() {
+	if u, err := url.Parse(v.Address); err == nil && u.Scheme == "http" && !isLoopback(u.Hostname()) {
 		p.log.Warn("this node's Vault credential will cross the network in the clear; use an https:// address", "address", v.Address)
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/healthcert/healthcert/internal/file/group"
 	"github.com/healthcert/healthcert/internal/gate/protocol"
 	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
+	"github.com/healthcert/healthcert/internal/pki/crl"
 	"github.com/healthcert/healthcert/internal/pki/denylist"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/internal/setup/checker"
@@ -37,6 +38,10 @@ type Plan struct {
 	Existing     *config.Config
 	Agent        nomadconf.Agent
 	existingText []byte
+	// NoAgent is true on a host that only asks the gates of others. Agent then has just a name, a region and a CA.
+	NoAgent bool
+	// gatesGiven is true if this run's flags name gates.
+	gatesGiven bool
 
 	// What Complete worked out. Target is what the checker's config is rendered from.
 	Spec   checker.Spec
@@ -44,7 +49,9 @@ type Plan struct {
 	// CheckerSteps are the operator's steps that are not about starting our own programs.
 	CheckerSteps []string
 	roots        pemfile.Roots
+	identityCAs  pemfile.Roots
 	denied       denylist.List
+	crls         crl.Set
 	// serverName is the name in the agent's certificate, or "" if it has one of the usual names.
 	serverName string
 
@@ -53,6 +60,8 @@ type Plan struct {
 	configFile plannedFile
 	// newDelegate is the delegate to install, or nil if none is needed.
 	newDelegate *pemfile.Pair
+	// nodeCAFile is the NodeCAFile, or nil if the node has no node CA.
+	nodeCAFile *plannedFile
 	// checkerFiles are the files for Nomad and the checker, which Undo removes.
 	checkerFiles []plannedFile
 	// steps are what the operator must do afterwards.
@@ -89,11 +98,16 @@ func Read(o Options, log *slog.Logger) (*Plan, error) {
 		// A new, empty state directory would lose the previous run's flags and the deny list.
 		return nil, UsageError{fmt.Errorf("this node's state is in %s; move that directory to %s first", existing.config.StateDir, p.StateDir)}
 	}
-	p.Choices = p.Choices.Or(p.Previous.Choices).Or(defaultChoices())
-	if _, err = checker.Lookup(p.Checker); err != nil {
+	p.Existing, p.existingText, p.gatesGiven = existing.config, existing.text, len(o.Gates) > 0
+	if _, err = checker.Lookup(cmp.Or(p.Checker, p.Previous.Checker, checker.Default)); err != nil {
 		return nil, UsageError{err}
 	}
-	p.Existing, p.existingText = existing.config, existing.text
+	if err := p.decideIfAgent(); err != nil {
+		return nil, err
+	} else if p.NoAgent {
+		return p, p.describeRemoteAgents()
+	}
+	p.Choices = p.Choices.Or(p.Previous.Choices).Or(defaultChoices())
 	return p, p.readAgent()
 }
 
@@ -103,17 +117,22 @@ func (p *Plan) Complete() (err error) {
 	if p.Spec, err = checker.Lookup(p.Checker); err != nil {
 		return UsageError{err}
 	}
+	if err := p.checkCheckerFits(); err != nil {
+		return err
+	}
 	name, err := nodeName(p.Node, p.Agent, p.Existing, p.Previous)
 	if err != nil {
 		return err
 	}
-	if err := p.checkAgentCert(p.Existing); err != nil {
+	if err := errors.Join(p.checkAgentCert(p.Existing), p.readIdentityCAs()); err != nil {
 		return err
 	}
 	issuer, issuerErr := p.planIssuer(name, p.Existing)
-	if err := p.planConfig(existingConfig{p.existingText, p.Existing}, name, issuer); err != nil {
+	if err := p.planConfig(name, issuer); err != nil {
 		return cmp.Or(issuerErr, err)
 	}
+	p.warnAboutAllow()
+	p.warnAboutRevocation()
 	if err := p.planChecker(); err != nil {
 		return cmp.Or(issuerErr, err)
 	}
@@ -126,7 +145,7 @@ func defaultChoices() record.Choices {
 
 func (o *Options) makeAbsolute() (err error) {
 	o.NomadConfig = slices.Clone(o.NomadConfig)
-	paths := []*string{&o.ConfigPath, &o.StateDir, &o.ConsulConfigDir, &o.ConsulTokenFile}
+	paths := []*string{&o.ConfigPath, &o.StateDir, &o.ConsulConfigDir, &o.ConsulTokenFile, &o.Delegate, &o.IdentityCA, &o.AgentCA}
 	for i := range o.NomadConfig {
 		paths = append(paths, &o.NomadConfig[i])
 	}
@@ -176,7 +195,7 @@ func nodeName(flag string, agent nomadconf.Agent, existing *config.Config, previ
 // checkAgentCert reads the agent's CAs, and checks that a gate could serve with its certificate.
 func (p *Plan) checkAgentCert(existing *config.Config) (err error) {
 	tls := p.Agent.TLS
-	if p.roots, err = pemfile.ReadRoots(tls.CAFile); err != nil {
+	if p.roots, err = pemfile.ReadRoots(tls.CAFile); err != nil || p.NoAgent {
 		return err
 	}
 	pair, err := pemfile.ReadPair(tls.CertFile, tls.KeyFile)

@@ -2,6 +2,8 @@ package bootstrap
 
 import (
 	"fmt"
+	"net"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -23,8 +25,18 @@ func (p *Plan) SandboxSteps() (steps []string) {
 	if p.config.Issuer.Local == nil {
 		steps = append(steps, "If the CA or the DNS resolver has a public address, add it to IPAddressAllow="+how)
 	}
+	if slices.ContainsFunc(p.config.Revocation.Sources, isOnAnotherHost) {
+		steps = append(steps, "If a CRL's server has a public address, add it to IPAddressAllow="+how)
+	}
 	return steps
 }
+
+func isOnAnotherHost(source config.CRLSource) bool {
+	u, err := url.Parse(string(source))
+	return err == nil && source.IsURL() && !isLoopback(u.Hostname())
+}
+
+func isLoopback(host string) bool { return host == "localhost" || net.ParseIP(host).IsLoopback() }
 
 // changeSteps returns what the operator must do about the previous checker, when this run chooses another.
 func (p *Plan) changeSteps() []string {

@@ -43,7 +43,7 @@ func (w *writer) write(f plannedFile) error {
 	}
 	w.printAction("wrote", "would write", f.path)
 	w.result.Written = append(w.result.Written, f.path)
-	if w.dryRun {
+	if w.dryRun && f.Name != NodeCAFile { // a real run would make another CA
 		for line := range strings.Lines(string(f.Data)) {
 			if indent, _, isToken := strings.Cut(line, `"token":`); isToken {
 				line = indent + `"token": "(hidden)",` + "\n"

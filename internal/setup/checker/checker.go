@@ -36,6 +36,9 @@ func (k Kind) UsesConsul() bool {
 // Attaches reports whether the checker is a heartbeat, which needs Nomad to register itself.
 func (k Kind) Attaches() bool { return k == Consul || k == ConsulTTL }
 
+// AsksGates reports whether the checker connects to gates itself, which may be other nodes'.
+func (k Kind) AsksGates() bool { return k == HAProxy || k == Blackbox || k == Prometheus }
+
 // header starts each rendered file that can hold a comment. Bootstrap recognises its own files by it.
 const header = "# Written by healthcert.\n"
 
@@ -59,6 +62,17 @@ type Spec struct {
 	Daemon *Daemon
 	// Steps returns what the operator must still do, apart from starting the daemon.
 	Steps func(Node) []string
+}
+
+// HealthLabel is the label of the health identity that set-up gives every node with an agent.
+const HealthLabel = "consul"
+
+// Label returns the label of the identity that set-up gives this checker.
+func (s Spec) Label(hasAgent bool) string {
+	if s.Role == policy.Health && hasAgent {
+		return HealthLabel
+	}
+	return string(s.Kind)
 }
 
 // Specs returns the Spec of every kind.

@@ -77,7 +77,7 @@ func (n Node) tcpGates() ([]string, error) {
 	switch {
 	case len(n.Gates) > 0:
 		return n.Gates, nil
-	case n.Config.Agent.CertFile == "":
+	case !n.Config.HasAgent():
 		return nil, n.Config.Errorf("this host has no agent and so no gate of its own; name the gates with --gate HOST:PORT")
 	case listen.IsSocket():
 		return nil, n.Config.Errorf("this checker needs a gate on TCP, and gate.listen is %s; make that HOST:PORT", listen)

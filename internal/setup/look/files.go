@@ -82,8 +82,9 @@ func (l *looker) checkUnits(ctx context.Context) {
 		l.checkSandbox()
 	}
 	program := func(name string) need { return need{path: filepath.Join(programDir, name), how: execute} }
-	if gate := (reader{"the gate", l.Users.Gate}); gate.User != nil {
-		l.checkNeeds(ctx, gate, program("healthgate"), need{path: c.Path, how: read}, need{path: c.StateDir, how: execute}, need{path: c.Gate.DenyFile, how: read})
+	if gate := (reader{"the gate", l.Users.Gate}); gate.User != nil && c.HasAgent() {
+		l.checkNeeds(ctx, gate, program("healthgate"), need{path: c.Path, how: read}, need{path: c.StateDir, how: execute},
+			need{path: c.Gate.DenyFile, how: read}, need{path: c.IdentityCAFile, how: read})
 	}
 	spec, _ := checker.Lookup(l.Checker)
 	if spec.Daemon == nil {

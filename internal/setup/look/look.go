@@ -66,11 +66,13 @@ func (r Report) Err() error {
 	return errors.Join(errs...)
 }
 
-// Up looks at a node on which the checks are about to start. Nomad must be running,
-// and so must Consul if the checker uses it.
+// Up looks at a node on which the checks are about to start. Nomad must be running
+// if the node has an agent, and so must Consul if the checker uses it.
 func Up(ctx context.Context, p Plan) Report {
 	l := &looker{Plan: p, starting: true}
-	l.checkAgent(ctx)
+	if p.Node.Config.HasAgent() {
+		l.checkAgent(ctx)
+	}
 	l.checkConsul(ctx)
 	l.checkConsulUser(ctx)
 	l.checkUnits(ctx)

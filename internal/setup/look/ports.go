@@ -28,7 +28,10 @@ type listener struct {
 }
 
 func listeners(n checker.Node, kind checker.Kind) []listener {
-	all := []listener{{"gate.listen", "gate-listen", n.Config.Gate.Listen}}
+	var all []listener
+	if n.Config.HasAgent() {
+		all = append(all, listener{"gate.listen", "gate-listen", n.Config.Gate.Listen})
+	}
 	addMetrics := func(block string, at network.HostPort) {
 		if at != (network.HostPort{}) {
 			all = append(all, listener{block + ".metrics_listen", "", network.TCP(at.String())})

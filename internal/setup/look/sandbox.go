@@ -28,7 +28,16 @@ func (l *looker) checkSandbox() {
 		}
 	}
 	check("the gate", c.StateDir, all)
+	if filepath.Dir(c.IdentityCAFile) != c.StateDir {
+		check("the gate", c.IdentityCAFile, all)
+	}
 	check("the renewer", c.Agent.CAFile, protectHome)
+	check("the renewer", c.Revocation.SignerFile, protectHome)
+	for _, source := range c.Revocation.Sources {
+		if !source.IsURL() {
+			check("the renewer", string(source), protectHome)
+		}
+	}
 	for _, path := range []string{c.Agent.CertFile, c.Agent.KeyFile} {
 		check("the key copier", path, privateTmp)
 	}

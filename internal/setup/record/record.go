@@ -23,12 +23,17 @@ type Choices struct {
 	ConsulConfigDir string       `json:"consul_config_dir"`
 	ConsulTokenFile string       `json:"consul_token_file,omitempty"`
 	RelayListen     string       `json:"relay_listen,omitempty"`
+	// Gates are HOST:PORT of the gates that the checker asks. With none, it asks this node's.
+	Gates []string `json:"gates,omitempty"`
 }
 
 // Or returns c with each empty field taken from other.
 func (c Choices) Or(other Choices) Choices {
 	if len(c.NomadConfig) == 0 {
 		c.NomadConfig = other.NomadConfig
+	}
+	if len(c.Gates) == 0 {
+		c.Gates = other.Gates
 	}
 	c.Checker = cmp.Or(c.Checker, other.Checker)
 	c.ConsulConfigDir = cmp.Or(c.ConsulConfigDir, other.ConsulConfigDir)
@@ -44,6 +49,10 @@ type Record struct {
 	// NomadName is the name that the Nomad agent had, in lower case. If the config
 	// file names the node differently, the operator chose that name.
 	NomadName string `json:"nomad_name"`
+	// DelegateFrom is the directory that --delegate named for the installed delegate.
+	DelegateFrom string `json:"delegate_from,omitempty"`
+	// IdentityCA is the operator's file of identity CAs, where the config names a copy that also holds the node CA.
+	IdentityCA string `json:"identity_ca,omitempty"`
 	// Files are the paths that bootstrap added for Nomad and the checker. Undo removes them.
 	Files []string `json:"files"`
 	State

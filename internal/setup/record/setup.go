@@ -49,7 +49,7 @@ func guessAgent(c *config.Config) (nomadconf.Agent, error) {
 		Name: c.Node, Region: c.Agent.Region, Local: ports(http.Host), Advertised: ports(""),
 		Consul: nomadconf.Consul{ServerService: nomadconf.DefaultServerService, ClientService: nomadconf.DefaultClientService},
 	}
-	if c.Agent.CertFile == "" { // a host with no agent
+	if !c.HasAgent() {
 		return a, nil
 	}
 	mode := nomadconf.ModeOf(c.Agent.ServerName, a.Region)

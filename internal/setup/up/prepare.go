@@ -65,7 +65,7 @@ func (r *run) chooseChecker(ctx context.Context) checker.Kind {
 	// Going back to a file of Consul's once it is undone would need a restart of Nomad.
 	undone := had.DefinesServices && len(p.Previous.Files) == 0
 	switch {
-	case r.Checker != "" || p.Previous.Exists() && !undone:
+	case r.Checker != "" || p.NoAgent || p.Previous.Exists() && !undone:
 		return p.Checker
 	case p.Agent.Consul.Mentioned || look.ConsulAnswers(ctx, p.Agent):
 		return checker.Consul

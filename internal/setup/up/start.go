@@ -50,13 +50,13 @@ type unitChange struct {
 
 // unitChanges returns what must happen to the units, in order. A daemon that is no longer needed stops first.
 func (r *run) unitChanges(ctx context.Context, states map[systemd.Unit]unitState, written bootstrap.Result) (changes []unitChange) {
-	needed, daemon := []systemd.Unit{systemd.Gate}, systemd.Unit("")
+	needed, daemon := r.plan.Units(), systemd.Unit("")
 	if !r.Systemd.IsEnabled(ctx, systemd.RenewTimer) {
 		needed = append(needed, systemd.Renewer)
 	}
+	slices.SortFunc(needed, func(a, b systemd.Unit) int { return slices.Index(ourUnits(), a) - slices.Index(ourUnits(), b) })
 	if d := r.plan.Spec.Daemon; d != nil {
 		daemon = systemd.Unit(d.Unit() + ".service")
-		needed = append(needed, daemon)
 	}
 	for _, unit := range []systemd.Unit{systemd.Relay, systemd.Heartbeat} {
 		if unit != daemon && states[unit] != (unitState{}) {

@@ -99,7 +99,11 @@ func (r *run) preview(ctx context.Context) error {
 func (r *run) printSummary(before *snapshot, written bootstrap.Result) {
 	p, steps := r.plan, written.Steps
 	if r.NoStart {
-		fmt.Fprintf(r.out, "\nKeep these running:\n  %s\n  %s\n", p.Command("healthgate"), p.Command("healthcert", "renew"))
+		fmt.Fprintln(r.out, "\nKeep these running:")
+		if !p.NoAgent {
+			fmt.Fprintf(r.out, "  %s\n", p.Command("healthgate"))
+		}
+		fmt.Fprintf(r.out, "  %s\n", p.Command("healthcert", "renew"))
 		if d := p.Spec.Daemon; d != nil {
 			fmt.Fprintf(r.out, "  %s\n", d.CommandLine(p.Target))
 		}

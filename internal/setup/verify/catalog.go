@@ -22,7 +22,7 @@ func judgeService(c Check, kind checker.Kind, want nomadconf.Service, instances 
 			continue
 		}
 		if kind == checker.Consul {
-			if c = judgeFailSafeChecks(c, s.ID, localChecks); c.Result.isProblem() {
+			if c = judgeFailSafeChecks(c, s.ID, localChecks); c.Result.IsProblem() {
 				return c
 			}
 			continue

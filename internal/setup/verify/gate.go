@@ -28,36 +28,42 @@ func (v verifier) request(who caller, at network.Address, method, target string)
 // A judge gives a check its result, from the gate's reply or the error in getting one.
 type judge func(Check, httpclient.Reply, error) Check
 
-func (v verifier) askGate(who caller, method, target string, judge judge) Check {
-	reply, err := v.request(who, v.config.Gate.Listen.Local(), method, target)
-	return judge(Check{Caller: who.name, Target: "gate", Request: method + " " + target}, reply, err)
+// A gate is one to ask, with its name in the report.
+type gate struct {
+	name    string
+	address network.Address
 }
 
-// gateRoutes checks that the gate serves an identity its role's route, and refuses
+func (v verifier) ownGate() gate { return gate{"gate", v.config.Gate.Listen.Local()} }
+
+func (v verifier) askGate(at gate, who caller, method, target string, judge judge) Check {
+	reply, err := v.request(who, at.address, method, target)
+	return judge(Check{Caller: who.name, Target: at.name, Request: method + " " + target}, reply, err)
+}
+
+// gateRoutes checks that a gate serves an identity its role's route, and refuses
 // it similar requests. The first check that it returns is for the role's route.
-func (v verifier) gateRoutes(who caller, role policy.Role) []Check {
-	reply, err := v.request(who, v.config.Gate.Listen.Local(), http.MethodGet, role.Path())
-	own := judgeOwnRoute(Check{Caller: who.name, Target: "gate", Request: "GET " + role.Path()}, reply, err)
+func (v verifier) gateRoutes(at gate, who caller, role policy.Role) []Check {
+	reply, err := v.request(who, at.address, http.MethodGet, role.Path())
+	checks := []Check{judgeOwnRoute(Check{Caller: who.name, Target: at.name, Request: "GET " + role.Path()}, reply, err)}
 	if err != nil {
-		return []Check{own}
+		return checks
 	}
-	other := policy.Metrics
-	if role == other {
-		other = policy.Health
+	forbidden := []string{"/v1/jobs"}
+	for _, other := range []policy.Role{policy.Health, policy.Metrics} {
+		if other != role {
+			forbidden = append(forbidden, other.Path())
+		}
 	}
-	return []Check{
-		own,
-		v.askGate(who, http.MethodGet, "/v1/jobs", judgeForbiddenRoute),
-		v.askGate(who, http.MethodGet, other.Path(), judgeForbiddenRoute),
-		v.askGate(who, http.MethodGet, role.Path()+"/../self", judgeForbiddenRoute),
-		v.askGate(who, http.MethodGet, role.Path()+"?region=other", judgeForbiddenRoute),
-		v.askGate(who, http.MethodOptions, role.Path(), judgeForbiddenRoute),
+	for _, target := range append(forbidden, role.Path()+"/../self", role.Path()+"?region=other") {
+		checks = append(checks, v.askGate(at, who, http.MethodGet, target, judgeForbiddenRoute))
 	}
+	return append(checks, v.askGate(at, who, http.MethodOptions, role.Path(), judgeForbiddenRoute))
 }
 
-// gateRefusal checks that the gate refuses a caller who has no confined identity.
+// gateRefusal checks that this node's gate refuses a caller who has no confined identity.
 func (v verifier) gateRefusal(who caller) Check {
-	return v.askGate(who, http.MethodGet, policy.Health.Path(), judgeForbiddenCaller)
+	return v.askGate(v.ownGate(), who, http.MethodGet, policy.Health.Path(), judgeForbiddenCaller)
 }
 
 // judgeOwnRoute passes any answer that came from the agent, even an unhealthy one.

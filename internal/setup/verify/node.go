@@ -1,6 +1,7 @@
 package verify
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -11,9 +12,6 @@ import (
 	"github.com/healthcert/healthcert/internal/setup/shell"
 )
 
-// checkerIdentity is the label of the identity that set-up gives to a checker on this node.
-const checkerIdentity = "consul"
-
 // A node is this machine, as its config and its record describe it.
 type node struct {
 	config *config.Config
@@ -21,9 +19,12 @@ type node struct {
 }
 
 // forChecker returns what set-up would now render the checker's files from.
-func (n node) forChecker() checker.Node {
-	c := checker.Node{Config: n.config, Agent: n.Agent, ConsulTokenFile: n.ConsulTokenFile, RelayListen: n.RelayListen}
-	if i := slices.IndexFunc(n.config.Identities, func(id config.Identity) bool { return id.Label == checkerIdentity }); i >= 0 {
+func (n node) forChecker() checker.Node { return n.forSpec(n.spec()) }
+
+func (n node) forSpec(spec checker.Spec) checker.Node {
+	c := checker.Node{Config: n.config, Agent: n.Agent, ConsulTokenFile: n.ConsulTokenFile, RelayListen: n.RelayListen, Gates: n.Gates}
+	label := cmp.Or(spec.Label(n.config.HasAgent()), checker.HealthLabel)
+	if i := slices.IndexFunc(n.config.Identities, func(id config.Identity) bool { return id.Label == label }); i >= 0 {
 		c.Identity = n.config.Identities[i]
 	}
 	return c

@@ -7,6 +7,7 @@ import (
 
 	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/renewer"
+	"github.com/healthcert/healthcert/internal/renewer/crlsync"
 	"github.com/healthcert/healthcert/internal/setup/systemd"
 	"github.com/healthcert/healthcert/renew"
 )
@@ -52,7 +53,19 @@ func (n node) checkRenewer(ctx context.Context, outdated Check) []Check {
 	for _, id := range r.identities {
 		checks = append(checks, blame(outdated, n.judgeRenewals(r, id))...)
 	}
+	for _, source := range identities.CRLs().Statuses() {
+		checks = append(checks, judgeCRL(source))
+	}
 	return checks
+}
+
+// judgeCRL never fails, since the node works as before whatever a source does.
+func judgeCRL(source crlsync.Status) Check {
+	c := row("renewer", "fetch "+string(source.Source))
+	if warning := source.Warning(); warning != "" {
+		return c.withResult(Skipped, "warning: %.600s", warning)
+	}
+	return c.withResult(Pass, "it has %s", source.Summary())
 }
 
 func (n node) judgeRenewer(r renewal) Check {

@@ -34,7 +34,8 @@ const (
 	Skipped Result = "skipped"
 )
 
-func (r Result) isProblem() bool { return r != Pass && r != Skipped }
+// IsProblem reports whether the result makes verify exit 1.
+func (r Result) IsProblem() bool { return r != Pass && r != Skipped }
 
 // A Check is one request and what came of it.
 type Check struct {
@@ -44,6 +45,8 @@ type Check struct {
 	Request string `json:"request"`
 	Result  Result `json:"result"`
 	Detail  string `json:"detail"`
+	// Remote is true for a request to a gate that --gate named, which may be any node's.
+	Remote bool `json:"-"`
 }
 
 // withResult returns c with its result, and a detail that is formatted on one line.
@@ -60,7 +63,7 @@ type Report struct {
 
 // NewReport returns the report of the given checks.
 func NewReport(checks []Check) Report {
-	return Report{!slices.ContainsFunc(checks, func(c Check) bool { return c.Result.isProblem() }), checks}
+	return Report{!slices.ContainsFunc(checks, func(c Check) bool { return c.Result.IsProblem() }), checks}
 }
 
 // Print writes the report as a table.
@@ -69,7 +72,7 @@ func (r Report) Print(out io.Writer) error {
 	fmt.Fprintln(w, "RESULT\tCALLER\tTO\tREQUEST\tANSWER")
 	for _, c := range r.Checks {
 		result := string(c.Result)
-		if c.Result.isProblem() {
+		if c.Result.IsProblem() {
 			result = strings.ToUpper(result)
 		}
 		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\n", result, c.Caller, c.Target, c.Request, c.Detail)
@@ -89,14 +92,16 @@ type verifier struct {
 	roots  *x509.CertPool
 }
 
-// Confinement checks the gate and the agent with each identity of the config.
+// Confinement checks the gate and the agent with each identity of the config. A host that was set up with no agent has neither.
 func Confinement(c *config.Config, setup record.Setup) ([]Check, error) {
 	identities, err := c.Select()
 	if err != nil {
 		return nil, err
 	}
-	if c.Agent.CertFile == "" {
-		return nil, c.Errorf("verify runs on a node with an agent and a gate; set cert_file and key_file in the agent block")
+	if !c.HasAgent() && setup.Checker != "" {
+		return nil, nil
+	} else if !c.HasAgent() {
+		return nil, c.Errorf(`verify runs on a node with an agent and a gate; set cert_file and key_file in the agent block, or set this host up with "healthcert up --agent-ca"`)
 	}
 	roots, err := pemfile.ReadRoots(c.Agent.CAFile)
 	if err != nil {
@@ -112,20 +117,26 @@ func Confinement(c *config.Config, setup record.Setup) ([]Check, error) {
 	var checks []Check
 	controls := v.agentControls(agent)
 	for _, id := range identities {
-		who := caller{name: "identity " + id.Label}
-		stored, err := identitydir.Dir{Path: id.Dir, Group: id.Group}.Read()
-		if err != nil {
-			checks = append(checks, Check{Caller: who.name, Target: "disk", Request: "read " + id.Dir}.withResult(Unknown, `%v; run "healthcert renew --once"`, err))
-			continue
+		who, unreadable := readIdentity(id)
+		if checks = append(checks, unreadable...); unreadable == nil {
+			routes := v.gateRoutes(v.ownGate(), who, id.Profile.Name.Role())
+			checks = slices.Concat(checks, routes, v.agentRefusals(who, routes[0].Result, controls))
 		}
-		who.pair = stored.Pair
-		gate := v.gateRoutes(who, id.Profile.Name.Role())
-		checks = slices.Concat(checks, gate, v.agentRefusals(who, gate[0].Result, controls))
 	}
 	return slices.Concat(checks, []Check{v.gateRefusal(agent), v.gateRefusal(caller{name: "no certificate"})}, controls), nil
 }
 
-// Run checks the whole node: confinement, the checker, set-up's files and the renewer.
+// readIdentity returns an identity as a caller, or else the check that says why it cannot.
+func readIdentity(id config.Identity) (caller, []Check) {
+	who := caller{name: "identity " + id.Label}
+	stored, err := identitydir.Dir{Path: id.Dir, Group: id.Group}.Read()
+	if who.pair = stored.Pair; err != nil {
+		return who, []Check{Check{Caller: who.name, Target: "disk", Request: "read " + id.Dir}.withResult(Unknown, `%v; run "healthcert renew --once"`, err)}
+	}
+	return who, nil
+}
+
+// Run checks the whole node: confinement, the checker, set-up's files, the renewer and its CRLs.
 func Run(ctx context.Context, c *config.Config, setup record.Setup) (Report, error) {
 	n := node{c, setup}
 	var files []Check
@@ -141,6 +152,7 @@ func Run(ctx context.Context, c *config.Config, setup record.Setup) (Report, err
 	}
 	return NewReport(slices.Concat(
 		blame(configRow, confinement...),
+		n.checkRemoteGates(n.spec()),
 		n.checkConsul(ctx, firstFailure(files)),
 		blame(firstFailure(files), n.checkRelay(ctx)...),
 		files,

@@ -5,6 +5,21 @@ import (
 	"github.com/zclconf/go-cty/cty"
 )
 
+// editAgent sets the agent block's keys from Nomad's config.
+func (p *Plan) editAgent(root *hclwrite.Body) {
+	agent, _ := ensureBlock(root, "agent")
+	if !p.NoAgent {
+		setString(agent, "address", p.Agent.Local.HTTP.String())
+	}
+	setString(agent, "region", p.Agent.Region.String())
+	setString(agent, "ca_file", p.Agent.TLS.CAFile)
+	if !p.NoAgent {
+		setString(agent, "cert_file", p.Agent.TLS.CertFile)
+		setString(agent, "key_file", p.Agent.TLS.KeyFile)
+		p.editAgentTLS(agent)
+	}
+}
+
 // editAgentTLS sets the agent block's optional TLS keys, and removes those that Nomad no longer calls for.
 func (p *Plan) editAgentTLS(agent *hclwrite.Body) {
 	set := func(key string, value cty.Value, wanted bool) {
