@@ -49,11 +49,11 @@ func groups() []group {
 		{"policy/profile.go", "./policy", ".", off(
 			"v.Name != p.Name", "!sameKey(leaf.PublicKey, key)", "leaf.Subject.CommonName != want.Subject.CommonName",
 			"leaf.KeyUsage != want.KeyUsage", "leaf.NotAfter.After(want.NotAfter.Add(clockSkew))")},
-		{"internal/gate/admit/admit.go", gate, "OnlyAWelcome", append(off("!slices.Contains(r.names, v.Name)"),
+		{"internal/gate/admit/admit.go", gate, "OnlyAWelcome", append(off("!r.names[v.Name]"),
 			mutant{"h.Write(cert.Raw)", "h.Write(cert.RawSubject)"})},
 		{"internal/gate/admit/admit.go", gate, "AnOpenConnection/(leaf_expired|delegate_revoked)", []mutant{
 			{"known && v.ValidAt(now) == nil", "known"},
-			{"r.denied.Check(v.Chain)", "r.denied.Check(v.Chain[:1])"},
+			{"list.Check(v.Chain)", "list.Check(v.Chain[:1])"},
 		}},
 		{"internal/gate/handler.go", gate, "OnlyAWelcome", []mutant{
 			{"tls.RequireAnyClientCert", "tls.RequireAnyClientCert, MinVersion: tls.VersionTLS10"},

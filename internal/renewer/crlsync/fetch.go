@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/url"
 	"os"
 	"path/filepath"
 	"time"
@@ -36,8 +35,10 @@ func fetch(ctx context.Context, c *config.Config, source config.CRLSource) ([]by
 		transport.TLSClientConfig = &tls.Config{RootCAs: serverRoots(c), MinVersion: tls.VersionTLS12}
 	}
 	response, err := (&http.Client{Transport: transport, Timeout: fetchTimeout}).Do(request)
-	if failure, ok := errors.AsType[*url.Error](err); ok {
-		return nil, failure.Err // without the URL, which the caller names
+	if _, ok := errors.AsType[x509.UnknownAuthorityError](err); ok {
+		return nil, errors.New("the server's certificate is from an unknown CA; name that CA's file in SSL_CERT_FILE, in the renewer's environment")
+	} else if err != nil {
+		return nil, errors.Unwrap(err) // without the URL, which the caller names
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
