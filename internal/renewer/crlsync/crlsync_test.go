@@ -1,0 +1,243 @@
+package crlsync_test
+
+import (
+	"bytes"
+	"crypto/x509"
+	"encoding/pem"
+	"fmt"
+	"log/slog"
+	"math/big"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/healthcert/healthcert/internal/config"
+	"github.com/healthcert/healthcert/internal/daemon/metrics"
+	"github.com/healthcert/healthcert/internal/pki/crl"
+	"github.com/healthcert/healthcert/internal/renewer/crlsync"
+	"github.com/healthcert/healthcert/test/rig"
+)
+
+// A source is a web server whose answer the test chooses, for the faults that a real CA does not have.
+type source struct {
+	*httptest.Server
+	handler atomic.Pointer[http.HandlerFunc]
+}
+
+func newSource(t *testing.T) *source {
+	s := &source{}
+	s.Server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { (*s.handler.Load())(w, r) }))
+	t.Cleanup(s.Close)
+	s.answer(http.NotFound)
+	return s
+}
+
+func (s *source) answer(handler http.HandlerFunc) { s.handler.Store(&handler) }
+
+func (s *source) publish(data []byte) { s.answer(serve(data)) }
+
+func serve(data []byte) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(data) }
+}
+
+// A node has a state directory, and a delegate from ca.
+type node struct {
+	dir          string
+	ca, delegate rig.Cert
+	extra        string
+}
+
+func newNode(t testing.TB) *node {
+	ca := rig.NewCA(t)
+	return &node{dir: rig.Dir(t), ca: ca, delegate: ca.Delegate(t, "node-1")}
+}
+
+// mirror returns the Mirror of a new process with the given sources.
+func (n *node) mirror(t testing.TB, sources ...string) *crlsync.Mirror {
+	t.Helper()
+	c, err := config.Parse(filepath.Join(n.dir, "healthcert.hcl"), fmt.Appendf(nil, `
+node = "node-1"
+state_dir = "."
+agent { ca_file = %q }
+issuer "local" {
+  cert_file = %q
+  key_file = %q
+}
+revocation {
+  crl = ["%s"]
+  interval = "1s"
+  %s
+}`, n.ca.CertFile, n.delegate.CertFile, n.delegate.KeyFile, strings.Join(sources, `", "`), n.extra))
+	rig.Must(t, err)
+	return crlsync.New(c, slog.New(slog.DiscardHandler))
+}
+
+// fetch fetches as "renew --once" does, and returns the warnings.
+func (n *node) fetch(t testing.TB, sources ...string) string {
+	t.Helper()
+	m := n.mirror(t, sources...)
+	m.FetchAll(t.Context())
+	m.Tidy(t.Context())
+	return strings.Join(m.Warnings(), "\n")
+}
+
+// refuses says of each delegate whether a gate that starts now would refuse it.
+func (n *node) refuses(t testing.TB, delegates ...rig.Cert) string {
+	t.Helper()
+	set, _ := crl.Set{}.Reload(filepath.Join(n.dir, crl.DirName))
+	var refused []bool
+	for _, d := range delegates {
+		refused = append(refused, set.Lists(d.Leaf().SerialNumber, n.ca.Leaf()))
+	}
+	return fmt.Sprint(refused)
+}
+
+func TestABadSourceChangesNothing(t *testing.T) {
+	t.Parallel()
+	n, s := newNode(t), newSource(t)
+	stolen, innocent := n.ca.Delegate(t, "lb-1"), n.ca.Delegate(t, "lb-2")
+	stored := n.ca.CRL(t, 5, stolen)
+	s.publish(stored)
+	rig.Equal(t, n.fetch(t, s.URL), "")
+
+	// Each bad answer would, if obeyed, swap the two.
+	newer := n.ca.CRL(t, 6, innocent)
+	forger := rig.NewCA(t, func(c *x509.Certificate) { c.Subject = n.ca.Leaf().Subject })
+	var sent atomic.Int64
+	for want, answer := range map[string]http.HandlerFunc{
+		"not signed by a known CA":   serve(forger.CRL(t, 6, innocent)),
+		"number 4 of":                serve(n.ca.CRL(t, 4, innocent)),
+		"not newer than the stored":  serve(n.ca.SignCRL(t, &x509.RevocationList{Number: big.NewInt(5), ThisUpdate: time.Now().Add(-time.Hour), NextUpdate: time.Now()})),
+		"cut off or damaged":         serve(newer[:len(newer)-1]),
+		"holds no CRL":               serve(nil),
+		"answered 404":               http.NotFound,
+		"EOF":                        func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) },
+		"stopped after 10 redirects": func(w http.ResponseWriter, r *http.Request) { http.Redirect(w, r, "/", http.StatusFound) },
+		"cut off: unexpected EOF": func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("Content-Length", "9999")
+			serve(newer)(w, r)
+		},
+		"over the limit of 16 MiB": func(w http.ResponseWriter, _ *http.Request) {
+			for chunk := append(slices.Clone(newer), bytes.Repeat([]byte("\n"), 1<<20)...); sent.Add(1) <= 100; {
+				if _, err := w.Write(chunk); err != nil {
+					return
+				}
+			}
+		},
+	} {
+		s.answer(answer)
+		rig.Contains(t, n.fetch(t, s.URL), want, "the stored one stays in force")
+		rig.Equal(t, n.refuses(t, stolen, innocent), "[true false]")
+	}
+	if sent.Load() > 50 {
+		t.Errorf("%d MiB of a 100 MiB answer were read", sent.Load())
+	}
+
+	s.publish(newer)
+	rig.Equal(t, n.fetch(t, s.URL), "")
+	rig.Equal(t, n.refuses(t, stolen, innocent), "[false true]")
+	s.Close()
+	rig.Contains(t, n.fetch(t, s.URL), "connection refused")
+	rig.Equal(t, n.refuses(t, stolen, innocent), "[false true]")
+}
+
+func TestAnExpiredCRLIsObeyedWithAWarning(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	stolen, ago := n.ca.Delegate(t, "lb-1"), time.Now().Add(-48*time.Hour).Truncate(time.Second)
+	file := rig.Write(t, filepath.Join(n.dir, "fleet.crl"), n.ca.CRL(t, 1))
+	rig.Equal(t, n.fetch(t, file), "")
+	rig.Write(t, file, n.ca.SignCRL(t, &x509.RevocationList{
+		Number: big.NewInt(2), ThisUpdate: ago, NextUpdate: ago,
+		RevokedCertificateEntries: []x509.RevocationListEntry{{SerialNumber: stolen.Leaf().SerialNumber, RevocationTime: ago}},
+	}))
+	rig.Contains(t, n.fetch(t, file), "is stale")
+	rig.Equal(t, n.refuses(t, stolen), "[true]")
+
+	page := func() string {
+		var p metrics.Page
+		n.mirror(t, file).WriteMetrics(&p)
+		return strings.ReplaceAll(string(p.Bytes()), fmt.Sprintf("{source=%q}", file), "")
+	}
+	rig.Contains(t, page(), "healthcert_crl_source_up 1\n", "healthcert_crl_number 2\n")
+	rig.Lacks(t, page(), "last_success_timestamp_seconds 0\n", "next_update_timestamp_seconds 0\n")
+	rig.Must(t, os.Remove(file))
+	n.fetch(t, file)
+	rig.Contains(t, page(), "healthcert_crl_source_up 0\n", "healthcert_crl_number 2\n")
+	rig.Lacks(t, page(), "last_success_timestamp_seconds 0\n")
+}
+
+func TestOneCRLIsKeptForEachSourceAndKey(t *testing.T) {
+	t.Parallel()
+	n, a, b := newNode(t), newSource(t), newSource(t)
+	first, second := n.ca.Delegate(t, "lb-1"), n.ca.Delegate(t, "lb-2")
+	a.publish(n.ca.CRL(t, 9, first))
+	b.publish(n.ca.CRL(t, 1, second))
+	rig.Equal(t, n.fetch(t, a.URL, b.URL), "")
+	rig.Equal(t, n.refuses(t, first, second), "[true true]")
+
+	// The node's own delegate is a known signer, and its CRL must not displace the CA's.
+	a.publish(n.delegate.CRL(t, 10))
+	rig.Equal(t, n.fetch(t, a.URL, b.URL), "")
+	rig.Equal(t, n.refuses(t, first, second), "[true true]")
+
+	asPEM := func(der []byte) []byte { return pem.EncodeToMemory(&pem.Block{Type: crl.BlockType, Bytes: der}) }
+	a.publish(slices.Concat(asPEM(first.CRL(t, 1)), asPEM(n.ca.CRL(t, 10))))
+	rig.Contains(t, n.fetch(t, a.URL, b.URL), "put its certificate in signer_file")
+	rig.Equal(t, n.refuses(t, first, second), "[false true]")
+	rig.Equal(t, len(n.mirror(t, a.URL).Copies()), 3)
+	n.extra = fmt.Sprintf("signer_file = %q", first.CertFile)
+	rig.Equal(t, n.fetch(t, a.URL, b.URL), "")
+	rig.Equal(t, len(n.mirror(t, a.URL).Copies()), 4)
+}
+
+func TestMovingACRLLiftsNothing(t *testing.T) {
+	t.Parallel()
+	n, old, moved := newNode(t), newSource(t), newSource(t)
+	stolen := n.ca.Delegate(t, "lb-1")
+	old.publish(n.ca.CRL(t, 5, stolen))
+	n.fetch(t, old.URL)
+	for _, answer := range []http.HandlerFunc{http.NotFound, serve(n.ca.CRL(t, 4))} {
+		moved.answer(answer)
+		n.fetch(t, moved.URL)
+		rig.Equal(t, n.refuses(t, stolen), "[true]")
+	}
+	moved.publish(n.ca.CRL(t, 6))
+	n.fetch(t, moved.URL)
+	rig.Equal(t, n.refuses(t, stolen), "[false]")
+}
+
+func TestASilentSourceDelaysNoOther(t *testing.T) {
+	t.Parallel()
+	n, silent, live := newNode(t), newSource(t), newSource(t)
+	var asked atomic.Int64
+	silent.answer(func(_ http.ResponseWriter, r *http.Request) { asked.Add(1); <-r.Context().Done() })
+	m, changes := n.mirror(t, silent.URL, live.URL), make(chan struct{}, 1)
+	stopped := make(chan struct{})
+	go func() { m.Run(t.Context(), func() { changes <- struct{}{} }); close(stopped) }()
+	t.Cleanup(func() { <-stopped })
+
+	stolen := n.ca.Delegate(t, "lb-1")
+	live.publish(n.ca.CRL(t, 1))
+	<-changes
+	live.publish(n.ca.CRL(t, 2, stolen))
+	<-changes
+	rig.Equal(t, n.refuses(t, stolen), "[true]")
+	rig.Equal(t, asked.Load(), 1)
+
+	path := m.Copies()[0].Path
+	whole := rig.Read(t, path)
+	rig.Write(t, path, whole[:100])
+	rig.Eventually(t, "a damaged copy is mended", func() error {
+		if rig.Read(t, path) != whole {
+			return os.ErrInvalid
+		}
+		return nil
+	})
+}
