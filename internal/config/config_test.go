@@ -30,6 +30,7 @@ agent {
 
 const full = `node      = "node-1"
 state_dir = "state"
+identity_ca_file = "identity-ca.pem"
 agent {
   address   = "[::1]:4646"
   region    = "EU"
@@ -60,19 +61,25 @@ gate {
   socket_group = "consul"
   allow "health" { nodes = ["LB-1"] }
 }
+revocation {
+  crl         = ["http://127.0.0.1:8500/v1/kv/crl?raw", "fleet.crl", "./fleet.crl"]
+  interval    = "5s"
+  signer_file = "vault.pem"
+}
 renew {
   metrics_textfile = "hc.prom"
 }
 `
 
 const fullJSON = `{
-  "//": "a comment", "node": "node-1", "state_dir": "state",
+  "//": "a comment", "node": "node-1", "state_dir": "state", "identity_ca_file": "identity-ca.pem",
   "agent": {"address": "[::1]:4646", "region": "EU", "ca_file": "/tls/ca.pem", "cert_file": "/tls/agent.pem", "key_file": "../agent-key.pem", "timeout": "8s",
     "server_name": "server.eu.corp", "tls_min_version": "tls13", "tls_cipher_suites": ["TLS_ECDHE_RSA_WITH_AES_128_CBC_SHA"]},
   "issuer": {"local": {"cert_file": "d/cert.pem", "key_file": "d/key.pem"}},
   "identity": {"prom": {"role": "metrics", "ttl": "1d12h", "dir": "/run/prom", "group": "prometheus",
     "on_renew": ["./reload", "${HOME} ü"], "on_renew_timeout": "5s", "reuse_key": true}},
   "gate": {"listen": "unix:///run/gate.sock", "socket_group": "consul", "allow": {"health": {"nodes": ["LB-1"]}}},
+  "revocation": {"crl": ["http://127.0.0.1:8500/v1/kv/crl?raw", "fleet.crl"], "interval": "5s", "signer_file": "vault.pem"},
   "renew": {"metrics_textfile": "hc.prom"}
 }
 `
@@ -83,7 +90,7 @@ func TestEveryKeyHoweverTheFileWasSaved(t *testing.T) {
 	region, _ := nomad.ParseRegion("eu")
 	want := &config.Config{
 		Settings: gateconfig.Settings{
-			Path: path, Node: "node-1", StateDir: "/etc/hc/state",
+			Path: path, Node: "node-1", StateDir: "/etc/hc/state", IdentityCAFile: "/etc/hc/identity-ca.pem", CRLDir: "/etc/hc/state/.crl",
 			Agent: gateconfig.Agent{
 				Address: network.HostPort{Host: "::1", Port: 4646}, Region: region, CAFile: "/tls/ca.pem", CertFile: "/tls/agent.pem", KeyFile: "/etc/agent-key.pem", Timeout: 8 * time.Second,
 				ServerName: "server.eu.corp", TLSMinVersion: tls.VersionTLS13, TLSCipherSuites: []uint16{tls.TLS_ECDHE_RSA_WITH_AES_128_CBC_SHA},
@@ -98,6 +105,9 @@ func TestEveryKeyHoweverTheFileWasSaved(t *testing.T) {
 			Label: "prom", Profile: policy.Profile{Name: own, TTL: 36 * time.Hour}, Dir: "/run/prom", Group: "prometheus",
 			OnRenew: []string{"/etc/hc/reload", "${HOME} ü"}, OnRenewTimeout: 5 * time.Second, ReuseKey: true,
 		}},
+		Revocation: config.Revocation{
+			Sources: []config.CRLSource{"http://127.0.0.1:8500/v1/kv/crl?raw", "/etc/hc/fleet.crl"}, Interval: 5 * time.Second, SignerFile: "/etc/hc/vault.pem",
+		},
 		Renew: config.Renew{MetricsTextfile: "/etc/hc/hc.prom"},
 	}
 	for syntax, text := range map[string]string{"HCL": full, "JSON": fullJSON} {
@@ -124,6 +134,7 @@ func TestDefaults(t *testing.T) {
 func TestMistakesAreNamedWithTheirLine(t *testing.T) {
 	identity := func(line string) string { return minimal + "identity \"a\" {\n" + line + "\n}\n" }
 	gate := func(line string) string { return minimal + "gate {\n" + line + "\n}\n" }
+	revocation := func(line string) string { return minimal + "revocation {\n" + line + "\n}\n" }
 	agent := func(line string) string { return strings.Replace(minimal, "}", line+"\n}", 1) }
 	for text, want := range map[string]string{
 		agent(`tls_min_version = "1.3"`):                      `:4: tls_min_version must be`,
@@ -166,6 +177,11 @@ func TestMistakesAreNamedWithTheirLine(t *testing.T) {
 		gate(`allow "root" { nodes = ["a"] }`):                `:6: unknown role "root"`,
 		gate(`allow "health" { nodes = ["*"] }`):              `:6: node name "*"`,
 		gate(`allow "health" {}`):                             `:6: nodes is required`,
+		revocation(``):                                        `:5: crl must list between 1 and 16`,
+		revocation(`crl = [""]`):                              `:6: crl: a source is empty`,
+		revocation(`crl = ["ldap://ca/crl"]`):                 `:6: crl: a source must be a file's path, or a URL`,
+		revocation(`crl = ["http://consul/crl?raw&token=x"]`): `:6: crl: a URL may hold no user, password or token`,
+		revocation("crl = [\"a\"]\ninterval = \"999ms\""):     `:7: interval must be at least 1s`,
 	} {
 		_, err := config.Parse(path, []byte(text))
 		rig.Fails(t, err, path)

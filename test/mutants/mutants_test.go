@@ -1,6 +1,6 @@
 //go:build mutants
 
-// Package mutants_test removes each rule of the profile check and of the gate in
+// Package mutants_test removes each rule on which security depends in
 // turn, and demands that a test fails. The working tree is not touched.
 package mutants_test
 
@@ -88,8 +88,13 @@ func groups() []group {
 	}
 }
 
-func TestEveryRuleIsHeldByATest(t *testing.T) {
-	for _, g := range groups() {
+func TestEveryRuleOfTheGateIsHeldByATest(t *testing.T) { assertCaught(t, groups()...) }
+
+// assertCaught demands that each group's tests pass as they are, and fail under each of its mutants.
+// The tests must run the changed code in their own process, since the programs that rig builds are not changed.
+func assertCaught(t *testing.T, groups ...group) {
+	t.Parallel()
+	for _, g := range groups {
 		path := filepath.Join(rig.Root(), g.file)
 		run := func(flags ...string) rig.Cmd {
 			return rig.Command(append([]string{"go", "test", g.pkg, "-vet=off", "-count=1", "-run", g.tests}, flags...)...).In(rig.Root())
