@@ -67,6 +67,8 @@ unpack() {
   for deb in "$state"/archives/*.deb; do
     dpkg-deb --extract "$deb" "$tree" && rm "$deb"
   done
+  # Java's settings are links into /etc, which must lead to the unpacked files.
+  find "$tree" -path '*/jvm/*' -lname '/etc/*' -exec sh -c 'ln -sfn "$1$(readlink "$2")" "$2"' sh "$tree" {} ';'
 }
 
 # An unpacked program looks for its libraries, helpers and data where Debian would
