@@ -122,6 +122,7 @@ func TestOnlyTheAllowedIdentityPassesTheHandshake(t *testing.T) {
 	for cause, cert := range map[string]rig.Cert{
 		"not allowed here":            s.healthCA.Identity(t, rig.Name(t, "other", policy.Health)),
 		"orders.global.nomad/metrics": s.healthCA.Identity(t, rig.Name(t, "orders", policy.Metrics)),
+		"orders.global.nomad/jwks":    s.healthCA.Identity(t, rig.Name(t, "orders", policy.JWKS)),
 		"does not chain":              s.ca.Identity(t, name),
 		"is not permitted":            s.healthCA.Delegate(t, "other").Identity(t, name),
 		"expired":                     s.healthCA.Identity(t, name, func(c *x509.Certificate) { c.NotAfter = time.Now().Add(-time.Second) }),
@@ -300,6 +301,7 @@ func TestNewRefusesABadConfig(t *testing.T) {
 		"/no/such/ca":         func(c *guard.Config) { c.CAFile = "/no/such/ca" },
 		"Allow is empty":      func(c *guard.Config) { c.Allow = nil },
 		"not have the role":   func(c *guard.Config) { c.Allow = []policy.Name{rig.Name(t, "a", policy.Metrics)} },
+		"jwks in Allow":       func(c *guard.Config) { c.Allow = []policy.Name{rig.Name(t, "a", policy.JWKS)} },
 		"not a serial number": func(c *guard.Config) { c.DenyFile = c.CAFile },
 	} {
 		config := good

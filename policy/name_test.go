@@ -54,7 +54,7 @@ func names() *rapid.Generator[policy.Name] {
 		name, err := policy.NewName(
 			rapid.StringMatching(label+`(\.`+label+`){0,3}`).Draw(t, "node"),
 			rapid.StringMatching(label).Draw(t, "region"),
-			rapid.SampledFrom([]policy.Role{policy.Health, policy.Metrics}).Draw(t, "role"))
+			rapid.SampledFrom([]policy.Role{policy.Health, policy.Metrics, policy.JWKS}).Draw(t, "role"))
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -18,7 +18,7 @@ import (
 func issuerFlags() []cli.Flag {
 	const category = "for vault-role, vault-policy and step-template, each over the config file's value if there is a file:"
 	return []cli.Flag{
-		&cli.StringSliceFlag{Category: category, Name: "role", Usage: "a `ROLE` to allow, health or metrics; repeatable", DefaultText: string(policy.Health)},
+		&cli.StringSliceFlag{Category: category, Name: "role", Usage: "a `ROLE` to allow: health, metrics or jwks; repeatable", DefaultText: string(policy.Health)},
 		&cli.StringFlag{Category: category, Name: "region", Usage: "the Nomad `REGION`", DefaultText: "global"},
 		&cli.StringFlag{Category: category, Name: "ttl", Usage: "the longest life that the Vault role grants, a `DURATION`", DefaultText: "7d"},
 		&cli.StringFlag{Category: category, Name: "node", Usage: "allow only the node of this `NAME`", DefaultText: "the node that the CA knows the credential as"},

@@ -7,12 +7,12 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"time"
 
 	"github.com/healthcert/healthcert/internal/probe"
 )
 
-// flags holds the flags that every command takes. A command adds its own before it calls
-// parse.
+// flags holds the flags that several commands share. A command adds its own before it parses.
 type flags struct {
 	*flag.FlagSet
 	checker   probe.Checker
@@ -23,7 +23,8 @@ type flags struct {
 	showVersion bool
 }
 
-func newFlags(command string) *flags {
+// newConnectionFlags returns the flags that every command takes.
+func newConnectionFlags(command string, timeout time.Duration) *flags {
 	f := &flags{FlagSet: flag.NewFlagSet(command, flag.ContinueOnError), onUnknown: probe.Unknown}
 	f.SetOutput(io.Discard)
 	c := &f.checker
@@ -32,18 +33,25 @@ func newFlags(command string) *flags {
 	f.StringVar(&c.Credentials.CertFile, "cert-file", "", "")
 	f.StringVar(&c.Credentials.KeyFile, "key-file", "", "")
 	f.StringVar(&c.ServerName, "server-name", "", "")
+	f.DurationVar(&c.Timeout, "timeout", timeout, "")
+	f.BoolVar(&f.showVersion, "version", false, "")
+	return f
+}
+
+// newFlags returns the flags of a command that checks one target's health.
+func newFlags(command string) *flags {
+	f := newConnectionFlags(command, probe.DefaultTimeout)
+	c := &f.checker
 	f.BoolVar(&c.SkipVerify, "insecure-skip-verify", false, "")
 	f.Func("header", "", appendTo(&f.headers))
 	f.StringVar(&c.HeaderFile, "header-file", "", "")
 	f.StringVar(&c.Service, "service", "", "")
-	f.DurationVar(&c.Timeout, "timeout", probe.DefaultTimeout, "")
 	f.BoolVar(&c.Liveness, "liveness", false, "")
 	f.StringVar(&c.Fallback, "fallback", "", "")
 	f.Func("on-unknown", "", func(s string) (err error) {
 		f.onUnknown, err = probe.ParseState(s)
 		return err
 	})
-	f.BoolVar(&f.showVersion, "version", false, "")
 	return f
 }
 
@@ -56,22 +64,32 @@ func appendTo(lines *[]string) func(string) error {
 	}
 }
 
-func (f *flags) parse(args []string) error {
+// parseConnection parses the arguments, settles the credentials and returns the targets.
+func (f *flags) parseConnection(args []string) (targets []string, err error) {
 	c := &f.checker
-	targets, err := f.parseInterspersed(args)
-	switch {
+	switch targets, err = f.parseInterspersed(args); {
 	case err != nil:
-		return err
+		return nil, err
 	case f.showVersion:
-		return errVersion
-	case len(targets) != 1:
-		return fmt.Errorf("%s takes one TARGET, not %d", f.Name(), len(targets))
+		return nil, errVersion
 	case c.SkipVerify && c.Credentials.CAFile != "":
-		return errors.New("--insecure-skip-verify would ignore --ca-file; give one or the other")
+		return nil, errors.New("--insecure-skip-verify would ignore --ca-file; give one or the other")
 	case f.identity != "" && c.Credentials != probe.Credentials{}:
-		return errors.New("--identity replaces --ca-file, --cert-file and --key-file; give one or the other")
+		return nil, errors.New("--identity replaces --ca-file, --cert-file and --key-file; give one or the other")
 	case f.identity != "":
 		c.Credentials = probe.IdentityDir(f.identity)
+	}
+	return targets, nil
+}
+
+// parse parses the arguments of a command that checks one target's health.
+func (f *flags) parse(args []string) error {
+	c := &f.checker
+	targets, err := f.parseConnection(args)
+	if err != nil {
+		return err
+	} else if len(targets) != 1 {
+		return fmt.Errorf("%s takes one TARGET, not %d", f.Name(), len(targets))
 	}
 	c.Header = http.Header{}
 	for _, line := range f.headers {

@@ -14,11 +14,13 @@ import (
 )
 
 const usage = `Usage: healthprobe check|relay|heartbeat [flags] TARGET
+       healthprobe jwks [flags] GATE...
 
   check      asks once, prints one line, and exits 0 (healthy), 1 (cannot tell)
              or 2 (unhealthy)
   relay      answers plain HTTP and plain gRPC health checks with TARGET's status
   heartbeat  keeps Consul checks on the services that Nomad registered
+  jwks       serves Nomad's workload identity keys to Vault or Consul
 
 TARGET is gate://HOST:PORT or gate+unix:///PATH, with ?type=client or
 ?type=server if wanted; https://... or http://...; grpcs://HOST:PORT or
@@ -57,7 +59,14 @@ heartbeat, which finds Consul by the usual CONSUL_* variables:
   --serf-address ADDR     and its Serf port
   --clear                 set the verdicts to passing, and exit
 
-relay and heartbeat exit 0 when stopped, 1 on a failure and 2 for wrong usage.
+jwks, which asks the gates of Nomad servers in turn. Of the shared flags it takes
+the first five, and --timeout, for each gate, with a default of 3s:
+  --listen ADDR           HOST:PORT; required, unless systemd passes a socket
+  --tls-cert-file FILE    serve HTTPS, which any address but loopback needs,
+  --tls-key-file FILE         with this key
+  --metrics-listen ADDR   serve Prometheus metrics at HOST:PORT
+
+relay, heartbeat and jwks exit 0 when stopped, 1 on a failure and 2 for wrong usage.
 Through a link named grpc_health_probe, this program takes that tool's flags.
 `
 
@@ -83,6 +92,8 @@ func run(args []string) int {
 		return runRelay(args)
 	case "heartbeat":
 		return runHeartbeat(args)
+	case "jwks":
+		return runJWKS(args)
 	case "--version", "-version", "version":
 		printHelpOrVersion(errVersion)
 	case "--help", "-help", "-h", "help":

@@ -107,6 +107,7 @@ gate {
   metrics_listen = %q
   allow "health" { nodes = ["lb-1"] }
   allow "metrics" { nodes = ["prometheus"] }
+  allow "jwks" { nodes = ["vault-1"] }
 }
 `, f.agent.address, f.address, metrics))
 	return f

@@ -61,12 +61,12 @@ func (g *Gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	g.upstream.ask(target).send(w)
 }
 
-// route returns what to ask the agent: the role's path, with one of its fixed queries or
-// none. It compares the request's target as it was sent, so a path has only one spelling.
+// route returns what to ask the agent: one of the role's paths, with one of its fixed queries
+// or none. It compares the request's target as it was sent, so a path has only one spelling.
 func route(role policy.Role, method, requested string) (target string, verdict decision) {
 	path, query, hasQuery := strings.Cut(requested, "?")
 	switch {
-	case path != role.Path():
+	case !slices.Contains(role.Paths(), path):
 		return "", wrongPath
 	case method != http.MethodGet && method != http.MethodHead:
 		return "", wrongMethod
@@ -81,9 +81,12 @@ func refusal(verdict decision, role policy.Role) answer {
 	case wrongMethod:
 		return text(protocol.Refused, http.StatusMethodNotAllowed, "only GET and HEAD are allowed")
 	case wrongQuery:
+		if len(role.Queries()) == 0 {
+			return text(protocol.Refused, http.StatusBadRequest, "no query is allowed")
+		}
 		return text(protocol.Refused, http.StatusBadRequest, "the query may only be "+strings.Join(role.Queries(), " or "))
 	}
-	return text(protocol.Refused, http.StatusForbidden, fmt.Sprintf("the %s role may ask only %s", role, role.Path()))
+	return text(protocol.Refused, http.StatusForbidden, fmt.Sprintf("the %s role may ask only %s", role, strings.Join(role.Paths(), " and ")))
 }
 
 func refusalOf(err error) decision {

@@ -56,12 +56,14 @@ func TestOnlyAWelcomeConfinedIdentityPassesTheHandshake(t *testing.T) {
 	}
 }
 
+// ask sends one request line on a new connection.
+func (f *fixture) ask(cert rig.Cert, line string) string {
+	return summary(f.dial(cert).Do([]byte(line + " HTTP/1.1\r\nHost: gate\r\nConnection: close\r\n\r\n")))
+}
+
 func TestOnlyTheRolesRouteIsAnswered(t *testing.T) {
 	f := started(t)
 	metrics := f.ca.Identity(t, rig.Name(t, "prometheus", policy.Metrics))
-	ask := func(cert rig.Cert, line string) string {
-		return summary(f.dial(cert).Do([]byte(line + " HTTP/1.1\r\nHost: gate\r\nConnection: close\r\n\r\n")))
-	}
 	for want, lines := range map[string][]string{
 		"403 refused": {
 			"GET /", "GET /v1/agent/self", "GET /v1/metrics", "PUT /v1/var/x", "GET /v1/agent/health/", "GET /v1/agent/healthy",
@@ -81,24 +83,47 @@ func TestOnlyTheRolesRouteIsAnswered(t *testing.T) {
 		},
 	} {
 		for _, line := range lines {
-			if got := ask(f.identity, line); got != want {
+			if got := f.ask(f.identity, line); got != want {
 				t.Errorf("%s: %s, want %s", line, got, want)
 			}
 		}
 	}
-	rig.Equal(t, ask(metrics, "GET "+healthPath), "403 refused")
-	rig.Equal(t, ask(metrics, "GET /v1/metrics?type=client"), "400 refused")
+	rig.Equal(t, f.ask(metrics, "GET "+healthPath), "403 refused")
+	rig.Equal(t, f.ask(metrics, "GET /v1/metrics?type=client"), "400 refused")
 	rig.Equal(t, f.agent.seen.String(), "")
 
 	for _, query := range []string{"", "?type=client", "?type=server", "?type=none"} {
-		rig.Equal(t, ask(f.identity, "GET "+healthPath+query), "200 agent")
+		rig.Equal(t, f.ask(f.identity, "GET "+healthPath+query), "200 agent")
 		rig.Contains(t, f.agent.seen.String(), "GET "+healthPath+query+" HTTP")
 	}
-	rig.Equal(t, ask(metrics, "GET /v1/metrics?format=prometheus"), "200 agent")
+	rig.Equal(t, f.ask(metrics, "GET /v1/metrics?format=prometheus"), "200 agent")
 	head, err := rig.Client{Base: "https://" + f.address, TLS: rig.TLSConfig(f.ca.Pool(), f.identity)}.Do(http.MethodHead, healthPath, "")
 	rig.Must(t, err)
 	rig.Equal(t, head.Status, http.StatusOK)
 	rig.Lacks(t, f.agent.seen.String(), "HEAD") // Nomad takes only GET
+}
+
+func TestOnlyTheJWKSRoleGetsTheKeysAndItGetsNothingElse(t *testing.T) {
+	f := started(t)
+	const keys, discovery = "/.well-known/jwks.json", "/.well-known/openid-configuration"
+	jwks, metrics := f.ca.Identity(t, rig.Name(t, "vault-1", policy.JWKS)), f.ca.Identity(t, rig.Name(t, "prometheus", policy.Metrics))
+	for _, target := range []string{healthPath, "/v1/metrics", "/v1/operator/keyring/keys", "/.well-known/", keys + "/../../v1/jobs", keys + discovery} {
+		rig.Equal(t, f.ask(jwks, "GET "+target), "403 refused")
+	}
+	for _, path := range []string{keys, discovery} {
+		rig.Equal(t, f.ask(f.identity, "GET "+path), "403 refused")
+		rig.Equal(t, f.ask(metrics, "GET "+path), "403 refused")
+		rig.Equal(t, f.ask(jwks, "PUT "+path), "405 refused")
+		for _, query := range []string{"?", "?stale", "?region=eu", "?index=1&wait=5m"} {
+			rig.Equal(t, f.ask(jwks, "GET "+path+query), "400 refused")
+		}
+	}
+	rig.Equal(t, f.agent.seen.String(), "")
+
+	for _, path := range []string{keys, discovery} {
+		rig.Equal(t, f.ask(jwks, "GET "+path), "200 agent")
+		rig.Contains(t, f.agent.seen.String(), "GET "+path+" HTTP")
+	}
 }
 
 func TestNothingOfTheCallersGoesUpAndNoHeaderComesDown(t *testing.T) {

@@ -62,7 +62,7 @@ func (s server) try(t *testing.T, i stepca.Issuer, node string) error {
 
 func template(t *testing.T, binding caconfig.Binding) string {
 	t.Helper()
-	g := rig.Grant(t, policy.Health, policy.Metrics)
+	g := rig.Grant(t, policy.Health, policy.Metrics, policy.JWKS)
 	g.Binding = binding
 	return rig.StepTemplate(t, g)
 }

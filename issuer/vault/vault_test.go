@@ -32,7 +32,7 @@ func startServer(t *testing.T) server {
 	t.Helper()
 	s := server{rig.StartVault(t), rig.NewCA(t)}
 	s.MountDelegate(t, "pki", s.ca)
-	s.Allow(t, "pki", rig.Grant(t, policy.Health, policy.Metrics))
+	s.Allow(t, "pki", rig.Grant(t, policy.Health, policy.Metrics, policy.JWKS))
 	s.EnableAuth(t, "approle", "approle")
 	return s
 }
@@ -107,7 +107,7 @@ func (s server) mountAgentCA(t *testing.T, mount string, g caconfig.Grant) {
 }
 
 func (s server) conformsWithAgentCA(t *testing.T) {
-	s.mountAgentCA(t, "teams/root", rig.Grant(t, policy.Health, policy.Metrics))
+	s.mountAgentCA(t, "teams/root", rig.Grant(t, policy.Health, policy.Metrics, policy.JWKS))
 	auth, _ := s.appRole(t, "direct", conformance.Node, "teams/root")
 	i := s.issuer(auth)
 	i.Mount = "/teams/root/"

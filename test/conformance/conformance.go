@@ -96,7 +96,7 @@ func (s Subject) Sign(t testing.TB, p policy.Profile) *x509.Certificate {
 }
 
 func (s Subject) signsEachRole(t *testing.T) {
-	for _, role := range []policy.Role{policy.Health, policy.Metrics} {
+	for _, role := range []policy.Role{policy.Health, policy.Metrics, policy.JWKS} {
 		leaf := s.Sign(t, Profile(t, role))
 		rig.Equal(t, leaf.URIs[0].String(), "healthcert://node-1.global.nomad/"+string(role))
 		for _, usage := range []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth, x509.ExtKeyUsageServerAuth} {

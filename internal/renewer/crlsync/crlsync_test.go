@@ -218,16 +218,21 @@ func TestASilentSourceDelaysNoOther(t *testing.T) {
 	n, silent, live := newNode(t), newSource(t), newSource(t)
 	var asked atomic.Int64
 	silent.answer(func(_ http.ResponseWriter, r *http.Request) { asked.Add(1); <-r.Context().Done() })
-	m, changes := n.mirror(t, silent.URL, live.URL), make(chan struct{}, 1)
-	stopped := make(chan struct{})
-	go func() { m.Run(t.Context(), func() { changes <- struct{}{} }); close(stopped) }()
+	var changes atomic.Int64
+	m, stopped := n.mirror(t, silent.URL, live.URL), make(chan struct{})
+	go func() { m.Run(t.Context(), func() { changes.Add(1) }); close(stopped) }()
 	t.Cleanup(func() { <-stopped })
 
 	stolen := n.ca.Delegate(t, "lb-1")
-	live.publish(n.ca.CRL(t, 1))
-	<-changes
-	live.publish(n.ca.CRL(t, 2, stolen))
-	<-changes
+	for i, list := range [][]byte{n.ca.CRL(t, 1), n.ca.CRL(t, 2, stolen)} {
+		live.publish(list)
+		rig.Eventually(t, "the new CRL is stored", func() error {
+			if changes.Load() <= int64(i) {
+				return os.ErrNotExist
+			}
+			return nil
+		})
+	}
 	rig.Equal(t, n.refuses(t, stolen), "[true]")
 	rig.Equal(t, asked.Load(), 1)
 

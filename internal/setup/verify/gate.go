@@ -50,9 +50,9 @@ func (v verifier) gateRoutes(at gate, who caller, role policy.Role) []Check {
 		return checks
 	}
 	forbidden := []string{"/v1/jobs"}
-	for _, other := range []policy.Role{policy.Health, policy.Metrics} {
+	for _, other := range []policy.Role{policy.Health, policy.Metrics, policy.JWKS} {
 		if other != role {
-			forbidden = append(forbidden, other.Path())
+			forbidden = append(forbidden, other.Paths()...)
 		}
 	}
 	for _, target := range append(forbidden, role.Path()+"/../self", role.Path()+"?region=other") {

@@ -1,0 +1,119 @@
+// Package jwks is the key publisher. It serves the public keys with which Nomad signs workload
+// identities to Vault and Consul, which cannot present a certificate to fetch them. Whoever
+// answers for these keys can log in as any job, so it believes only a Nomad server's gate.
+package jwks
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/healthcert/healthcert/internal/daemon"
+	"github.com/healthcert/healthcert/internal/daemon/metrics"
+	"github.com/healthcert/healthcert/internal/network"
+	"github.com/healthcert/healthcert/internal/probe"
+	"github.com/healthcert/healthcert/policy"
+)
+
+const (
+	// DefaultTimeout is how long one gate may take. A follower that has lost its leader
+	// has found another by then, so the next gate can answer.
+	DefaultTimeout = 3 * time.Second
+
+	maxConns = 256
+)
+
+// Options are the flags of "healthprobe jwks".
+type Options struct {
+	// Gates are asked in turn.
+	Gates []probe.Checker
+	// Listen is HOST:PORT. It may be empty if systemd passes a socket.
+	Listen                  string
+	TLSCertFile, TLSKeyFile string
+	MetricsListen           network.HostPort
+}
+
+// ParseGates returns a copy of base for each different target.
+func ParseGates(base probe.Checker, targets []string) (gates []probe.Checker, err error) {
+	if len(targets) == 0 {
+		return nil, errors.New("jwks needs the gate of at least one Nomad server, as gate://HOST:PORT")
+	} else if base.ServerName != "" && !strings.HasPrefix(base.ServerName, "server.") {
+		return nil, fmt.Errorf("--server-name %q is not server.REGION.DOMAIN; only a Nomad server may answer for the keys", base.ServerName)
+	}
+	for _, target := range targets {
+		if base.Target, err = probe.ParseTarget(target); err != nil {
+			return nil, err
+		} else if !base.Target.IsGate() || strings.Contains(target, "?") {
+			return nil, fmt.Errorf("jwks asks only gates, and %q is not gate://HOST:PORT or gate+unix:///PATH", target)
+		} else if err := base.Validate(); err != nil {
+			return nil, err
+		}
+		if !slices.ContainsFunc(gates, func(g probe.Checker) bool { return g.Target == base.Target }) {
+			gates = append(gates, base)
+		}
+	}
+	return gates, nil
+}
+
+// Run serves until ctx ends.
+func Run(ctx context.Context, o Options, log *slog.Logger) error {
+	listeners, err := o.listen(log)
+	if err != nil {
+		return err
+	}
+	p := newPublisher(ctx, o.Gates, log)
+	server := daemon.NewServer(p, maxConns)
+	server.WriteTimeout = daemon.ReadTimeout + p.longest
+	defer server.Stop(time.Second)
+	failed := make(chan error, len(listeners))
+	for _, ln := range listeners {
+		log.Info("serving", "address", ln.Addr().String())
+		go func(ln net.Listener) { failed <- fmt.Errorf("accepting connections on %s: %w", ln.Addr(), server.Serve(ln)) }(ln)
+	}
+	var scrapes metrics.Listener
+	defer scrapes.Close()
+	if err := scrapes.Set(o.MetricsListen, p.writeMetrics); err != nil {
+		return err
+	}
+	daemon.Ready(log)
+	go p.watch()
+	select {
+	case err := <-failed:
+		return err
+	case <-ctx.Done():
+		return nil
+	}
+}
+
+// ServeHTTP answers for the role's two paths. The request only chooses between them: nothing of it goes to a gate.
+func (p *publisher) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Cache-Control", "no-store")
+	paths := policy.JWKS.Paths()
+	i := slices.Index(paths, r.URL.EscapedPath())
+	switch {
+	case i < 0:
+		http.Error(w, "there is only "+strings.Join(paths, " and "), http.StatusNotFound)
+		return
+	case r.Method != http.MethodGet && r.Method != http.MethodHead:
+		w.Header().Set("Allow", "GET, HEAD")
+		http.Error(w, "only GET and HEAD are allowed", http.StatusMethodNotAllowed)
+		return
+	}
+	switch document, err := p.fetch(r.Context(), paths[i]); {
+	case errors.Is(err, errNoDiscovery):
+		http.Error(w, err.Error(), http.StatusNotFound)
+	case err != nil:
+		p.failed.Add(1)
+		http.Error(w, err.Error(), http.StatusBadGateway)
+	default:
+		p.served.Add(1)
+		w.Header().Set("Content-Type", "application/json")
+		_, _ = w.Write(document) // a caller that has left needs no answer
+	}
+}

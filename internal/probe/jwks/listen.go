@@ -1,0 +1,127 @@
+package jwks
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"slices"
+	"sync"
+
+	"github.com/coreos/go-systemd/v22/activation"
+
+	"github.com/healthcert/healthcert/internal/file/watch"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
+)
+
+// FirstOpenPort is the lowest port on which Linux lets any user listen, unless told otherwise.
+const FirstOpenPort = 1024
+
+// Validate refuses flags that cannot work, or that would serve the keys unprotected.
+func (o Options) Validate() error {
+	switch {
+	case (o.TLSCertFile == "") != (o.TLSKeyFile == ""):
+		return errors.New("--tls-cert-file and --tls-key-file go together")
+	case o.Listen == "" && os.Getenv("LISTEN_FDS") == "":
+		return errors.New("jwks needs --listen HOST:PORT, or a socket from systemd")
+	case o.Listen == "":
+		return nil
+	}
+	address, err := net.ResolveTCPAddr("tcp", o.Listen)
+	if err != nil {
+		return fmt.Errorf("--listen: %w", err)
+	}
+	return o.checkProtected(address)
+}
+
+func (o Options) checkProtected(address *net.TCPAddr) error {
+	if o.TLSCertFile == "" && !address.IP.IsLoopback() {
+		return fmt.Errorf("%s is not a loopback address, and whoever can change plain HTTP there could log in as any job; listen on 127.0.0.1, or give --tls-cert-file and --tls-key-file", address)
+	}
+	return nil
+}
+
+// listen returns the sockets to serve on, with TLS if the options ask for it.
+func (o Options) listen(log *slog.Logger) ([]net.Listener, error) {
+	var config *tls.Config
+	if o.TLSCertFile != "" {
+		cert := &servingCertificate{certFile: o.TLSCertFile, keyFile: o.TLSKeyFile, log: log}
+		if _, err := cert.files.Follow(cert.load, cert.certFile, cert.keyFile); err != nil {
+			return nil, err
+		}
+		config = &tls.Config{GetCertificate: cert.get, MinVersion: tls.VersionTLS12}
+	}
+	listeners, err := o.sockets()
+	if err != nil {
+		return nil, err
+	}
+	for i, ln := range listeners {
+		address := ln.Addr().(*net.TCPAddr)
+		if err := o.checkProtected(address); err != nil {
+			return nil, err
+		} else if config != nil {
+			listeners[i] = tls.NewListener(ln, config)
+		} else if address.Port >= FirstOpenPort {
+			log.Warn("while this program is down, any local user can take its port and log in as any job; use a port below 1024, or TLS", "address", address.String())
+		}
+	}
+	return listeners, nil
+}
+
+// sockets returns the TCP sockets that systemd has passed, or else a new one.
+func (o Options) sockets() ([]net.Listener, error) {
+	passed, err := activation.Listeners()
+	if err != nil {
+		return nil, err
+	} else if len(passed) == 0 && o.Listen == "" {
+		return nil, errors.New("systemd passed no socket to this process; give --listen HOST:PORT")
+	} else if len(passed) == 0 {
+		ln, err := net.Listen("tcp", o.Listen)
+		if errors.Is(err, os.ErrPermission) {
+			return nil, fmt.Errorf("--listen: %w; start healthprobe-jwks.socket, or give this program CAP_NET_BIND_SERVICE", err)
+		} else if err != nil {
+			return nil, fmt.Errorf("--listen: %w; free the address or choose another", err)
+		}
+		return []net.Listener{ln}, nil
+	}
+	var addresses []string
+	for _, ln := range passed {
+		if _, isTCP := ln.(*net.TCPListener); !isTCP {
+			return nil, errors.New("systemd passed a socket that is not TCP; give the socket unit only ListenStream=HOST:PORT")
+		}
+		addresses = append(addresses, ln.Addr().String())
+	}
+	if wanted, _ := net.ResolveTCPAddr("tcp", o.Listen); o.Listen != "" && !slices.Contains(addresses, wanted.String()) {
+		return nil, fmt.Errorf(`--listen is %s, and systemd's socket is at %s; make them agree, with "systemctl edit healthprobe-jwks.socket"`, o.Listen, addresses)
+	}
+	return passed, nil
+}
+
+// A servingCertificate follows the files that HTTPS is served with. If they break, the last good pair stays.
+type servingCertificate struct {
+	certFile, keyFile string
+	log               *slog.Logger
+
+	mu      sync.Mutex
+	files   watch.Files
+	current *tls.Certificate
+}
+
+func (s *servingCertificate) load() error {
+	pair, err := pemfile.ReadPair(s.certFile, s.keyFile)
+	if err == nil {
+		s.current = pair.TLS()
+	}
+	return err
+}
+
+func (s *servingCertificate) get(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if changed, err := s.files.Follow(s.load, s.certFile, s.keyFile); changed && err != nil {
+		s.log.Warn("keeping the last good certificate", "error", err)
+	}
+	return s.current, nil
+}
