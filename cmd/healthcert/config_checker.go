@@ -27,7 +27,7 @@ func checkerFlags() []cli.Flag {
 		&cli.PathFlag{Name: "consul-token-file", Usage: "a `FILE` with a Consul token for the service definitions or the heartbeat"},
 		relayListenFlag(),
 		&cli.StringSliceFlag{
-			Name: "gate", Usage: "a gate's `HOST:PORT` for haproxy, blackbox or prometheus; repeatable (default: this node's)",
+			Name: "gate", Usage: "a gate's `HOST:PORT` for haproxy, blackbox, prometheus or jwks; repeatable (default: this node's)",
 			Action: func(c *cli.Context, gates []string) error { return checkHostPorts(c, "gate", gates...) },
 		},
 		&cli.StringFlag{
@@ -44,8 +44,9 @@ func checkerFlags() []cli.Flag {
 
 func relayListenFlag() cli.Flag {
 	return &cli.StringFlag{
-		Name: "relay-listen", Usage: "the relay's `HOST:PORT`, for http and consul-http", DefaultText: "port 4652, for http on Nomad's bind address and else on 127.0.0.1",
-		Action: func(c *cli.Context, address string) error { return checkHostPorts(c, "relay-listen", address) },
+		Name: "relay-listen", Usage: "the relay's `HOST:PORT`, for http and consul-http, or the key publisher's, for jwks",
+		DefaultText: "port 4652, for http on Nomad's bind address and else on 127.0.0.1; for jwks, " + checker.DefaultPublisherAddress,
+		Action:      func(c *cli.Context, address string) error { return checkHostPorts(c, "relay-listen", address) },
 	}
 }
 
@@ -66,7 +67,9 @@ func checkerKinds() (kinds []configKind) {
 		} else if spec.Daemon == nil { // the checker asks gates itself, which may be other nodes'
 			flags = append(flags, "gate", "agent-type")
 		}
-		if spec.Kind == checker.HTTP || spec.Kind == checker.ConsulHTTP {
+		if spec.Kind == checker.JWKS {
+			flags = append(flags, "gate", "relay-listen")
+		} else if spec.Kind == checker.HTTP || spec.Kind == checker.ConsulHTTP {
 			flags = append(flags, "relay-listen")
 		}
 		kinds = append(kinds, configKind{string(spec.Kind), flags, func(c *cli.Context) ([]byte, error) { return renderChecker(c, spec) }})
@@ -127,7 +130,7 @@ func renderChecker(c *cli.Context, spec checker.Spec) ([]byte, error) {
 		steps = append(steps, `Add the output of "healthcert config nomad" to Nomad's config`)
 	}
 	if d := spec.Daemon; d != nil {
-		steps = append(steps, fmt.Sprintf("Run the %s: %s", d.Command, d.CommandLine(n)))
+		steps = append(steps, fmt.Sprintf("Run %s: %s", d.Name(), d.CommandLine(n)))
 	}
 	for _, step := range steps {
 		fmt.Fprintln(os.Stderr, "Next:", step)
@@ -149,7 +152,9 @@ func checkerNode(c *cli.Context, spec checker.Spec) (n checker.Node, err error) 
 	if n.Agent, n.RelayListen = setup.Agent, setup.RelayListen; err != nil || !spec.Kind.UsesConsul() && spec.Daemon == nil {
 		return n, err
 	}
-	if len(n.Agent.Services()) == 0 {
+	if spec.Kind == checker.JWKS {
+		n.Publisher = checker.Publisher{Gates: c.StringSlice("gate"), Listen: c.String("relay-listen")}.Or(setup.Publisher)
+	} else if len(n.Agent.Services()) == 0 {
 		return n, n.Config.Errorf("%s is for a node with a Nomad agent; set cert_file and key_file in the agent block, or give --nomad-config", spec.Kind)
 	} else if setup.AgentGuessed {
 		logger().Warn("assuming Nomad's default service names and ports; name its config with --nomad-config")

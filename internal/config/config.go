@@ -33,7 +33,8 @@ type Config struct {
 	Identities []Identity
 	Revocation Revocation
 	Renew      Renew
-	Heartbeat  Heartbeat
+	Heartbeat  ProbeSettings
+	JWKS       ProbeSettings
 }
 
 // An Identity is one certificate to keep.
@@ -53,8 +54,8 @@ type Renew struct {
 	MetricsTextfile string
 }
 
-// Heartbeat holds settings that set-up passes on to "healthprobe heartbeat".
-type Heartbeat struct{ MetricsListen network.HostPort }
+// ProbeSettings are what set-up passes on to "healthprobe heartbeat" or "healthprobe jwks".
+type ProbeSettings struct{ MetricsListen network.HostPort }
 
 // Load reads the file at path.
 func Load(path string) (*Config, error) {

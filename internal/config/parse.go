@@ -32,6 +32,7 @@ func Parse(path string, data []byte) (*Config, error) {
 	renew := root.BlockOrEmpty("renew")
 	c.Renew = Renew{MetricsListen: renew.HostPort("metrics_listen"), MetricsTextfile: renew.Path("metrics_textfile", "")}
 	c.Heartbeat.MetricsListen = root.BlockOrEmpty("heartbeat").HostPort("metrics_listen")
+	c.JWKS.MetricsListen = root.BlockOrEmpty("jwks").HostPort("metrics_listen")
 	for i, b := range blocks {
 		c.readIdentity(b, names[i])
 	}

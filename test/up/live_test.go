@@ -23,6 +23,7 @@ func TestALiveCluster(t *testing.T) {
 	t.Run("node CA", func(t *testing.T) { testNodeCA(t, newMachine(t, agent)) })
 	t.Run("identity CA", func(t *testing.T) { testIdentityCA(t, newNode(t, agent)) })
 	t.Run("a host with no agent", func(t *testing.T) { testAHostWithNoAgent(t, newMachine(t, agent)) })
+	t.Run("the key publisher", func(t *testing.T) { testThePublisherBesideAChecker(t, newMachine(t, agent)) })
 	t.Run("refusals", func(t *testing.T) { testRefusals(t, agent) })
 	stop()
 	rig.Equal(t, newNode(t, agent).agentFiles(t), before)

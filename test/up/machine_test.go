@@ -15,13 +15,17 @@ import (
 )
 
 const (
-	gate      = "healthgate.service"
-	renewer   = "healthcert.service"
-	heartbeat = "healthprobe-heartbeat.service"
-	relay     = "healthprobe-relay.service"
+	gate       = "healthgate.service"
+	renewer    = "healthcert.service"
+	heartbeat  = "healthprobe-heartbeat.service"
+	relay      = "healthprobe-relay.service"
+	keysSocket = "healthprobe-jwks.socket"
+	publisher  = "healthprobe-jwks.service"
 
 	probeID = 64002
 )
+
+func allUnits() []string { return []string{gate, renewer, heartbeat, relay, keysSocket, publisher} }
 
 // A machine is a node whose commands see an /etc of their own, with the packaged users, and
 // testdata/systemctl in systemd's place. The system tests have the real one.
@@ -42,7 +46,7 @@ func newMachine(t *testing.T, agent *rig.Nomad) *machine {
 		rig.Must(t, os.Chmod(m.consul.Cert.KeyFile, 0o644))
 	}
 	t.Cleanup(func() {
-		for _, unit := range []string{gate, renewer, heartbeat, relay} {
+		for _, unit := range allUnits() {
 			if pid := m.pid(unit); pid != 0 {
 				_ = syscall.Kill(pid, syscall.SIGKILL)
 			}
@@ -79,7 +83,7 @@ func (m *machine) pid(unit string) int {
 // units says which of our units are enabled and which run.
 func (m *machine) units() string {
 	var states []string
-	for _, unit := range []string{gate, renewer, heartbeat, relay} {
+	for _, unit := range allUnits() {
 		if _, err := os.Stat(m.path("units/" + unit + ".enabled")); err == nil {
 			states = append(states, "enabled "+unit)
 		}

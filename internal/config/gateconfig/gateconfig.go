@@ -104,7 +104,7 @@ func Load(path string) (*Settings, error) {
 	if len(revocation) > 0 {
 		settings.UseCRLs()
 	}
-	for _, b := range slices.Concat(revocation, root.Blocks("issuer", "kind"), root.Blocks("renew"), root.Blocks("heartbeat")) {
+	for _, b := range slices.Concat(revocation, root.Blocks("issuer", "kind"), root.Blocks("renew"), root.Blocks("heartbeat"), root.Blocks("jwks")) {
 		b.Skip()
 	}
 	return &settings, root.Finish()

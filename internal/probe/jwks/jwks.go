@@ -43,6 +43,8 @@ type Options struct {
 func ParseGates(base probe.Checker, targets []string) (gates []probe.Checker, err error) {
 	if len(targets) == 0 {
 		return nil, errors.New("jwks needs the gate of at least one Nomad server, as gate://HOST:PORT")
+	} else if base.Credentials.CAFile == "" || base.Credentials.CertFile == "" {
+		return nil, errors.New("jwks needs --identity DIR, or --ca-file, --cert-file and --key-file")
 	} else if base.ServerName != "" && !strings.HasPrefix(base.ServerName, "server.") {
 		return nil, fmt.Errorf("--server-name %q is not server.REGION.DOMAIN; only a Nomad server may answer for the keys", base.ServerName)
 	}
@@ -74,7 +76,9 @@ func Run(ctx context.Context, o Options, log *slog.Logger) error {
 	failed := make(chan error, len(listeners))
 	for _, ln := range listeners {
 		log.Info("serving", "address", ln.Addr().String())
-		go func(ln net.Listener) { failed <- fmt.Errorf("accepting connections on %s: %w", ln.Addr(), server.Serve(ln)) }(ln)
+		go func(ln net.Listener) {
+			failed <- fmt.Errorf("accepting connections on %s: %w", ln.Addr(), server.Serve(ln))
+		}(ln)
 	}
 	var scrapes metrics.Listener
 	defer scrapes.Close()

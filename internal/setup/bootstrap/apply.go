@@ -71,10 +71,14 @@ func (p *Plan) write(ctx context.Context, w *writer) error {
 
 // labels returns the labels of the identities that bootstrap issues.
 func (p *Plan) labels() []string {
-	if p.NoAgent {
-		return []string{p.checkerLabel()}
+	labels := []string{p.checkerLabel()}
+	if !p.NoAgent {
+		labels = slices.Compact([]string{checker.HealthLabel, p.checkerLabel()})
 	}
-	return slices.Compact([]string{checker.HealthLabel, p.checkerLabel()})
+	if p.Beside != nil {
+		labels = append(labels, p.Beside.Identity.Label)
+	}
+	return labels
 }
 
 // Units returns the packaged units that the node needs, apart from the renewer's.
@@ -82,7 +86,10 @@ func (p *Plan) Units() (units []systemd.Unit) {
 	if !p.NoAgent {
 		units = append(units, systemd.Gate)
 	}
-	if d := p.Spec.Daemon; d != nil {
+	for _, d := range p.Daemons() {
+		if d.HasSocket {
+			units = append(units, systemd.Unit(d.Unit()+".socket"))
+		}
 		units = append(units, systemd.Unit(d.Unit()+".service"))
 	}
 	return units
@@ -94,12 +101,16 @@ func (p *Plan) handsOver() bool {
 	return !p.Spec.DefinesServices && (p.Up || p.Checker == checker.Consul || p.Checker == checker.HTTP)
 }
 
-// ExistingGroup returns the group that may read the health identity now, or "".
+// ExistingGroup returns the group that may read the health identity now, or "". With no agent, it is the checker's identity.
 func (p *Plan) ExistingGroup() string {
 	if p.Existing == nil {
 		return ""
 	}
-	identities, err := p.Existing.Select(checker.HealthLabel)
+	label := checker.HealthLabel
+	if p.NoAgent {
+		label = string(p.Checker)
+	}
+	identities, err := p.Existing.Select(label)
 	if err != nil {
 		return ""
 	}

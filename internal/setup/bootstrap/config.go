@@ -80,6 +80,9 @@ func (p *Plan) planConfig(name policy.Name, issuer *hclfile.Source) error {
 		p.editHealthIdentity(root)
 	}
 	p.editCheckerIdentity(root)
+	if p.publishesBeside() {
+		p.editPublisherIdentity(root)
+	}
 	if !p.NoAgent {
 		p.editGate(root)
 	}

@@ -10,7 +10,7 @@ import (
 // LookPlan describes the plan to the package look.
 func (p *Plan) LookPlan() look.Plan {
 	plan := look.Plan{
-		Node: p.Target, Checker: p.Checker, NomadConfig: p.NomadConfig, ConsulConfigDir: p.ConsulConfigDir,
+		Node: p.Target, Checker: p.Checker, Beside: p.Beside, NomadConfig: p.NomadConfig, ConsulConfigDir: p.ConsulConfigDir,
 		DryRun: p.DryRun, Command: p.CommandLine,
 	}
 	for _, f := range slices.Concat([]plannedFile{p.configFile}, p.checkerFiles) {
@@ -19,7 +19,8 @@ func (p *Plan) LookPlan() look.Plan {
 		}
 	}
 	if p.Existing != nil {
-		plan.Ours = look.Addresses(checker.Node{Config: p.Existing, Agent: p.Agent, RelayListen: p.Previous.RelayListen}, p.Previous.Checker)
+		now := checker.Node{Config: p.Existing, Agent: p.Agent, RelayListen: p.Previous.RelayListen, Publisher: p.Previous.Publisher}
+		plan.Ours = look.Addresses(now, p.Previous.Checker)
 	}
 	return plan
 }

@@ -42,10 +42,15 @@ type Plan struct {
 	NoAgent bool
 	// gatesGiven is true if this run's flags name gates.
 	gatesGiven bool
+	// addsPublisher is true if this run's flags add the key publisher to another checker. publisherGroup is then their --group.
+	addsPublisher  bool
+	publisherGroup string
 
 	// What Complete worked out. Target is what the checker's config is rendered from.
 	Spec   checker.Spec
 	Target checker.Node
+	// Beside is the same for a key publisher that runs beside that checker, or nil.
+	Beside *checker.Node
 	// CheckerSteps are the operator's steps that are not about starting our own programs.
 	CheckerSteps []string
 	roots        pemfile.Roots
@@ -98,7 +103,8 @@ func Read(o Options, log *slog.Logger) (*Plan, error) {
 		// A new, empty state directory would lose the previous run's flags and the deny list.
 		return nil, UsageError{fmt.Errorf("this node's state is in %s; move that directory to %s first", existing.config.StateDir, p.StateDir)}
 	}
-	p.Existing, p.existingText, p.gatesGiven = existing.config, existing.text, len(o.Gates) > 0
+	p.readPublisherFlags()
+	p.Existing, p.existingText, p.gatesGiven = existing.config, existing.text, len(p.Gates) > 0
 	if _, err = checker.Lookup(cmp.Or(p.Checker, p.Previous.Checker, checker.Default)); err != nil {
 		return nil, UsageError{err}
 	}

@@ -41,7 +41,7 @@ func isLoopback(host string) bool { return host == "localhost" || net.ParseIP(ho
 // changeSteps returns what the operator must do about the previous checker, when this run chooses another.
 func (p *Plan) changeSteps() []string {
 	switch previous := p.Previous.Checker; {
-	case previous == p.Checker || len(p.Previous.Files) == 0:
+	case previous == p.Checker || previous == checker.JWKS || len(p.Previous.Files) == 0:
 		return nil
 	case previous.Attaches() && p.Checker == checker.Consul:
 		return []string{"Restart the heartbeat, which then replaces its earlier checks: systemctl restart " + p.Spec.Daemon.Unit()}
@@ -71,7 +71,7 @@ func leavingSteps(kind checker.Kind, nextDefinesServices bool) (steps []string) 
 		steps = append(steps, "Restart Nomad, so that it registers itself again", "Reload Consul: consul reload")
 	}
 	if d := spec.Daemon; d != nil {
-		steps = append(steps, "Stop the "+d.Command+": systemctl disable --now "+d.Unit())
+		steps = append(steps, "Stop "+d.Name()+": systemctl disable --now "+d.UnitNames())
 	}
 	if kind == checker.Consul {
 		steps = append(steps, "Take the heartbeat's checks and service out of Consul: healthcert down, or healthcert up to go on with another checker")

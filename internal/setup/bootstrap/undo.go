@@ -7,6 +7,7 @@ import (
 	"os"
 
 	"github.com/healthcert/healthcert/internal/config"
+	"github.com/healthcert/healthcert/internal/setup/checker"
 	"github.com/healthcert/healthcert/internal/setup/record"
 )
 
@@ -36,10 +37,14 @@ func Undo(o Options, out io.Writer) (Result, error) {
 	if err := w.remove(rec.Files); err != nil {
 		return w.result, err
 	}
+	steps := leavingSteps(rec.Checker, false)
+	if rec.Checker != checker.JWKS && rec.Publishes() {
+		steps = append(steps, leavingSteps(checker.JWKS, false)...)
+	}
 	rec.Files, rec.Up = nil, false
 	if err := w.saveRecord(stateDir, rec); err != nil {
 		return w.result, err
 	}
-	PrintSteps(out, "Remaining steps:", append(leavingSteps(rec.Checker, false), "Stop the gate and the renewer"))
+	PrintSteps(out, "Remaining steps:", append(steps, "Stop the gate and the renewer"))
 	return w.result, nil
 }

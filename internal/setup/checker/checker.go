@@ -23,6 +23,8 @@ const (
 	HAProxy      Kind = "haproxy"
 	Blackbox     Kind = "blackbox"
 	Prometheus   Kind = "prometheus"
+	// JWKS is the key publisher. It checks no health, so it can run beside any other kind.
+	JWKS Kind = "jwks"
 
 	// Default is the kind that bootstrap sets up unless told otherwise.
 	Default = ConsulScript
@@ -82,6 +84,7 @@ func Specs() []Spec {
 	relay := &Daemon{Command: "relay", args: relayArgs, env: none}
 	failSafe := &Daemon{Command: "heartbeat", args: failSafeArgs, env: consulEnv}
 	balancerRelay := &Daemon{Command: "relay", args: balancerRelayArgs, env: none}
+	publisher := &Daemon{Command: "jwks", HasSocket: true, args: publisherArgs, env: none}
 	return []Spec{
 		{Kind: Consul, Role: policy.Health, Render: failSafe.EnvFile, Daemon: failSafe, Steps: heartbeatSteps},
 		{Kind: HTTP, Role: policy.Health, Render: balancerRelay.EnvFile, Daemon: balancerRelay, Steps: balancerSteps},
@@ -91,6 +94,7 @@ func Specs() []Spec {
 		{Kind: HAProxy, Role: policy.Health, Render: haproxy, File: "haproxy.cfg", Steps: haproxySteps},
 		{Kind: Blackbox, Role: policy.Health, ReuseKey: true, Render: blackbox, File: "blackbox.yml", Steps: blackboxSteps},
 		{Kind: Prometheus, Role: policy.Metrics, ReuseKey: true, Render: prometheus, File: "prometheus.yml", Steps: prometheusSteps},
+		{Kind: JWKS, Role: policy.JWKS, Render: renderPublisher(publisher), Daemon: publisher, Steps: publisherSteps},
 	}
 }
 

@@ -16,12 +16,30 @@ const DaemonGroup = "healthprobe"
 // A Daemon is a healthprobe command that keeps running.
 type Daemon struct {
 	Command string
+	// HasSocket is true if a socket unit of the same name holds its port.
+	HasSocket bool
 	// args returns the command's arguments, and env its environment as NAME=value pairs.
 	args, env func(Node) []string
 }
 
 // Unit returns the name of the packaged systemd unit.
 func (d *Daemon) Unit() string { return "healthprobe-" + d.Command }
+
+// UnitNames returns the units to start or stop, as arguments of systemctl.
+func (d *Daemon) UnitNames() string {
+	if d.HasSocket {
+		return d.Unit() + ".socket " + d.Unit()
+	}
+	return d.Unit()
+}
+
+// Name returns what the docs call the daemon.
+func (d *Daemon) Name() string {
+	if d.Command == string(JWKS) {
+		return "the key publisher"
+	}
+	return "the " + d.Command
+}
 
 // EnvFileName returns the name of the unit's EnvironmentFile, which is in healthcert's config directory.
 func (d *Daemon) EnvFileName() string { return d.Command + ".env" }

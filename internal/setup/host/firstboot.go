@@ -22,9 +22,6 @@ const (
 	maxArgsSize = 64 << 10
 	// doneFile, in the state directory, keeps the first-boot unit from running again.
 	doneFile = "first-boot-done"
-	// Bootstrap writes one of these to the config directory if the checker needs that unit.
-	heartbeatEnvFile = "heartbeat.env"
-	relayEnvFile     = "relay.env"
 
 	retryInterval = 5 * time.Second
 )
@@ -42,7 +39,7 @@ func (h Host) FirstBoot(ctx context.Context, patience time.Duration, run Bootstr
 	}
 	// These units are ordered after first boot, so waiting for them would never end.
 	manager := h.Systemd.NoBlock()
-	if err := manager.Enable(ctx, h.neededUnits(ctx)...); err != nil {
+	if err := manager.Enable(ctx, h.neededUnits(ctx, result)...); err != nil {
 		return err
 	}
 	if result.InvolvesNomadDropIn() {
@@ -91,18 +88,11 @@ func (h Host) bootstrapWithin(ctx context.Context, patience time.Duration, run B
 	}
 }
 
-func (h Host) neededUnits(ctx context.Context) []systemd.Unit {
-	units := []systemd.Unit{systemd.Gate}
-	if !h.Systemd.IsEnabled(ctx, systemd.RenewTimer) {
-		units = append(units, systemd.Renewer)
+func (h Host) neededUnits(ctx context.Context, result bootstrap.Result) []systemd.Unit {
+	if h.Systemd.IsEnabled(ctx, systemd.RenewTimer) {
+		return result.Units
 	}
-	if exists(filepath.Join(h.ConfigDir, heartbeatEnvFile)) {
-		units = append(units, systemd.Heartbeat)
-	}
-	if exists(filepath.Join(h.ConfigDir, relayEnvFile)) {
-		units = append(units, systemd.Relay)
-	}
-	return units
+	return append(result.Units, systemd.Renewer)
 }
 
 // refusedFlag matches the flags with which bootstrap would not set up what the packaged units use.

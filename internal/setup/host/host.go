@@ -33,8 +33,3 @@ func Local() Host {
 
 // printError reports an error that does not end the command.
 func (h Host) printError(err error) { fmt.Fprintln(h.Stderr, "healthcert:", err) }
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
-}

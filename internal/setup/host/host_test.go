@@ -69,6 +69,11 @@ func (h *testHost) write(t *testing.T, name, text string) string {
 	return rig.Write(t, filepath.Join(h.ConfigDir, name), text)
 }
 
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
 func (h *testHost) firstBootIsDone() bool { return exists(filepath.Join(h.StateDir, doneFile)) }
 
 func TestAfterInstall(t *testing.T) {
@@ -76,7 +81,7 @@ func TestAfterInstall(t *testing.T) {
 	h := newTestHost(t)
 	h.failures = map[string]error{"try-restart": errors.New("failed")}
 	rig.Must(t, h.AfterInstall(t.Context()))
-	h.ran(t, users, "daemon-reload", "try-restart healthgate healthcert", "try-restart healthprobe-heartbeat healthprobe-relay")
+	h.ran(t, users, "daemon-reload", "try-restart healthgate healthcert", "try-restart healthprobe-heartbeat healthprobe-relay healthprobe-jwks")
 	rig.Contains(t, h.output.String(), "a unit did not restart")
 
 	h = newTestHost(t)
@@ -129,6 +134,7 @@ func TestRefusedArgs(t *testing.T) {
 func TestFirstBootUnits(t *testing.T) {
 	const enable = "enable --now --no-block healthgate"
 	const reloadConsul = "reload --no-block consul"
+	gate := []systemd.Unit{systemd.Gate}
 	agents, dropIn := []systemd.Unit{systemd.Nomad, systemd.Consul}, []string{"/etc/nomad.d/zz-healthcert.hcl"}
 	for name, c := range map[string]struct {
 		on     []systemd.Unit
@@ -136,13 +142,14 @@ func TestFirstBootUnits(t *testing.T) {
 		result bootstrap.Result
 		want   []string
 	}{
-		"before the agents start": {result: bootstrap.Result{Files: dropIn}, want: []string{enable + " healthcert"}},
-		"with the timer":          {on: []systemd.Unit{systemd.RenewTimer}, want: []string{enable}},
-		"with a heartbeat":        {on: agents, file: "heartbeat.env", want: []string{enable + " healthcert healthprobe-heartbeat"}},
-		"with a relay":            {file: "relay.env", want: []string{enable + " healthcert healthprobe-relay"}},
-		"after the agents start":  {on: agents, result: bootstrap.Result{Files: dropIn}, want: []string{enable + " healthcert", reloadConsul}},
-		"a drop-in was removed":   {on: agents, result: bootstrap.Result{Removed: dropIn}, want: []string{enable + " healthcert", reloadConsul}},
-		"never-restart-nomad":     {on: agents, file: "never-restart-nomad", result: bootstrap.Result{Files: dropIn}, want: []string{enable + " healthcert", reloadConsul}},
+		"before the agents start": {result: bootstrap.Result{Units: gate, Files: dropIn}, want: []string{enable + " healthcert"}},
+		"with the timer":          {on: []systemd.Unit{systemd.RenewTimer}, result: bootstrap.Result{Units: gate}, want: []string{enable}},
+		"with a heartbeat":        {on: agents, result: bootstrap.Result{Units: append(gate, systemd.Heartbeat)}, want: []string{enable + " healthprobe-heartbeat healthcert"}},
+		"with no agent":           {want: []string{"enable --now --no-block healthcert"}},
+		"with nothing to start":   {on: []systemd.Unit{systemd.RenewTimer}},
+		"after the agents start":  {on: agents, result: bootstrap.Result{Units: gate, Files: dropIn}, want: []string{enable + " healthcert", reloadConsul}},
+		"a drop-in was removed":   {on: agents, result: bootstrap.Result{Units: gate, Removed: dropIn}, want: []string{enable + " healthcert", reloadConsul}},
+		"never-restart-nomad":     {on: agents, file: "never-restart-nomad", result: bootstrap.Result{Units: gate, Files: dropIn}, want: []string{enable + " healthcert", reloadConsul}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := newTestHost(t, c.on...)
@@ -205,7 +212,7 @@ func (h *testHost) remove(t *testing.T) error {
 }
 
 func TestBeforeRemove(t *testing.T) {
-	const units = " healthcert-bootstrap healthcert-renew.timer healthcert healthprobe-heartbeat healthprobe-relay healthgate"
+	const units = " healthcert-bootstrap healthcert-renew.timer healthcert healthprobe-heartbeat healthprobe-relay healthprobe-jwks.socket healthprobe-jwks healthgate"
 	booted := []string{"stop healthcert-bootstrap", "disable --now" + units, "stop healthcert-renew healthgate-keys"}
 	for name, c := range map[string]struct {
 		kind               checker.Kind
@@ -241,13 +248,13 @@ func TestBeforeRemoveWithoutTheRecord(t *testing.T) {
 
 func TestBeforeRemoveWithASilentConsul(t *testing.T) {
 	h := newTestHost(t, systemd.Heartbeat)
-	h.recordFile(t, checker.Consul, heartbeatEnvFile)
+	h.recordFile(t, checker.Consul, "heartbeat.env")
 	rig.Must(t, h.remove(t))
 	rig.Contains(t, h.output.String(), "Removing anyway")
 
 	// TTL checks would run out once Consul is back.
 	h = newTestHost(t, systemd.Heartbeat)
-	h.recordFile(t, checker.ConsulTTL, heartbeatEnvFile)
+	h.recordFile(t, checker.ConsulTTL, "heartbeat.env")
 	rig.Fails(t, h.remove(t), "not removed")
 	rig.Contains(t, h.output.String(), "systemctl stop healthprobe-heartbeat")
 	rig.Must(t, h.Systemd.Stop(t.Context(), systemd.Heartbeat))

@@ -20,10 +20,10 @@ func (h Host) AfterInstall(ctx context.Context) error {
 	if err := h.Systemd.ReadUnitFiles(ctx); err != nil {
 		return err
 	}
-	// The heartbeat and the relay restart afterwards, so that they are not down while the gate starts.
+	// healthprobe's units restart afterwards, so that they are not down while the gate starts.
 	if errors.Join(
 		h.Systemd.RestartIfRunning(ctx, systemd.Gate, systemd.Renewer),
-		h.Systemd.RestartIfRunning(ctx, systemd.Heartbeat, systemd.Relay),
+		h.Systemd.RestartIfRunning(ctx, systemd.Heartbeat, systemd.Relay, systemd.Publisher),
 	) != nil {
 		h.printError(errors.New(`a unit did not restart; see "systemctl --failed"`))
 	}

@@ -33,7 +33,8 @@ func (h Host) BeforeRemove(ctx context.Context, configPath string, log *slog.Log
 	if !h.Systemd.Installed {
 		return nil
 	}
-	err := h.Systemd.Disable(ctx, systemd.FirstBoot, systemd.RenewTimer, systemd.Renewer, systemd.Heartbeat, systemd.Relay, systemd.Gate)
+	err := h.Systemd.Disable(ctx, systemd.FirstBoot, systemd.RenewTimer, systemd.Renewer, systemd.Heartbeat, systemd.Relay,
+		systemd.PublisherSocket, systemd.Publisher, systemd.Gate)
 	if err != nil || !h.Systemd.Running {
 		return err
 	}

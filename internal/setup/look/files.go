@@ -93,7 +93,7 @@ func (l *looker) checkUnits(ctx context.Context) {
 		l.checkSecretsForGroup(ctx)
 		return
 	}
-	probe := reader{"the " + spec.Daemon.Command, l.Users.Probe}
+	probe := reader{spec.Daemon.Name(), l.Users.Probe}
 	l.checkNeeds(ctx, probe, append(l.heartbeatNeeds(), program("healthprobe"))...)
 	l.checkIdentity(ctx, probe)
 }

@@ -21,6 +21,8 @@ type Plan struct {
 	// must be the token that goes into Consul's file, if the checker has one.
 	Node    checker.Node
 	Checker checker.Kind
+	// Beside is Node for a key publisher that runs beside the checker, or nil.
+	Beside *checker.Node
 	// NomadConfig are Nomad's -config paths, and ConsulConfigDir is Consul's config directory.
 	NomadConfig     []string
 	ConsulConfigDir string
@@ -77,6 +79,11 @@ func Up(ctx context.Context, p Plan) Report {
 	l.checkConsulUser(ctx)
 	l.checkUnits(ctx)
 	l.checkPorts()
+	if p.Beside != nil {
+		l.Node, l.Checker = *p.Beside, checker.JWKS
+		l.checkUnits(ctx)
+		l.Plan = p
+	}
 	// The fix for a token ends by running "up" again, which succeeds only after the other fixes.
 	others := slices.DeleteFunc(slices.Clone(l.Problems), l.replacesToken)
 	l.Problems = slices.Concat(others, slices.DeleteFunc(l.Problems, func(p Problem) bool { return !l.replacesToken(p) }))

@@ -14,6 +14,7 @@ import (
 
 	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/network"
+	"github.com/healthcert/healthcert/internal/probe/jwks"
 	"github.com/healthcert/healthcert/internal/setup/checker"
 )
 
@@ -44,10 +45,14 @@ func listeners(n checker.Node, kind checker.Kind) []listener {
 	} else if kind == checker.HTTP || kind == checker.ConsulHTTP {
 		all = append(all, listener{"the relay's address", "relay-listen", network.TCP(n.RelayAddress(kind))})
 	}
+	if checker.Publishes(n.Config) {
+		addMetrics("jwks", n.Config.JWKS.MetricsListen)
+		all = append(all, listener{"the key publisher's address", "relay-listen", network.TCP(n.Publisher.Address())})
+	}
 	return all
 }
 
-// Addresses returns where a node's programs listen. It reads only the node's Config, Agent and RelayListen.
+// Addresses returns where a node's programs listen. It reads only the node's Config, Agent, RelayListen and Publisher.
 func Addresses(n checker.Node, kind checker.Kind) (addresses []network.Address) {
 	for _, l := range listeners(n, kind) {
 		addresses = append(addresses, l.address)
@@ -109,7 +114,7 @@ func (l *looker) checkHolder(each listener) {
 		if p.PID == os.Getpid() {
 			holder = " by another of healthcert's settings"
 		}
-		isOurs = isOurs && p.PID != os.Getpid() && slices.Contains([]string{"healthcert", "healthgate", "healthprobe"}, p.name)
+		isOurs = isOurs && p.PID != os.Getpid() && slices.Contains([]string{"healthcert", "healthgate", "healthprobe", "systemd"}, p.name)
 	}
 	if !isOurs {
 		l.refuse(l.move(each), "%s is %s, which is in use%s", each.setting, each.address, holder)
@@ -126,6 +131,9 @@ func (l *looker) move(each listener) string {
 		return l.rerun(each.flag, config.DefaultGateListen)
 	}
 	planned := Addresses(l.Node, l.Checker)
+	if os.Geteuid() != 0 {
+		at.Port = max(at.Port, jwks.FirstOpenPort)
+	}
 	for port := at.Port + 1; port <= min(at.Port+100, math.MaxUint16); port++ {
 		next := network.HostPort{Host: at.Host, Port: port}.String()
 		if socket, err := net.Listen("tcp", next); err == nil {

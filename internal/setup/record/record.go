@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"slices"
 
 	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/setup/checker"
@@ -24,7 +25,8 @@ type Choices struct {
 	ConsulTokenFile string       `json:"consul_token_file,omitempty"`
 	RelayListen     string       `json:"relay_listen,omitempty"`
 	// Gates are HOST:PORT of the gates that the checker asks. With none, it asks this node's.
-	Gates []string `json:"gates,omitempty"`
+	Gates     []string          `json:"gates,omitempty"`
+	Publisher checker.Publisher `json:"jwks,omitzero"`
 }
 
 // Or returns c with each empty field taken from other.
@@ -35,6 +37,7 @@ func (c Choices) Or(other Choices) Choices {
 	if len(c.Gates) == 0 {
 		c.Gates = other.Gates
 	}
+	c.Publisher = c.Publisher.Or(other.Publisher)
 	c.Checker = cmp.Or(c.Checker, other.Checker)
 	c.ConsulConfigDir = cmp.Or(c.ConsulConfigDir, other.ConsulConfigDir)
 	c.ConsulTokenFile = cmp.Or(c.ConsulTokenFile, other.ConsulTokenFile)
@@ -90,6 +93,12 @@ func Read(stateDir string) (r Record, err error) {
 
 // Exists reports whether the record was read from a file.
 func (r Record) Exists() bool { return r.Format != 0 }
+
+// Publishes reports whether the node is set up to run the key publisher.
+func (r Record) Publishes() bool {
+	spec, _ := checker.Lookup(checker.JWKS)
+	return slices.ContainsFunc(r.Files, func(path string) bool { return filepath.Base(path) == spec.Daemon.EnvFileName() })
+}
 
 // Encode returns the text of bootstrap.json, in the current format.
 func (r Record) Encode() ([]byte, error) {

@@ -15,16 +15,18 @@ type Unit string
 
 // The package's units, and those of the two agents.
 const (
-	FirstBoot  Unit = "healthcert-bootstrap.service"
-	Gate       Unit = "healthgate.service"
-	KeyCopier  Unit = "healthgate-keys.service"
-	Renewer    Unit = "healthcert.service"
-	RenewOnce  Unit = "healthcert-renew.service"
-	RenewTimer Unit = "healthcert-renew.timer"
-	Heartbeat  Unit = "healthprobe-heartbeat.service"
-	Relay      Unit = "healthprobe-relay.service"
-	Nomad      Unit = "nomad.service"
-	Consul     Unit = "consul.service"
+	FirstBoot       Unit = "healthcert-bootstrap.service"
+	Gate            Unit = "healthgate.service"
+	KeyCopier       Unit = "healthgate-keys.service"
+	Renewer         Unit = "healthcert.service"
+	RenewOnce       Unit = "healthcert-renew.service"
+	RenewTimer      Unit = "healthcert-renew.timer"
+	Heartbeat       Unit = "healthprobe-heartbeat.service"
+	Relay           Unit = "healthprobe-relay.service"
+	Publisher       Unit = "healthprobe-jwks.service"
+	PublisherSocket Unit = "healthprobe-jwks.socket"
+	Nomad           Unit = "nomad.service"
+	Consul          Unit = "consul.service"
 )
 
 // A Manager controls a machine's units. Every call of systemctl goes through it.
@@ -82,6 +84,9 @@ func (s Manager) IsEnabled(ctx context.Context, unit Unit) bool {
 
 // Enable starts the units, now and at every boot.
 func (s Manager) Enable(ctx context.Context, units ...Unit) error {
+	if len(units) == 0 {
+		return nil
+	}
 	return s.systemctl(ctx, units, "enable", "--now")
 }
 

@@ -143,7 +143,7 @@ func (d *takedown) stopAndDetach(ctx context.Context) error {
 		// Its checks would run out, and take a healthy agent out of DNS.
 		return errors.Join(detachErr, d.Systemd.Enable(context.WithoutCancel(ctx), systemd.Heartbeat))
 	}
-	return errors.Join(detachErr, d.disable(ctx, systemd.Relay, systemd.RenewTimer, systemd.Renewer, systemd.Gate))
+	return errors.Join(detachErr, d.disable(ctx, systemd.Relay, systemd.Publisher, systemd.PublisherSocket, systemd.RenewTimer, systemd.Renewer, systemd.Gate))
 }
 
 func (d *takedown) disable(ctx context.Context, units ...systemd.Unit) error {
@@ -199,11 +199,20 @@ func (d *takedown) addSteps(wasSetUp bool) {
 	if spec.Kind == checker.HTTP {
 		d.log.Warn("the load balancer's check on this node fails once the relay has stopped; remove that check, or the node leaves the pool")
 	}
+	if d.record.Publishes() {
+		d.log.Warn("a Vault or Consul that gets Nomad's keys from this host can no longer fetch them, and logins by workload identity will fail")
+	}
 	if spec.File != "" {
 		d.result.Steps = append(d.result.Steps, "Take what came from "+spec.File+" out of the checker's own config")
 	}
 	if !d.packaged() || !d.Systemd.Running {
-		programs := `healthgate and "healthcert renew"`
+		programs := `"healthcert renew"`
+		if len(d.record.NomadConfig) > 0 {
+			programs = "healthgate and " + programs
+		}
+		if d.record.Publishes() && spec.Kind != checker.JWKS {
+			programs = `"healthprobe jwks", ` + programs
+		}
 		if spec.Daemon != nil {
 			programs = `"healthprobe ` + spec.Daemon.Command + `", ` + programs
 		}

@@ -77,8 +77,8 @@ func (r *run) chooseChecker(ctx context.Context) checker.Kind {
 func (r *run) chooseGroup() string {
 	p := r.plan
 	keep := p.ExistingGroup() != "" && (!r.packaged || p.Checker == p.Previous.Checker)
-	if r.Group != "" || keep || os.Geteuid() != 0 {
-		return r.Group
+	if p.Group != "" || keep || os.Geteuid() != 0 {
+		return p.Group
 	}
 	name := checker.DaemonGroup
 	if spec, _ := checker.Lookup(p.Checker); p.Checker == checker.ConsulScript {

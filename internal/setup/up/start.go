@@ -16,7 +16,7 @@ import (
 
 // ourUnits returns the units that Up may change, in the order in which they start.
 func ourUnits() []systemd.Unit {
-	return []systemd.Unit{systemd.Gate, systemd.Renewer, systemd.Relay, systemd.Heartbeat}
+	return []systemd.Unit{systemd.Gate, systemd.Renewer, systemd.Relay, systemd.Heartbeat, systemd.PublisherSocket, systemd.Publisher}
 }
 
 type unitState struct{ enabled, active bool }
@@ -50,37 +50,40 @@ type unitChange struct {
 
 // unitChanges returns what must happen to the units, in order. A daemon that is no longer needed stops first.
 func (r *run) unitChanges(ctx context.Context, states map[systemd.Unit]unitState, written bootstrap.Result) (changes []unitChange) {
-	needed, daemon := r.plan.Units(), systemd.Unit("")
+	needed := r.plan.Units()
 	if !r.Systemd.IsEnabled(ctx, systemd.RenewTimer) {
 		needed = append(needed, systemd.Renewer)
 	}
 	slices.SortFunc(needed, func(a, b systemd.Unit) int { return slices.Index(ourUnits(), a) - slices.Index(ourUnits(), b) })
-	if d := r.plan.Spec.Daemon; d != nil {
-		daemon = systemd.Unit(d.Unit() + ".service")
-	}
-	for _, unit := range []systemd.Unit{systemd.Relay, systemd.Heartbeat} {
-		if unit != daemon && states[unit] != (unitState{}) {
+	for _, unit := range ourUnits() {
+		if !readsConfig(unit) && !slices.Contains(needed, unit) && states[unit] != (unitState{}) {
 			changes = append(changes, unitChange{unit, stop})
 		}
 	}
 	for _, unit := range needed {
 		switch state := states[unit]; {
-		case state.active && unit == daemon && r.daemonIsOutdated(ctx, written):
+		case state.active && r.daemonIsOutdated(ctx, unit, written):
 			changes = append(changes, unitChange{unit, restart})
 		case !state.active || !state.enabled:
 			changes = append(changes, unitChange{unit, start})
-		case unit != daemon && slices.Contains(written.Written, r.plan.ConfigPath):
+		case readsConfig(unit) && slices.Contains(written.Written, r.plan.ConfigPath):
 			changes = append(changes, unitChange{unit, reload})
 		}
 	}
 	return changes
 }
 
-// daemonIsOutdated reports whether the running daemon has other arguments than the plan's.
-func (r *run) daemonIsOutdated(ctx context.Context, written bootstrap.Result) bool {
-	if slices.Contains(written.Written, r.envFile(r.plan.Spec.Daemon)) {
-		return true
-	} else if r.plan.Checker != checker.Consul {
+// readsConfig reports whether a unit reads our config file. The others are healthprobe's, which takes only arguments.
+func readsConfig(unit systemd.Unit) bool { return unit == systemd.Gate || unit == systemd.Renewer }
+
+// daemonIsOutdated reports whether a unit runs a daemon with other arguments than the plan's.
+func (r *run) daemonIsOutdated(ctx context.Context, unit systemd.Unit, written bootstrap.Result) bool {
+	for _, d := range r.plan.Daemons() {
+		if unit == systemd.Unit(d.Unit()+".service") && slices.Contains(written.Written, r.envFile(d.Daemon)) {
+			return true
+		}
+	}
+	if unit != systemd.Heartbeat || r.plan.Checker != checker.Consul {
 		return false
 	}
 	// An earlier run of bootstrap may have written the new arguments.

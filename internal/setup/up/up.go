@@ -104,16 +104,20 @@ func (r *run) printSummary(before *snapshot, written bootstrap.Result) {
 			fmt.Fprintf(r.out, "  %s\n", p.Command("healthgate"))
 		}
 		fmt.Fprintf(r.out, "  %s\n", p.Command("healthcert", "renew"))
-		if d := p.Spec.Daemon; d != nil {
-			fmt.Fprintf(r.out, "  %s\n", d.CommandLine(p.Target))
+		for _, d := range p.Daemons() {
+			fmt.Fprintf(r.out, "  %s\n", d.CommandLine(d.Node))
 		}
 		steps = append(steps, r.supervisorSteps(before, written)...)
+	} else if p.Beside != nil {
+		fmt.Fprintf(r.out, "\n%s is up, with the checkers %s and %s.\n", p.Target.Config.Node, p.Checker, checker.JWKS)
 	} else {
 		fmt.Fprintf(r.out, "\n%s is up, with the checker %s.\n", p.Target.Config.Node, p.Checker)
 	}
-	// The look has already checked what a heartbeat's steps ask for.
-	if written.Changed && !p.Checker.Attaches() {
+	if written.Changed {
 		steps = append(steps, p.CheckerSteps...)
+	}
+	if p.Checker.Attaches() { // the look has already checked what a heartbeat's steps ask for
+		steps = slices.DeleteFunc(steps, func(step string) bool { return slices.Contains(p.Spec.Steps(p.Target), step) })
 	}
 	if written.Changed && r.packaged {
 		steps = append(steps, p.SandboxSteps()...)
@@ -124,17 +128,19 @@ func (r *run) printSummary(before *snapshot, written bootstrap.Result) {
 	printEnd(r.out, p.Previous.StandIn, steps)
 }
 
-// supervisorSteps returns what must happen to the daemon that ran until now, when Up may not do it.
-func (r *run) supervisorSteps(before *snapshot, written bootstrap.Result) []string {
-	earlier, _ := checker.Lookup(before.record.Checker)
-	switch old := earlier.Daemon; {
-	case old == nil || len(before.record.Files) == 0:
-	case slices.Contains(written.Removed, r.envFile(old)):
-		return []string{"Stop the " + old.Command}
-	case slices.Contains(written.Written, r.envFile(old)):
-		return []string{"Restart the " + old.Command + ", whose arguments have changed"}
+// supervisorSteps returns what must happen to the daemons that ran until now, when Up may not do it.
+func (r *run) supervisorSteps(before *snapshot, written bootstrap.Result) (steps []string) {
+	for _, kind := range slices.Compact([]checker.Kind{before.record.Checker, checker.JWKS}) {
+		earlier, _ := checker.Lookup(kind)
+		switch old := earlier.Daemon; {
+		case old == nil || !slices.Contains(before.record.Files, r.envFile(old)):
+		case slices.Contains(written.Removed, r.envFile(old)):
+			steps = append(steps, "Stop "+old.Name())
+		case slices.Contains(written.Written, r.envFile(old)):
+			steps = append(steps, "Restart "+old.Name()+", whose arguments have changed")
+		}
 	}
-	return nil
+	return steps
 }
 
 func printAction(out io.Writer, action, what string) { fmt.Fprintf(out, "%-13s %s\n", action, what) }

@@ -47,7 +47,7 @@ func (r *run) awaitWorking(ctx context.Context, written bootstrap.Result) error 
 			return err
 		}
 		proved = "the agent is " + outcome.String() + ", and the identity can ask nothing else"
-	} else if len(r.plan.Gates) > 0 {
+	} else if len(r.plan.Gates) > 0 || checker.Publishes(r.plan.Target.Config) {
 		proved = "a gate answers the identity, which can ask nothing else"
 	}
 

@@ -94,7 +94,7 @@ func (v verifier) ping(who caller) error {
 	if _, err := plain.Write([]byte{RPCModeTLS}); err != nil {
 		return err
 	}
-	conn, err := network.Handshake(context.Background(), plain, protocol.AgentTLS(who.pair, v.roots, v.agentNames()))
+	conn, err := network.Handshake(context.Background(), plain, protocol.AgentTLS(who.pair, v.roots, v.agentNames))
 	if err != nil {
 		return err
 	}

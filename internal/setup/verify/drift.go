@@ -101,16 +101,17 @@ func (n node) checkerDrift() (drifts []drift) {
 		d.found, d.err = compareConsulFiles(have, want), cmp.Or(readErr, renderErr, parseErr)
 		drifts = append(drifts, d)
 	}
-	if daemon := spec.Daemon; daemon != nil {
+	for _, spec := range n.daemonSpecs() {
+		daemon := spec.Daemon
 		d := drift{path: filepath.Join(filepath.Dir(n.config.Path), daemon.EnvFileName()), remedy: "run " + n.setUpAgain()}
 		if !n.Up {
 			d.remedy += `, and then "systemctl restart ` + daemon.Unit() + `"`
 		}
 		have, readErr := readfile.Text(d.path, readfile.MaxConfig)
-		want, renderErr := daemon.EnvFile(n.forChecker())
+		want, renderErr := daemon.EnvFile(n.forSpec(spec))
 		d.found, d.err = compareEnvFiles(string(have), string(want)), cmp.Or(readErr, renderErr)
 		// The heartbeat's variables come from Nomad's environment file, which may be root's alone.
-		if slices.ContainsFunc(n.Agent.Warnings, func(w string) bool { return strings.HasSuffix(w, fs.ErrPermission.Error()) }) && n.Checker.Attaches() {
+		if slices.ContainsFunc(n.Agent.Warnings, func(w string) bool { return strings.HasSuffix(w, fs.ErrPermission.Error()) }) && spec.Kind.Attaches() {
 			d.err = fmt.Errorf("Nomad's environment file: %w", fs.ErrPermission)
 		}
 		drifts = append(drifts, d)

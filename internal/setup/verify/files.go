@@ -41,6 +41,17 @@ func (n node) spec() checker.Spec {
 	return spec
 }
 
+// daemonSpecs returns the Spec of each of the node's checkers that has a daemon.
+func (n node) daemonSpecs() (specs []checker.Spec) {
+	if n.spec().Daemon != nil {
+		specs = append(specs, n.spec())
+	}
+	if publisher, _ := checker.Lookup(checker.JWKS); n.Checker != checker.JWKS && checker.Publishes(n.config) {
+		specs = append(specs, publisher)
+	}
+	return specs
+}
+
 func (n node) consulFilePath() string {
 	return filepath.Join(n.ConsulConfigDir, "healthcert-"+n.config.Node+".json")
 }

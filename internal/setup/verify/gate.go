@@ -2,6 +2,8 @@ package verify
 
 import (
 	"context"
+	"crypto/tls"
+	"errors"
 	"net"
 	"net/http"
 	"time"
@@ -19,7 +21,7 @@ func (v verifier) request(who caller, at network.Address, method, target string)
 	ctx, cancel := context.WithTimeout(context.Background(), v.config.Agent.Timeout+time.Second)
 	defer cancel()
 	client := httpclient.New(func(ctx context.Context) (net.Conn, error) {
-		return network.Dial(ctx, at, protocol.AgentTLS(who.pair, v.roots, v.agentNames()))
+		return network.Dial(ctx, at, protocol.AgentTLS(who.pair, v.roots, v.agentNames))
 	})
 	defer client.Close()
 	return client.Do(ctx, method, target, http.Header{"Host": {"localhost"}, "User-Agent": {"healthcert-verify"}}, maxBody)
@@ -71,6 +73,8 @@ func judgeOwnRoute(c Check, reply httpclient.Reply, err error) Check {
 	switch {
 	case network.IsAlert(err):
 		return c.withResult(Fail, `the gate refused the identity (%v); see its log and "healthcert status"`, err)
+	case errors.As(err, new(*tls.CertificateVerificationError)):
+		return c.withResult(Unknown, "%v; is that the right gate?", err)
 	case err != nil:
 		return c.withResult(Unknown, "%v; is healthgate running?", err)
 	case protocol.ResultOf(reply.Header) != protocol.FromAgent:

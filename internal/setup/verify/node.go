@@ -22,7 +22,7 @@ type node struct {
 func (n node) forChecker() checker.Node { return n.forSpec(n.spec()) }
 
 func (n node) forSpec(spec checker.Spec) checker.Node {
-	c := checker.Node{Config: n.config, Agent: n.Agent, ConsulTokenFile: n.ConsulTokenFile, RelayListen: n.RelayListen, Gates: n.Gates}
+	c := checker.Node{Config: n.config, Agent: n.Agent, ConsulTokenFile: n.ConsulTokenFile, RelayListen: n.RelayListen, Gates: n.Gates, Publisher: n.Publisher}
 	label := cmp.Or(spec.Label(n.config.HasAgent()), checker.HealthLabel)
 	if i := slices.IndexFunc(n.config.Identities, func(id config.Identity) bool { return id.Label == label }); i >= 0 {
 		c.Identity = n.config.Identities[i]

@@ -19,12 +19,17 @@ func (n node) checkRelay(ctx context.Context) []Check {
 		return nil
 	}
 	address := network.TCP(n.forChecker().RelayAddress(n.Checker)).Local().Addr
-	ctx, cancel := context.WithTimeout(ctx, n.config.Agent.Timeout+probe.FallbackTimeout+2*time.Second)
+	reply, err := getPlain(ctx, address, "/", n.config.Agent.Timeout+probe.FallbackTimeout+2*time.Second)
+	return []Check{judgeRelay(address, reply, err)}
+}
+
+// getPlain makes one request in plain HTTP.
+func getPlain(ctx context.Context, address, path string, timeout time.Duration) (httpclient.Reply, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	client := httpclient.New(func(ctx context.Context) (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "tcp", address) })
 	defer client.Close()
-	reply, err := client.Do(ctx, http.MethodGet, "/", http.Header{"Host": {address}, "User-Agent": {"healthcert-verify"}}, maxBody)
-	return []Check{judgeRelay(address, reply, err)}
+	return client.Do(ctx, http.MethodGet, path, http.Header{"Host": {address}, "User-Agent": {"healthcert-verify"}}, maxBody)
 }
 
 // judgeRelay goes by the body, since a load balancer's relay also answers 200 when it cannot tell.

@@ -13,15 +13,21 @@ import (
 // gatesAtOnce keeps a few silent gates from holding up the report on hundreds.
 const gatesAtOnce = 32
 
-// checkRemoteGates asks each gate that --gate named, with the identity of a checker that asks those.
-func (n node) checkRemoteGates(spec checker.Spec) []Check {
-	id := n.forSpec(spec).Identity
+// checkCheckersGates asks the gates that --gate named, for a checker that asks those.
+func (n node) checkCheckersGates() []Check {
 	switch {
-	case !spec.Kind.AsksGates() || len(n.Gates) == 0 && n.config.HasAgent():
+	case !n.Checker.AsksGates() || len(n.Gates) == 0 && n.config.HasAgent():
 		return nil
 	case len(n.Gates) == 0:
 		return []Check{row("gate", "any").withResult(Skipped, "this host knows of no gate; to prove one, name it with --gate in %s", n.setUpAgain())}
-	case id.Label == "":
+	}
+	return n.checkRemoteGates(n.spec(), n.Gates, n.config.Agent.Names())
+}
+
+// checkRemoteGates asks each gate with a checker's identity. A gate must show one of names.
+func (n node) checkRemoteGates(spec checker.Spec, gates, names []string) []Check {
+	id := n.forSpec(spec).Identity
+	if id.Label == "" {
 		return []Check{row("disk", "read the identity").withResult(Fail, "the config has no identity for the checker %s; run %s", spec.Kind, n.setUpAgain())}
 	}
 	who, unreadable := readIdentity(id)
@@ -32,11 +38,11 @@ func (n node) checkRemoteGates(spec checker.Spec) []Check {
 	if err != nil {
 		return []Check{row("disk", "read the agent CA").withResult(Unknown, "%v", err)}
 	}
-	v, name := verifier{n.config, n.Setup, roots.Pool()}, id.Profile.Name
-	checks := make([][]Check, len(n.Gates))
+	v, name := verifier{n.config, n.Setup, roots.Pool(), names}, id.Profile.Name
+	checks := make([][]Check, len(gates))
 	var requests errgroup.Group
 	requests.SetLimit(gatesAtOnce)
-	for i, address := range n.Gates {
+	for i, address := range gates {
 		requests.Go(func() error {
 			checks[i] = v.gateRoutes(gate{"gate " + address, network.TCP(address)}, who, name.Role())
 			if own := checks[i][0]; len(checks[i]) == 1 && own.Result == Fail {

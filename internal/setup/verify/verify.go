@@ -90,6 +90,8 @@ type verifier struct {
 	config *config.Config
 	setup  record.Setup
 	roots  *x509.CertPool
+	// agentNames are the names of which a gate's or an agent's certificate must have one.
+	agentNames []string
 }
 
 // Confinement checks the gate and the agent with each identity of the config. A host that was set up with no agent has neither.
@@ -111,7 +113,7 @@ func Confinement(c *config.Config, setup record.Setup) ([]Check, error) {
 	if err != nil {
 		return nil, fmt.Errorf("verify needs the agent's certificate as its control: %w", err)
 	}
-	v := verifier{c, setup, roots.Pool()}
+	v := verifier{c, setup, roots.Pool(), c.Agent.Names()}
 	agent := caller{"agent's certificate", pair}
 
 	var checks []Check
@@ -152,12 +154,11 @@ func Run(ctx context.Context, c *config.Config, setup record.Setup) (Report, err
 	}
 	return NewReport(slices.Concat(
 		blame(configRow, confinement...),
-		n.checkRemoteGates(n.spec()),
+		n.checkCheckersGates(),
+		n.checkPublisher(ctx),
 		n.checkConsul(ctx, firstFailure(files)),
 		blame(firstFailure(files), n.checkRelay(ctx)...),
 		files,
 		n.checkRenewer(ctx, configRow),
 	)), nil
 }
-
-func (v verifier) agentNames() []string { return v.config.Agent.Names() }

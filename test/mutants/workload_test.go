@@ -1,0 +1,24 @@
+//go:build mutants
+
+package mutants_test
+
+import "testing"
+
+func TestEveryRuleOfTheKeyPublisherIsHeldByATest(t *testing.T) {
+	const publisher = "./internal/probe/jwks"
+	assertCaught(t,
+		group{"internal/probe/fetch.go", publisher, ".", append(off("protocol.ResultOf(reply.Header) != protocol.FromAgent"),
+			mutant{"[]string{name}", `[]string{name, "client.global.nomad"}`},
+			mutant{"!strings.HasPrefix(c.ServerName, prefix)", "false"},
+		)},
+		group{"internal/probe/jwks/publisher.go", publisher, ".", []mutant{
+			{"reply.Status != http.StatusOK ||", ""},
+			{"!json.Valid(reply.Body)", "json.Valid(nil)"},
+			{"p.first.Store(int64(i))", ""},
+		}},
+		group{"internal/probe/jwks/listen.go", publisher, ".", []mutant{{"!address.IP.IsLoopback()", "false"}}},
+		group{"internal/gate/handler.go", "./internal/gate", "JWKSRole", []mutant{
+			{"!slices.Contains(role.Paths(), path)", "!slices.Contains(append(policy.JWKS.Paths(), role.Path()), path)"},
+		}},
+	)
+}
