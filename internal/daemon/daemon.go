@@ -34,3 +34,22 @@ func Poll(ctx context.Context, reload <-chan os.Signal, refresh func(signalled b
 		}
 	}
 }
+
+// UntilStopped returns what run does. Once ctx has ended it waits no longer than
+// grace, so that a file on a hung mount cannot keep a program from stopping.
+func UntilStopped(ctx context.Context, grace time.Duration, log *slog.Logger, run func() error) error {
+	result := make(chan error, 1)
+	go func() { result <- run() }()
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+	}
+	select {
+	case err := <-result:
+		return err
+	case <-time.After(grace):
+		log.Warn("stopping without waiting any longer for work that hangs")
+		return nil
+	}
+}

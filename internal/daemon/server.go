@@ -87,13 +87,46 @@ func (s *Server) leave(conn net.Conn) (wasOpen bool) {
 }
 
 // Stop closes the listeners, and gives the requests in flight some time to finish.
-func (s *Server) Stop(patience time.Duration) {
+func (s *Server) Stop(patience time.Duration) { s.StopAfter(func() { time.Sleep(patience) }) }
+
+// StopAfter is Stop for a patience that lasts until wait returns.
+func (s *Server) StopAfter(wait func()) {
+	s.closeAll(&s.silent) // Shutdown would wait for these too
+	ctx, cancel := context.WithCancel(context.Background())
+	go func() {
+		defer cancel()
+		wait()
+	}()
+	go func() {
+		defer cancel()
+		_ = s.Shutdown(ctx) // it ignores ctx while it says goodbye, over TLS, to a caller that does not read
+	}()
+	<-ctx.Done()
+	s.closeAll(&s.silent)
+	s.closeAll(&s.active)
+	_ = s.Close()
+}
+
+func (s *Server) closeAll(group *[]net.Conn) {
 	s.mu.Lock()
-	for _, conn := range s.silent { // Shutdown would wait for these too
+	defer s.mu.Unlock()
+	for _, conn := range *group {
 		_ = conn.Close()
 	}
-	s.mu.Unlock()
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	defer cancel()
-	_, _ = s.Shutdown(ctx), s.Close() // Close ends whoever is left
+}
+
+// Await returns a result that a handler needs. If the request ends first it aborts the handler. The caller has then
+// left, or has only closed its sending half as "nc" does: a short wait serves the second without letting the first pile up.
+func Await[T any](request context.Context, result <-chan T) T {
+	select {
+	case value := <-result:
+		return value
+	case <-request.Done():
+	}
+	select {
+	case value := <-result:
+		return value
+	case <-time.After(250 * time.Millisecond):
+		panic(http.ErrAbortHandler)
+	}
 }

@@ -2,7 +2,8 @@
 // healthprobe share. It has no code of its own: each program imports only the
 // subpackages that it needs.
 //
-//   - readfile reads an operator's file, with a limit on its size.
+//   - readfile reads an operator's file, with a limit on its size and on the time it takes.
+//   - stall keeps a file that never answers from stopping a program.
 //   - atomicfile replaces one file in one step.
 //   - atomicdir replaces a set of files in one step.
 //   - group looks up the Unix group that may read a file.

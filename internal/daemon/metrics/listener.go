@@ -5,6 +5,8 @@ import (
 	"net"
 	"net/http"
 
+	"golang.org/x/sync/singleflight"
+
 	"github.com/healthcert/healthcert/internal/daemon"
 	"github.com/healthcert/healthcert/internal/network"
 )
@@ -31,14 +33,19 @@ func (l *Listener) Set(address network.HostPort, fill func(*Page)) error {
 }
 
 func handler(fill func(*Page)) http.HandlerFunc {
+	// Scrapes share the page that is being made. Or a fill that is slow would pile up behind callers who have left.
+	var pages singleflight.Group
 	return func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path != "/metrics" || r.Method != http.MethodGet && r.Method != http.MethodHead {
 			http.Error(w, "there is only GET /metrics", http.StatusNotFound)
 			return
 		}
-		var page Page
-		fill(&page)
+		page := daemon.Await(r.Context(), pages.DoChan("", func() (any, error) {
+			var page Page
+			fill(&page)
+			return page.Bytes(), nil
+		}))
 		w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
-		_, _ = page.WriteTo(w) // the scraper reports a failure
+		_, _ = w.Write(page.Val.([]byte)) // the scraper reports a failure
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/google/renameio/v2"
 
@@ -42,9 +43,10 @@ func Private(name string, data []byte, groupID int) File {
 // Write replaces a single plain file in dir with one rename.
 func Write(dir string, file File) error {
 	path := filepath.Join(dir, file.Name)
+	_ = RemoveLeftovers(path, time.Minute) // one that stays must not stop the write
 	pending, err := renameio.NewPendingFile(path, renameio.WithTempDir(dir))
 	if err == nil {
-		defer pending.Cleanup() //nolint:errcheck // a leftover is hidden and harmless
+		defer pending.Cleanup() //nolint:errcheck // a later Write removes a leftover
 		if err = Fill(pending.File, file); err == nil {
 			err = pending.CloseAtomicallyReplace()
 		}

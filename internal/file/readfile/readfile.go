@@ -1,17 +1,21 @@
-// Package readfile reads the files that operators bring: bounded in size, and as
-// plain UTF-8 however an editor saved them.
+// Package readfile reads the files that operators bring: bounded in size and time,
+// and as plain UTF-8 however an editor saved them.
 package readfile
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"strings"
+	"syscall"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/healthcert/healthcert/internal/file/stall"
 )
 
 // A Limit is the largest size of a kind of file, in bytes.
@@ -33,28 +37,76 @@ func (l Limit) String() string {
 	return fmt.Sprintf("%d KiB", l>>10)
 }
 
-// Bytes returns a file's content as it is. Its error wraps the system's.
+// Bytes returns a file's content as it is. Its error wraps the system's, or stall.ErrNoAnswer.
 func Bytes(path string, limit Limit) ([]byte, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, readError(path, err)
-	}
-	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, int64(limit)+1))
-	if err != nil {
-		return nil, readError(path, err)
-	}
-	if Limit(len(data)) > limit {
+	data, err := read(path, limit)
+	if errors.Is(err, errTooLarge) {
 		return nil, fmt.Errorf("%s is over the limit of %s; check that it is the right file", path, limit)
+	} else if err != nil {
+		return nil, readError(path, err)
 	}
 	return data, nil
 }
 
-func readError(path string, err error) error {
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		err = pathErr.Err
+var errTooLarge = errors.New("too large")
+
+func read(path string, limit Limit) ([]byte, error) {
+	info, err := stall.Stat(path)
+	if errors.Is(err, stall.ErrNoAnswer) {
+		return nil, explainHang(err, false)
+	} else if err != nil {
+		return nil, err
+	} else if info.Mode().IsRegular() && Limit(info.Size()) > limit {
+		return nil, errTooLarge
 	}
-	if errors.Is(err, fs.ErrPermission) {
+	isPipe, patience := !info.Mode().IsRegular() && !info.IsDir(), stall.Patience
+	readAll := func() ([]byte, error) { return readUpTo(path, limit, info.Size()) }
+	if expected := expectedPipes.Load(); isPipe && expected.covers(path) {
+		return expected.await(readAll)
+	} else if isPipe {
+		patience = pipePatience
+	}
+	// The key holds the file's number, so that a file which takes the place of a hung one is read at once.
+	key := "read " + path
+	if stat, ok := info.Sys().(*syscall.Stat_t); ok {
+		key = fmt.Sprintln(key, stat.Dev, stat.Ino)
+	}
+	data, err := stall.Call(key, patience, readAll)
+	if errors.Is(err, stall.ErrNoAnswer) {
+		err = explainHang(err, isPipe)
+	}
+	return data, err
+}
+
+func explainHang(err error, isPipe bool) error {
+	if isPipe {
+		return fmt.Errorf("it is a pipe or a device, and gave %w; put a regular file there", err)
+	}
+	return fmt.Errorf("its filesystem gave %w; check the mount", withoutPath(err))
+}
+
+func readUpTo(path string, limit Limit, expectedSize int64) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	data := bytes.NewBuffer(make([]byte, 0, min(expectedSize, int64(limit))+bytes.MinRead))
+	if _, err = data.ReadFrom(io.LimitReader(f, int64(limit)+1)); Limit(data.Len()) > limit {
+		return nil, errTooLarge
+	}
+	return data.Bytes(), err
+}
+
+func withoutPath(err error) error {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return pathErr.Err
+	}
+	return err
+}
+
+func readError(path string, err error) error {
+	if err = withoutPath(err); errors.Is(err, fs.ErrPermission) {
 		return fmt.Errorf("cannot read %s: %w for user ID %d; check its owner, group and mode", path, err, os.Geteuid())
 	}
 	return fmt.Errorf("cannot read %s: %w", path, err)

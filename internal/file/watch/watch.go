@@ -4,9 +4,13 @@
 package watch
 
 import (
+	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"time"
+
+	"github.com/healthcert/healthcert/internal/file/stall"
 )
 
 // settle is how long a file counts as changed after a write. A second write
@@ -16,21 +20,31 @@ const settle = 2 * time.Second
 // Files remembers how a set of files looked. The zero value has seen nothing.
 type Files struct {
 	seen    []fs.FileInfo // nil for a file that could not be seen
-	failure string
+	failure error
+	// retryAt is when a load that failed is next tried on files that have not changed.
+	retryAt time.Time
 }
 
-// Follow calls load if the files may have changed. After a failure it calls load
-// every time, because a fix such as chown leaves the watched metadata as it was.
+// Follow calls load if the files may have changed. After a failure it calls load again
+// and again, because the cause may lie elsewhere, as with an address that is in use.
 // outcomeChanged lets the caller log each failure, and its end, only once.
 func (f *Files) Follow(load func() error, paths ...string) (outcomeChanged bool, err error) {
-	if !f.changed(paths) && f.failure == "" {
-		return false, nil
+	if !f.changed(paths) && (f.failure == nil || time.Now().Before(f.retryAt)) {
+		return false, f.failure
 	}
-	before := f.failure
-	if f.failure, err = "", load(); err != nil {
-		f.failure = err.Error()
+	before, start := f.failure, time.Now()
+	f.failure = load()
+	f.retryAt = time.Now().Add(restAfter(f.failure, time.Since(start)))
+	return fmt.Sprint(f.failure) != fmt.Sprint(before), f.failure
+}
+
+// restAfter returns how long to leave a load that failed, so that a large, broken file keeps no core busy.
+func restAfter(failure error, took time.Duration) time.Duration {
+	const cheap, longest = 5 * time.Millisecond, time.Minute
+	if took < cheap || errors.Is(failure, stall.ErrNoAnswer) { // waiting costs no work
+		return 0
 	}
-	return f.failure != before, err
+	return min(30*took, longest)
 }
 
 // changed must run before the files are read, so that a write during the read is seen next time.
@@ -40,7 +54,7 @@ func (f *Files) changed(paths []string) bool {
 		f.seen = make([]fs.FileInfo, len(paths))
 	}
 	for i, path := range paths {
-		info, _ := os.Stat(path)
+		info, _ := stall.Stat(path)
 		changed = changed || !same(f.seen[i], info) || info != nil && time.Since(info.ModTime()).Abs() < settle
 		f.seen[i] = info
 	}
@@ -50,7 +64,7 @@ func (f *Files) changed(paths []string) bool {
 // Forget makes the next Follow of each set call load.
 func Forget(sets ...*Files) {
 	for _, f := range sets {
-		f.seen = nil
+		f.seen, f.retryAt = nil, time.Time{}
 	}
 }
 

@@ -106,17 +106,5 @@ type sharedCheck struct {
 // request at a time however many callers there are.
 func (c *sharedCheck) run(ctx context.Context) probe.Outcome {
 	done := c.calls.DoChan("", func() (any, error) { return c.session.Check().Outcome, nil })
-	select {
-	case shared := <-done:
-		return shared.Val.(probe.Outcome)
-	case <-ctx.Done():
-	}
-	// The caller has left, or has only closed its sending half as "nc" does. A
-	// short wait serves the second without letting the first pile up.
-	select {
-	case shared := <-done:
-		return shared.Val.(probe.Outcome)
-	case <-time.After(250 * time.Millisecond):
-		panic(http.ErrAbortHandler)
-	}
+	return daemon.Await(ctx, done).Val.(probe.Outcome)
 }
