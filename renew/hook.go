@@ -26,24 +26,23 @@ func (r *Renewer) runHook(ctx context.Context, s snapshot) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	var output tailBuffer
+	output, err := newHookOutput()
+	if err != nil {
+		return fmt.Errorf("on_renew %q cannot start: %w", r.OnRenew[0], err)
+	}
 	cmd := exec.CommandContext(ctx, r.OnRenew[0], r.OnRenew[1:]...)
 	cmd.Env = append(slices.DeleteFunc(os.Environ(), isHiddenFromHook), "HEALTHCERT_IDENTITY="+r.Name, "HEALTHCERT_DIR="+r.Dir)
-	cmd.Stdout, cmd.Stderr = &output, &output
+	cmd.Stdout, cmd.Stderr = output.writer, output.writer
 	// The hook gets its own process group, so that killing it kills its children too.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-	// A daemon that the hook started may keep its output open forever.
-	cmd.WaitDelay = time.Second
 
-	err := cmd.Run()
-	if err == nil || errors.Is(err, exec.ErrWaitDelay) {
-		return nil
-	}
-	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+	if err = cmd.Run(); err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		err = tooSlow
 	}
-	if text := strings.TrimSpace(string(output)); text != "" {
+	if text := strings.TrimSpace(output.finish()); err == nil {
+		return nil
+	} else if text != "" {
 		err = fmt.Errorf("%w, after printing %q", err, text)
 	}
 	return fmt.Errorf("on_renew %q failed: %w; the new certificate is in place, and the hook will run again", r.OnRenew[0], err)
@@ -56,14 +55,4 @@ func isHiddenFromHook(variable string) bool {
 	return slices.Contains([]string{
 		"VAULT_TOKEN", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC",
 	}, name)
-}
-
-// A tailBuffer keeps the end of what is written to it.
-type tailBuffer []byte
-
-func (t *tailBuffer) Write(p []byte) (int, error) {
-	const keep = 512
-	*t = append(*t, p[max(len(p)-keep, 0):]...)
-	*t = (*t)[max(len(*t)-keep, 0):]
-	return len(p), nil
 }

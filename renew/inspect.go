@@ -31,6 +31,8 @@ type snapshot struct {
 	stored      identitydir.Identity
 	verified    policy.Verified // set unless there is a problem
 	hookPending bool
+	// closedDir, unless it is "", keeps Group from the identity.
+	closedDir string
 	// problem says why the identity cannot be used.
 	problem error
 	// outdated says why a usable identity must be replaced before its scheduled renewal.
@@ -45,9 +47,10 @@ func (r *Renewer) inspect() (s snapshot) {
 	}
 	if r.DenyFile != "" {
 		// A broken deny list must not stop renewals. It becomes a warning.
-		s.denied, s.denyErr = denylist.Read(r.DenyFile)
+		s.denied, s.denyErr = r.denyParser.Read(r.DenyFile)
 	}
 	s.stored, s.problem = r.dir().Read()
+	s.closedDir = r.dir().ClosedToGroup()
 	// Take the time after the read, or a certificate that another writer has just stored could seem not yet valid.
 	s.at = now()
 	s.due, s.hookPending = s.at, s.stored.HookPending && len(r.OnRenew) > 0
@@ -132,6 +135,9 @@ func (s snapshot) warnings(ttl time.Duration) (warnings []string) {
 	}
 	if err := cmp.Or(s.rootsErr, s.identityCAsErr); err != nil {
 		warnings = append(warnings, "nothing can be issued: "+err.Error())
+	}
+	if s.closedDir != "" {
+		warnings = append(warnings, fmt.Sprintf(`the identity's group cannot enter %s, so it cannot read the key; open it with "chmod a+x"`, s.closedDir))
 	}
 	if s.denyErr != nil {
 		warnings = append(warnings, "the deny list is not being applied to renewals: "+s.denyErr.Error())

@@ -15,7 +15,6 @@ import (
 	"log/slog"
 	"math/big"
 	"net/url"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -57,6 +56,8 @@ type Renewer struct {
 	OnRenewTimeout time.Duration
 	// Log defaults to no logging.
 	Log *slog.Logger
+
+	denyParser denylist.Cache
 
 	mu      sync.Mutex
 	unsaved *identitydir.Record // the failure record, kept here while it cannot be written to disk
@@ -168,13 +169,15 @@ func (r *Renewer) issue(ctx context.Context, w *identitydir.Writer, s snapshot) 
 	if err != nil {
 		return r.explainRefusal(ca, err)
 	}
+	earlier, forgottenUntil := s.stored.History(received, r.Profile.TTL, func(e denylist.Entry) bool { return r.isRevoked(s, e) })
 	return w.Write(identitydir.Identity{
-		Pair:        pemfile.Pair{Chain: v.Chain[:max(len(v.Chain)-1, 1)], Key: key},
-		Roots:       s.roots.Certs,
-		Received:    received,
-		IssuerID:    ca.ID,
-		Earlier:     slices.DeleteFunc(s.stored.Live(received), func(e denylist.Entry) bool { return r.isRevoked(s, e) }),
-		HookPending: len(r.OnRenew) > 0,
+		Pair:           pemfile.Pair{Chain: v.Chain[:max(len(v.Chain)-1, 1)], Key: key},
+		Roots:          s.roots.Certs,
+		Received:       received,
+		IssuerID:       ca.ID,
+		Earlier:        earlier,
+		ForgottenUntil: forgottenUntil,
+		HookPending:    len(r.OnRenew) > 0,
 	})
 }
 
@@ -191,10 +194,11 @@ func (r *Renewer) explainRefusal(ca issuer.Description, cause error) error {
 
 // chooseKey returns the stored key if ReuseKey is set, and otherwise a new one. It
 // never reuses a key that may have been revoked: one with a certificate on the deny
-// list or a CRL, or one whose certificate has expired, since its entry may have been removed.
+// list or a CRL, one whose earlier certificates are unknown, or one whose certificate has expired,
+// since its entry may have been removed.
 func (r *Renewer) chooseKey(s snapshot) (crypto.Signer, error) {
 	if r.ReuseKey && s.stored.Key != nil && s.at.Before(s.stored.Leaf().NotAfter) &&
-		s.denyErr == nil && !r.chainIsRevoked(s) && !r.earlierIsRevoked(s) {
+		s.denyErr == nil && s.stored.Unlisted == nil && !r.chainIsRevoked(s) && !r.earlierIsRevoked(s) {
 		return s.stored.Key, nil
 	}
 	return keyfile.NewKey()

@@ -51,6 +51,9 @@ type Status struct {
 	// Failures counts every failed attempt.
 	Failures uint64   `json:"failures"`
 	Warnings []string `json:"warnings,omitempty"`
+	// LiveSerials are Serial and those of the earlier certificates, newest first, as far as
+	// they have neither expired nor been revoked. Each of them opens a gate.
+	LiveSerials []string `json:"live_serials,omitempty"`
 }
 
 // Status reports the identity's state from the files on disk. It writes nothing and contacts no CA.
@@ -75,6 +78,14 @@ func (r *Renewer) Status() Status {
 	if s.stored.Key != nil {
 		status.Serial = string(denylist.SerialOf(s.stored.Leaf()))
 		status.Expires = policy.Verified{Chain: s.stored.Chain}.NotAfter()
+	}
+	for _, e := range s.stored.Live(s.at) {
+		if !s.at.After(e.Expires) && !r.isRevoked(s, e) {
+			status.LiveSerials = append(status.LiveSerials, string(e.Serial))
+		}
+	}
+	if warning := s.stored.ForgottenWarning(s.at); warning != "" {
+		status.Warnings = append(status.Warnings, warning)
 	}
 	if ca := s.firstCAToExpire(); ca != nil {
 		status.Expires, status.CAExpires = s.verified.NotAfter(), ca.NotAfter

@@ -70,6 +70,11 @@ func printStatuses(statuses []renew.Status) error {
 			next = timestamp(s.NextRenewal)
 		}
 		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\n", s.Name, s.State, s.URI, cmp.Or(s.Serial, "-"), timestamp(s.Expires), next)
+		for _, serial := range s.LiveSerials {
+			if serial != s.Serial {
+				fmt.Fprintf(&notes, "%s: the earlier certificate %s is still valid\n", s.Name, serial)
+			}
+		}
 		if s.Problem != "" {
 			fmt.Fprintf(&notes, "%s: %s\n", s.Name, s.Problem)
 		}

@@ -3,12 +3,12 @@ package renewer
 import (
 	"bytes"
 	"fmt"
-	"os"
 	"path/filepath"
 	"time"
 
 	"github.com/healthcert/healthcert/internal/daemon/metrics"
 	"github.com/healthcert/healthcert/internal/file/atomicfile"
+	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/renew"
 )
 
@@ -48,12 +48,12 @@ func (ids *Identities) writeTextfile() error {
 	}
 	var page metrics.Page
 	ids.writeMetrics(&page)
-	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, page.Bytes()) {
+	if old, err := readfile.Bytes(path, readfile.MaxConfig); err == nil && bytes.Equal(old, page.Bytes()) {
 		return nil
 	}
 	err := atomicfile.MkdirAll(filepath.Dir(path), 0o755)
 	if err == nil {
-		err = atomicfile.Write(filepath.Dir(path), atomicfile.Public(filepath.Base(path), page.Bytes()))
+		err = atomicfile.WriteThrough(path, page.Bytes())
 	}
 	if err != nil {
 		return fmt.Errorf("metrics_textfile: %w", err)

@@ -15,6 +15,7 @@ import (
 	"github.com/healthcert/healthcert/internal/daemon"
 	"github.com/healthcert/healthcert/internal/daemon/metrics"
 	"github.com/healthcert/healthcert/internal/daemon/watchdog"
+	"github.com/healthcert/healthcert/internal/file/stall"
 	"github.com/healthcert/healthcert/internal/file/watch"
 )
 
@@ -26,6 +27,9 @@ const (
 	// before it counts as stuck. That exceeds the slowest renewal, which waits for another
 	// process's signing and hook and then does its own.
 	stuckAfter = 5 * time.Minute
+	// stopPatience is how long a reload or a shutdown waits for loops that hang on a file.
+	// One that wakes later finds its context ended, and the directory's lock keeps it apart from its successor.
+	stopPatience = 2 * time.Second
 )
 
 // A service is the renewer as a long-running process.
@@ -35,7 +39,9 @@ type service struct {
 	listener   metrics.Listener
 	configFile watch.Files
 
-	state       State
+	state State
+	// Only stateWorker's jobs use the next two, since the state directory may hang.
+	stateWorker stall.Worker
 	stateWriter stateWriter
 	// stateFails is true while the state file cannot be written.
 	stateFails bool
@@ -45,9 +51,13 @@ type service struct {
 // changes or a signal arrives on reload. If the new config is bad, Serve keeps using the
 // last good one.
 func Serve(ctx context.Context, configPath string, reload <-chan os.Signal, log *slog.Logger) error {
+	return daemon.UntilStopped(ctx, 2*stopPatience, log, func() error { return serve(ctx, configPath, reload, log) })
+}
+
+func serve(ctx context.Context, configPath string, reload <-chan os.Signal, log *slog.Logger) error {
 	s := &service{log: log}
 	defer s.listener.Close()
-	defer s.stateWriter.close()
+	defer s.stateWorker.Do(stopPatience, s.stateWriter.close)
 	if err := s.load(configPath); err != nil {
 		return err
 	}
@@ -83,11 +93,14 @@ func (s *service) writeState() {
 	if ids == nil {
 		return
 	}
-	err := s.stateWriter.write(ids.config.StateDir, s.state)
-	if err != nil && !s.stateFails {
-		s.log.Warn(`cannot write the state file, so "healthcert verify" cannot see how the renewer is`, "error", err)
-	}
-	s.stateFails = err != nil
+	state := s.state
+	s.stateWorker.Do(stopPatience, func() {
+		err := s.stateWriter.write(ids.config.StateDir, state)
+		if err != nil && !s.stateFails {
+			s.log.Warn(`cannot write the state file, so "healthcert verify" cannot see how the renewer is`, "error", err)
+		}
+		s.stateFails = err != nil
+	})
 }
 
 // apply reads the config and makes its identities the current ones. If no setting has
@@ -115,7 +128,7 @@ func (s *service) runUntilReloaded(ctx context.Context, configPath string, reloa
 	ids := s.current.Load()
 	ctx, stop := context.WithCancel(ctx)
 	var loops sync.WaitGroup
-	defer loops.Wait()
+	defer new(stall.Worker).Do(stopPatience, loops.Wait)
 	defer stop()
 
 	var alive watchdog.Watchdog

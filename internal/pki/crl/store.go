@@ -8,11 +8,11 @@ import (
 	"fmt"
 	"io/fs"
 	"math/big"
-	"os"
 	"path/filepath"
 	"slices"
 
 	"github.com/healthcert/healthcert/internal/file/readfile"
+	"github.com/healthcert/healthcert/internal/file/stall"
 	"github.com/healthcert/healthcert/internal/pki/denylist"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 )
@@ -39,7 +39,7 @@ type Set []*Copy
 
 // Paths returns the files of the copies in dir. A directory that is missing, or "", has none.
 func Paths(dir string) (paths []string, err error) {
-	entries, err := os.ReadDir(dir)
+	entries, err := stall.ReadDir(dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}

@@ -5,7 +5,8 @@
 package denylist
 
 import (
-	"bytes"
+	"cmp"
+	"crypto/sha256"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -13,9 +14,12 @@ import (
 	"maps"
 	"math/big"
 	"strings"
+	"sync"
 	"time"
+	"unicode"
 
 	"github.com/healthcert/healthcert/internal/file/readfile"
+	"github.com/healthcert/healthcert/internal/file/stall"
 )
 
 // ErrRevoked is wrapped by the error for a chain with a listed certificate.
@@ -38,10 +42,9 @@ func ParseSerial(s string) (Serial, error) {
 	digits := strings.TrimPrefix(strings.TrimPrefix(strings.ToLower(strings.TrimSpace(s)), "serial="), "0x")
 	valid := !strings.HasPrefix(digits, "-") && !strings.HasPrefix(digits, "+")
 	digits = strings.ReplaceAll(strings.ReplaceAll(digits, ":", ""), "-", "")
-	if valid && len(digits) <= longest {
-		if n, ok := new(big.Int).SetString(digits, 16); ok && n.Sign() >= 0 {
-			return fromInt(n), nil
-		}
+	if valid && digits != "" && len(digits) <= longest && strings.Trim(digits, "0123456789abcdef") == "" {
+		digits = cmp.Or(strings.TrimLeft(digits, "0"), "0")
+		return Serial("0"[:len(digits)%2] + digits), nil
 	}
 	return "", fmt.Errorf(`%.80q is not a serial number; give it in hex, as "healthcert status" prints it`, s)
 }
@@ -72,15 +75,44 @@ func EntryOf(cert *x509.Certificate) Entry { return Entry{SerialOf(cert), cert.N
 type List struct{ serials map[Serial]struct{} }
 
 // Read reads the list at path. A missing file is an empty list.
-func Read(path string) (List, error) {
-	lines, err := ReadLines(path)
-	list := List{serials: make(map[Serial]struct{}, len(lines))}
-	for _, l := range lines {
-		if l.Serial != "" {
-			list.serials[l.Serial] = struct{}{}
-		}
+func Read(path string) (List, error) { return new(Cache).Read(path) }
+
+// A Cache reads a list again and again, and parses each content only once, good or bad.
+// The zero value is ready, and is safe for concurrent use.
+type Cache struct {
+	mu     sync.Mutex
+	path   string
+	digest [sha256.Size]byte
+	list   List
+	err    error
+}
+
+// Read reads the list at path. A missing file is an empty list.
+func (c *Cache) Read(path string) (List, error) {
+	data, err := ReadFile(path)
+	if err != nil {
+		return List{}, err
 	}
-	return list, err
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if digest := sha256.Sum256(data); digest != c.digest || path != c.path {
+		c.path, c.digest = path, digest
+		c.list, c.err = parse(path, data)
+	}
+	return c.list, c.err
+}
+
+func parse(path string, data []byte) (List, error) {
+	list := List{serials: map[Serial]struct{}{}}
+	err := EachLine(path, data, func(l Line) {
+		if l.Serial != "" && !list.Has(l.Entry) {
+			list.serials[Serial(strings.Clone(string(l.Serial)))] = struct{}{} // or the list would keep the file's text
+		}
+	})
+	if err != nil {
+		return List{}, err
+	}
+	return list, nil
 }
 
 // Len returns the number of serials.
@@ -107,41 +139,51 @@ func (l List) Check(chain []*x509.Certificate) error {
 
 // A Line of the file keeps its text, so that rewriting the file keeps the operator's comments.
 type Line struct {
-	Text    string
-	Serial  Serial    // "" on a blank line or a comment
-	Expires time.Time // zero if unknown
+	Text string
+	// Entry is zero on a blank line or a comment.
+	Entry
 }
 
-// ReadLines returns every line of the list at path, or none if the file is missing.
-func ReadLines(path string) ([]Line, error) {
-	data, err := readfile.Text(path, readfile.MaxDenyList)
+// ReadFile returns the bytes of the list at path, or none if the file is missing.
+func ReadFile(path string) ([]byte, error) {
+	// A pipe gives nothing whenever its writer has nothing, which would lift every revocation.
+	if info, err := stall.Stat(path); err == nil && info.Mode().Type() == fs.ModeNamedPipe {
+		return nil, fmt.Errorf("%s is a pipe, and the deny list must be a regular file; move it away", path)
+	}
+	data, err := readfile.Bytes(path, readfile.MaxDenyList)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
-	} else if err != nil {
-		return nil, err
 	}
-	var lines []Line
-	for text := range bytes.Lines(data) {
-		l, err := parseLine(strings.TrimSuffix(string(text), "\n"))
+	return data, err
+}
+
+// EachLine visits the lines of data, which is the content of the file at path, up to the first bad one.
+func EachLine(path string, data []byte, visit func(Line)) error {
+	number := 0
+	for text := range strings.Lines(string(readfile.Decode(data))) {
+		number++
+		l, err := parseLine(strings.TrimSuffix(text, "\n"))
 		if err != nil {
-			return nil, fmt.Errorf("%s:%d: %w", path, len(lines)+1, err)
+			return fmt.Errorf("%s:%d: %w", path, number, err)
 		}
-		lines = append(lines, l)
+		visit(l)
 	}
-	return lines, nil
+	return nil
 }
 
 func parseLine(text string) (l Line, err error) {
 	l.Text = text
 	content, _, _ := strings.Cut(text, "#")
-	fields := strings.Fields(content)
-	if len(fields) == 0 {
+	serial, expires := strings.TrimSpace(content), ""
+	if serial == "" {
 		return l, nil
+	} else if i := strings.IndexFunc(serial, unicode.IsSpace); i >= 0 {
+		serial, expires = serial[:i], strings.TrimSpace(serial[i:])
 	}
-	if l.Serial, err = ParseSerial(fields[0]); err != nil || len(fields) == 1 {
+	if l.Serial, err = ParseSerial(serial); err != nil || expires == "" {
 		return l, err
 	}
-	if l.Expires, err = time.Parse(time.RFC3339, fields[1]); err != nil || len(fields) > 2 {
+	if l.Expires, err = time.Parse(time.RFC3339, expires); err != nil {
 		return l, errors.New(`only a time such as 2030-01-31T12:00:00Z or a "#" comment may follow a serial; write one serial a line`)
 	}
 	return l, nil

@@ -9,6 +9,7 @@ import (
 	"github.com/healthcert/healthcert/internal/file/atomicdir"
 	"github.com/healthcert/healthcert/internal/file/atomicfile"
 	"github.com/healthcert/healthcert/internal/file/readfile"
+	"github.com/healthcert/healthcert/internal/file/stall"
 )
 
 // CRLNumberFile says which CRLs the node has stored. The renewer writes it beside each
@@ -24,6 +25,12 @@ func (d Dir) CRLNumber() string {
 
 // SetCRLNumber changes what CRLNumber returns. It does nothing until the directory holds an identity.
 func (d Dir) SetCRLNumber(number string) error {
+	// The loop that fetches CRLs calls this, and must not hang with the directory.
+	_, err := stall.Call("crl-number "+d.Path, stall.Patience, func() (struct{}, error) { return struct{}{}, d.setCRLNumber(number) })
+	return err
+}
+
+func (d Dir) setCRLNumber(number string) error {
 	if number == d.CRLNumber() || !atomicdir.InUse(d.Path) {
 		return nil
 	} else if number != "" {

@@ -22,6 +22,7 @@ import (
 	"github.com/healthcert/healthcert/internal/file/atomicfile"
 	"github.com/healthcert/healthcert/internal/file/group"
 	"github.com/healthcert/healthcert/internal/file/readfile"
+	"github.com/healthcert/healthcert/internal/file/stall"
 	"github.com/healthcert/healthcert/internal/pki/denylist"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 )
@@ -65,31 +66,12 @@ type Identity struct {
 	IssuerID string
 	// Earlier lists, newest first, the certificates that this one replaced
 	// before they had expired. Revoking must deny them too, as any may be stolen.
-	Earlier     []denylist.Entry
-	HookPending bool
-}
-
-// Live lists the certificate itself, and the earlier ones that have not expired at now.
-func (id Identity) Live(now time.Time) (entries []denylist.Entry) {
-	const maxEntries = 100 // scheduled renewal leaves three; only issuing by hand leaves more
-	if id.Key != nil {
-		entries = append(entries, denylist.EntryOf(id.Leaf()))
-	}
-	for _, e := range id.Earlier {
-		if !now.After(e.Expires) && len(entries) < maxEntries {
-			entries = append(entries, e)
-		}
-	}
-	return entries
-}
-
-type meta struct {
-	Format   int       `json:"format"`
-	Received time.Time `json:"received"`
-	Issuer   string    `json:"issuer,omitempty"`
-	// Roots is a digest of ca.pem. No signature check would reveal damage to that file.
-	Roots   string           `json:"roots_sha256"`
-	Earlier []denylist.Entry `json:"earlier,omitempty"`
+	Earlier []denylist.Entry
+	// ForgottenUntil, unless it is zero, is how long certificates that are missing from Earlier may be valid.
+	ForgottenUntil time.Time
+	HookPending    bool
+	// Unlisted is set by Read. It says why Live may lack certificates: this generation's own, or those in its meta.json.
+	Unlisted error
 }
 
 func digest(roots []*x509.Certificate) string {
@@ -99,6 +81,17 @@ func digest(roots []*x509.Certificate) string {
 // Read returns the identity if every file is exactly as Write left it. If some
 // are not, it returns the parts that it could read along with the error.
 func (d Dir) Read() (Identity, error) {
+	id, err := stall.Call("identity "+d.Path, stall.Patience, d.read)
+	if errors.Is(err, stall.ErrNoAnswer) && id.Key == nil {
+		err = fmt.Errorf("cannot read %s: %w", d.Path, err)
+	}
+	if id.Key == nil && id.Unlisted == nil && !errors.Is(err, ErrMissing) {
+		id.Unlisted = err
+	}
+	return id, err
+}
+
+func (d Dir) read() (Identity, error) {
 	generation, err := atomicdir.Resolve(d.Path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return Identity{}, fmt.Errorf("%w in %s", ErrMissing, d.Path)
@@ -108,11 +101,8 @@ func (d Dir) Read() (Identity, error) {
 	var id Identity
 	_, err = os.Lstat(filepath.Join(generation, hookFile))
 	id.HookPending = err == nil
-	var m meta
-	metaErr := readJSON(filepath.Join(generation, metaFile), &m)
-	if metaErr == nil {
-		id.Received, id.IssuerID, id.Earlier = m.Received, m.Issuer, m.Earlier
-	}
+	m, metaErr := readMeta(filepath.Join(generation, metaFile))
+	id.Received, id.IssuerID, id.Earlier, id.ForgottenUntil, id.Unlisted = m.Received, m.Issuer, m.Earlier, m.ForgottenUntil, metaErr
 	if id.Pair, err = pemfile.ReadPair(filepath.Join(generation, CertFile), filepath.Join(generation, KeyFile)); err != nil {
 		// Fall back to the copy in combined.pem, so that revoke and reuse_key still have
 		// the certificate and the key.
@@ -173,7 +163,7 @@ func (d Dir) files(id Identity) ([]atomicfile.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	info, err := json.Marshal(meta{Format: format, Received: id.Received.UTC(), Issuer: id.IssuerID, Roots: digest(id.Roots), Earlier: id.Earlier})
+	info, err := json.Marshal(meta{Format: format, Received: id.Received.UTC(), Issuer: id.IssuerID, Roots: digest(id.Roots), Earlier: id.Earlier, ForgottenUntil: id.ForgottenUntil})
 	if err != nil {
 		return nil, err
 	}
@@ -198,24 +188,13 @@ func unlinked(name string, data []byte) atomicfile.File {
 	return file
 }
 
-func readJSON[T meta | Record](path string, into *T) error {
-	data, err := readfile.Bytes(path, readfile.MaxConfig)
-	if err != nil {
-		return err
-	}
-	if err := json.Unmarshal(data, into); err != nil {
-		return fmt.Errorf("%s is damaged: %w", path, err)
-	}
-	return nil
-}
-
 // A Writer is a Dir whose lock is held.
 type Writer struct {
 	dir    Dir
 	locked *atomicdir.Dir
 }
 
-// Lock creates the directory if needed and waits until no other writer has it.
+// Lock creates the directory if needed and waits until no other writer has it. It refuses one from a later release.
 func (d Dir) Lock(ctx context.Context) (*Writer, error) {
 	// Check the group first, so that an unknown one fails before a directory is made or
 	// the CA is asked for a certificate.
@@ -227,6 +206,10 @@ func (d Dir) Lock(ctx context.Context) (*Writer, error) {
 	}
 	locked, err := atomicdir.Lock(ctx, d.Path, 0o755)
 	if err != nil {
+		return nil, err
+	}
+	if _, err := readMeta(filepath.Join(d.Path, atomicdir.Current, metaFile)); errors.Is(err, ErrLaterFormat) {
+		locked.Unlock()
 		return nil, err
 	}
 	return &Writer{dir: d, locked: locked}, nil
@@ -262,4 +245,20 @@ func (w *Writer) HookDone() error {
 		return err
 	}
 	return nil
+}
+
+// ClosedToGroup returns the directory, or else its parent, if by its mode Group cannot enter it. Otherwise it returns "".
+func (d Dir) ClosedToGroup() string {
+	groupID, _ := group.Lookup(d.Group)
+	for _, dir := range []string{d.Path, filepath.Dir(d.Path)} {
+		info, err := stall.Stat(dir)
+		if err != nil || groupID <= 0 {
+			continue
+		}
+		// With an access control list, the group's bits are the most that it grants. The owner may be the checker.
+		if stat, ok := info.Sys().(*syscall.Stat_t); ok && stat.Uid == 0 && info.Mode()&0o011 == 0 {
+			return dir
+		}
+	}
+	return ""
 }

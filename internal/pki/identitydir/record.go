@@ -2,6 +2,7 @@ package identitydir
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"time"
@@ -36,6 +37,9 @@ func (d Dir) Record() Record {
 func (d Dir) SetRecord(r Record) error {
 	if !atomicdir.InUse(d.Path) {
 		return fmt.Errorf("%s is not an identity directory", d.Path)
+	}
+	if err := readJSON(filepath.Join(d.Path, recordFile), new(Record)); errors.Is(err, ErrLaterFormat) {
+		return err
 	}
 	r.Format = format
 	data, err := json.Marshal(r)

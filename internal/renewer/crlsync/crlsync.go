@@ -13,7 +13,6 @@ import (
 	"fmt"
 	"log/slog"
 	"math/big"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -25,6 +24,7 @@ import (
 
 	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/file/atomicfile"
+	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/file/watch"
 	"github.com/healthcert/healthcert/internal/pki/crl"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
@@ -180,7 +180,7 @@ func (m *Mirror) store(source config.CRLSource, der []byte) (isNew bool, err err
 // writeCopy writes a copy's file, unless that is right already.
 func writeCopy(path string, der []byte, signer *x509.Certificate) error {
 	data := append(pem.EncodeToMemory(&pem.Block{Type: crl.BlockType, Bytes: der}), pemfile.EncodeCertificates(signer)...)
-	if old, err := os.ReadFile(path); err == nil && slices.Equal(old, data) {
+	if old, err := readfile.Bytes(path, readfile.Limit(len(data))); err == nil && slices.Equal(old, data) {
 		return nil
 	}
 	return atomicfile.Write(filepath.Dir(path), atomicfile.Public(filepath.Base(path), data))

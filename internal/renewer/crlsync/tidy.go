@@ -3,16 +3,19 @@ package crlsync
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/healthcert/healthcert/internal/config"
+	"github.com/healthcert/healthcert/internal/file/stall"
 	"github.com/healthcert/healthcert/internal/pki/crl"
 	"github.com/healthcert/healthcert/internal/pki/identitydir"
 )
 
-// Tidy drops the copies of sources that the config no longer names, and
+// Tidy drops the copies and status files of sources that the config no longer names, and
 // tells the heartbeat which CRLs the node has. A failure is only a warning.
 func (m *Mirror) Tidy(ctx context.Context) {
 	var errs []error
@@ -23,6 +26,11 @@ func (m *Mirror) Tidy(ctx context.Context) {
 			}
 			return err
 		}))
+	}
+	for _, path := range m.orphanedStatusFiles() {
+		if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+			errs = append(errs, err)
+		}
 	}
 	var numbers []string
 	for _, s := range m.Statuses() {
@@ -36,6 +44,19 @@ func (m *Mirror) Tidy(ctx context.Context) {
 	if err := errors.Join(errs...); err != nil && ctx.Err() == nil {
 		m.log.Warn("cannot tidy the stored CRLs", "error", err)
 	}
+}
+
+// orphanedStatusFiles returns those of sources that the config no longer names. They deny nothing, so they can go at once.
+func (m *Mirror) orphanedStatusFiles() (paths []string) {
+	dir := filepath.Join(m.config.StateDir, crl.DirName) // CRLDir is empty once the revocation block is gone
+	entries, _ := stall.ReadDir(dir)
+	for _, entry := range entries {
+		name := entry.Name()
+		if filepath.Ext(name) == ".json" && !slices.ContainsFunc(m.config.Revocation.Sources, func(s config.CRLSource) bool { return isFrom(s, name) }) {
+			paths = append(paths, filepath.Join(dir, name))
+		}
+	}
+	return paths
 }
 
 // obsolete returns the copies that can go. One from a source that the config no longer names stays until every

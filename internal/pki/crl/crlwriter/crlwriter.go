@@ -47,7 +47,11 @@ func (f File) Add(ctx context.Context, serials []denylist.Serial) (Result, error
 		return Result{}, err
 	}
 	// The lock is on the directory, so that it leaves no file beside a list that is kept in git.
-	lock := flock.New(filepath.Dir(f.Path), flock.SetFlag(0))
+	target, err := atomicfile.Target(f.Path)
+	if err != nil {
+		return Result{}, err
+	}
+	lock := flock.New(filepath.Dir(target), flock.SetFlag(0))
 	if _, err := lock.TryLockContext(ctx, 20*time.Millisecond); err != nil {
 		return Result{}, fmt.Errorf("locking the directory of %s: %w", f.Path, err)
 	}
@@ -78,7 +82,7 @@ func (f File) Add(ctx context.Context, serials []denylist.Serial) (Result, error
 	if readfile.Limit(len(data)) > crl.MaxSize {
 		return Result{}, fmt.Errorf("%s would pass the limit of %s, and no node would take it; rotate the CA", f.Path, crl.MaxSize)
 	}
-	return Result{added, number, len(entries), true}, atomicfile.Write(filepath.Dir(f.Path), atomicfile.Public(filepath.Base(f.Path), data))
+	return Result{added, number, len(entries), true}, atomicfile.WriteThrough(f.Path, data)
 }
 
 func checkMaySign(ca *x509.Certificate) error {

@@ -5,13 +5,12 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/gofrs/flock"
 
 	"github.com/healthcert/healthcert/internal/file/atomicfile"
+	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/pki/denylist"
 )
 
@@ -19,39 +18,34 @@ import (
 // not bring a revoked certificate back to life.
 const grace = time.Hour
 
-// Add lists the entries that are not yet listed.
+// Add lists the entries that are not yet listed, and drops those that have expired.
 func Add(ctx context.Context, path string, entries ...denylist.Entry) error {
-	return edit(ctx, path, func(lines []denylist.Line) []denylist.Line {
-		lines = withoutExpired(lines, time.Now())
-		for _, e := range entries {
-			text := string(e.Serial)
-			if !e.Expires.IsZero() {
-				text += " " + e.Expires.UTC().Format(time.RFC3339)
-			}
-			if !slices.ContainsFunc(lines, func(l denylist.Line) bool { return l.Serial == e.Serial }) {
-				lines = append(lines, denylist.Line{Text: text, Serial: e.Serial})
-			}
-		}
-		return lines
-	})
+	return edit(ctx, path, time.Now(), entries)
 }
 
 // Prune drops the entries that expired before now. With none, it writes nothing.
 func Prune(ctx context.Context, path string, now time.Time) error {
-	lines, err := denylist.ReadLines(path)
-	if err != nil || len(withoutExpired(lines, now)) == len(lines) {
+	data, err := denylist.ReadFile(path)
+	if err != nil {
 		return err
 	}
-	return edit(ctx, path, func(lines []denylist.Line) []denylist.Line { return withoutExpired(lines, now) })
+	anyExpired := false
+	if err := denylist.EachLine(path, data, func(l denylist.Line) { anyExpired = anyExpired || isExpired(l, now) }); err != nil || !anyExpired {
+		return err
+	}
+	return edit(ctx, path, now, nil)
 }
 
-func withoutExpired(lines []denylist.Line, now time.Time) []denylist.Line {
-	return slices.DeleteFunc(lines, func(l denylist.Line) bool { return !l.Expires.IsZero() && now.After(l.Expires.Add(grace)) })
+func isExpired(l denylist.Line, now time.Time) bool {
+	return !l.Expires.IsZero() && now.After(l.Expires.Add(grace))
 }
 
-func edit(ctx context.Context, path string, change func([]denylist.Line) []denylist.Line) error {
-	dir := filepath.Dir(path)
-	if err := atomicfile.MkdirAll(dir, 0o755); err != nil {
+func edit(ctx context.Context, path string, now time.Time, entries []denylist.Entry) error {
+	if err := atomicfile.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	path, err := atomicfile.Target(path) // before the lock, which all links to one list must share
+	if err != nil {
 		return err
 	}
 	lock := flock.New(path+".lock", flock.SetPermissions(0o600))
@@ -59,13 +53,41 @@ func edit(ctx context.Context, path string, change func([]denylist.Line) []denyl
 		return fmt.Errorf("locking %s: %w", path, err)
 	}
 	defer lock.Close()
-	lines, err := denylist.ReadLines(path)
+	text, err := rewrite(path, now, entries)
 	if err != nil {
 		return err
+	} else if readfile.Limit(len(text)) > readfile.MaxDenyList {
+		return fmt.Errorf("%s would pass the limit of %s, and the gate could not read it; nothing was denied. Remove the lines of certificates that have expired", path, readfile.MaxDenyList)
 	}
-	var text strings.Builder
-	for _, l := range change(lines) {
-		text.WriteString(l.Text + "\n")
+	return atomicfile.Write(filepath.Dir(path), atomicfile.Public(filepath.Base(path), text))
+}
+
+// rewrite returns the file's text without the expired lines, and with a line for each entry that it lacks.
+func rewrite(path string, now time.Time, entries []denylist.Entry) ([]byte, error) {
+	old, err := denylist.ReadFile(path)
+	if err != nil {
+		return nil, err
 	}
-	return atomicfile.Write(dir, atomicfile.Public(filepath.Base(path), []byte(text.String())))
+	missing := map[denylist.Serial]bool{}
+	for _, e := range entries {
+		missing[e.Serial] = true
+	}
+	text := make([]byte, 0, len(old))
+	err = denylist.EachLine(path, old, func(l denylist.Line) {
+		if !isExpired(l, now) {
+			text = append(append(text, l.Text...), '\n')
+			delete(missing, l.Serial)
+		}
+	})
+	for _, e := range entries {
+		if !missing[e.Serial] {
+			continue
+		}
+		delete(missing, e.Serial)
+		if text = append(text, e.Serial...); !e.Expires.IsZero() {
+			text = append(text, " "+e.Expires.UTC().Format(time.RFC3339)...)
+		}
+		text = append(text, '\n')
+	}
+	return text, err
 }
