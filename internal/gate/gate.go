@@ -2,7 +2,8 @@
 // identities, and answers each with the one route of its role.
 //
 // It holds the agent's certificate, so it stays small and imports no CA client.
-// handler.go decides, upstream.go asks the agent, and reload.go follows the files.
+// handler.go decides, upstream.go asks the agent, callers.go bounds what clients
+// can hold, and reload.go follows the files.
 package gate
 
 import (
@@ -16,10 +17,11 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+	"time"
 
-	"github.com/healthcert/healthcert/internal/config/gateconfig"
 	"github.com/healthcert/healthcert/internal/daemon"
 	"github.com/healthcert/healthcert/internal/daemon/metrics"
+	"github.com/healthcert/healthcert/internal/file/stall"
 )
 
 // maxConns bounds the connections of strangers, and apart from them those of admitted clients.
@@ -30,6 +32,7 @@ type Gate struct {
 	log      *slog.Logger
 	state    atomic.Pointer[state]
 	upstream *upstream
+	callers  *callers
 	stats    *stats
 	server   *daemon.Server
 	// loaded is closed when Start returns. Connections wait until then.
@@ -37,10 +40,14 @@ type Gate struct {
 	// unhandled holds the connections with a request that has not reached the handler.
 	unhandled sync.Map
 
-	// Only Start and Run touch these.
-	files    files
-	listener daemon.Listener
-	metrics  metrics.Listener
+	files files
+	parts []*watchedPart
+
+	// listening guards the listeners, which a reload moves and close ends for good.
+	listening sync.Mutex
+	closed    bool
+	listener  daemon.Listener
+	metrics   metrics.Listener
 	// failed ends when a listener does.
 	failed context.Context
 	fail   context.CancelCauseFunc
@@ -55,7 +62,8 @@ func Start(configPath, copies string, log *slog.Logger) (*Gate, error) {
 	g.server = daemon.NewServer(g, maxConns)
 	g.server.ConnState, g.server.ConnContext = g.connChanged, withConn
 	g.stats = newStats(log, &g.server.Evicted)
-	g.upstream = &upstream{stats: g.stats, clients: map[string]*agentClient{}}
+	g.callers = &callers{held: map[*byte]*heldAnswer{}}
+	g.upstream = &upstream{stats: g.stats, callers: g.callers, clients: map[string]*agentClient{}}
 	if err := g.load(); err != nil {
 		g.close()
 		return nil, err
@@ -74,9 +82,8 @@ func (g *Gate) Run(ctx context.Context, reload <-chan os.Signal) error {
 
 // close lets the requests in flight finish.
 func (g *Gate) close() {
-	g.listener.Close()
-	g.server.Stop(gateconfig.MaxAgentTimeout)
-	g.metrics.Close()
+	new(stall.Worker).Do(time.Second, g.stopListening) // a socket may lie on a mount that hangs
+	g.server.StopAfter(g.callers.finish)
 	g.upstream.close()
 }
 

@@ -58,7 +58,7 @@ func (g *Gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	g.stats.decisions[allowed].total.Add(1)
-	g.upstream.ask(target).send(w)
+	g.askAgent(w, r, target)
 }
 
 // route returns what to ask the agent: one of the role's paths, with one of its fixed queries

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net"
 	"os"
 
 	"github.com/healthcert/healthcert/internal/config/gateconfig"
@@ -12,6 +13,11 @@ import (
 
 // listen moves the gate's two listeners to where the config says.
 func (g *Gate) listen(c gateconfig.Gate) error {
+	g.listening.Lock()
+	defer g.listening.Unlock()
+	if g.closed {
+		return net.ErrClosed
+	}
 	if err := g.listener.Move(c.Listen, g.serve); errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("gate.listen: %w; create the socket's directory first", err)
 	} else if err != nil {
@@ -21,6 +27,14 @@ func (g *Gate) listen(c gateconfig.Gate) error {
 		return err
 	}
 	return g.metrics.Set(c.MetricsListen, g.stats.write)
+}
+
+func (g *Gate) stopListening() {
+	g.listening.Lock()
+	defer g.listening.Unlock()
+	g.closed = true
+	g.listener.Close()
+	g.metrics.Close()
 }
 
 // shareSocket opens the socket to its group, or else to everyone, like a loopback

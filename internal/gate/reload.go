@@ -7,9 +7,12 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/healthcert/healthcert/internal/config/gateconfig"
+	"github.com/healthcert/healthcert/internal/file/stall"
 	"github.com/healthcert/healthcert/internal/file/watch"
 	"github.com/healthcert/healthcert/internal/gate/admit"
 	"github.com/healthcert/healthcert/internal/gate/keycopy"
@@ -36,20 +39,49 @@ const (
 	crlPart         part = "crl"
 )
 
+// A watchedPart loads one part in the background, so that a file which hangs holds up no other.
+type watchedPart struct {
+	name  part
+	paths func(*gateconfig.Settings) []string
+	load  func(*gateconfig.Settings) error
+
+	worker stall.Worker
+	files  watch.Files // used only by the worker's jobs
+	// stale asks for a load even if the files look the same.
+	stale atomic.Bool
+}
+
 // files holds the last good content of each part.
 type files struct {
 	configPath string
 	copies     string
-	config     *gateconfig.Settings
-	creds      credentials
+	denyParser denylist.Cache
+
+	// mu guards the rest, and is never held while a file is read. Only a part's own
+	// load changes its content, so that load may read the content without the lock.
+	mu     sync.Mutex
+	config *gateconfig.Settings
+	creds  credentials
 	// identityCAs may sign identities. They are never used to verify the agent.
 	identityCAs []*x509.Certificate
 	denied      denylist.List
 	crls        crl.Set
-
-	configWatch, credsWatch, identityCAWatch, denyWatch, crlWatch watch.Files
 	// changed is set when a part has new content, until it is published.
 	changed bool
+}
+
+// set gives a part new content.
+func (f *files) set(assign func()) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	assign()
+	f.changed = true
+}
+
+func (f *files) currentConfig() *gateconfig.Settings {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.config
 }
 
 type credentials struct {
@@ -60,50 +92,80 @@ type credentials struct {
 	client *tls.Config
 }
 
-func (f *files) endpoint() *agentEndpoint {
-	return &agentEndpoint{f.config.Agent.Address.String(), f.config.Agent.Timeout, f.creds.client}
+// watchedParts returns the parts. The config comes first, since it names the others' files.
+func (g *Gate) watchedParts() []*watchedPart {
+	type config = *gateconfig.Settings
+	return []*watchedPart{
+		{name: configPart, load: g.loadConfig, paths: func(config) []string { return []string{g.files.configPath} }},
+		{name: denyPart, load: g.loadDenyList, paths: func(c config) []string { return []string{c.Gate.DenyFile} }},
+		{name: crlPart, load: g.loadCRLs, paths: func(c config) []string {
+			paths, _ := crl.Paths(c.CRLDir) // loadCRLs reports the same
+			return paths
+		}},
+		{name: credentialsPart, load: g.loadCredentials, paths: func(c config) []string { return []string{c.Gate.CertFile, c.Gate.KeyFile, c.Agent.CAFile} }},
+		{name: identityCAPart, load: g.loadIdentityCAs, paths: func(c config) []string { return []string{c.IdentityCAFile} }},
+	}
 }
 
 // load reads every part for the first time. A fault in the identity CAs or a CRL is only logged, since the
 // gate can serve the other identities without them. With nothing to fall back on, any other fault is an error.
 func (g *Gate) load() error {
-	for _, step := range []func() error{g.loadConfig, g.loadCredentials, g.loadDenyList} {
-		if err := step(); err != nil {
+	g.parts = g.watchedParts()
+	for _, step := range []func(*gateconfig.Settings) error{g.loadConfig, g.loadCredentials, g.loadDenyList} {
+		if err := step(g.files.config); err != nil {
 			return err
 		}
 	}
-	g.refresh(false)
+	for _, p := range g.parts { // no one is admitted before the CRLs are read, however long that takes
+		g.follow(p)
+	}
+	g.publish(false)
 	return nil
 }
 
-// refresh loads the parts whose files have changed, or after a signal all of them.
+// refresh loads the parts whose files have changed, or after a signal all of them. It waits
+// only briefly for each. A part that takes longer is published by a later refresh.
 func (g *Gate) refresh(signalled bool) {
-	f := &g.files
+	patience := 100 * time.Millisecond
 	if signalled {
 		g.log.Info("reloading on request")
-		watch.Forget(&f.configWatch, &f.credsWatch, &f.identityCAWatch, &f.denyWatch, &f.crlWatch)
-		g.upstream.use(f.endpoint()) // which makes new connections
+		patience = time.Second
+		markStale(g.parts)
 	}
-	reload := func(p part, w *watch.Files, load func() error, paths ...string) {
-		if changed, err := w.Follow(load, paths...); changed {
-			g.stats.loaded(p, err)
-		}
+	for _, p := range g.parts {
+		p.worker.Do(patience, func() { g.follow(p) })
 	}
-	reload(configPart, &f.configWatch, g.loadConfig, f.configPath)
-	reload(credentialsPart, &f.credsWatch, g.loadCredentials, f.config.Gate.CertFile, f.config.Gate.KeyFile, f.config.Agent.CAFile)
-	reload(identityCAPart, &f.identityCAWatch, g.loadIdentityCAs, f.config.IdentityCAFile)
-	reload(denyPart, &f.denyWatch, g.loadDenyList, f.config.Gate.DenyFile)
-	crlFiles, _ := crl.Paths(f.config.CRLDir) // loadCRLs reports the same
-	reload(crlPart, &f.crlWatch, g.loadCRLs, crlFiles...)
-	if f.changed {
-		g.publish()
+	g.publish(signalled)
+}
+
+func markStale(parts []*watchedPart) {
+	for _, p := range parts {
+		p.stale.Store(true)
 	}
 }
 
-func (g *Gate) publish() {
+func (g *Gate) follow(p *watchedPart) {
+	if p.stale.Swap(false) {
+		watch.Forget(&p.files)
+	}
+	c := g.files.currentConfig()
+	if changed, err := p.files.Follow(func() error { return p.load(c) }, p.paths(c)...); changed {
+		g.stats.loaded(p.name, err)
+	}
+}
+
+// publish lets requests see what has changed. With reconnect, the gate makes new connections to the agent in any case.
+func (g *Gate) publish(reconnect bool) {
 	f := &g.files
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.changed || reconnect {
+		g.upstream.use(&agentEndpoint{f.config.Agent.Address.String(), f.config.Agent.Timeout, f.creds.client})
+	}
+	if !f.changed {
+		return
+	}
 	f.changed = false
-	g.upstream.use(f.endpoint())
 	g.state.Store(&state{
 		rule: admit.NewRule(pemfile.Pool(slices.Concat(f.creds.roots, f.identityCAs)...), f.config.Gate.Allowed, f.denied, f.crls),
 		tls:  g.tlsConfig(f.creds.pair.TLS(), f.config.Agent),
@@ -117,7 +179,7 @@ func (g *Gate) publish() {
 		"roots", len(f.creds.roots), "identities", len(f.config.Gate.Allowed), "denied", f.denied.Len(), "on_crls", f.crls.Len())
 }
 
-func (g *Gate) loadConfig() error {
+func (g *Gate) loadConfig(last *gateconfig.Settings) error {
 	f := &g.files
 	c, err := gateconfig.Load(f.configPath)
 	if err == nil && f.copies != "" {
@@ -126,7 +188,7 @@ func (g *Gate) loadConfig() error {
 	switch {
 	case err != nil:
 		return err
-	case reflect.DeepEqual(c, f.config):
+	case reflect.DeepEqual(c, last):
 		return nil
 	case c.Gate.CertFile == "":
 		return c.Errorf("the gate needs the agent's certificate; set cert_file and key_file in the agent block")
@@ -134,20 +196,20 @@ func (g *Gate) loadConfig() error {
 		return c.Errorf("the gate would admit nobody; add an identity block or an allow block")
 	}
 	if err := g.listen(c.Gate); err != nil {
-		if f.config != nil { // the last good config stays in force, its addresses too
-			err = errors.Join(err, g.listen(f.config.Gate))
+		if last != nil { // the last good config stays in force, its addresses too
+			err = errors.Join(err, g.listen(last.Gate))
 		}
 		return err
 	}
-	watch.Forget(&f.credsWatch, &f.identityCAWatch, &f.denyWatch, &f.crlWatch) // the paths may be new
-	f.config, f.changed = c, true
+	f.set(func() { f.config = c })
+	markStale(g.parts[1:]) // the paths may be new
 	return nil
 }
 
 // loadCredentials reads the agent's certificate and the CA file. If only one of
 // the two is usable, it is taken along with the last good version of the other.
-func (g *Gate) loadCredentials() error {
-	f, c := &g.files, g.files.config
+func (g *Gate) loadCredentials(c *gateconfig.Settings) error {
+	f := &g.files
 	names := c.Agent.Names()
 	pair, pairErr := pemfile.ReadPair(c.Gate.CertFile, c.Gate.KeyFile)
 	roots, rootsErr := pemfile.ReadRoots(c.Agent.CAFile)
@@ -169,7 +231,7 @@ func (g *Gate) loadCredentials() error {
 		}
 		if !pemfile.SameCertificates(next.pair.Chain, f.creds.pair.Chain) || !pemfile.SameCertificates(next.roots, f.creds.roots) || !slices.Equal(names, f.creds.names) {
 			next.names, next.client = names, protocol.AgentTLS(next.pair, pool, names)
-			f.creds, f.changed = next, true
+			f.set(func() { f.creds = next })
 			for _, skipped := range roots.Skipped {
 				g.log.Warn("a root is not trusted", "error", skipped)
 			}
@@ -179,30 +241,32 @@ func (g *Gate) loadCredentials() error {
 	return err
 }
 
-func (g *Gate) loadIdentityCAs() (err error) {
+func (g *Gate) loadIdentityCAs(c *gateconfig.Settings) (err error) {
 	f := &g.files
 	var cas pemfile.Roots
-	if path := f.config.IdentityCAFile; path != "" {
+	if path := c.IdentityCAFile; path != "" {
 		cas, err = pemfile.ReadRoots(path)
 	}
 	if err == nil && !pemfile.SameCertificates(cas.Certs, f.identityCAs) {
-		f.identityCAs, f.changed = cas.Certs, true
+		f.set(func() { f.identityCAs = cas.Certs })
 	}
 	return errors.Join(append(cas.Skipped, err)...)
 }
 
-func (g *Gate) loadCRLs() error {
+func (g *Gate) loadCRLs(c *gateconfig.Settings) error {
 	f := &g.files
-	crls, err := f.crls.Reload(f.config.CRLDir)
-	f.crls, f.changed = crls, f.changed || !slices.Equal(crls, f.crls)
+	crls, err := f.crls.Reload(c.CRLDir)
+	if !slices.Equal(crls, f.crls) {
+		f.set(func() { f.crls = crls })
+	}
 	return err
 }
 
-func (g *Gate) loadDenyList() error {
+func (g *Gate) loadDenyList(c *gateconfig.Settings) error {
 	f := &g.files
-	denied, err := denylist.Read(f.config.Gate.DenyFile)
+	denied, err := f.denyParser.Read(c.Gate.DenyFile)
 	if err == nil && !denied.Equal(f.denied) {
-		f.denied, f.changed = denied, true
+		f.set(func() { f.denied = denied })
 	}
 	return err
 }

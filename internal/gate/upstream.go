@@ -42,8 +42,9 @@ type agentEndpoint struct {
 // upstream asks the agent. Each target has one connection and one request in
 // flight, so no load on the gate can bring Nomad near its connection limit.
 type upstream struct {
-	stats *stats
-	calls singleflight.Group
+	stats   *stats
+	callers *callers
+	calls   singleflight.Group
 
 	mu       sync.Mutex
 	endpoint *agentEndpoint
@@ -69,9 +70,9 @@ func (u *upstream) use(e *agentEndpoint) {
 	u.endpoint, u.accepted = e, cmp.Or(u.accepted, e.tls)
 }
 
-// ask returns the agent's answer. Callers who ask for the same target at once share one request.
-func (u *upstream) ask(target string) answer {
-	shared, _, _ := u.calls.Do(target, func() (any, error) {
+// ask yields the agent's answer. Callers who ask for the same target at once share one request.
+func (u *upstream) ask(target string) <-chan singleflight.Result {
+	return u.calls.DoChan(target, func() (any, error) {
 		u.mu.Lock()
 		endpoint, accepted, client := u.endpoint, u.accepted, u.clients[target]
 		u.mu.Unlock()
@@ -82,9 +83,9 @@ func (u *upstream) ask(target string) answer {
 		}
 		a := translate(reply, err, endpoint)
 		u.stats.asked(a, time.Since(start))
+		u.callers.makeRoom(len(a.body), u.stats.evicted) // callers who come meanwhile share this answer
 		return a, nil
 	})
-	return shared.(answer)
 }
 
 // fetch tries the open connection, then a new one, and last a new one with the previous certificate.

@@ -42,7 +42,8 @@ type loadedFiles struct {
 	header http.Header
 }
 
-func (c *Checker) files() []string {
+// Files returns the paths that a check reads. One that is not in use is "".
+func (c *Checker) Files() []string {
 	return []string{c.Credentials.CAFile, c.Credentials.CertFile, c.Credentials.KeyFile, c.HeaderFile}
 }
 

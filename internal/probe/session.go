@@ -4,13 +4,12 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"log/slog"
 	"net"
 	"time"
 
 	"github.com/healthcert/healthcert/internal/daemon"
-
-	"github.com/healthcert/healthcert/internal/file/watch"
 	"github.com/healthcert/healthcert/internal/network"
 )
 
@@ -24,8 +23,10 @@ type Session struct {
 	checker Checker
 	log     *slog.Logger // nil for a single check
 
-	files  watch.Files
+	files  fileFollower
 	loaded *loadedFiles
+	// fileFault is the trouble with the files that was last logged.
+	fileFault string
 	// last is the result that was last logged.
 	last Result
 
@@ -62,7 +63,7 @@ func (s *Session) Close() {
 	}
 }
 
-func (s *Session) ask() Result {
+func (s *Session) ask() (result Result) {
 	c, now := &s.checker, time.Now()
 	ctx, cancel := context.WithTimeout(context.Background(), c.Timeout)
 	defer cancel()
@@ -73,6 +74,13 @@ func (s *Session) ask() Result {
 	if err != nil {
 		s.Close()
 		return Resultf(Unknown, "%v", err)
+	}
+	if took := time.Since(now); took > c.Timeout/2 && c.ConnectTimeout == 0 {
+		defer func() { // a target that had so little time is not to blame for its silence
+			if ctx.Err() != nil && result.Outcome == Unhealthy && result.Stage < Answered {
+				result = Resultf(Unknown, "reading the files took %s of the timeout, and then %s", took.Round(time.Millisecond), result.Cause).at(result.Stage)
+			}
+		}()
 	}
 	if s.link != nil && now.Before(s.linkUntil) {
 		// A server may close a kept-alive connection whenever it likes, so only
@@ -90,7 +98,7 @@ func (s *Session) ask() Result {
 		ctx, cancel = context.WithTimeout(context.Background(), c.Timeout)
 		defer cancel()
 	}
-	result, _ := s.use(ctx)
+	result, _ = s.use(ctx)
 	return result
 }
 
@@ -132,26 +140,28 @@ func (s *Session) expireWithServerCertificate(conn net.Conn) {
 // refresh reads the files if they have changed. If they are broken, as a certificate
 // and its key are between two writes, the last good ones stay in use while valid.
 func (s *Session) refresh() error {
-	if s.log == nil {
-		return s.load()
+	c := &s.checker
+	hasFallback := func() bool {
+		return s.log != nil && s.loaded != nil && c.checkValidity(s.loaded.pair, time.Now()) == nil
 	}
-	changed, err := s.files.Follow(s.load, s.checker.files()...)
-	if err == nil || s.loaded == nil || s.checker.checkValidity(s.loaded.pair, time.Now()) != nil {
+	patience := max(c.Timeout, c.ConnectTimeout)
+	if hasFallback() {
+		patience = min(patience/4, 250*time.Millisecond)
+	}
+	files, err := s.files.latest(c, patience, s.log == nil)
+	if files != s.loaded {
+		s.Close()
+		s.loaded = files
+	}
+	if err == nil || !hasFallback() {
+		s.fileFault = ""
 		return err
 	}
-	if changed {
+	if err.Error() != s.fileFault && !errors.Is(err, errStillReading) {
+		s.fileFault = err.Error()
 		s.log.Warn("keeping the last good files", "error", err)
 	}
 	return nil
-}
-
-func (s *Session) load() error {
-	m, err := s.checker.load()
-	if err == nil {
-		s.Close()
-		s.loaded = &m
-	}
-	return err
 }
 
 func (s *Session) logChange(result Result) {

@@ -73,7 +73,7 @@ func groups() []group {
 			mutant{"s.join(&s.active, conn)", "s.join(&s.silent, conn)"},
 		)},
 		{"internal/gate/upstream.go", gate, "ConcurrentRequests|PreviousCredential|HangsUpTwice", append(off("err != nil && accepted != e.tls"),
-			mutant{"u.calls.Do(target,", "new(singleflight.Group).Do(target,"},
+			mutant{"u.calls.DoChan(target,", "new(singleflight.Group).DoChan(target,"},
 			mutant{"u.accepted = c.tls", "_ = c.tls"},
 			mutant{"for range 3 {", "for range 1 {"},
 		)},

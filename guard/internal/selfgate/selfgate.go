@@ -10,10 +10,12 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/url"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/healthcert/healthcert/internal/file/stall"
 	"github.com/healthcert/healthcert/internal/file/watch"
 	"github.com/healthcert/healthcert/internal/gate/admit"
 	"github.com/healthcert/healthcert/internal/pki/denylist"
@@ -23,6 +25,9 @@ import (
 
 // RecheckInterval is how often the files are checked for changes while confined identities are calling.
 const RecheckInterval = time.Second
+
+// readPatience is how long a call waits for a file to be read, before it is judged by the last good content.
+const readPatience = 400 * time.Millisecond
 
 // Config has the fields of guard.Config, which documents them.
 type Config struct {
@@ -40,13 +45,23 @@ type Gate struct {
 	// chains holds what the handshake verified; see saveChains.
 	chains sync.Map
 
+	// refreshing guards checked.
+	refreshing       sync.Mutex
+	checked          time.Time
+	caFile, denyFile watchedFile
+	denyParser       denylist.Cache
+
+	// mu guards the rest, and is never held while a file is read.
 	mu          sync.Mutex
-	checked     time.Time
-	caFile      watch.Files
-	denyFile    watch.Files
 	roots       pemfile.Roots
 	denied      denylist.List
 	currentRule *admit.Rule
+}
+
+// A watchedFile is read in the background, so that one which hangs holds up neither a caller nor the other file.
+type watchedFile struct {
+	worker stall.Worker
+	files  watch.Files // used only by the worker's jobs
 }
 
 // New reads the files for the first time.
@@ -70,15 +85,19 @@ func New(c Config) (*Gate, error) {
 	return g, nil
 }
 
-// IsConfined reports whether a presented chain must be checked by Admit, which is
-// the case if its leaf has the healthcert OID and lacks clientAuth.
+// IsConfined reports whether a presented chain must be checked by Admit. That is so if its leaf has the healthcert OID
+// or a healthcert URI, and lacks clientAuth. To crypto/x509, a leaf with no extended key usage is good for everything.
 func IsConfined(chain []*x509.Certificate) bool {
-	return len(chain) > 0 && slices.ContainsFunc(chain[0].UnknownExtKeyUsage, policy.OID().Equal) &&
-		!slices.Contains(chain[0].ExtKeyUsage, x509.ExtKeyUsageClientAuth)
+	if len(chain) == 0 || slices.Contains(chain[0].ExtKeyUsage, x509.ExtKeyUsageClientAuth) {
+		return false
+	}
+	return slices.ContainsFunc(chain[0].UnknownExtKeyUsage, policy.OID().Equal) ||
+		slices.ContainsFunc(chain[0].URIs, func(uri *url.URL) bool { return uri.Scheme == "healthcert" })
 }
 
 // Admit returns an error unless the chain is an allowed identity under the current roots and deny list.
 func (g *Gate) Admit(chain []*x509.Certificate) error {
+	g.refresh()
 	rule, _ := g.current()
 	_, err := rule.Admit(chain, time.Now())
 	return err
@@ -87,26 +106,37 @@ func (g *Gate) Admit(chain []*x509.Certificate) error {
 func (g *Gate) current() (*admit.Rule, pemfile.Roots) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if time.Since(g.checked) >= RecheckInterval {
-		g.checked = time.Now()
-		// The files reload separately, so that a broken CA file cannot delay a revocation.
-		g.reloadIfChanged(&g.caFile, g.config.CAFile, g.loadRoots)
-		g.reloadIfChanged(&g.denyFile, g.config.DenyFile, g.loadDenyList)
-	}
 	if g.currentRule == nil {
 		g.currentRule = admit.NewRule(g.roots.Pool(), g.config.Allow, g.denied)
 	}
 	return g.currentRule, g.roots
 }
 
-func (g *Gate) reloadIfChanged(f *watch.Files, path string, load func() error) {
-	if changed, err := f.Follow(load, path); changed && err != nil {
-		g.config.Log.Error("guard keeps the last good content of a file", "error", err)
+// refresh looks at the files if it is time to. Calls that come meanwhile wait too, since
+// after a quiet spell the content in memory may be far older than RecheckInterval.
+func (g *Gate) refresh() {
+	g.refreshing.Lock()
+	defer g.refreshing.Unlock()
+	if time.Since(g.checked) >= RecheckInterval {
+		g.checked = time.Now()
+		// The files reload separately, so that a broken CA file cannot delay a revocation.
+		g.reloadIfChanged(&g.denyFile, g.config.DenyFile, g.loadDenyList)
+		g.reloadIfChanged(&g.caFile, g.config.CAFile, g.loadRoots)
 	}
+}
+
+func (g *Gate) reloadIfChanged(f *watchedFile, path string, load func() error) {
+	f.worker.Do(readPatience, func() {
+		if changed, err := f.files.Follow(load, path); changed && err != nil {
+			g.config.Log.Error("guard keeps the last good content of a file", "error", err)
+		}
+	})
 }
 
 func (g *Gate) loadRoots() error {
 	roots, err := pemfile.ReadRoots(g.config.CAFile)
+	g.mu.Lock()
+	defer g.mu.Unlock()
 	if err == nil && !pemfile.SameCertificates(roots.Certs, g.roots.Certs) {
 		g.roots, g.currentRule = roots, nil
 		for _, skipped := range roots.Skipped {
@@ -120,7 +150,9 @@ func (g *Gate) loadDenyList() error {
 	if g.config.DenyFile == "" {
 		return nil
 	}
-	denied, err := denylist.Read(g.config.DenyFile)
+	denied, err := g.denyParser.Read(g.config.DenyFile)
+	g.mu.Lock()
+	defer g.mu.Unlock()
 	if err == nil && !denied.Equal(g.denied) {
 		g.denied, g.currentRule = denied, nil
 	}

@@ -7,6 +7,7 @@ package keycopy
 import (
 	"bytes"
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -19,7 +20,6 @@ import (
 
 	"github.com/healthcert/healthcert/internal/config/gateconfig"
 	"github.com/healthcert/healthcert/internal/daemon"
-
 	"github.com/healthcert/healthcert/internal/file/watch"
 	"github.com/healthcert/healthcert/internal/gate/protocol"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
@@ -44,6 +44,8 @@ type copier struct {
 	dir    string
 	log    *slog.Logger
 	config *gateconfig.Settings
+	// cas are the CA file's last good content, and vouching the CAs under which the last copy verified.
+	cas, vouching []*x509.Certificate
 
 	configFile, pair, roots watch.Files
 }
@@ -73,8 +75,8 @@ func (c *copier) refresh(everything bool) {
 		watch.Forget(&c.configFile, &c.pair, &c.roots)
 	}
 	c.follow(&c.configFile, c.loadConfig, c.config.Path)
-	c.follow(&c.pair, func() error { return c.publish(pairFile, c.readPair) }, c.config.Gate.CertFile, c.config.Gate.KeyFile)
 	c.follow(&c.roots, func() error { return c.publish(rootsFile, c.readRoots) }, c.config.Agent.CAFile)
+	c.follow(&c.pair, func() error { return c.publish(pairFile, c.readPair) }, c.config.Gate.CertFile, c.config.Gate.KeyFile, c.config.Agent.CAFile)
 }
 
 func (c *copier) follow(f *watch.Files, load func() error, paths ...string) {
@@ -113,24 +115,39 @@ func (c *copier) publish(name string, read func() ([]byte, error)) error {
 	return nil
 }
 
-// readPair refuses any key but an agent's. Otherwise whoever can write Nomad's
+// readPair refuses any key but that of an agent's certificate which verifies. Otherwise whoever can write Nomad's
 // directory could put a link to the delegate there, and have the gate read it.
 func (c *copier) readPair() ([]byte, error) {
 	pair, err := pemfile.ReadPair(c.config.Gate.CertFile, c.config.Gate.KeyFile)
 	if err != nil {
 		return nil, err
 	}
-	if err := protocol.CheckAgentName(pair.Leaf(), c.config.Agent.Names()); err != nil {
-		return nil, fmt.Errorf("%s is not an agent's certificate: %w; check the file and agent.region", c.config.Gate.CertFile, err)
+	if err := c.verify(pair); err != nil {
+		return nil, fmt.Errorf("%s is not an agent's certificate under %s: %w; check both files and agent.region", c.config.Gate.CertFile, c.config.Agent.CAFile, err)
 	}
 	key, err := pemfile.EncodeKey(pair.Key)
 	return append(pemfile.EncodeCertificates(pair.Chain...), key...), err
+}
+
+// verify applies the gate's own rule, by which the earlier CAs still count if the CA file has gone wrong.
+func (c *copier) verify(pair pemfile.Pair) error {
+	names := c.config.Agent.Names()
+	err := protocol.VerifyAgent(pair.Chain, pemfile.Pool(c.cas...), names)
+	if err == nil {
+		c.vouching = c.cas
+	} else if protocol.VerifyAgent(pair.Chain, pemfile.Pool(c.vouching...), names) == nil {
+		return nil
+	}
+	return err
 }
 
 func (c *copier) readRoots() ([]byte, error) {
 	roots, err := pemfile.ReadRoots(c.config.Agent.CAFile)
 	for _, skipped := range roots.Skipped {
 		c.log.Warn("a root is not trusted", "error", skipped)
+	}
+	if err == nil {
+		c.cas = roots.Certs
 	}
 	return pemfile.EncodeCertificates(roots.Certs...), err
 }
