@@ -61,9 +61,16 @@ func configPath(c *cli.Context) string {
 	return config.DefaultPath
 }
 
-// flagsFirst reorders a command line so that flags may follow arguments, and
-// --config may follow the command. urfave/cli stops at the first argument.
+// flagsFirst returns the command line to run app with, and has app check it before any command starts.
 func flagsFirst(app *cli.App, args []string) []string {
+	args = reorder(app, args)
+	app.Before = checkCommandLine(args)
+	return args
+}
+
+// reorder moves words so that flags may follow arguments, and
+// --config may follow the command. urfave/cli stops at the first argument.
+func reorder(app *cli.App, args []string) []string {
 	var command *cli.Command
 	var global, flags, rest []string
 	for i := 1; i < len(args); i++ {

@@ -19,8 +19,9 @@ import (
 	"github.com/healthcert/healthcert/internal/config/gateconfig"
 	"github.com/healthcert/healthcert/internal/config/hclfile"
 	"github.com/healthcert/healthcert/internal/daemon"
-
+	"github.com/healthcert/healthcert/internal/daemon/flagonce"
 	"github.com/healthcert/healthcert/internal/daemon/version"
+	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/gate"
 	"github.com/healthcert/healthcert/internal/gate/keycopy"
 )
@@ -48,7 +49,8 @@ func run(args []string) int {
 	path := flags.String("config", cmp.Or(os.Getenv(gateconfig.PathVariable), gateconfig.DefaultPath), "")
 	copyFrom, copyTo := flags.String("copy-from", "", ""), flags.String("copy-to", "", "")
 	showVersion := flags.Bool("version", false, "")
-	err := flags.Parse(args)
+	conflict := flagonce.Watch(flags)
+	err := cmp.Or(flags.Parse(args), conflict())
 	if err == nil && flags.NArg() > 0 {
 		err = fmt.Errorf("unexpected argument %q", flags.Arg(0))
 	} else if err == nil && *copyFrom != "" && *copyTo != "" {
@@ -88,11 +90,16 @@ func serve(path, copyFrom, copyTo string) error {
 
 	go daemon.TrimMemory(ctx, 500*time.Millisecond)
 	log := slog.New(slog.NewTextHandler(os.Stderr, nil))
+	readfile.ExpectPipes(ctx)
 	if copyTo != "" {
-		return keycopy.Run(ctx, path, copyTo, reload, log)
+		return daemon.UntilStopped(ctx, time.Second, log, func() error { return keycopy.Run(ctx, path, copyTo, reload, log) })
 	}
-	g, err := gate.Start(path, copyFrom, log)
-	if err != nil {
+	var g *gate.Gate
+	err := daemon.UntilStopped(ctx, time.Second, log, func() (err error) {
+		g, err = gate.Start(path, copyFrom, log)
+		return err
+	})
+	if err != nil || ctx.Err() != nil {
 		return err
 	}
 	daemon.Ready(log)

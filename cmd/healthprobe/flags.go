@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/healthcert/healthcert/internal/daemon/flagonce"
 	"github.com/healthcert/healthcert/internal/probe"
 )
 
@@ -67,7 +68,9 @@ func appendTo(lines *[]string) func(string) error {
 // parseConnection parses the arguments, settles the credentials and returns the targets.
 func (f *flags) parseConnection(args []string) (targets []string, err error) {
 	c := &f.checker
-	switch targets, err = f.parseInterspersed(args); {
+	conflict := flagonce.Watch(f.FlagSet, "header")
+	targets, err = f.parseInterspersed(args)
+	switch err = cmp.Or(err, conflict()); {
 	case err != nil:
 		return nil, err
 	case f.showVersion:

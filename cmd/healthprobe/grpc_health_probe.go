@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"encoding/base64"
 	"errors"
 	"flag"
@@ -11,6 +12,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/healthcert/healthcert/internal/daemon/flagonce"
+	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/probe"
 )
 
@@ -63,6 +66,7 @@ func runAsGRPCHealthProbe(args []string) int {
 		fmt.Fprintln(os.Stderr, "error:", err)
 		return exitArguments
 	}
+	readfile.ExpectPipes(context.Background(), c.Files()...) // the check has its own timeout
 	start := time.Now()
 	result := c.Check()
 	for deadline := start.Add(c.ConnectTimeout); grpcExitCode(result) == exitConnection && time.Until(deadline) > 2*redialPause; {
@@ -125,7 +129,16 @@ func parseGRPCHealthProbe(args []string) (c probe.Checker, verbose bool, err err
 	showVersion := f.Bool("version", false, "")
 	alts, spiffe := f.Bool("alts", false, ""), f.Bool("spiffe", false, "")
 
-	switch err = f.Parse(args); {
+	conflict := flagonce.Watch(f, "rpc-header")
+	err = f.Parse(args)
+	// The original drops these without a word, and a probe that relies on that must keep passing.
+	if repeated := conflict(); repeated != nil {
+		fmt.Fprintf(os.Stderr, "warning: %v; the last is used\n", repeated)
+	}
+	if err == nil && f.NArg() > 0 {
+		fmt.Fprintf(os.Stderr, "warning: the last %d arguments are ignored, since the first of them is no flag; write a switch as -tls or -tls=false\n", f.NArg())
+	}
+	switch {
 	case err != nil:
 	case *showVersion:
 		err = errVersion
@@ -146,7 +159,7 @@ func parseGRPCHealthProbe(args []string) (c probe.Checker, verbose bool, err err
 	default:
 		c.Target, err = probe.ParseGRPCAddress(*address, *secure)
 	}
-	for _, line := range append(headers, "User-Agent: "+*userAgent) {
+	for _, line := range headers {
 		// gRPC sends a header's value in base64 if its name ends in "-bin".
 		if name, value, _ := strings.Cut(line, ":"); strings.HasSuffix(strings.ToLower(name), "-bin") {
 			line = name + ":" + base64.RawStdEncoding.EncodeToString([]byte(strings.TrimLeft(value, " \t")))
@@ -154,6 +167,9 @@ func parseGRPCHealthProbe(args []string) (c probe.Checker, verbose bool, err err
 		if err == nil {
 			err = probe.AddHeader(c.Header, line)
 		}
+	}
+	if err == nil && c.Header.Get("User-Agent") == "" {
+		err = probe.AddHeader(c.Header, "User-Agent: "+*userAgent)
 	}
 	return c, verbose, err
 }

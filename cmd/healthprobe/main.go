@@ -3,6 +3,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"flag"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"path/filepath"
 
 	"github.com/healthcert/healthcert/internal/daemon/version"
+	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/probe"
 )
 
@@ -75,6 +77,7 @@ const seeHelp = `; see "healthprobe --help"`
 var errVersion = errors.New("the version was asked for")
 
 func main() {
+	readfile.ExpectPipes(context.Background())
 	if name := filepath.Base(os.Args[0]); name == "grpc_health_probe" || name == "grpc-health-probe" {
 		os.Exit(runAsGRPCHealthProbe(os.Args[1:]))
 	}
@@ -95,6 +98,9 @@ func run(args []string) int {
 	case "jwks":
 		return runJWKS(args)
 	case "--version", "-version", "version":
+		if len(args) > 0 {
+			fmt.Fprintf(os.Stderr, "healthprobe: %s ignores %q\n", command, args[0])
+		}
 		printHelpOrVersion(errVersion)
 	case "--help", "-help", "-h", "help":
 		printHelpOrVersion(flag.ErrHelp)
@@ -132,6 +138,7 @@ func check(args []string) (code int) {
 	} else if err != nil {
 		return report(probe.Resultf(probe.Unknown, "%v"+seeHelp, err), f.onUnknown)
 	}
+	readfile.ExpectPipes(context.Background(), f.checker.Files()...) // the check has its own timeout
 	return report(f.checker.Check(), f.onUnknown)
 }
 

@@ -12,7 +12,7 @@ import (
 	"syscall"
 
 	"github.com/healthcert/healthcert/internal/daemon"
-
+	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/probe/relay"
 )
 
@@ -48,6 +48,7 @@ func serve(usageErr error, run func(context.Context, *slog.Logger) error) int {
 	defer stop()
 	// Changed files are noticed unasked, and an on_renew hook that asks must do no harm.
 	signal.Ignore(syscall.SIGHUP)
+	readfile.ExpectPipes(ctx)
 	if err := run(ctx, slog.New(slog.NewTextHandler(os.Stderr, nil))); err != nil {
 		fmt.Fprintln(os.Stderr, "healthprobe:", err)
 		return 1

@@ -44,7 +44,7 @@ func (n *Node) Healthcert(t testing.TB, args ...string) Cmd {
 	return Program(t, "healthcert", slices.Concat([]string{"--config", n.Config}, args)...)
 }
 
-// Bootstrap returns the bootstrap command with this node's paths. The caller names the issuer.
+// Bootstrap returns the bootstrap command with this node's paths, unless args has others. The caller names the issuer.
 func (n *Node) Bootstrap(t testing.TB, args ...string) Cmd {
 	t.Helper()
 	consulDir := filepath.Join(filepath.Dir(n.Nomad.ConfigDir), "consul.d")
@@ -52,10 +52,13 @@ func (n *Node) Bootstrap(t testing.TB, args ...string) Cmd {
 		consulDir = n.Nomad.Consul.ConfigDir
 	}
 	Must(t, os.MkdirAll(consulDir, 0o755))
-	return n.Healthcert(t, slices.Concat([]string{
-		"bootstrap", "--nomad-config", n.Nomad.ConfigDir, "--state-dir", n.StateDir,
-		"--consul-config-dir", consulDir, "--gate-listen", n.GateAddress,
-	}, args)...)
+	line := []string{"bootstrap", "--nomad-config", n.Nomad.ConfigDir}
+	for _, flag := range [][]string{{"--state-dir", n.StateDir}, {"--consul-config-dir", consulDir}, {"--gate-listen", n.GateAddress}} {
+		if !slices.Contains(args, flag[0]) {
+			line = append(line, flag...)
+		}
+	}
+	return n.Healthcert(t, append(line, args...)...)
 }
 
 // StartGate starts the gate, for the first time or again.

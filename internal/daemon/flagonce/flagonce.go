@@ -1,0 +1,56 @@
+// Package flagonce notices a flag that takes one value and was given two. Package flag
+// would keep the last and drop the other without a word.
+package flagonce
+
+import (
+	"flag"
+	"fmt"
+	"slices"
+)
+
+// Watch changes the flags in set, apart from the repeatable ones, to remember what they were given.
+// After parsing, conflict names the first that had two values. The same value twice is no conflict.
+func Watch(set *flag.FlagSet, repeatable ...string) (conflict func() error) {
+	var first error
+	set.VisitAll(func(f *flag.Flag) {
+		if !slices.Contains(repeatable, f.Name) {
+			f.Value = &value{Value: f.Value, name: f.Name, conflict: &first}
+		}
+	})
+	return func() error { return first }
+}
+
+type value struct {
+	flag.Value
+	name     string
+	given    *string
+	conflict *error
+}
+
+func (v *value) Set(text string) error {
+	before := v.String()
+	if err := v.Value.Set(text); err != nil {
+		return err
+	}
+	// Two spellings may mean the same, as 60s and 1m do. A flag.Func always prints "".
+	meansTheSame := before != "" && before == v.String()
+	if v.given != nil && *v.given != text && !meansTheSame && *v.conflict == nil {
+		*v.conflict = fmt.Errorf("--%s is given twice, as %q and as %q, and takes one value", v.name, *v.given, text)
+	}
+	v.given = &text
+	return nil
+}
+
+// String is also called on a zero value, when package flag prints defaults.
+func (v *value) String() string {
+	if v.Value == nil {
+		return ""
+	}
+	return v.Value.String()
+}
+
+// IsBoolFlag tells package flag whether the flag stands alone.
+func (v *value) IsBoolFlag() bool {
+	b, ok := v.Value.(interface{ IsBoolFlag() bool })
+	return ok && b.IsBoolFlag()
+}
