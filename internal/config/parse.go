@@ -15,6 +15,9 @@ import (
 // minTTL is short enough for a test to watch real rotations.
 const minTTL = 5 * time.Second
 
+// maxIdentities is far above real use. Each identity is compared with every other, and has a loop of its own.
+const maxIdentities = 1000
+
 // Parse reads data as if it were the file at path.
 func Parse(path string, data []byte) (*Config, error) {
 	root, err := hclfile.Parse(path, data)
@@ -33,6 +36,9 @@ func Parse(path string, data []byte) (*Config, error) {
 	c.Renew = Renew{MetricsListen: renew.HostPort("metrics_listen"), MetricsTextfile: renew.Path("metrics_textfile", "")}
 	c.Heartbeat.MetricsListen = root.BlockOrEmpty("heartbeat").HostPort("metrics_listen")
 	c.JWKS.MetricsListen = root.BlockOrEmpty("jwks").HostPort("metrics_listen")
+	if len(blocks) > maxIdentities {
+		return nil, c.Errorf("it has %d identity blocks, and the limit is %d; to admit other hosts, use an allow block", len(blocks), maxIdentities)
+	}
 	for i, b := range blocks {
 		c.readIdentity(b, names[i])
 	}

@@ -72,7 +72,7 @@ func Parse(path string, data []byte) (*Block, error) {
 		return nil, &Error{err}
 	}
 	f := &file{path: path, data: readfile.Decode(data)}
-	if err := readfile.CheckNesting(f.data); err != nil {
+	if err := checkDepth(f.data); err != nil {
 		return nil, &Error{fmt.Errorf("%s: %w", path, err)}
 	}
 	var parsed *hcl.File
@@ -166,13 +166,28 @@ func (b *Block) value(key string, want cty.Type, what string) (cty.Value, bool) 
 		delete(b.lines, key)
 		return cty.NilVal, false
 	}
-	v, err := convert.Convert(v, want)
+	v, err := convertTo(v, want)
 	if diags.HasErrors() || err != nil {
 		b.Fail(key, "%s must be %s", key, what)
 		return cty.NilVal, false
 	}
 	b.Source.Keys = append(b.Source.Keys, SourceKey{key, v})
 	return v, true
+}
+
+// convertTo is convert.Convert, in linear time: for a list, that compares the type of each item with every other's.
+func convertTo(v cty.Value, want cty.Type) (cty.Value, error) {
+	if !want.IsListType() || !v.Type().IsTupleType() || v.LengthInt() == 0 {
+		return convert.Convert(v, want)
+	}
+	items := v.AsValueSlice()
+	for i, item := range items {
+		var err error
+		if items[i], err = convert.Convert(item, want.ElementType()); err != nil {
+			return cty.NilVal, err
+		}
+	}
+	return cty.ListVal(items), nil
 }
 
 // isLiteral keeps HCL's loops and arithmetic, whose cost has no bound, from being evaluated.
@@ -233,7 +248,9 @@ func (b *Block) BlockOrEmpty(kind string) *Block {
 func (b *Block) Finish() error {
 	var problems []error
 	for _, child := range b.file.blocks {
-		problems = append(problems, child.unknownKeys()...)
+		if len(problems) < maxProblems {
+			problems = append(problems, child.unknownKeys()...)
+		}
 	}
 	if problems = append(problems, b.file.problems...); len(problems) == 0 {
 		return nil

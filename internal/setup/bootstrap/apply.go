@@ -123,7 +123,7 @@ func (p *Plan) changesGroup() bool {
 
 // Touches returns every file and directory that Write may change.
 func (p *Plan) Touches() []string {
-	touched := slices.Concat([]string{p.delegateDir(), p.nodeCAPath(), p.ConfigPath, record.Path(p.StateDir)}, paths(p.checkerFiles), p.Previous.Files)
+	touched := slices.Concat([]string{p.delegateDir(), p.nodeCAPath(), p.configFile.path, record.Path(p.StateDir)}, paths(p.checkerFiles), p.Previous.Files)
 	if p.Previous.StandIn != "" {
 		touched = append(touched, p.Previous.StandIn)
 	}
@@ -144,7 +144,7 @@ func (p *Plan) checkerFilesUnchanged() bool {
 
 func (p *Plan) installDelegate(ctx context.Context, w *writer) error {
 	if p.newDelegate == nil {
-		return nil
+		return p.removeReplacedDelegate(ctx)
 	}
 	if !p.DryRun {
 		files, err := delegate.Files(*p.newDelegate)
@@ -159,6 +159,9 @@ func (p *Plan) installDelegate(ctx context.Context, w *writer) error {
 		if err := dir.Replace(files); err != nil {
 			return err
 		}
+		if err := dir.RemovePrevious(); err != nil {
+			return err
+		}
 	}
 	what := "the delegate in "
 	if p.nodeCAFile != nil {
@@ -166,6 +169,19 @@ func (p *Plan) installDelegate(ctx context.Context, w *writer) error {
 	}
 	w.printAction("wrote", "would write", what+p.delegateDir())
 	return nil
+}
+
+// removeReplacedDelegate removes an earlier delegate's key that a crash, or the first release, has left beside the one in use.
+func (p *Plan) removeReplacedDelegate(ctx context.Context) error {
+	if p.DryRun || !atomicdir.HasPrevious(p.delegateDir()) {
+		return nil
+	}
+	dir, err := atomicdir.Lock(ctx, p.delegateDir(), 0o700)
+	if err != nil {
+		return err
+	}
+	defer dir.Unlock()
+	return dir.RemovePrevious()
 }
 
 // issue issues the identity with the given label if it is missing, due or no longer right.

@@ -15,6 +15,7 @@ import (
 	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/config/gateconfig"
 	"github.com/healthcert/healthcert/internal/config/hclfile"
+	"github.com/healthcert/healthcert/internal/file/atomicfile"
 	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/setup/checker"
@@ -53,6 +54,13 @@ func readExistingConfig(path string) (existingConfig, error) {
 // planConfig plans the config file. It edits the existing text, so that the identities,
 // hooks and comments that the operator added survive. A nil issuer keeps the existing block.
 func (p *Plan) planConfig(name policy.Name, issuer *hclfile.Source) error {
+	if err := p.checkNamesSurvive(issuer); err != nil {
+		return err
+	}
+	target, err := atomicfile.Target(p.ConfigPath) // the operator may keep the file elsewhere, behind a link
+	if err != nil {
+		return err
+	}
 	text := p.existingText
 	if text == nil {
 		text = []byte(configHeader)
@@ -91,8 +99,7 @@ func (p *Plan) planConfig(name policy.Name, issuer *hclfile.Source) error {
 		setStrings(revocation, "crl", p.CRLs)
 	}
 
-	p.configFile = publicFile(p.ConfigPath, file.Bytes())
-	var err error
+	p.configFile = publicFile(target, file.Bytes())
 	p.config, err = config.Parse(p.ConfigPath, p.configFile.Data)
 	return err
 }

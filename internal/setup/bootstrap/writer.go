@@ -8,6 +8,7 @@ import (
 	"os"
 	"strings"
 
+	"github.com/healthcert/healthcert/internal/file/atomicfile"
 	"github.com/healthcert/healthcert/internal/setup/record"
 	"github.com/healthcert/healthcert/renew"
 )
@@ -32,6 +33,9 @@ func (w *writer) printLine(done, what string) { fmt.Fprintf(w.out, "%-13s %s\n",
 func (w *writer) printUnchanged(what string) { w.printLine("unchanged", what) }
 
 func (w *writer) write(f plannedFile) error {
+	if err := w.removeLeftovers(f.path); err != nil {
+		return err
+	}
 	if f.isUpToDate() {
 		w.printUnchanged(f.path)
 		return nil
@@ -54,8 +58,20 @@ func (w *writer) write(f plannedFile) error {
 	return nil
 }
 
+// removeLeftovers removes what a crash has left of an earlier write of path, which may hold a token.
+// The node's lock keeps other writers out.
+func (w *writer) removeLeftovers(path string) error {
+	if w.dryRun {
+		return nil
+	}
+	return atomicfile.RemoveLeftovers(path, 0)
+}
+
 func (w *writer) remove(paths []string) error {
 	for _, path := range paths {
+		if err := w.removeLeftovers(path); err != nil {
+			return err
+		}
 		_, err := os.Lstat(path)
 		if errors.Is(err, fs.ErrNotExist) {
 			continue

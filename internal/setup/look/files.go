@@ -11,7 +11,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/healthcert/healthcert/internal/file/atomicfile"
 	"github.com/healthcert/healthcert/internal/file/group"
@@ -101,14 +100,9 @@ func (l *looker) checkUnits(ctx context.Context) {
 // checkSecretsForGroup is for another supervisor, which runs the heartbeat as a user that we do not know.
 // If the identity has a group, the user is in it, and can read a secret of root's only as that group can.
 func (l *looker) checkSecretsForGroup(ctx context.Context) {
-	gid, _ := group.Lookup(l.Node.Identity.Group)
-	if gid <= 0 {
+	member := l.groupMember()
+	if member == nil {
 		return
-	}
-	const nobody = 65534
-	member, err := LookupUser(l.Node.Identity.Group)
-	if err != nil || !member.isIn(gid) {
-		member = &User{"", syscall.Credential{Uid: nobody, Gid: uint32(gid)}} //nolint:gosec // a group ID fits
 	}
 	for _, n := range l.heartbeatNeeds() {
 		if info, err := os.Stat(n.path); err == nil && n.secret {

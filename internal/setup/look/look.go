@@ -78,6 +78,7 @@ func Up(ctx context.Context, p Plan) Report {
 	l.checkConsul(ctx)
 	l.checkConsulUser(ctx)
 	l.checkUnits(ctx)
+	l.checkGroupGetsIn(ctx)
 	l.checkPorts()
 	if p.Beside != nil {
 		l.Node, l.Checker = *p.Beside, checker.JWKS
@@ -96,6 +97,7 @@ func Bootstrap(ctx context.Context, p Plan) Report {
 	l := &looker{Plan: p}
 	l.checkConsul(ctx)
 	l.checkConsulUser(ctx)
+	l.checkGroupGetsIn(ctx)
 	return l.Report
 }
 

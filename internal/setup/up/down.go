@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/config"
+	"github.com/healthcert/healthcert/internal/file/atomicfile"
 	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
 	"github.com/healthcert/healthcert/internal/probe/heartbeat"
 	"github.com/healthcert/healthcert/internal/setup/bootstrap"
@@ -230,6 +231,11 @@ func (d *takedown) removeFiles() error {
 		paths = append(paths, d.purgeable()...)
 	}
 	for _, path := range paths {
+		if !d.DryRun {
+			if err := atomicfile.RemoveLeftovers(path, 0); err != nil { // one may hold a token
+				return err
+			}
+		}
 		if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
 			continue
 		}
