@@ -26,17 +26,16 @@ func issuerFlags() []cli.Flag {
 		&cli.BoolFlag{Category: category, Name: "any-node", Usage: "let a credential name any node of the region", DisableDefaultText: true},
 		&cli.StringFlag{Category: category, Name: "mount", Usage: "the `PATH` of Vault's PKI engine", DefaultText: config.DefaultVaultMount},
 		&cli.StringFlag{Category: category, Name: "vault-role", Usage: "the Vault role's `NAME`", DefaultText: "healthcert-<role>"},
+		&cli.StringFlag{Category: category, Name: "issuer", Usage: "for vault-role, the issuer of the mount that signs, by name or ID (`REF`)", DefaultText: "the mount's default"},
+		&cli.BoolFlag{Category: category, Name: "no-revoke", Usage: "for vault-policy, do not let nodes revoke", DefaultText: "on if the config has a CRL"},
 	}
 }
 
 func issuerKinds() []configKind {
-	// All three kinds accept the same flags, so that a script can pass one set to each.
-	flags := []string{"identity"}
-	for _, flag := range issuerFlags() {
-		flags = append(flags, flag.Names()...)
-	}
-	kind := func(name string, render func(*cli.Context, caSettings) ([]byte, error)) configKind {
-		return configKind{name: name, flags: flags, render: func(c *cli.Context) ([]byte, error) {
+	// All three kinds accept these flags, so that a script can pass one set to each.
+	shared := []string{"identity", "role", "region", "ttl", "node", "node-from", "any-node", "mount", "vault-role"}
+	kind := func(name string, render func(*cli.Context, caSettings) ([]byte, error), own ...string) configKind {
+		return configKind{name: name, flags: slices.Concat(shared, own), render: func(c *cli.Context) ([]byte, error) {
 			settings, err := readCASettings(c)
 			if err != nil {
 				return nil, err
@@ -44,7 +43,7 @@ func issuerKinds() []configKind {
 			return render(c, settings)
 		}}
 	}
-	return []configKind{kind("vault-role", vaultRole), kind("vault-policy", vaultPolicy), kind("step-template", stepTemplate)}
+	return []configKind{kind("vault-role", vaultRole, "issuer"), kind("vault-policy", vaultPolicy, "no-revoke"), kind("step-template", stepTemplate)}
 }
 
 func vaultRole(c *cli.Context, s caSettings) ([]byte, error) {
@@ -57,6 +56,11 @@ func vaultRole(c *cli.Context, s caSettings) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	if g.VaultIssuer = c.String("issuer"); c.IsSet("issuer") {
+		if err := caconfig.CheckVaultIssuer(g.VaultIssuer); err != nil {
+			return nil, usagef(c, "--issuer: %w", err)
+		}
+	}
 	return g.VaultRole()
 }
 
@@ -64,6 +68,10 @@ func vaultPolicy(c *cli.Context, s caSettings) ([]byte, error) {
 	g, err := s.grant(c)
 	if err != nil {
 		return nil, err
+	}
+	// Where gates obey a CRL, a node that could revoke could take a load balancer down.
+	if g.NoRevoke = s.hasCRL; c.IsSet("no-revoke") {
+		g.NoRevoke = c.Bool("no-revoke")
 	}
 	return g.VaultPolicy(s.vault.Mount, s.vault.Role), nil
 }
@@ -84,11 +92,12 @@ func stepTemplate(c *cli.Context, s caSettings) ([]byte, error) {
 type caSettings struct {
 	profiles []policy.Profile
 	vault    config.VaultIssuer
+	hasCRL   bool
 }
 
 func readCASettings(c *cli.Context) (s caSettings, err error) {
 	name, _ := policy.NewName("any", "global", policy.Health)
-	s = caSettings{[]policy.Profile{{Name: name, TTL: config.DefaultTTL}}, config.VaultIssuer{Mount: config.DefaultVaultMount}}
+	s = caSettings{profiles: []policy.Profile{{Name: name, TTL: config.DefaultTTL}}, vault: config.VaultIssuer{Mount: config.DefaultVaultMount}}
 	conf, err := loadConfig(c)
 	if err == nil {
 		err = s.readFromConfig(c, conf)
@@ -114,7 +123,7 @@ func (s *caSettings) readFromConfig(c *cli.Context, conf *config.Config) error {
 		labels = append(labels, c.String("identity"))
 	}
 	identities, err := conf.Select(labels...)
-	s.profiles = nil
+	s.profiles, s.hasCRL = nil, len(conf.Revocation.Sources) > 0
 	for _, id := range identities {
 		s.profiles = append(s.profiles, id.Profile)
 	}

@@ -27,6 +27,7 @@ func TestVaultLogins(t *testing.T) {
 			Method: config.AuthAppRole, Mount: "a/b", RoleIDFile: "/etc/hc/r", SecretIDFile: "/s", SecretIDWrapped: true,
 		},
 		"auth \"aws\" {\nrole = \"r\"\nregion = \"eu-west-1\"\nserver_id = \"v\"\n}": {Method: config.AuthAWS, Role: "r", Region: "eu-west-1", ServerID: "v"},
+		`auth "jwt" { token_file = "t" }`:                                            {Method: config.AuthJWT, TokenFile: "/etc/hc/t"},
 		"auth \"kubernetes\" {\nrole = \"r\"\ntoken_file = \"/t\"\n}":                {Method: config.AuthKubernetes, Role: "r", TokenFile: "/t"},
 	} {
 		issuer := parseIssuer(t, vaultBlock(auth))
@@ -72,6 +73,7 @@ func TestIssuerMistakesAreNamed(t *testing.T) {
 		vaultBlock(`token = "sesame"`):                                                      `:6: unknown key "token"`,
 		vaultBlock(`auth "ldap" { user = "a" }`):                                            `:6: unknown auth method "ldap"`,
 		vaultBlock(`auth "approle" {}`):                                                     ":6: role_id_file is required in the auth block",
+		vaultBlock(`auth "jwt" { role = "r" }`):                                             ":6: token_file is required in the auth block",
 		vaultBlock(`auth "kubernetes" {}`):                                                  ":6: role is required in the auth block",
 		vaultBlock(`auth "token" { mount = "a" }`):                                          `:6: unknown key "mount"`,
 		vaultBlock("auth \"cert\" {}\nauth \"aws\" {}"):                                     ":7: there may be only one auth block",

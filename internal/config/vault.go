@@ -30,6 +30,7 @@ const (
 	AuthCert       AuthMethod = "cert"
 	AuthAWS        AuthMethod = "aws"
 	AuthKubernetes AuthMethod = "kubernetes"
+	AuthJWT        AuthMethod = "jwt"
 )
 
 // VaultAuth is the auth block. Only the fields of its method are set.
@@ -82,8 +83,10 @@ func readVaultAuth(b *hclfile.Block) VaultAuth {
 		a.Role, a.Region, a.ServerID = b.Text("role", ""), b.Text("region", ""), b.Text("server_id", "")
 	case AuthKubernetes:
 		a.Role, a.TokenFile = b.RequiredText("role"), b.Path("token_file", "")
+	case AuthJWT:
+		a.Role, a.TokenFile = b.Text("role", ""), b.RequiredPath("token_file")
 	default:
-		b.Reject("unknown auth method %q: use %q, %q, %q, %q or %q", b.Label(), AuthToken, AuthAppRole, AuthCert, AuthAWS, AuthKubernetes)
+		b.Reject("unknown auth method %q: use %q, %q, %q, %q, %q or %q", b.Label(), AuthToken, AuthAppRole, AuthCert, AuthAWS, AuthKubernetes, AuthJWT)
 	}
 	return a
 }

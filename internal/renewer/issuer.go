@@ -53,6 +53,8 @@ func vaultAuth(c *config.Config) vault.Auth {
 		return vault.AWS{Mount: a.Mount, Role: a.Role, Region: a.Region, ServerID: a.ServerID}
 	case config.AuthKubernetes:
 		return vault.Kubernetes{Mount: a.Mount, Role: a.Role, TokenFile: a.TokenFile}
+	case config.AuthJWT:
+		return vault.JWT{Mount: a.Mount, Role: a.Role, TokenFile: a.TokenFile}
 	default:
 		return vault.Token{File: a.TokenFile}
 	}

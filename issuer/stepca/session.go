@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"strings"
 
+	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/network/serverurl"
 	"github.com/healthcert/healthcert/issuer/internal/cahttp"
 	"github.com/smallstep/certificates/ca"
@@ -57,11 +58,13 @@ func (i Issuer) call(ctx context.Context, work func(*session, credential) error)
 	if err != nil {
 		return err
 	}
-	c, err := s.credential(ctx)
-	if err != nil {
-		return err
-	}
-	return work(s, c)
+	return network.NewFailover(connections).Try(ctx, func() error {
+		c, err := s.credential(ctx)
+		if err != nil {
+			return err
+		}
+		return work(s, c)
+	})
 }
 
 // explain replaces an error of the ca client, which may quote a token, with one
@@ -71,6 +74,14 @@ func (s *session) explain(err error, fix string) error {
 	if response == nil {
 		return s.secrets.NoReply(cmp.Or(s.transport.lastErr, err))
 	}
+	err = s.explainReply(response, err, fix)
+	if response.StatusCode >= http.StatusInternalServerError {
+		return network.ServerError{Err: err}
+	}
+	return err
+}
+
+func (s *session) explainReply(response *http.Response, err error, fix string) error {
 	status := response.StatusCode
 	if status == http.StatusTooManyRequests {
 		return cahttp.RateLimited(response)

@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/hashicorp/vault/api"
+
 	"github.com/healthcert/healthcert/internal/file/atomicdir"
 	"github.com/healthcert/healthcert/internal/file/atomicfile"
 	"github.com/healthcert/healthcert/internal/file/group"
@@ -32,10 +34,12 @@ type AppRole struct {
 	UnwrapDir string
 }
 
-func (a AppRole) login(ctx context.Context, s *session) (loginResult, error) {
+// Login implements Auth.
+func (a AppRole) Login(ctx context.Context, client *api.Client) (*api.Secret, error) {
+	s := sessionOf(ctx, client)
 	roleID, err := s.secret(a.RoleIDFile)
 	if err != nil {
-		return loginResult{}, err
+		return nil, err
 	}
 	var secretID string
 	switch {
@@ -46,7 +50,7 @@ func (a AppRole) login(ctx context.Context, s *session) (loginResult, error) {
 		secretID, err = s.secret(a.SecretIDFile)
 	}
 	if err != nil {
-		return loginResult{}, err
+		return nil, err
 	}
 	fix := "check the role ID, that the secret ID has not expired or been used up"
 	if a.UnwrapDir == "" && strings.HasPrefix(secretID, "hvs.") {

@@ -15,6 +15,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 	"github.com/aws/aws-sdk-go-v2/credentials/ec2rolecreds"
+	"github.com/hashicorp/vault/api"
 
 	"github.com/healthcert/healthcert/issuer/internal/cahttp"
 )
@@ -33,15 +34,17 @@ type AWS struct {
 	ServerID string
 }
 
-func (a AWS) login(ctx context.Context, s *session) (loginResult, error) {
+// Login implements Auth.
+func (a AWS) Login(ctx context.Context, client *api.Client) (*api.Secret, error) {
+	s := sessionOf(ctx, client)
 	credentials, err := awsCredentials(ctx)
 	if err != nil {
-		return loginResult{}, fmt.Errorf("there are no AWS credentials: %s; give the instance a profile, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY", s.secrets.Quote(err.Error()))
+		return nil, fmt.Errorf("there are no AWS credentials: %s; give the instance a profile, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY", s.secrets.Quote(err.Error()))
 	}
 	const body = "Action=GetCallerIdentity&Version=2011-06-15"
 	stsRequest, err := http.NewRequestWithContext(ctx, http.MethodPost, a.endpoint(), strings.NewReader(body))
 	if err != nil {
-		return loginResult{}, fmt.Errorf("the AWS region %q is wrong: %w", a.Region, err)
+		return nil, fmt.Errorf("the AWS region %q is wrong: %w", a.Region, err)
 	}
 	stsRequest.Header.Set("Content-Type", "application/x-www-form-urlencoded; charset=utf-8")
 	if a.ServerID != "" {
@@ -49,11 +52,11 @@ func (a AWS) login(ctx context.Context, s *session) (loginResult, error) {
 	}
 	digest := fmt.Sprintf("%x", sha256.Sum256([]byte(body)))
 	if err := v4.NewSigner().SignHTTP(ctx, credentials, stsRequest, digest, "sts", cmp.Or(a.Region, "us-east-1"), time.Now()); err != nil {
-		return loginResult{}, fmt.Errorf("signing the AWS request: %w", err)
+		return nil, fmt.Errorf("signing the AWS request: %w", err)
 	}
 	headers, err := json.Marshal(stsRequest.Header)
 	if err != nil {
-		return loginResult{}, err
+		return nil, err
 	}
 	encode := base64.StdEncoding.EncodeToString
 	// Whoever has the signed headers can log in as this node for 15 minutes.

@@ -27,9 +27,17 @@ func (i Issuer) id(role string) string {
 	case *Token, *AppRole, *Cert, *AWS, *Kubernetes:
 		format = "%q *%s &{%s}" // stored IDs tell a pointer from a value
 	}
-	method, settings := i.Auth.idParts()
+	method, settings := "custom", []string(nil) // a caller's own Auth may hold secrets or change between runs, so none of it counts
+	if a, ok := i.Auth.(builtinAuth); ok {
+		method, settings = a.idParts()
+	}
 	text := fmt.Appendf(nil, format, []string{i.Address, i.Namespace, i.Mount, role, wrappingToken}, method, strings.Join(settings, " "))
 	return fmt.Sprintf("vault %x", sha256.Sum256(text))
+}
+
+type builtinAuth interface {
+	// idParts returns the fixed name and the settings that stand for this login in the issuer's ID.
+	idParts() (method string, settings []string)
 }
 
 func (a Token) idParts() (string, []string) {
@@ -50,4 +58,8 @@ func (a AWS) idParts() (string, []string) {
 
 func (a Kubernetes) idParts() (string, []string) {
 	return "vault.Kubernetes", []string{a.Mount, a.Role, a.TokenFile}
+}
+
+func (a JWT) idParts() (string, []string) {
+	return "vault.JWT", []string{a.Mount, a.Role, a.TokenFile}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/vault/api"
 
 	"github.com/healthcert/healthcert/internal/file/readfile"
+	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/network/serverurl"
 	"github.com/healthcert/healthcert/issuer/internal/cahttp"
 )
@@ -24,6 +25,7 @@ func schemes() []string { return []string{"https", "http", "unix"} }
 type session struct {
 	Issuer
 	transport *http.Transport
+	servers   *network.Failover
 	client    *api.Client
 	secrets   cahttp.Secrets
 }
@@ -39,6 +41,7 @@ func (i Issuer) open() (*session, error) {
 	if err != nil {
 		return nil, i.withAddress(err)
 	}
+	servers := network.NewFailover(transport)
 	// NewClient needs the bare transport to point it at a unix socket.
 	config := &api.Config{Address: i.Address, HttpClient: &http.Client{Transport: transport}}
 	client, err := api.NewClient(config)
@@ -52,7 +55,7 @@ func (i Issuer) open() (*session, error) {
 	}
 	client.SetNamespace(i.Namespace)
 	client.SetWrappingLookupFunc(func(_, _ string) string { return "" }) // never wrap a reply, even if VAULT_WRAP_TTL is set
-	return &session{Issuer: i, transport: transport, client: client}, nil
+	return &session{Issuer: i, transport: transport, servers: servers, client: client}, nil
 }
 
 // call logs in and makes one request.
@@ -74,15 +77,17 @@ func (i Issuer) call(ctx context.Context, r request) (reply, error) {
 }
 
 func (s *session) loginAndSend(ctx context.Context, r request) (answer reply, loggedIn bool, err error) {
-	login, err := s.Auth.login(ctx, s)
+	auth, err := s.login(ctx)
 	if err != nil {
 		return reply{}, false, err
 	}
-	if login.mustRevoke {
-		defer s.logout(ctx, login.token)
+	if auth.Accessor != "" {
+		defer s.logout(ctx, auth.ClientToken)
 	}
-	r.token = login.token
-	answer, err = s.send(ctx, r)
+	if r.token = auth.ClientToken; r.token == "" {
+		r.ifDenied = `there is no token; add an auth block to issuer "vault", or set VAULT_TOKEN. If the address is a Vault Agent or Proxy with use_auto_auth_token, ` + r.ifDenied
+	}
+	answer, err = s.sendWithRetries(ctx, r)
 	return answer, true, err
 }
 
@@ -91,7 +96,7 @@ func (s *session) logout(ctx context.Context, token string) {
 	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(logoutTimeout, cancel) })()
-	_, err := s.send(longer, request{path: "auth/token/revoke-self", token: token, ifDenied: deniedFix, ifRefused: deniedFix})
+	_, err := s.sendWithRetries(longer, request{path: "auth/token/revoke-self", token: token, ifDenied: deniedFix, ifRefused: deniedFix})
 	// A token that has expired, or has no uses left, is gone already.
 	if err != nil && !strings.Contains(err.Error(), "invalid token") {
 		s.Log.Warn("a Vault token could not be revoked, and lasts until it expires", "error", s.withAddress(err))

@@ -32,7 +32,7 @@ type Issuer struct {
 	Mount string
 	// Role defaults to "healthcert-" and the identity's role.
 	Role string
-	// Auth defaults to the token in VAULT_TOKEN.
+	// Auth defaults to Token{}: the token in VAULT_TOKEN, if there is one.
 	Auth Auth
 	// Log receives warnings about failures that do not stop a call. It defaults to no logging.
 	Log *slog.Logger
@@ -83,10 +83,11 @@ const deniedFix = `the token must be valid and have the policy that "healthcert 
 // Revoke implements issuer.Revoker.
 func (i Issuer) Revoke(ctx context.Context, serial *big.Int) error {
 	i = i.withDefaults()
+	number := strings.ReplaceAll(fmt.Sprintf("% x", serial.Bytes()), " ", ":")
 	_, err := i.call(ctx, request{
 		path:      i.Mount + "/revoke",
-		body:      fields{"serial_number": strings.ReplaceAll(fmt.Sprintf("% x", serial.Bytes()), " ", ":")},
-		ifDenied:  deniedFix,
+		body:      fields{"serial_number": number},
+		ifDenied:  fmt.Sprintf(`the token must be valid, and its policy must allow revoke. If nodes may not revoke, as with a CRL, have an administrator run "vault write %s/revoke serial_number=%s"`, i.Mount, number),
 		ifRefused: "a mount revokes only the certificates that it signed and stored",
 	})
 	return err
@@ -98,7 +99,7 @@ func (i Issuer) Describe(p policy.Profile) issuer.Description {
 	role := caconfig.VaultRoleName(i.Role, p.Name.Role())
 	return issuer.Description{
 		Name: "Vault role " + role,
-		Fix: fmt.Sprintf(`The mount must hold the agent CA or a delegate from "healthcert delegate --csr", and the role must come from "healthcert config vault-role | vault write %s/roles/%s -"`,
+		Fix: fmt.Sprintf(`The mount must hold the agent CA or a delegate from "healthcert delegate --csr", and the role must come from "healthcert config vault-role | vault write %s/roles/%s -", with --issuer if the mount has several`,
 			i.Mount, role),
 		ID: i.id(role),
 	}

@@ -88,14 +88,14 @@ func isSigned(r *http.Request, body []byte) bool {
 	return fmt.Sprintf("%x", key) == signature
 }
 
-func logsInWithAWS(t *testing.T, r *docRunner) {
+func logsInWithAWS(t *testing.T, r nodePage) {
 	const heading = "Log in with AWS IAM"
 	aws := httptest.NewServer(mockAWS())
 	defer aws.Close()
 	toMock := fmt.Sprintf("auth/aws/config/client endpoint=%[1]s iam_endpoint=%[1]s sts_endpoint=%[1]s sts_region=us-east-1 access_key=VAULT secret_key=%s", aws.URL, secretKey)
-	r.replacements = append(r.replacements, "auth/aws/config/client", toMock)
-	rig.Contains(t, r.block(t, heading, "sh"), toMock) // or Vault would ask the real AWS
-	r.follow(t, heading)
+	r.Replacements = append(r.Replacements, "auth/aws/config/client", toMock)
+	rig.Contains(t, r.Block(t, heading, "sh"), toMock) // or Vault would ask the real AWS
+	r.Follow(t, heading)
 
 	// The rig turns the metadata service off, so it is on only together with the mock's address.
 	as := func(node string) rig.Cmd {
@@ -106,12 +106,12 @@ func logsInWithAWS(t *testing.T, r *docRunner) {
 	as("i-0fedcba9876543210").With(onEC2).Exits(t, 1, "not valid for this role")
 	as(instanceID).With(onEC2).Exits(t, 0, "healthcert://"+instanceID+".global.nomad/health")
 
-	issue := r.Healthcert(t, "issue").With("AWS_EC2_METADATA_SERVICE_ENDPOINT="+aws.URL, "AWS_ACCESS_KEY_ID=NODE", "AWS_SESSION_TOKEN="+sessionToken)
+	issue := r.node.Healthcert(t, "issue").With("AWS_EC2_METADATA_SERVICE_ENDPOINT="+aws.URL, "AWS_ACCESS_KEY_ID=NODE", "AWS_SESSION_TOKEN="+sessionToken)
 	rig.Lacks(t, issue.With("AWS_SECRET_ACCESS_KEY=wrong").Exits(t, 1, "SignatureDoesNotMatch").Output(), sessionToken)
 	issue = issue.With("AWS_SECRET_ACCESS_KEY=" + secretKey)
 	issue.Must(t)
-	rig.Edit(t, r.Config, "server_id", "region = \"eu-west-1\"\nserver_id")
+	rig.Edit(t, r.node.Config, "server_id", "region = \"eu-west-1\"\nserver_id")
 	issue.Must(t)
-	rig.Edit(t, r.Config, "vault-prod", "vault-test")
+	rig.Edit(t, r.node.Config, "vault-prod", "vault-test")
 	issue.Exits(t, 1, "X-Vault-AWS-IAM-Server-ID", "server_id")
 }

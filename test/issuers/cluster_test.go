@@ -3,7 +3,6 @@ package issuers_test
 import (
 	"context"
 	"errors"
-	"io"
 	"net"
 	"path/filepath"
 	"slices"
@@ -17,31 +16,19 @@ import (
 )
 
 // startBalancer passes each connection to the first server that takes it, sealed or
-// not, as a name with three addresses would.
+// not, as a load balancer with no health check would.
 func startBalancer(t testing.TB, cluster []*rig.Vault) string {
 	t.Helper()
-	listener, err := net.Listen("tcp", rig.Addr(t))
-	rig.Must(t, err)
-	t.Cleanup(func() { _ = listener.Close() })
-	pass := func(client net.Conn) {
-		defer client.Close()
+	address := rig.Addr(t)
+	rig.Forward(t, address, func() (server net.Conn, err error) {
 		for _, v := range cluster {
-			if server, err := net.Dial("tcp", strings.TrimPrefix(v.URL, "https://")); err == nil {
-				go func() {
-					defer server.Close()
-					_, _ = io.Copy(server, client)
-				}()
-				_, _ = io.Copy(client, server)
-				return
+			if server, err = net.Dial("tcp", strings.TrimPrefix(v.URL, "https://")); err == nil {
+				break
 			}
 		}
-	}
-	go func() {
-		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
-			go pass(client)
-		}
-	}()
-	return "https://" + listener.Addr().String()
+		return server, err
+	})
+	return "https://" + address
 }
 
 func TestRenewalOutlivesVaultFaults(t *testing.T) {

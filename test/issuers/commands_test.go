@@ -40,6 +40,8 @@ identity "prometheus" {
 }`)
 	}
 	roleEach, oneRole := file(""), file(`role = "nodes"`)
+	withCRL := file(`role = "nodes"`)
+	rig.Edit(t, strings.TrimPrefix(withCRL, "--config "), "agent {", "revocation { crl = [\"fleet.crl\"] }\nagent {")
 	command := func(line string) rig.Cmd { return rig.Program(t, "healthcert", strings.Fields("config "+line)...) }
 
 	const entity = "{{identity.entity.metadata.node}}"
@@ -62,6 +64,9 @@ identity "prometheus" {
 
 	for flags, want := range map[string]string{
 		"":                             "pki/sign/healthcert-health pki/revoke",
+		"--no-revoke":                  "pki/sign/healthcert-health",
+		withCRL:                        "teams/pki/sign/nodes",
+		withCRL + " --no-revoke=false": "teams/pki/sign/nodes teams/pki/revoke",
 		"--mount a/b/ --vault-role r":  "a/b/sign/r a/b/revoke",
 		"--role metrics --role health": "pki/sign/healthcert-health pki/sign/healthcert-metrics pki/revoke",
 		roleEach:                       "teams/pki/sign/healthcert-health teams/pki/sign/healthcert-metrics teams/pki/revoke",
@@ -75,6 +80,8 @@ identity "prometheus" {
 		}
 		rig.Equal(t, strings.Join(paths, " "), want+" auth/token/revoke-self")
 	}
+	rig.Contains(t, command("vault-role --issuer nomad-2").Must(t), `"issuer_ref": "nomad-2"`)
+	rig.Lacks(t, command("vault-role").Must(t), "issuer_ref")
 
 	rig.Equal(t, command("step-template").Must(t), rig.StepTemplate(t, rig.Grant(t, policy.Health)))
 	command("step-template "+roleEach).Exits(t, 0, "NODE.eu.nomad/health and healthcert://NODE.eu.nomad/metrics")
@@ -91,6 +98,10 @@ identity "prometheus" {
 		"vault-role --identity other " + roleEach: `no identity "other"`,
 		`vault-policy --mount a"{}`:               "--mount",
 		"vault-policy --vault-role *":             "--vault-role",
+		"vault-role --issuer=":                    "--issuer",
+		"vault-role --issuer a/b":                 "--issuer",
+		"vault-role --no-revoke":                  "no-revoke",
+		"vault-policy --issuer a":                 "issuer",
 		"step-template --ttl 1h":                  "from the provisioner",
 	} {
 		rig.Equal(t, command(line).Exits(t, 2, want).Stdout, "")

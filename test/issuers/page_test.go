@@ -6,68 +6,31 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
-	"regexp"
-	"strings"
 	"testing"
 
 	"github.com/healthcert/healthcert/internal/setup/shell"
 	"github.com/healthcert/healthcert/test/rig"
 )
 
-// A docRunner runs the code blocks of a page of the docs for one node, in a directory that
-// holds the agent CA.
-type docRunner struct {
-	*rig.Node
-	page, dir string
-	env       []string
-	// replacements put this test's addresses and paths in place of the page's.
-	replacements []string
+// A nodePage is a page of the docs, followed for one node.
+type nodePage struct {
+	*rig.Page
+	node *rig.Node
 }
 
-func newDocRunner(t *testing.T, page string, n *rig.Node) *docRunner {
+func openPage(t *testing.T, name string, n *rig.Node) nodePage {
 	t.Helper()
-	r := &docRunner{Node: n, page: rig.Read(t, filepath.Join(rig.Root(), "docs", page)), dir: rig.Dir(t)}
-	rig.Write(t, filepath.Join(r.dir, "nomad-agent-ca.pem"), rig.Read(t, n.Nomad.CA.CertFile))
-	rig.Write(t, filepath.Join(r.dir, "nomad-agent-ca-key.pem"), rig.Read(t, n.Nomad.CA.KeyFile))
-	path := filepath.Dir(rig.Binary(t, "healthcert")) + ":" + filepath.Join(rig.Root(), ".peers", "bin") + ":" + os.Getenv("PATH")
-	r.env = []string{"PATH=" + path, "HOME=" + r.dir}
-	r.replacements = []string{"/etc/healthcert", n.Dir, "healthcert bootstrap", shell.Join(n.Bootstrap(t).Args)}
-	return r
-}
-
-// block returns the code of a language that stands directly under a heading.
-func (r *docRunner) block(t *testing.T, heading, language string) string {
-	t.Helper()
-	_, section, _ := strings.Cut(r.page, "# "+heading+"\n")
-	section, _, _ = strings.Cut(section, "\n##")
-	found := regexp.MustCompile("(?s)```"+language+"\n(.*?)```").FindAllStringSubmatch(section, -1)
-	if len(found) != 1 {
-		t.Fatalf("%q has %d %s blocks, want one", heading, len(found), language)
-	}
-	code := strings.NewReplacer(r.replacements...).Replace(found[0][1])
-	rig.Lacks(t, code, "example.com")
-	return code
-}
-
-func (r *docRunner) command(t *testing.T, heading string) rig.Cmd {
-	t.Helper()
-	return rig.Command("bash", "-euo", "pipefail", "-c", r.block(t, heading, "sh")).In(r.dir).With(r.env...)
-}
-
-func (r *docRunner) follow(t *testing.T, headings ...string) {
-	t.Helper()
-	for _, heading := range headings {
-		r.command(t, heading).Must(t)
-	}
+	page := rig.OpenPage(t, name, n.Nomad.CA)
+	page.Replacements = []string{"/etc/healthcert", n.Dir, "healthcert bootstrap", shell.Join(n.Bootstrap(t).Args)}
+	return nodePage{page, n}
 }
 
 // saveIssuer writes the issuer block under a heading, and returns the command that bootstraps with it.
-func (r *docRunner) saveIssuer(t *testing.T, heading string, flags ...string) rig.Cmd {
+func (r nodePage) saveIssuer(t *testing.T, heading string, flags ...string) rig.Cmd {
 	t.Helper()
-	file := rig.Write(t, filepath.Join(r.dir, "issuer.hcl"), r.block(t, heading, "hcl"))
-	return r.Bootstrap(t, append(flags, "--issuer-config", file)...)
+	file := rig.Write(t, filepath.Join(r.Dir, "issuer.hcl"), r.Block(t, heading, "hcl"))
+	return r.node.Bootstrap(t, append(flags, "--issuer-config", file)...)
 }
 
 // nodeWithoutAgent returns a node with Nomad's files but no running agent, which is all

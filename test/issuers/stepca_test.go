@@ -15,18 +15,18 @@ func TestStepCAPage(t *testing.T) {
 	n, address := rig.NewNode(t, rig.StartNomad(t, rig.NomadOptions{})), rig.Addr(t)
 	rig.Peer(t, "step")
 	rig.Peer(t, "step-ca")
-	open := func(n *rig.Node) *docRunner {
-		r := newDocRunner(t, "step-ca.md", n)
-		r.replacements = append(r.replacements, "ca.example.com:9000", address, ":9000", address, "ca.example.com", "127.0.0.1")
+	open := func(n *rig.Node) nodePage {
+		r := openPage(t, "step-ca.md", n)
+		r.Replacements = append(r.Replacements, "ca.example.com:9000", address, ":9000", address, "ca.example.com", "127.0.0.1")
 		return r
 	}
 	r := open(n)
-	r.follow(t, "Give step-ca a delegate", jwk, x5c)
-	ca := &rig.StepCA{Process: r.command(t, "Start the CA").Start(t), URL: "https://" + address, CA: n.Nomad.CA}
+	r.Follow(t, "Give step-ca a delegate", jwk, x5c)
+	ca := &rig.StepCA{Process: r.Command(t, "Start the CA").Start(t), URL: "https://" + address, CA: n.Nomad.CA}
 	ca.Await(t, "step-ca answers", ca.As(rig.Cert{}).Answers("/health"))
 
 	r.saveIssuer(t, jwk)
-	rig.Lacks(t, r.command(t, "Bootstrap a node").Exits(t, 0, "Remaining steps").Stderr, unboundLoginMessage)
+	rig.Lacks(t, r.Command(t, "Bootstrap a node").Exits(t, 0, "Remaining steps").Stderr, unboundLoginMessage)
 	assertConfined(t, n)
 
 	t.Run("revoke", func(t *testing.T) {
@@ -57,7 +57,7 @@ func TestStepCAPage(t *testing.T) {
 		named := open(rig.NewNode(t, rig.NewNomad(t, rig.NomadOptions{CA: n.Nomad.CA, Cert: cert})))
 		named.saveIssuer(t, x5c, "--node", "node-2").Exits(t, 1, "names node-1.global.nomad, not node-2.global.nomad")
 		rig.Lacks(t, named.saveIssuer(t, x5c).Exits(t, 0).Stderr, unboundLoginMessage)
-		gate := rig.Client{Base: "https://" + n.GateAddress, TLS: rig.TLSConfig(n.Nomad.CA.Pool(), rig.LoadIdentity(t, named.Identity))}
+		gate := rig.Client{Base: "https://" + n.GateAddress, TLS: rig.TLSConfig(n.Nomad.CA.Pool(), rig.LoadIdentity(t, named.node.Identity))}
 		rig.Must(t, gate.Answers("/v1/agent/health")())
 	})
 	t.Run("X5C with none", func(t *testing.T) {

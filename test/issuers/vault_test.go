@@ -3,16 +3,18 @@ package issuers_test
 import (
 	"os"
 	"path/filepath"
+	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/healthcert/healthcert/test/rig"
 )
 
-func newVaultDocRunner(t *testing.T, n *rig.Node, v *rig.Vault) *docRunner {
+func openVaultPage(t *testing.T, n *rig.Node, v *rig.Vault) nodePage {
 	t.Helper()
-	r := newDocRunner(t, "vault.md", n)
-	r.env = append(r.env, v.Env()...)
-	r.replacements = append(r.replacements, "https://vault.example.com:8200", v.URL)
+	r := openPage(t, "vault.md", n)
+	r.Env = append(r.Env, v.Env()...)
+	r.Replacements = append(r.Replacements, "https://vault.example.com:8200", v.URL)
 	rig.Write(t, filepath.Join(n.Dir, "vault-ca.pem"), rig.Read(t, v.CAFile))
 	return r
 }
@@ -20,10 +22,10 @@ func newVaultDocRunner(t *testing.T, n *rig.Node, v *rig.Vault) *docRunner {
 func TestVaultPage(t *testing.T) {
 	t.Parallel()
 	n, v := rig.NewNode(t, rig.StartNomad(t, rig.NomadOptions{})), rig.StartVault(t)
-	r := newVaultDocRunner(t, n, v)
-	r.follow(t, "Give a mount a delegate", "Write the role and the policy", "Log in with AppRole", "Enrol a node")
+	r := openVaultPage(t, n, v)
+	r.Follow(t, "Give a mount a delegate", "Write the role and the policy", "Log in with AppRole", "Enrol a node")
 	r.saveIssuer(t, "Bootstrap it")
-	rig.Lacks(t, r.command(t, "Bootstrap it").Exits(t, 0, "Remaining steps").Stderr, unboundLoginMessage, "VAULT_")
+	rig.Lacks(t, r.Command(t, "Bootstrap it").Exits(t, 0, "Remaining steps").Stderr, unboundLoginMessage, "VAULT_")
 	assertConfined(t, n)
 
 	t.Run("the wrapping token is spent once", func(t *testing.T) {
@@ -52,7 +54,7 @@ func TestVaultPage(t *testing.T) {
 		n.Healthcert(t, "issue", "consul").Exits(t, 1, "clientAuth", "nothing was written", "healthcert config vault-role")
 		rig.Equal(t, rig.LoadIdentity(t, n.Identity).Leaf().Equal(before), true)
 		n.Probe(t).Must(t)
-		r.follow(t, "Write the role and the policy")
+		r.Follow(t, "Write the role and the policy")
 		n.Healthcert(t, "issue", "consul").Must(t)
 	})
 	t.Run("a node of another cluster gets no config", func(t *testing.T) {
@@ -69,7 +71,7 @@ func TestVaultPage(t *testing.T) {
 		bootstrap := other.Bootstrap(t, "--issuer-config", rig.Write(t, filepath.Join(rig.Dir(t), "issuer.hcl"), `issuer "vault" {}`))
 		bootstrap.Exits(t, 1, "set address", "VAULT_ADDR")
 		bootstrap = bootstrap.With("VAULT_ADDR="+v.URL, "VAULT_SKIP_VERIFY=true", "VAULT_WRAP_TTL=1m")
-		bootstrap.Exits(t, 1, "there is no token")
+		bootstrap.With("VAULT_CACERT="+v.CAFile).Exits(t, 1, "there is no token")
 		bootstrap = bootstrap.With("VAULT_TOKEN=" + token)
 		bootstrap.Exits(t, 1, "the server is not trusted")
 		result := bootstrap.With("VAULT_CACERT="+v.CAFile).Exits(t, 0, "will not inherit", "VAULT_ADDR VAULT_CACERT VAULT_TOKEN")
@@ -77,38 +79,49 @@ func TestVaultPage(t *testing.T) {
 		other.Healthcert(t, "status").Must(t)
 	})
 	t.Run("a Vault Agent's token", func(t *testing.T) {
-		other, dir := newVaultDocRunner(t, nodeWithoutAgent(t, n.Nomad.CA), v), rig.Dir(t)
-		other.replacements = append(other.replacements, "/run/vault-agent", dir)
+		other, dir := openVaultPage(t, nodeWithoutAgent(t, n.Nomad.CA), v), rig.Dir(t)
+		other.Replacements = append(other.Replacements, "/run/vault-agent", dir)
 		role := v.AddAppRole(t, enableAppRole(t, v, "agent"), "node-1", "healthcert")
 		config := rig.Write(t, filepath.Join(dir, "agent.json"), rig.Fields{"exit_after_auth": true, "auto_auth": rig.Fields{
-			"method": []rig.Fields{{"type": "approle", "mount_path": "auth/agent", "config": rig.Fields{"role_id_file_path": role.RoleIDFile, "secret_id_file_path": role.SecretIDFile}}},
+			"method": autoAuthMethod("agent", role),
 			"sinks":  []rig.Fields{{"sink": rig.Fields{"type": "file", "config": rig.Fields{"path": filepath.Join(dir, "token")}}}},
 		}}.JSON(t))
 		bootstrap := other.saveIssuer(t, "Use a Vault Agent's token")
 		bootstrap.Exits(t, 1, "cannot read "+dir)
 		v.CLI(t, "agent", "-config", config).With("VAULT_TOKEN=").Must(t)
 		bootstrap.Exits(t, 0, "issued")
-		other.Healthcert(t, "issue").Must(t)
+		other.node.Healthcert(t, "issue").Must(t)
+	})
+	t.Run("a Vault Agent's proxy", func(t *testing.T) { signsThroughAProxy(t, openVaultPage(t, nodeWithoutAgent(t, n.Nomad.CA), v), v) })
+	t.Run("JWT login", func(t *testing.T) { logsInWithAJWT(t, openVaultPage(t, nodeWithoutAgent(t, n.Nomad.CA), v), v) })
+	t.Run("a policy with no revoke", func(t *testing.T) {
+		r.Follow(t, "Take revoke from the nodes")
+		old := rig.LoadIdentity(t, n.Identity).Leaf()
+		advice := n.Healthcert(t, "revoke", "--serial", old.SerialNumber.Text(16)).Exits(t, 1, "denied", "have an administrator run").Stderr
+		rig.Equal(t, v.Revoked("pki")(t, old), false)
+		n.Healthcert(t, "issue", "consul").Must(t)
+		v.CLI(t, strings.Fields(regexp.MustCompile(`"vault (write .*?)"`).FindStringSubmatch(advice)[1])...).Must(t)
+		rig.Equal(t, v.Revoked("pki")(t, old), true)
 	})
 	t.Run("cert login with a name", func(t *testing.T) {
 		const heading = "Log in with the agent's certificate"
-		named := newVaultDocRunner(t, nodeWithoutAgent(t, n.Nomad.CA, "node-1.global.nomad"), v)
-		named.follow(t, heading)
+		named := openVaultPage(t, nodeWithoutAgent(t, n.Nomad.CA, "node-1.global.nomad"), v)
+		named.Follow(t, heading)
 		rig.Lacks(t, named.saveIssuer(t, heading).Exits(t, 0).Stderr, unboundLoginMessage)
 		named.saveIssuer(t, heading, "--node", "node-2").Exits(t, 1, unboundLoginMessage, "not valid for this role")
-		other := newVaultDocRunner(t, nodeWithoutAgent(t, n.Nomad.CA, "node-2.global.nomad"), v)
+		other := openVaultPage(t, nodeWithoutAgent(t, n.Nomad.CA, "node-2.global.nomad"), v)
 		other.saveIssuer(t, heading).Exits(t, 1, "auth/cert/login")
 		v.CLI(t, "auth", "disable", "cert").Must(t)
 	})
 	t.Run("cert login with none", func(t *testing.T) {
 		const heading = "When the certificate names no node"
-		stock := newVaultDocRunner(t, rig.NewNode(t, rig.NewNomad(t, rig.NomadOptions{CA: n.Nomad.CA})), v)
-		stock.follow(t, heading)
+		stock := openVaultPage(t, rig.NewNode(t, rig.NewNomad(t, rig.NomadOptions{CA: n.Nomad.CA})), v)
+		stock.Follow(t, heading)
 		for _, node := range []string{"node-1", "server"} {
 			stock.saveIssuer(t, heading, "--node", node).Exits(t, 0, unboundLoginMessage, "healthcert://"+node+".global.nomad/health")
 		}
 	})
-	t.Run("AWS login", func(t *testing.T) { logsInWithAWS(t, newVaultDocRunner(t, nodeWithoutAgent(t, n.Nomad.CA), v)) })
+	t.Run("AWS login", func(t *testing.T) { logsInWithAWS(t, openVaultPage(t, nodeWithoutAgent(t, n.Nomad.CA), v)) })
 }
 
 func enableAppRole(t *testing.T, v *rig.Vault, mount string) string {
@@ -121,11 +134,23 @@ func TestVaultPageWithTheAgentCA(t *testing.T) {
 	t.Parallel()
 	// Unlike the CA of "nomad tls", this one is backdated, so Vault signs with it at once.
 	n := rig.NewNode(t, rig.StartNomad(t, rig.NomadOptions{CA: rig.NewCA(t)}))
-	r := newVaultDocRunner(t, n, rig.StartVault(t))
-	r.follow(t, "Or use a mount that holds the agent CA", "Write the role and the policy", "Log in with AppRole", "Enrol a node")
+	v := rig.StartVault(t)
+	r := openVaultPage(t, n, v)
+	r.Follow(t, "Or use a mount that holds the agent CA", "Write the role and the policy", "Log in with AppRole", "Enrol a node")
 	r.saveIssuer(t, "Bootstrap it")
 	n.Bootstrap(t, "--ca-key", n.Nomad.CA.KeyFile).Must(t)
-	r.command(t, "Bootstrap it").Exits(t, 0, "the delegate is no longer used")
+	r.Command(t, "Bootstrap it").Exits(t, 0, "the delegate is no longer used")
 	rig.Equal(t, len(rig.LoadIdentity(t, n.Identity).Chain), 1)
 	assertConfined(t, n)
+
+	t.Run("a mount with several issuers", func(t *testing.T) {
+		v.Write(t, "pki/root/generate/internal", rig.Fields{"common_name": "another CA", "key_type": "ec", "issuer_name": "another"})
+		v.Write(t, "pki/config/issuers", rig.Fields{"default": "another"})
+		n.Healthcert(t, "issue").Exits(t, 1)
+		r.Follow(t, "Or add a delegate to a mount with other issuers")
+		n.Healthcert(t, "issue").Must(t)
+		rig.Equal(t, len(rig.LoadIdentity(t, n.Identity).Chain), 2)
+		rig.Equal(t, v.Read(t, "pki/issuer/default").Text(t, "issuer_name"), "another")
+		rig.Eventually(t, "the gate accepts it", n.Probe(t).ExitsWith(t, 0))
+	})
 }

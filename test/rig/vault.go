@@ -37,6 +37,14 @@ func StartVault(t testing.TB) *Vault {
 	return v
 }
 
+// StartSealedPeer starts a server that is trusted like this one, but sealed.
+func (v *Vault) StartSealedPeer(t testing.TB) *Vault {
+	t.Helper()
+	peer := newVault(t, v.tlsCA, `storage "inmem" {}`)
+	peer.Start(t)
+	return peer
+}
+
 // StartVaultCluster starts a Raft cluster, whose first server is the leader, and waits until all can vote.
 func StartVaultCluster(t testing.TB, size int) []*Vault {
 	t.Helper()

@@ -21,6 +21,10 @@ type Grant struct {
 	Binding Binding
 	// Parameter is the Vault identity parameter for FromCredential, by default DefaultParameter.
 	Parameter string
+	// VaultIssuer is the name or ID of the mount's issuer that signs. Without it, the default one does.
+	VaultIssuer string
+	// NoRevoke leaves revocation out of the Vault policy.
+	NoRevoke bool
 }
 
 // A Binding is how a CA ties a credential to a node.

@@ -22,6 +22,14 @@ func CheckParameter(parameter string) error {
 	return nil
 }
 
+// CheckVaultIssuer returns an error unless ref can be the name or the ID of an issuer in a PKI mount.
+func CheckVaultIssuer(ref string) error {
+	if !regexp.MustCompile(`^\w([\w.-]*\w)?$`).MatchString(ref) {
+		return fmt.Errorf(`%q is not the name or ID of a Vault issuer; "vault list -detailed MOUNT/issuers" shows them`, ref)
+	}
+	return nil
+}
+
 // VaultRoleName returns the Vault role that signs a role: the configured one, or else the default.
 func VaultRoleName(configured string, role policy.Role) string {
 	return cmp.Or(configured, "healthcert-"+string(role))
@@ -30,6 +38,8 @@ func VaultRoleName(configured string, role policy.Role) string {
 // A vaultRole is a Vault PKI role. It lists every setting that could allow more
 // than the profile, because most of Vault's defaults do.
 type vaultRole struct {
+	IssuerRef string `json:"issuer_ref,omitempty"`
+
 	AllowedURISANs         []string `json:"allowed_uri_sans"`
 	AllowedURISANsTemplate bool     `json:"allowed_uri_sans_template"`
 	TTL                    string   `json:"ttl"`
@@ -68,6 +78,7 @@ func (g Grant) VaultRole() ([]byte, error) {
 	cert := g.certificate()
 	usages := usagesOf(cert)
 	role := vaultRole{
+		IssuerRef:              g.VaultIssuer,
 		AllowedURISANsTemplate: g.Binding == FromCredential,
 		TTL:                    Seconds(g.TTL),
 		MaxTTL:                 Seconds(g.TTL),
@@ -106,11 +117,16 @@ path "%s/sign/%s" {
     "uri_sans"    = []
     "ttl"         = []
     "common_name" = [%q]
+
+    # cert-manager always sends these. The values add nothing to the certificate.
+    "alt_names"            = [""]
+    "ip_sans"              = [""]
+    "exclude_cn_from_sans" = ["true"]
   }
 }
 
 `
-	revokeRules = `# For "healthcert revoke". Vault cannot limit this to a node's own certificates.
+	revokeRule = `# For "healthcert revoke". Vault cannot limit this to a node's own certificates.
 path "%s/revoke" {
   capabilities = ["update"]
   allowed_parameters = {
@@ -118,7 +134,8 @@ path "%s/revoke" {
   }
 }
 
-# Each login gives its token back.
+`
+	logoutRule = `# Each login gives its token back.
 path "auth/token/revoke-self" {
   capabilities = ["update"]
 }
@@ -136,5 +153,8 @@ func (g Grant) VaultPolicy(mount, configuredRole string) []byte {
 	for _, role := range slices.Compact(roles) {
 		text = fmt.Appendf(text, signRule, mount, role, g.certificate().Subject.CommonName)
 	}
-	return fmt.Appendf(text, revokeRules, mount)
+	if !g.NoRevoke {
+		text = fmt.Appendf(text, revokeRule, mount)
+	}
+	return append(text, logoutRule...)
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/file/readfile"
+	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/pki/crl"
 	"github.com/healthcert/healthcert/internal/pki/identitydir"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
@@ -34,7 +35,18 @@ func fetch(ctx context.Context, c *config.Config, source config.CRLSource) ([]by
 	if request.URL.Scheme == "https" { // the system's roots take memory
 		transport.TLSClientConfig = &tls.Config{RootCAs: serverRoots(c), MinVersion: tls.VersionTLS12}
 	}
-	response, err := (&http.Client{Transport: transport, Timeout: fetchTimeout}).Do(request)
+	var data []byte
+	err = network.NewFailover(transport).Try(ctx, func() error {
+		if data, err = download(&http.Client{Transport: transport, Timeout: fetchTimeout}, request); err != nil {
+			return network.ServerError{Err: err} // such as a sealed Vault, whose peers have the CRL too
+		}
+		return nil
+	})
+	return data, err
+}
+
+func download(client *http.Client, request *http.Request) ([]byte, error) {
+	response, err := client.Do(request)
 	if _, ok := errors.AsType[x509.UnknownAuthorityError](err); ok {
 		return nil, errors.New("the server's certificate is from an unknown CA; name that CA's file in SSL_CERT_FILE, in the renewer's environment")
 	} else if err != nil {

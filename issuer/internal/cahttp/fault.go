@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -13,6 +12,7 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/issuer"
 )
 
@@ -38,20 +38,24 @@ func (s Secrets) Quote(text string) string {
 	return text
 }
 
-// NoReply explains why a request brought no usable response.
+// NoReply explains why a request brought no usable response. Unless the caller gave up, that is a network.ServerError.
 func (s Secrets) NoReply(err error) error {
+	if errors.Is(err, context.Canceled) {
+		return context.Canceled
+	}
+	return network.ServerError{Err: s.explainNoReply(err)}
+}
+
+func (s Secrets) explainNoReply(err error) error {
 	if wrapper, ok := errors.AsType[*url.Error](err); ok {
 		err = wrapper.Err
 	}
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
-	network, _ := errors.AsType[net.Error](err)
 	switch {
-	case errors.Is(err, context.Canceled):
-		return context.Canceled
 	case errors.Is(err, errOversized):
 		return fmt.Errorf("%w; check that the address is the CA's", errOversized)
-	case network != nil && network.Timeout():
+	case network.IsTimeout(err):
 		return fmt.Errorf("no complete answer in time (the limit is %s); check the server's health and the network path to it", Timeout)
 	case untrusted:
 		return fmt.Errorf("the server is not trusted: %s; the issuer's ca_file must hold the CA of the server's own certificate, and that must name the host", s.Quote(err.Error()))

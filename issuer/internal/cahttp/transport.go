@@ -8,7 +8,6 @@ import (
 	"crypto/tls"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"time"
 
@@ -23,8 +22,6 @@ const (
 	MaxReply readfile.Limit = 1 << 20
 
 	maxHeader = 64 << 10
-	// dialTimeout is less than Timeout, so that if a host name's first address does not answer, there is time to try the next.
-	dialTimeout = 8 * time.Second
 )
 
 var errOversized = fmt.Errorf("the reply is over the limit of %s", MaxReply)
@@ -41,7 +38,6 @@ func NewTransport(caFile string) (*http.Transport, error) {
 	}
 	return &http.Transport{
 		Proxy:                  http.ProxyFromEnvironment,
-		DialContext:            (&net.Dialer{Timeout: dialTimeout}).DialContext,
 		TLSClientConfig:        config,
 		TLSHandshakeTimeout:    Timeout,
 		MaxResponseHeaderBytes: maxHeader,
