@@ -14,12 +14,13 @@ func trustCommand() *cli.Command {
 	return &cli.Command{
 		Name:        "trust",
 		Usage:       "merge the image's roots and private CAs into a trust directory",
-		Description: "Writes ca-certificates.crt, ca-bundle.crt and OpenSSL's hashed names. Needs no config file and no root.",
+		Description: "Writes ca-certificates.crt, ca-bundle.crt, OpenSSL's hashed names and java/cacerts. Needs no config file and no root.",
 		Flags: []cli.Flag{
 			&cli.PathFlag{Name: "out", Usage: "the `DIR` to write"},
 			&cli.BoolFlag{Name: "system", Usage: "include the roots of this image or host", DisableDefaultText: true},
 			&cli.StringSliceFlag{Name: "from", TakesFile: true, KeepSpace: true, Usage: "a `PATH`, file or directory, that holds certificates"},
 			&cli.StringSliceFlag{Name: "optional", TakesFile: true, KeepSpace: true, Usage: "like --from, but `PATH` may be missing or empty"},
+			&cli.StringSliceFlag{Name: "password-file", TakesFile: true, KeepSpace: true, Usage: "a `FILE` with the password of a PKCS #12 store among the sources"},
 			&cli.BoolFlag{Name: "watch", Usage: "follow changes to the sources until SIGTERM", DisableDefaultText: true},
 		},
 		Action: runTrust,
@@ -30,7 +31,7 @@ func runTrust(c *cli.Context) error {
 	if err := requireFlags(c, "out"); err != nil {
 		return err
 	}
-	job := trust.Job{Out: c.Path("out"), From: c.StringSlice("from"), Optional: c.StringSlice("optional")}
+	job := trust.Job{Out: c.Path("out"), From: c.StringSlice("from"), Optional: c.StringSlice("optional"), PasswordFiles: c.StringSlice("password-file")}
 	if c.Bool("system") {
 		job.System = "/"
 	}
@@ -39,8 +40,10 @@ func runTrust(c *cli.Context) error {
 		return usagef(c, "--system, --from or --optional is required")
 	case slices.Contains(job.From, ""):
 		return usagef(c, "--from needs a path")
+	case slices.Contains(job.PasswordFiles, ""):
+		return usagef(c, "--password-file needs a file")
 	case c.Bool("watch"):
-		return job.Watch(c.Context, time.Second, logger())
+		return job.Watch(c.Context, trust.Pace{Interval: time.Second, Grace: 10 * time.Second}, logger())
 	}
 	result, err := job.Build(c.Context)
 	for _, warning := range result.Warnings {

@@ -22,11 +22,12 @@ import (
 // bundleNames are Debian's and Red Hat's names for the bundle. Both files are written.
 var bundleNames = []string{"ca-certificates.crt", "ca-bundle.crt"}
 
-// render returns the output's files, the bundles first. Each hashed name is a
+// render returns the output's files, the bundles first and Java's store last. Each hashed name is a
 // file with one root and not a link to the bundle, because Go and GnuTLS parse
 // every name in the directory.
-func render(sorted []root) []atomicfile.File {
-	files, texts := make([]atomicfile.File, len(bundleNames), len(bundleNames)+len(sorted)), make([][]byte, len(sorted))
+func render(sorted []root) ([]atomicfile.File, error) {
+	files, texts := make([]atomicfile.File, len(bundleNames), len(bundleNames)+len(sorted)+1), make([][]byte, len(sorted))
+	var forJava []javaEntry
 	taken := make(map[uint32]int, len(sorted))
 	for i, r := range sorted {
 		texts[i] = pem.EncodeToMemory(&pem.Block{Type: pemfile.TypeCertificate, Bytes: r.der})
@@ -34,17 +35,23 @@ func render(sorted []root) []atomicfile.File {
 		f.Unsynced = true
 		taken[r.hash]++
 		files = append(files, f)
+		if r.forJava {
+			forJava = append(forJava, javaEntry{alias: f.Name, der: r.der})
+		}
 	}
 	bundle := slices.Concat(texts...)
 	for i, name := range bundleNames {
 		files[i] = atomicfile.Public(name, bundle)
 	}
-	return files
+	store, err := renderJavaStore(forJava)
+	return append(files, store), err
 }
 
 func publish(ctx context.Context, out string, sorted []root) (changed bool, err error) {
-	files := render(sorted)
-	if isUpToDate(out, files) {
+	files, err := render(sorted)
+	if err != nil {
+		return false, err
+	} else if isUpToDate(out, files) && (isJavaStoreLinked(out) || hasForeignJavaStore(out)) {
 		return false, nil
 	}
 	if err := checkNoForeignFiles(out); err != nil {
@@ -53,8 +60,10 @@ func publish(ctx context.Context, out string, sorted []root) (changed bool, err 
 	dir, err := atomicdir.Lock(ctx, out, 0o755)
 	if err == nil {
 		defer dir.Unlock()
-		digest := sha256.Sum256(files[0].Data)
-		err = dir.ReplaceAs([8]byte(digest[:]), files)
+		digest := sha256.Sum256(slices.Concat(files[0].Data, files[len(files)-1].Data))
+		if err = dir.ReplaceAs([8]byte(digest[:]), files); err == nil {
+			err = linkJavaStore(out)
+		}
 	}
 	if errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EROFS) {
 		err = fmt.Errorf("%w; --out must be a directory that user ID %d can write, such as an emptyDir volume", err, os.Geteuid())
@@ -66,10 +75,10 @@ func publish(ctx context.Context, out string, sorted []root) (changed bool, err 
 // every file, so that a run notices and repairs any damage to the output.
 func isUpToDate(out string, files []atomicfile.File) bool {
 	return !slices.ContainsFunc(files, func(f atomicfile.File) bool {
-		if !atomicdir.Linked(out, f.Name) {
+		if !f.Unlinked && !atomicdir.Linked(out, f.Name) {
 			return true
 		}
-		data, err := os.ReadFile(filepath.Join(out, f.Name))
+		data, err := os.ReadFile(filepath.Join(out, atomicdir.Current, f.Name))
 		return err != nil || !bytes.Equal(data, f.Data)
 	})
 }

@@ -22,6 +22,7 @@ import (
 	"github.com/healthcert/healthcert/internal/pki/devca"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/internal/pki/pemfile/keyfile"
+	"github.com/healthcert/healthcert/internal/trust/pkcs"
 	"github.com/healthcert/healthcert/test/rig"
 )
 
@@ -77,7 +78,7 @@ func build(t testing.TB, job Job) Result {
 	return result
 }
 
-// checkTrustsExactly checks that both bundles and the hashed names each hold exactly the given roots.
+// checkTrustsExactly checks that both bundles, the hashed names and Java's store each hold exactly the given roots.
 func checkTrustsExactly(out string, roots ...ca) error {
 	var want []string
 	for _, root := range roots {
@@ -98,6 +99,14 @@ func checkTrustsExactly(out string, roots ...ca) error {
 		if slices.Sort(got); !slices.Equal(got, want) {
 			return fmt.Errorf("%s holds %d roots, not the %d expected ones", pattern, len(got), len(want))
 		}
+	}
+	store, err := os.ReadFile(filepath.Join(out, javaStore))
+	if err != nil {
+		return err
+	}
+	certs, err := pkcs.Store(store, nil)
+	if err != nil || len(certs) != len(roots) || slices.ContainsFunc(certs, func(c []byte) bool { return !slices.Contains(want, ca(c).pem()) }) {
+		return fmt.Errorf("Java's store holds %d roots, not the %d expected ones: %w", len(certs), len(roots), err)
 	}
 	return nil
 }
@@ -136,7 +145,7 @@ func TestEveryFileEncodingIsRead(t *testing.T) {
 		"no newlines":      strings.TrimSpace(a.pem()) + strings.TrimSpace(b.pem()),
 		"text around":      "Bag Attributes\n    friendlyName: a\n" + a.pem() + "# b\n" + b.pem(),
 		"repeated":         both + both,
-		"other labels":     block("X509 CERTIFICATE", a) + block(typeTrusted, b),
+		"other labels":     block("X509 CERTIFICATE", a) + block(pemfile.TypeTrusted, b),
 	} {
 		t.Run(name, func(t *testing.T) {
 			job := Job{Out: t.TempDir(), From: []string{tree(t, map[string]string{"any name.txt": content})}}
@@ -161,7 +170,7 @@ func TestSystemLayouts(t *testing.T) {
 		"Red Hat": {
 			"etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem": both, "etc/pki/ca-trust/extracted/pem/email-ca-bundle.pem": distrusted.pem(),
 			"etc/pki/tls/certs/ca-bundle.crt": "-> ../../ca-trust/extracted/pem/tls-ca-bundle.pem", "etc/pki/tls/certs/Makefile": "all:",
-			"etc/pki/tls/certs/ca-bundle.trust.crt": block(typeTrusted, distrusted), "etc/ssl/certs": "-> ../pki/tls/certs",
+			"etc/pki/tls/certs/ca-bundle.trust.crt": block(pemfile.TypeTrusted, distrusted), "etc/ssl/certs": "-> ../pki/tls/certs",
 		},
 		"older Red Hat": {"etc/pki/tls/certs/ca-bundle.crt": both},
 		"SUSE": {
@@ -220,7 +229,6 @@ func TestABadSourceNamesItsFileAndChangesNothing(t *testing.T) {
 	t.Parallel()
 	old, good := newCA(t), newCA(t)
 	key := rig.Read(t, rig.NewCA(t).KeyFile)
-	openssl := rig.Peer(t, "openssl")
 	goodFile := rig.Write(t, filepath.Join(t.TempDir(), "good"), good.pem())
 	signature := slices.Clone(good)
 	signature[len(signature)-1]++
@@ -240,9 +248,6 @@ func TestABadSourceNamesItsFileAndChangesNothing(t *testing.T) {
 		"encoded twice": {base64.StdEncoding.EncodeToString([]byte(good.pem())), "base64 -d"},
 		"page.crt":      {"<html>Not found</html>", "holds no certificate"},
 		"dangling":      {"-> nowhere", "link to nothing"},
-		"chain.p7b":     {rig.Command(openssl, "crl2pkcs7", "-nocrl", "-certfile", goodFile).Must(t), "openssl pkcs7"},
-		"der.p7b":       {rig.Command(openssl, "crl2pkcs7", "-nocrl", "-certfile", goodFile, "-outform", "DER").Must(t), "openssl pkcs7"},
-		"distrusted":    {rig.Command(openssl, "x509", "-in", goodFile, "-addreject", "serverAuth").Must(t), "trust settings"},
 		"huge":          {strings.Repeat("#", 16<<20+1), "over the limit of 16 MiB"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -320,9 +325,12 @@ func TestFilesOfOtherProgramsAreLeftAlone(t *testing.T) {
 		rig.Fails(t, err, "directory of its own")
 		rig.Equal(t, rig.Snapshot(t, out), before)
 	}
-	out := tree(t, map[string]string{"java/cacerts": "theirs"})
-	build(t, Job{Out: out, From: from})
-	rig.Equal(t, rig.Read(t, filepath.Join(out, "java/cacerts")), "theirs")
+	for _, name := range []string{"java/cacerts", "java"} {
+		job := Job{Out: tree(t, map[string]string{name: "theirs"}), From: from}
+		rig.Contains(t, fmt.Sprint(build(t, job).Warnings), "Java does not get these roots")
+		rig.Equal(t, build(t, job).Changed, false)
+		rig.Equal(t, rig.Read(t, filepath.Join(job.Out, name)), "theirs")
+	}
 }
 
 func TestTheSameRootsGiveTheSameTree(t *testing.T) {
@@ -352,6 +360,8 @@ func TestARunRepairsTheOutput(t *testing.T) {
 		func() error { return os.Truncate(hashed[0], 0) },
 		func() error { return os.Remove(hashed[0]) },
 		func() error { return os.Remove(filepath.Join(job.Out, "current")) },
+		func() error { return os.Truncate(filepath.Join(job.Out, javaStore), 0) },
+		func() error { return os.RemoveAll(filepath.Join(job.Out, javaDir)) },
 		func() error { rig.Write(t, filepath.Join(job.Out, "ca-bundle.crt"), "edited"); return nil },
 	} {
 		rig.Must(t, damage())
@@ -380,12 +390,14 @@ func TestWatch(t *testing.T) {
 	job := Job{Out: t.TempDir(), From: []string{t.TempDir()}, Optional: []string{filepath.Join(t.TempDir(), "later")}}
 	var log rig.Buffer
 	logger := slog.New(slog.NewTextHandler(&log, nil))
-	rig.Fails(t, job.Watch(t.Context(), time.Millisecond, logger), "holds no certificate")
+	rig.Fails(t, job.Watch(t.Context(), Pace{Interval: time.Millisecond}, logger), "holds no certificate")
 
 	updateVolume(t, job.From[0], 1, map[string]string{"a": a.pem(), "README": "text"})
 	ctx, stop := context.WithCancel(t.Context())
 	done := make(chan error, 1)
-	go func() { done <- job.Watch(ctx, 20*time.Millisecond, logger) }()
+	go func() {
+		done <- job.Watch(ctx, Pace{Interval: 20 * time.Millisecond, Grace: 50 * time.Millisecond}, logger)
+	}()
 	defer func() { stop(); rig.Must(t, <-done) }()
 	await := func(what string, roots ...ca) {
 		t.Helper()
@@ -437,7 +449,7 @@ func TestLimits(t *testing.T) {
 	_, err := (&lister{entries: maxEntries}).readDir(tree(t, map[string]string{"one more": ""}))
 	rig.Fails(t, err, "limit of 20000 files")
 
-	s := &set{roots: map[string]root{}, now: time.Now()}
+	s := newSet(nil, time.Now())
 	for i := range maxRoots - 1 {
 		s.roots[fmt.Sprint(i)] = root{}
 	}
@@ -449,10 +461,12 @@ func TestLimits(t *testing.T) {
 }
 
 func FuzzParseRoot(f *testing.F) {
-	f.Add([]byte(newCA(f)))
+	seed := newCA(f)
+	f.Add([]byte(seed))
+	f.Add(slices.Concat([]byte(seed), []byte{0x30, 2, 0x30, 0})) // with trust settings
 	f.Fuzz(func(t *testing.T, der []byte) {
-		r, _, err := parseRoot(pemfile.Block{Block: pem.Block{Type: pemfile.TypeCertificate, Bytes: slices.Clone(der)}}, true, time.Now())
-		if err == nil && !bytes.Equal(r.der, der) {
+		c, err := parseCandidate(pemfile.Block{Block: pem.Block{Type: pemfile.TypeTrusted, Bytes: slices.Clone(der)}}, false, time.Now())
+		if err == nil && (len(c.der) == 0 || !bytes.HasPrefix(der, c.der)) {
 			t.Fatal("parsing changed the certificate")
 		}
 	})

@@ -209,13 +209,19 @@ func TestAScriptCheckGoesOnWorkingAfterTheUpgrade(t *testing.T) {
 	rig.Eventually(t, "the dead agent leaves DNS", consul.Resolves("nomad"))
 }
 
-func TestATrustDirectoryIsNotRewritten(t *testing.T) {
+func TestATrustDirectoryGainsJavasStoreInPlace(t *testing.T) {
 	t.Parallel()
 	out := filepath.Join(rig.Dir(t), "trust")
 	args := []string{"trust", "--out", out, "--from", rig.NewCA(t).CertFile, "--from", rig.NewCA(t).CertFile}
 	released(t, "healthcert", args...).Exits(t, 0, "2 certificates, written")
+	bundle := filepath.Join(out, "ca-certificates.crt")
+	roots := rig.Read(t, bundle)
+	rig.Program(t, "healthcert", args...).Exits(t, 0, "2 certificates, written")
+	rig.Equal(t, rig.Read(t, bundle), roots)
+	rig.Command(rig.Peer(t, "keytool"), "-list", "-keystore", filepath.Join(out, "java/cacerts"), "-storepass", "changeit").Exits(t, 0, "contains 2 entries")
 	before := rig.Snapshot(t, out)
 	rig.Program(t, "healthcert", args...).Exits(t, 0, "2 certificates, unchanged")
+	released(t, "healthcert", args...).Exits(t, 0, "2 certificates, unchanged") // after a roll-back
 	rig.Equal(t, rig.Snapshot(t, out), before)
 	rig.Program(t, "healthcert", append(args, "--from", rig.NewCA(t).CertFile)...).Exits(t, 0, "3 certificates, written")
 }

@@ -65,14 +65,17 @@ func TestInternalImportsRunDownTheLayers(t *testing.T) {
 
 func TestOnlyHealthcertLinksACAClient(t *testing.T) {
 	caClients := []string{module + "issuer", module + "renew", "github.com/hashicorp/vault", "github.com/smallstep", "go.step.sm", "github.com/aws"}
+	// These read PKCS #7, PKCS #12 and encrypted keys.
+	containers := []string{"software.sslmate.com/src/go-pkcs12", "github.com/smallstep/pkcs7", "golang.org/x/crypto/scrypt", module + "internal/pki/pemfile/password"}
+	rig.Equal(t, len(matching(imports(t, "cmd/healthcert"), containers...)) >= len(containers), true)
 	never := []string{module + "test/rig", "github.com/hashicorp/nomad"}
 	if len(matching(imports(t, "cmd/healthcert"), caClients...)) == 0 {
 		t.Error("the list of CA clients matches nothing")
 	}
 	for pkg, forbidden := range map[string][]string{
 		"cmd/healthcert":  never,
-		"cmd/healthgate":  slices.Concat(never, caClients, []string{"google.golang.org", "github.com/hashicorp/consul"}),
-		"cmd/healthprobe": slices.Concat(never, caClients, []string{"google.golang.org", "github.com/hashicorp/hcl"}),
+		"cmd/healthgate":  slices.Concat(never, caClients, containers, []string{"google.golang.org", "github.com/hashicorp/consul"}),
+		"cmd/healthprobe": slices.Concat(never, caClients, containers, []string{"google.golang.org", "github.com/hashicorp/hcl"}),
 	} {
 		if found := matching(imports(t, pkg), forbidden...); len(found) > 0 {
 			t.Errorf("%s links %s", pkg, found)

@@ -21,12 +21,29 @@ const (
 	TypeCertificate = "CERTIFICATE"
 	TypeRequest     = "CERTIFICATE REQUEST"
 	TypeKey         = "PRIVATE KEY"
+	// TypeTrusted is OpenSSL's label for a certificate that trust settings may follow.
+	TypeTrusted = "TRUSTED CERTIFICATE"
+	TypePKCS7   = "PKCS7"
+	TypeCMS     = "CMS"
+	typeCRL     = "X509 CRL"
 )
+
+// The block types of binary forms that have no PEM label.
+const (
+	TypePKCS12 = "PKCS12"
+	TypeJKS    = "JKS"
+	TypeJCEKS  = "JCEKS"
+	typePVK    = "PVK"
+	typeMSBLOB = "MSBLOB"
+)
+
+// maxBlocks bounds the memory for a file of tiny blocks. The largest file holds fewer real certificates.
+const maxBlocks = 50000
 
 // A Block is one object in a file.
 type Block struct {
 	pem.Block
-	// Line is where the block begins, or 0 in a DER file.
+	// Line is where the block begins, or 0 in a binary file.
 	Line int
 	// Err is set if the block is cut off or is not base64.
 	Err error
@@ -63,13 +80,13 @@ func (b Block) Errorf(format string, cause error) error {
 
 // Blocks returns every object in data, damaged ones included. Text between blocks is ignored.
 func Blocks(data []byte) []Block {
-	if blocks := derBlocks(data); blocks != nil {
+	if blocks := binaryBlocks(data); blocks != nil {
 		return blocks
 	}
 	const begin, end, dashes = "-----BEGIN ", "-----END ", "-----"
 	var blocks []Block
 	text, line := readfile.Decode(data), 1
-	for {
+	for len(blocks) < maxBlocks {
 		before, rest, found := bytes.Cut(text, []byte(begin))
 		if stray := bytes.Index(before, []byte(end)); stray >= 0 {
 			label, _, _ := bytes.Cut(before[stray+len(end):], []byte(dashes))
@@ -97,6 +114,11 @@ func Blocks(data []byte) []Block {
 		line += countLines(rest[:used])
 		text = rest[used:]
 	}
+	return append(blocks, tooManyBlocks())
+}
+
+func tooManyBlocks() Block {
+	return Block{Err: fmt.Errorf("it reaches the limit of %d blocks; check that it is the right file", maxBlocks)}
 }
 
 func (b *Block) decode(body []byte) {

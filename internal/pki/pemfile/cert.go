@@ -14,31 +14,38 @@ import (
 // ParseCertificates returns the certificates in data, in their order. There
 // must be at least one, and none may be damaged.
 func ParseCertificates(data []byte) ([]*x509.Certificate, error) {
-	certs, unparsable, err := parseCertificates(data)
-	if len(unparsable) > 0 {
-		return nil, unparsable[0]
+	found, err := parseCertificates(data)
+	if len(found.unparsable) > 0 {
+		return nil, found.unparsable[0]
 	}
-	return certs, err
+	return found.certs, err
+}
+
+// foundCertificates is what a file holds, apart from keys.
+type foundCertificates struct {
+	certs      []*x509.Certificate
+	unparsable []error
+	// otherForm is about the first block that holds certificates in a form that is not read.
+	otherForm error
 }
 
 // parseCertificates fails for a damaged block, or if no certificate can be parsed.
-func parseCertificates(data []byte) (certs []*x509.Certificate, unparsable []error, err error) {
+func parseCertificates(data []byte) (found foundCertificates, err error) {
 	for _, b := range Blocks(data) {
 		if b.Err != nil && !b.IsKey() {
-			return nil, unparsable, b.Err
+			return foundCertificates{unparsable: found.unparsable}, b.Err
 		} else if !b.IsCertificate() {
-			continue
-		}
-		if cert, err := b.Certificate(); err == nil {
-			certs = append(certs, cert)
+			found.otherForm = cmp.Or(found.otherForm, b.CertificateForm())
+		} else if cert, err := b.Certificate(); err == nil {
+			found.certs = append(found.certs, cert)
 		} else {
-			unparsable = append(unparsable, err)
+			found.unparsable = append(found.unparsable, err)
 		}
 	}
-	if len(certs) == 0 {
-		err = cmp.Or(append(unparsable, errors.New("it holds no certificate in PEM or DER form"))...)
+	if len(found.certs) == 0 {
+		err = cmp.Or(cmp.Or(found.unparsable...), found.otherForm, errors.New("it holds no certificate in PEM or DER form"))
 	}
-	return certs, unparsable, err
+	return found, err
 }
 
 // Certificates reads a file with ParseCertificates.
@@ -69,7 +76,7 @@ func Read[T any](path string, parse func([]byte) (T, error)) (T, error) {
 	}
 	value, err := parse(data)
 	if err != nil {
-		return zero, fmt.Errorf("%s: %w", path, err)
+		return zero, InFile(path, err)
 	}
 	return value, nil
 }
@@ -78,7 +85,8 @@ func Read[T any](path string, parse func([]byte) (T, error)) (T, error) {
 type Roots struct {
 	Certs []*x509.Certificate
 	// Skipped names each whole certificate that Go will not parse, such as one
-	// with a negative serial number. It must not cost the others their trust.
+	// with a negative serial number, and a block in a form that Nomad would not read
+	// either. They must not cost the others their trust.
 	Skipped []error
 }
 
@@ -90,11 +98,15 @@ func ReadRoots(path string) (Roots, error) {
 
 // ParseRoots is ReadRoots for a file that has been read.
 func ParseRoots(path string, data []byte) (Roots, error) {
-	certs, skipped, err := parseCertificates(data)
-	for i, cause := range skipped {
-		skipped[i] = fmt.Errorf("%s: %w", path, cause)
+	found, err := parseCertificates(data)
+	roots := Roots{Certs: found.certs}
+	for _, cause := range found.unparsable {
+		roots.Skipped = append(roots.Skipped, InFile(path, cause))
 	}
-	return Roots{certs, skipped}, err
+	if found.otherForm != nil {
+		roots.Skipped = append(roots.Skipped, fmt.Errorf("%s: a block is not read, because %w", path, found.otherForm))
+	}
+	return roots, err
 }
 
 // Pool returns the roots as a pool.

@@ -19,6 +19,8 @@ func KeyBlock(data []byte) (Block, error) {
 	for _, b := range Blocks(data) {
 		if b.IsKey() {
 			return b, b.Err
+		} else if err := b.keyForm(); err != nil {
+			return b, err
 		}
 	}
 	return Block{}, errors.New("it holds no private key in PEM or DER form")
@@ -30,6 +32,11 @@ func ParseKey(data []byte) (crypto.Signer, error) {
 	if err != nil {
 		return nil, err
 	}
+	return b.Key()
+}
+
+// Key parses a block that holds a private key.
+func (b Block) Key() (crypto.Signer, error) {
 	if b.Type == TypeEncryptedKey || b.Headers["DEK-Info"] != "" {
 		return nil, ErrEncrypted
 	}
@@ -44,7 +51,7 @@ func ParseKey(data []byte) (crypto.Signer, error) {
 	if key, err := x509.ParsePKCS1PrivateKey(b.Bytes); err == nil {
 		return key, nil
 	}
-	return nil, b.Errorf("cannot be parsed: %w", errors.New("it is not an RSA, ECDSA or Ed25519 key as PKCS#8, SEC 1 or PKCS#1"))
+	return nil, whyUnusable(b)
 }
 
 // EncodeKey returns the key as PKCS#8 PEM.

@@ -61,11 +61,13 @@ func IsRoot(c *x509.Certificate) bool {
 
 // ReadPair reads a certificate and its key. If they share a file, it is read once.
 func ReadPair(certFile, keyFile string) (Pair, error) {
-	pair, err := ReadPairWith(certFile, keyFile, ParseCertificates, ParseKey)
-	if errors.Is(err, ErrEncrypted) {
-		err = fmt.Errorf("%w, and no password file can be given for it; decrypt it with \"openssl pkey\"", err)
-	}
-	return pair, err
+	return ReadPairWith(certFile, keyFile, ParseCertificates, func(data []byte) (crypto.Signer, error) {
+		key, err := ParseKey(data)
+		if errors.Is(err, ErrEncrypted) {
+			err = FormError{"encrypted, and no password file can be given for this key", "openssl pkey " + LegacyProviders + " -in {in} -out {out}"}
+		}
+		return key, err
+	})
 }
 
 // ReadPairWith is ReadPair with other ways to parse the two files.
@@ -76,7 +78,7 @@ func ReadPairWith(certFile, keyFile string, parseCerts func([]byte) ([]*x509.Cer
 	}
 	certs, err := parseCerts(data)
 	if err != nil {
-		return Pair{}, fmt.Errorf("%s: %w", certFile, err)
+		return Pair{}, InFile(certFile, err)
 	}
 	if keyFile != certFile {
 		if data, err = readfile.Bytes(keyFile, readfile.MaxPEM); err != nil {
@@ -85,7 +87,7 @@ func ReadPairWith(certFile, keyFile string, parseCerts func([]byte) ([]*x509.Cer
 	}
 	key, err := parseKey(data)
 	if err != nil {
-		return Pair{}, fmt.Errorf("%s: %w", keyFile, err)
+		return Pair{}, InFile(keyFile, err)
 	}
 	pair, err := NewPair(certs, key)
 	if err != nil {

@@ -5,57 +5,42 @@ package keyfile
 import (
 	"crypto"
 	"crypto/x509"
-	"encoding/pem"
 	"errors"
 	"fmt"
 
-	"go.step.sm/crypto/pemutil"
-
-	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 )
 
 // ReadPair is pemfile.ReadPair with a password file, which may be "". The hint
 // is how the user would name that file, for the error when it is needed.
 func ReadPair(certFile, keyFile, passwordFile, hint string) (pemfile.Pair, error) {
+	pair, _, err := ReadCA(certFile, keyFile, passwordFile, hint)
+	return pair, err
+}
+
+// ReadCA is ReadPair that also returns every certificate in certFile, roots included.
+func ReadCA(certFile, keyFile, passwordFile, hint string) (pemfile.Pair, []*x509.Certificate, error) {
 	// The certificate may be one of a CA file's many.
-	parseCerts := func(data []byte) ([]*x509.Certificate, error) {
-		roots, err := pemfile.ParseRoots(certFile, data)
+	var roots pemfile.Roots
+	parseCerts := func(data []byte) (_ []*x509.Certificate, err error) {
+		roots, err = pemfile.ParseRoots(certFile, data)
 		return roots.Certs, err
 	}
-	return pemfile.ReadPairWith(certFile, keyFile, parseCerts, func(data []byte) (crypto.Signer, error) {
-		key, err := pemfile.ParseKey(data)
-		switch {
+	pair, err := pemfile.ReadPairWith(certFile, keyFile, parseCerts, func(data []byte) (crypto.Signer, error) {
+		block, err := pemfile.KeyBlock(data)
+		if err != nil {
+			return nil, err
+		}
+		switch key, err := block.Key(); {
 		case !errors.Is(err, pemfile.ErrEncrypted):
 			return key, err
 		case passwordFile == "":
 			return nil, fmt.Errorf("%w; name a file that holds its password with %s", err, hint)
 		}
-		return decrypt(data, passwordFile)
+		return decrypt(block, passwordFile)
 	})
-}
-
-func decrypt(data []byte, passwordFile string) (key crypto.Signer, err error) {
-	password, err := readfile.Secret(passwordFile)
-	if err != nil {
-		return nil, err
+	if errors.Is(err, pemfile.ErrMismatch) && len(roots.Skipped) > 0 {
+		err = fmt.Errorf("%w, unless it belongs to one that was skipped: %w", err, roots.Skipped[0])
 	}
-	block, err := pemfile.KeyBlock(data)
-	if err != nil {
-		return nil, err
-	}
-	// crypto/cipher panics on a ciphertext or IV of the wrong length, and pemutil passes them on unchecked.
-	defer func() {
-		if recover() != nil {
-			key, err = nil, errors.New("the encrypted private key is damaged; copy the file again")
-		}
-	}()
-	der, err := pemutil.DecryptPEMBlock(&block.Block, []byte(password))
-	if err == nil {
-		key, err = pemfile.ParseKey(pem.EncodeToMemory(&pem.Block{Type: pemfile.TypeKey, Bytes: der}))
-	}
-	if err != nil {
-		return nil, fmt.Errorf("the password in %s does not open the private key: %w", passwordFile, err)
-	}
-	return key, nil
+	return pair, roots.Certs, err
 }

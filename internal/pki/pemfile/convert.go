@@ -1,0 +1,71 @@
+package pemfile
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+)
+
+// LegacyProviders are the flags with which OpenSSL 3 also reads the ciphers that it has retired.
+const LegacyProviders = "-provider legacy -provider default"
+
+// A FormError is about a file that is sound, but in a form that is not read.
+type FormError struct {
+	// Form completes the sentence "it is ...".
+	Form string
+	// Command converts the file {in} to the file {out}.
+	Command string
+}
+
+func (e FormError) Error() string { return "it is " + e.Form }
+
+// InFile puts a file's path in front of an error about its content.
+// For a FormError it adds the command that converts that file, into the current directory.
+func InFile(path string, err error) error {
+	if form, ok := errors.AsType[FormError](err); ok {
+		files := strings.NewReplacer("{in}", ShellWord(path), "{out}", ShellWord(filepath.Base(path)+".converted.pem"))
+		return fmt.Errorf(`%s: %w; convert it with "%s"`, path, err, files.Replace(form.Command))
+	}
+	return fmt.Errorf("%s: %w", path, err)
+}
+
+// ShellWord quotes a path for a FormError's command.
+func ShellWord(path string) string { return "'" + strings.ReplaceAll(path, "'", `'\''`) + "'" }
+
+// CertificateForm returns a FormError if the block holds certificates in a form other than the plain one.
+func (b Block) CertificateForm() error {
+	switch b.Type {
+	case TypePKCS7, TypeCMS:
+		command := "openssl pkcs7 -print_certs -in {in} -out {out}"
+		if b.Line == 0 {
+			command += " -inform DER"
+		} else if b.Type == TypeCMS {
+			command = "openssl cms -cmsout -noout -inform PEM -in {in} -certsout {out}"
+		}
+		return FormError{"a PKCS #7 bundle", command}
+	case TypePKCS12:
+		return FormError{"a PKCS #12 store", "openssl pkcs12 -nokeys " + LegacyProviders + " -in {in} -out {out}"}
+	case TypeJKS, TypeJCEKS:
+		return FormError{"a Java keystore in " + b.Type + " form", "keytool -list -rfc -storetype " + b.Type + " -keystore {in} >{out}"}
+	case TypeTrusted:
+		// "openssl x509" would convert only the first certificate, and would trust one that is rejected.
+		return FormError{"in OpenSSL's trusted form", "healthcert trust --from {in} --out {out}.d && cp {out}.d/ca-certificates.crt {out}"}
+	}
+	return nil
+}
+
+// keyForm returns a FormError if the block may hold a private key in a form that is not read.
+func (b Block) keyForm() error {
+	switch b.Type {
+	case TypePKCS12:
+		return FormError{"a PKCS #12 store", "openssl pkcs12 -nodes " + LegacyProviders + " -in {in} -out {out}"}
+	case TypeJKS, TypeJCEKS:
+		// keytool cannot write a key as PEM. The error for the PKCS #12 store gives the second step.
+		return FormError{"a Java keystore in " + b.Type + " form", "keytool -importkeystore -srcstoretype " + b.Type +
+			" -srckeystore {in} -deststoretype PKCS12 -destkeystore {out}.p12"}
+	case typePVK, typeMSBLOB:
+		return FormError{"a key in Microsoft's " + b.Type + " form", "openssl rsa -inform " + b.Type + " " + LegacyProviders + " -in {in} -out {out}"}
+	}
+	return nil
+}
