@@ -1,12 +1,19 @@
 package main
 
 import (
+	"cmp"
+	"crypto"
+	"crypto/x509"
 	"fmt"
+	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/config/hclfile"
+	"github.com/healthcert/healthcert/internal/pki/crl"
 	"github.com/healthcert/healthcert/internal/pki/delegate"
 	"github.com/healthcert/healthcert/internal/pki/denylist"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
@@ -46,29 +53,78 @@ func runDelegate(c *cli.Context) error {
 	if err != nil {
 		return usagef(c, "%w", err)
 	}
-	ca, err := keyfile.ReadPair(c.Path("ca-cert"), c.Path("ca-key"), c.Path("ca-key-password-file"), "--ca-key-password-file")
+	ca, caFile, err := keyfile.ReadCA(c.Path("ca-cert"), c.Path("ca-key"), c.Path("ca-key-password-file"), "--ca-key-password-file")
 	if err != nil {
 		return err
 	}
-	var d pemfile.Pair
+	var requestedKey crypto.PublicKey // nil without --csr
 	if c.IsSet("csr") {
-		csr, csrErr := keyfile.Request(c.Path("csr"))
-		if csrErr != nil {
-			return csrErr
+		csr, err := keyfile.Request(c.Path("csr"))
+		if err != nil {
+			return err
 		}
-		d.Chain, err = delegate.Sign(ca, request, csr.PublicKey, time.Now())
+		requestedKey = csr.PublicKey
+	}
+	if err := proveDelegate(c.Path("ca-cert"), ca, caFile, request); err != nil {
+		return err
+	}
+
+	out := c.Path("out")
+	saved, err := delegate.Saved(out, ca, request, requestedKey, time.Now())
+	if err == nil && saved != nil {
+		err = checkNotRevoked(configPath(c), slices.Concat(saved[:1], ca.Chain))
+	}
+	if err != nil {
+		return fmt.Errorf("%s exists already, and cannot be kept: %w; remove it and its key, or name another directory", filepath.Join(out, delegate.CertFile), err)
+	} else if saved != nil {
+		fmt.Printf("unchanged: %s holds a delegate for %s already, and its key was kept: %s. For a new key, remove that directory first.\n", out, request.Scope, describeDelegate(saved[0]))
+		return nil
+	}
+
+	var d pemfile.Pair
+	if requestedKey != nil {
+		d.Chain, err = delegate.Sign(ca, request, requestedKey, time.Now())
 	} else {
 		d, err = delegate.New(ca, request, time.Now())
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", c.Path("ca-cert"), err)
 	}
-	if err := delegate.Save(c.Path("out"), d); err != nil {
+	if err := delegate.Save(out, d); err != nil {
 		return err
 	}
-	fmt.Printf("wrote a delegate for %s to %s: serial %s, expires %s\n",
-		request.Scope, c.Path("out"), denylist.SerialOf(d.Leaf()), timestamp(d.Leaf().NotAfter))
+	fmt.Printf("wrote a delegate for %s to %s: %s\n", request.Scope, out, describeDelegate(d.Leaf()))
 	return nil
+}
+
+func describeDelegate(cert *x509.Certificate) string {
+	return fmt.Sprintf("serial %s, expires %s", denylist.SerialOf(cert), timestamp(cert.NotAfter))
+}
+
+// proveDelegate proves the request up to the top of the CA's file, since it cannot see what the nodes trust.
+func proveDelegate(path string, ca pemfile.Pair, file []*x509.Certificate, request delegate.Request) error {
+	if err := delegate.Prove(ca, request, delegate.Tops(ca, file), time.Now()); err != nil {
+		if delegate.Prove(ca, request, ca.Chain[:1], time.Now()) == nil {
+			err = fmt.Errorf("%w. The limit comes from a CA above this one, so if every node's ca_file holds this CA itself, give --ca-cert its certificate alone", err)
+		}
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	if top := ca.Chain[len(ca.Chain)-1]; !pemfile.IsRoot(top) && !delegate.HasIssuer(top, file) {
+		logger().Warn("--ca-cert does not reach a root, so the limits of the CAs above are not checked; add them to the file", "missing", top.Issuer.String())
+	}
+	return nil
+}
+
+// checkNotRevoked looks at this host's deny list and CRLs. Most hosts with the CA's key have no config, and so neither.
+func checkNotRevoked(configFile string, chain []*x509.Certificate) error {
+	c, err := config.Load(configFile)
+	if err != nil {
+		return nil //nolint:nilerr // the command needs no config, and each node checks again
+	}
+	// What can be read of them counts.
+	denied, _ := denylist.Read(c.Gate.DenyFile)
+	crls, _ := crl.Set{}.Reload(c.CRLDir)
+	return cmp.Or(denied.Check(chain), crls.Check(chain))
 }
 
 func delegateRequest(c *cli.Context) (r delegate.Request, err error) {

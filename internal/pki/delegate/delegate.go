@@ -29,6 +29,9 @@ const backdate = 5 * time.Minute
 
 const minRSABits = 2048
 
+// anyNode stands for the nodes of a region.
+const anyNode = "any"
+
 // A Scope is the nodes that a delegate may sign for: one, or all of a region.
 type Scope struct{ constraint string }
 
@@ -37,7 +40,7 @@ func NodeScope(name policy.Name) Scope { return Scope{name.Host()} }
 
 // RegionScope covers every node of a region.
 func RegionScope(region string) (Scope, error) {
-	name, err := policy.NewName("any", region, policy.Health)
+	name, err := policy.NewName(anyNode, region, policy.Health)
 	return Scope{strings.TrimPrefix(name.Host(), name.Node())}, err
 }
 
@@ -77,11 +80,7 @@ func Sign(ca pemfile.Pair, r Request, key crypto.PublicKey, now time.Time) ([]*x
 	if key, ok := key.(*rsa.PublicKey); ok && key.N.BitLen() < minRSABits {
 		return nil, fmt.Errorf("the delegate's RSA key has %d bits; make one with at least %d, or an EC key", key.N.BitLen(), minRSABits)
 	}
-	template := r.template(now)
-	if end := ca.Leaf().NotAfter; r.TTL == 0 || template.NotAfter.After(end) {
-		template.NotAfter = end
-	}
-	der, err := x509.CreateCertificate(rand.Reader, template, ca.Leaf(), key, ca.Key)
+	der, err := x509.CreateCertificate(rand.Reader, r.templateUnder(ca.Leaf(), now), ca.Leaf(), key, ca.Key)
 	if err != nil {
 		return nil, fmt.Errorf("signing the delegate: %w", err)
 	}
@@ -90,6 +89,15 @@ func Sign(ca pemfile.Pair, r Request, key crypto.PublicKey, now time.Time) ([]*x
 		return nil, fmt.Errorf("signing the delegate: %w", err)
 	}
 	return pemfile.ChainOf(cert, ca.Chain), nil
+}
+
+// templateUnder is template for a delegate that does not outlast ca.
+func (r Request) templateUnder(ca *x509.Certificate, now time.Time) *x509.Certificate {
+	template := r.template(now)
+	if r.TTL == 0 || template.NotAfter.After(ca.NotAfter) {
+		template.NotAfter = ca.NotAfter
+	}
+	return template
 }
 
 func (r Request) template(now time.Time) *x509.Certificate {
@@ -128,7 +136,7 @@ func canDelegate(chain []*x509.Certificate, now time.Time) error {
 	}
 	for depth, cert := range chain {
 		if limited := cert.MaxPathLen > 0 || cert.MaxPathLenZero; limited && cert.MaxPathLen <= depth {
-			return fmt.Errorf(`the CA %q has path length %d, so no delegate under it would verify. Issue from Vault or step-ca, or name the CA itself in issuer "local"`, cert.Subject.CommonName, cert.MaxPathLen)
+			return fmt.Errorf(`the CA %q has path length %d, so no delegate under it would verify; %s. The CA itself works too, in issuer "local"`, cert.Subject.CommonName, cert.MaxPathLen, waysOut)
 		}
 	}
 	return policy.Verified{Chain: chain}.ValidAt(now)

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"regexp"
 	"strings"
+	"time"
 )
 
 // A Host is a DNS name or an IP address at which a CA serves HTTPS.
@@ -30,6 +31,25 @@ func ParseHost(s string) (Host, error) {
 		return Host{}, fmt.Errorf("%q would let the delegate pose as an agent; give the CA a name of its own", s)
 	}
 	return Host{name: name}, nil
+}
+
+// String returns the name or the address.
+func (h Host) String() string {
+	if h.addr.IsValid() {
+		return h.addr.String()
+	}
+	return h.name
+}
+
+// serverTemplate describes a certificate with which the host would serve HTTPS.
+func (h Host) serverTemplate(now time.Time) *x509.Certificate {
+	template := &x509.Certificate{NotBefore: now.Add(-time.Minute), NotAfter: now.Add(time.Minute), ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}}
+	if h.addr.IsValid() {
+		template.IPAddresses = []net.IP{h.addr.AsSlice()}
+	} else {
+		template.DNSNames = []string{h.name}
+	}
+	return template
 }
 
 func (h Host) permit(ca *x509.Certificate) {

@@ -13,7 +13,6 @@ import (
 
 	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/pki/delegate"
-	"github.com/healthcert/healthcert/internal/pki/devca"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/internal/pki/pemfile/keyfile"
 	"github.com/healthcert/healthcert/policy"
@@ -52,7 +51,11 @@ func (p *Plan) planNewDelegate(name policy.Name) error {
 		p.trySigning(old, name) == nil {
 		return nil
 	}
-	fresh, err := delegate.New(ca, delegate.Request{Scope: scope}, time.Now())
+	request := delegate.Request{Scope: scope}
+	if err := delegate.Prove(ca, request, slices.Concat(p.roots.Certs, p.identityCAs.Certs), time.Now()); err != nil {
+		return fmt.Errorf("%s: %w", caFile, err)
+	}
+	fresh, err := delegate.New(ca, request, time.Now())
 	if err == nil {
 		err = p.trySigning(fresh, name)
 	}
@@ -106,11 +109,6 @@ func (p *Plan) keepInstalledDelegate(name policy.Name, gone error) error {
 // trySigning checks that a delegate is not revoked, and that a certificate from it
 // would be accepted by a gate that also trusts moreRoots. It signs one in memory to find out.
 func (p *Plan) trySigning(ca pemfile.Pair, name policy.Name, moreRoots ...*x509.Certificate) error {
-	profile := policy.Profile{Name: name, TTL: time.Minute}
-	leaf, err := devca.Sign(ca, profile.Template(time.Now()))
-	if err != nil {
-		return err
-	}
-	v, err := profile.Check(leaf.Chain, leaf.Key.Public(), pemfile.Pool(slices.Concat(p.roots.Certs, p.identityCAs.Certs, moreRoots)...), time.Now())
+	v, err := delegate.TryIdentity(ca, name, pemfile.Pool(slices.Concat(p.roots.Certs, p.identityCAs.Certs, moreRoots)...), time.Now())
 	return cmp.Or(err, p.denied.Check(ca.Chain), p.crls.Check(v.Chain))
 }

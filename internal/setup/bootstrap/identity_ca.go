@@ -2,6 +2,7 @@ package bootstrap
 
 import (
 	"cmp"
+	"fmt"
 	"path/filepath"
 	"slices"
 	"time"
@@ -46,6 +47,8 @@ func (p *Plan) planNodeCA(name policy.Name) error {
 	if err != nil || !delegate.IsNodeCA(ca.Leaf()) || p.trySigning(ca, name, ca.Leaf()) != nil {
 		if ca, err = delegate.NewNodeCA(name, time.Now()); err != nil {
 			return err
+		} else if err := p.trySigning(ca, name, ca.Leaf()); err != nil {
+			return fmt.Errorf("a node CA could not sign for this node: %w", err)
 		}
 		p.newDelegate = &ca
 	}
