@@ -42,6 +42,7 @@ func TestSystemUp(t *testing.T) {
 		{"a unit that cannot start rolls back", u.rollBack},
 		{"installing and one up", u.installAndUp},
 		{"a second up", u.secondUp},
+		{"the key publisher", u.addPublisher},
 		{"an upgrade", u.upgrade},
 		{"down, and up again", u.downAndUp},
 		{"removing", func(t *testing.T) { u.remove(t, "--remove") }},
@@ -96,6 +97,17 @@ func (u upTest) remove(t *testing.T, how string) {
 	u.Sh(t, `dpkg "$1" healthcert`, how)
 	rig.Eventually(t, "our checks are gone", u.unchecked)
 	u.nothingRuns(t)
+}
+
+func (u upTest) addPublisher(t *testing.T) {
+	const getKeys = "curl --fail --silent http://127.0.0.1:653/.well-known/jwks.json"
+	rig.Contains(t, u.Sh(t, "healthcert up --checker jwks"), "with the checkers consul and jwks")
+	rig.Contains(t, u.Sh(t, getKeys), `"kid"`)
+	uid := func(unit string) string { return u.Sh(t, `stat -c %u "/proc/$1"`, property(t, u.Machine, unit, "MainPID")) }
+	rig.Equal(t, uid("healthprobe-jwks") == uid("healthprobe-heartbeat"), false)
+
+	rig.Contains(t, u.Sh(t, "systemctl stop healthprobe-jwks.service 2>&1; "+getKeys), `"kid"`)
+	rig.Lacks(t, u.Sh(t, "healthcert up"), "started")
 }
 
 // overrideHeartbeat adds settings to the heartbeat's unit until the test ends.

@@ -23,7 +23,8 @@ type cluster struct {
 	vault   *rig.Vault
 	servers []*rig.Node
 	client  *rig.Node
-	token   string
+	// token is Nomad's management token, and login is a job's token for Vault.
+	token, login string
 	// host has the Vault server's healthcert files, and address is where its publisher listens.
 	host    *rig.Node
 	address string
@@ -48,10 +49,10 @@ func startCluster(t *testing.T) *cluster {
 	}
 	first := c.servers[0].Nomad
 	first.AwaitHealthy(t)
-	c.client = rig.NewNode(t, rig.StartNomad(t, rig.NomadOptions{Name: "client-1", Join: first, ACL: true, Extra: settings + `
-client {
-  options = { "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean" }
-}`}))
+	c.client = rig.NewNode(t, rig.NewNomad(t, rig.NomadOptions{Name: "client-1", Join: first, ACL: true, Extra: settings}))
+	rig.Edit(t, filepath.Join(c.client.Nomad.ConfigDir, "nomad.hcl"), `,vault"`, `"`) // from the fingerprints that are turned off
+	c.client.Nomad.Start(t)
+	c.client.Nomad.AwaitHealthy(t)
 	var token struct{ SecretID string }
 	rig.Must(t, json.Unmarshal([]byte(first.CLI(t, "acl", "bootstrap", "-json").Must(t)), &token))
 	c.token = token.SecretID

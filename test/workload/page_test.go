@@ -40,7 +40,7 @@ func (c *cluster) straightToNomad(t *testing.T) {
 	agent := c.servers[0].Nomad
 	direct := c.emptyVaultsCopy(t, "jwks_url=http://"+c.address, "jwks_ca_pem=@nomad-agent-ca.pem jwks_url=https://"+agent.Address())
 	direct.Exits(t, 2, "error checking jwks URL")
-	rig.Eventually(t, "Nomad says why", agent.Logged("client didn't provide a certificate"))
+	rig.Eventually(t, "Vault says why", c.vault.Logged("certificate required"))
 }
 
 func (c *cluster) confinement(t *testing.T) {
@@ -85,7 +85,9 @@ func (c *cluster) rotate(t *testing.T) {
 	c.nomad(t, "operator", "root", "keyring", "rotate", "-now").Must(t)
 	rig.Equal(t, len(c.keyIDs(t)), 2)
 	rig.Equal(t, c.runJob(t), "bonjour")
+	c.login = c.jobToken(t)
 
+	// This also locks the client out, since its own identity has the old key. So no job runs from here on.
 	c.nomad(t, "operator", "root", "keyring", "remove", "-force", old).Must(t)
 	rig.Equal(t, slices.Contains(c.keyIDs(t), old), false)
 	// The page warns of this, and gives the cure.
@@ -95,24 +97,23 @@ func (c *cluster) rotate(t *testing.T) {
 }
 
 func (c *cluster) otherWays(t *testing.T) {
-	token, ca, address := c.jobToken(t), rig.NewCA(t), rig.Addr(t)
+	ca, address := rig.NewCA(t), rig.Addr(t)
 	cert := ca.Agent(t, "localhost")
 	rig.Write(t, filepath.Join(c.page.Dir, "jwks-ca.pem"), rig.Read(t, ca.CertFile))
 	p := c.page.Command(t, "Without the packaged units", "127.0.0.1:8653", address, "jwks.pem", cert.CertFile, "jwks-key.pem", cert.KeyFile).Start(t)
 	p.Await(t, "it listens", rig.Listening(address))
 	c.page.Command(t, "Point Vault at it over TLS", "127.0.0.1:8653", address).Must(t)
-	rig.Must(t, c.logIn(token))
+	rig.Must(t, c.logIn(c.login))
 
 	c.emptyVaultsCopy(t, "jwks_url=http://"+c.address+keysPath, "oidc_discovery_url=http://"+c.address).Must(t)
-	rig.Must(t, c.logIn(token))
+	rig.Must(t, c.logIn(c.login))
 }
 
 func (c *cluster) loseServers(t *testing.T) {
-	token := c.jobToken(t)
 	logsIn := func() {
 		t.Helper()
 		c.emptyVaultsCopy(t).Must(t)
-		rig.Must(t, c.logIn(token))
+		rig.Must(t, c.logIn(c.login))
 	}
 	// A frozen leader is the worst case: the followers' gates hang too, until they have chosen another.
 	leader := c.leader(t)

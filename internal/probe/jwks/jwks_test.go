@@ -152,6 +152,19 @@ func TestABadAnswerGoesOnToTheNextGateAndNoneIsKept(t *testing.T) {
 	rig.Contains(t, f.log.String(), "does not serve the keys", good.target, "silent")
 }
 
+func TestItWaitsForAnElection(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	g := f.server(t)
+	g.handle(func(w http.ResponseWriter, _ *http.Request) {
+		g.answer(http.StatusOK, protocol.FromAgent, keys)
+		w.Header().Set(protocol.ResultHeader, string(protocol.FromAgent))
+		http.Error(w, "rpc error: connection refused", http.StatusInternalServerError)
+	})
+	rig.Equal(t, ask(f.publisher(t, g), http.MethodGet, keysPath).Body.String(), keys)
+	rig.Equal(t, g.asked(), 2)
+}
+
 func TestNothingOfTheCallersRequestGoesUpstream(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)

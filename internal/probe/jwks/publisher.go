@@ -20,6 +20,9 @@ import (
 const (
 	// maxDocument is room for about 2,000 keys. Nomad makes one a month.
 	maxDocument = 1 << 20
+	// electionTime is how long servers that answer with an error are asked again. When their
+	// leader has just died they all do, until they have noticed.
+	electionTime = 5 * time.Second
 	// watchInterval is how often every gate is tried unasked. Vault may not ask for weeks,
 	// and a fault should show in the metrics before the next key is needed.
 	watchInterval = 30 * time.Second
@@ -31,13 +34,15 @@ var (
 	errNoDiscovery = errors.New("Nomad has no discovery document until its servers set oidc_issuer")
 )
 
+var errAgentFailed = errors.New("the agent answered 500")
+
 // A publisher fetches a document for each request, and keeps none.
 type publisher struct {
 	// running ends when the publisher stops. A fetch is shared, so it does not end with any one request.
 	running context.Context
 	log     *slog.Logger
 	gates   []*gate
-	// longest is how long it takes to try every gate.
+	// longest is how long a fetch can take.
 	longest time.Duration
 	// first is the index of the gate that answered last.
 	first atomic.Int64
@@ -52,7 +57,7 @@ type gate struct {
 }
 
 func newPublisher(running context.Context, checkers []probe.Checker, log *slog.Logger) *publisher {
-	p := &publisher{running: running, log: log}
+	p := &publisher{running: running, log: log, longest: electionTime}
 	for _, c := range checkers {
 		p.gates, p.longest = append(p.gates, &gate{Checker: c}), p.longest+c.Timeout
 	}
@@ -71,15 +76,21 @@ func (p *publisher) fetch(ctx context.Context, path string) ([]byte, error) {
 }
 
 func (p *publisher) askInTurn(path string) ([]byte, error) {
-	first := int(p.first.Load())
-	for n := range p.gates {
-		i := (first + n) % len(p.gates)
-		if document, err := p.ask(p.gates[i], path); err == nil || errors.Is(err, errNoDiscovery) {
-			p.first.Store(int64(i))
-			return document, err
+	for start := time.Now(); ; time.Sleep(250 * time.Millisecond) {
+		first, mayBeElecting := int(p.first.Load()), false
+		for n := range p.gates {
+			i := (first + n) % len(p.gates)
+			document, err := p.ask(p.gates[i], path)
+			if err == nil || errors.Is(err, errNoDiscovery) {
+				p.first.Store(int64(i))
+				return document, err
+			}
+			mayBeElecting = mayBeElecting || errors.Is(err, errAgentFailed)
+		}
+		if !mayBeElecting || time.Since(start) > electionTime {
+			return nil, errNoGate
 		}
 	}
-	return nil, errNoGate
 }
 
 // ask asks one gate, and logs it when the gate starts or stops working.
@@ -89,6 +100,8 @@ func (p *publisher) ask(g *gate, path string) ([]byte, error) {
 	case err != nil:
 	case reply.Status == http.StatusNotFound && path != policy.JWKS.Path():
 		return nil, errNoDiscovery
+	case reply.Status == http.StatusInternalServerError:
+		err = fmt.Errorf("%w %.200q", errAgentFailed, reply.Body)
 	case reply.Status != http.StatusOK || !json.Valid(reply.Body):
 		err = fmt.Errorf("the agent answered %d %.200q", reply.Status, reply.Body)
 	}

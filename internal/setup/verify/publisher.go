@@ -30,7 +30,7 @@ func (n node) checkPublisher(ctx context.Context) (checks []Check) {
 	}
 	address := n.Publisher.Address()
 	settle(ctx, func() bool { // Nomad may rotate its keys between the two requests
-		reply, err := getPlain(ctx, address, policy.JWKS.Path(), time.Duration(len(gates)+1)*jwks.DefaultTimeout)
+		reply, err := getPlain(ctx, address, policy.JWKS.Path(), time.Duration(len(gates)+3)*jwks.DefaultTimeout)
 		keys, gatesErr := fetchKeys(ctx, gates)
 		c = judgePublisher(c, address, reply, err, keys, gatesErr)
 		return err != nil || !c.Result.IsProblem()
