@@ -15,6 +15,29 @@ import (
 	"github.com/healthcert/healthcert/test/rig"
 )
 
+// enrol returns a node and the bootstrap that its user data asks for. The node's /etc is in a directory, and its instance is rig.AWSInstanceID.
+func enrol(t *testing.T, vault *rig.Vault, ca rig.Cert, variables rig.Fields, env ...string) (*rig.Node, rig.Cmd) {
+	t.Helper()
+	n := rig.NewNode(t, rig.NewNomad(t, rig.NomadOptions{CA: ca}))
+	variables["vault"] = vaultVariable(t, vault)
+	text, rendered := userData(t, variables)
+	rig.Lacks(t, text, vault.RootToken)
+	local := strings.NewReplacer("/etc/healthcert/", n.Dir+"/etc/healthcert/")
+	config := decode(t, rendered)
+	for _, file := range config.Files {
+		rig.Write(t, filepath.Join(n.Dir, file.Path), local.Replace(file.Content))
+	}
+	for _, args := range config.Commands {
+		for i := range args {
+			args[i] = local.Replace(args[i])
+		}
+		rig.Command(args...).With("INSTANCE_ID=" + rig.AWSInstanceID).Must(t)
+	}
+	args := strings.Split(rig.Read(t, n.Dir+"/etc/healthcert/bootstrap.args"), "\n")
+	nodeAndIssuer := args[:2] // the others are paths and users of a real machine
+	return n, n.Bootstrap(t, nodeAndIssuer...).With(env...)
+}
+
 func TestTerraformVault(t *testing.T) {
 	t.Parallel()
 	vault, ca := rig.StartVault(t), rig.NomadCA(t)
@@ -26,7 +49,7 @@ func TestTerraformVault(t *testing.T) {
 	}))
 	t.Cleanup(sts.Close)
 	variables := rig.Fields{
-		"roles":         []string{"health", "metrics"},
+		"roles":         []string{"health", "metrics", "jwks"},
 		"approle_nodes": []string{"node-1", "node-2.rack_1"},
 		"aws_nodes":     rig.Fields{"node-3": "arn:aws:iam::111122223333:role/node-3"},
 		"aws":           rig.Fields{"sts_endpoint": sts.URL, "sts_region": "us-east-1", "server_id": "test", "resolve_unique_ids": false},
@@ -34,34 +57,26 @@ func TestTerraformVault(t *testing.T) {
 	w := provisionVault(t, vault, ca, variables)
 
 	t.Run("the role and the policy are those that healthcert prints", func(t *testing.T) {
-		for _, role := range []string{"health", "metrics"} {
+		for _, role := range []string{"health", "metrics", "jwks"} {
 			_, err := vault.API().OK(http.MethodPost, "/v1/healthcert/roles/printed", rig.Program(t, "healthcert", "config", "vault-role", "--role", role).Must(t))
 			rig.Must(t, err)
 			applied, printed := vault.Read(t, "healthcert/roles/healthcert-"+role), vault.Read(t, "healthcert/roles/printed")
 			rig.Contains(t, applied.JSON(t), "nomad/"+role)
 			rig.Equal(t, applied.JSON(t), printed.JSON(t))
 		}
-		printed := rig.Program(t, "healthcert", "config", "vault-policy", "--mount", "healthcert", "--role", "health", "--role", "metrics").Must(t)
+		printed := rig.Program(t, "healthcert", "config", "vault-policy", "--mount", "healthcert", "--role", "health", "--role", "metrics", "--role", "jwks").Must(t)
 		rig.Equal(t, vault.Read(t, "sys/policies/acl/healthcert-node").Text(t, "policy"), printed)
 	})
 
-	// enrol runs bootstrap on what the node module renders, with the node's /etc in a directory.
-	enrol := func(t *testing.T, variables rig.Fields, env ...string) (*rig.Node, rig.Cmd) {
-		n := rig.NewNode(t, rig.NewNomad(t, rig.NomadOptions{CA: ca}))
-		variables["vault"] = vaultVariable(t, vault)
-		text, rendered := userData(t, variables)
-		rig.Lacks(t, text, vault.RootToken)
-		local := strings.NewReplacer("/etc/healthcert/", n.Dir+"/etc/healthcert/")
-		for _, file := range decode(t, rendered).Files {
-			rig.Write(t, filepath.Join(n.Dir, file.Path), local.Replace(file.Content))
-		}
-		return n, n.Bootstrap(t, "--issuer-config", n.Dir+"/etc/healthcert/issuer.json", "--node", variables.Text(t, "name")).With(env...)
-	}
+	t.Run("the mount truncates and tidies, and nodes that may revoke get no CRL", func(t *testing.T) {
+		assertKeepsSigningAndTidies(t, vault)
+		rig.Lacks(t, w.command("output").Must(t), "crl_path")
+	})
 
 	t.Run("an AppRole issues for its own node alone", func(t *testing.T) {
 		login := output[map[string]rig.Fields](t, w, "approle")["node-1"]
 		login["secret_id_file"] = rig.Write(t, filepath.Join(rig.Dir(t), odd), vault.Wrap(t, "auth/healthcert-approle/role/node-1/secret-id", nil))
-		n, bootstrap := enrol(t, rig.Fields{"name": "node-1", "approle": login})
+		n, bootstrap := enrol(t, vault, ca, rig.Fields{"name": "node-1", "approle": login})
 		bootstrap.Must(t)
 		n.Healthcert(t, "issue").Exits(t, 0, "issued healthcert://node-1.global.nomad/health")
 		rig.Edit(t, n.Config, `"node-1"`, `"node-2.rack_1"`)
@@ -69,7 +84,7 @@ func TestTerraformVault(t *testing.T) {
 	})
 
 	t.Run("an IAM role issues", func(t *testing.T) {
-		n, bootstrap := enrol(t, rig.Fields{"name": "node-3", "aws": output[map[string]rig.Fields](t, w, "aws")["node-3"]},
+		n, bootstrap := enrol(t, vault, ca, rig.Fields{"name": "node-3", "aws": output[map[string]rig.Fields](t, w, "aws")["node-3"]},
 			"AWS_ACCESS_KEY_ID=AKIAEXAMPLE", "AWS_SECRET_ACCESS_KEY=example")
 		bootstrap.Must(t)
 		rig.Equal(t, rig.LoadIdentity(t, n.Identity).Leaf().URIs[0].String(), "healthcert://node-3.global.nomad/health")
@@ -83,18 +98,21 @@ func TestTerraformVault(t *testing.T) {
 	})
 
 	t.Run("a delegate of another CA takes over", func(t *testing.T) {
+		first := vault.Read(t, "healthcert/issuer/default").Text(t, "issuer_id")
 		w.delegate(t, rig.NewCA(t), variables)
+		assertKeepsSigningAndTidies(t, vault)
+		rig.Must(t, vault.API().Answers("/v1/healthcert/issuer/"+first+"/crl")())
 		rig.Equal(t, strings.TrimSpace(vault.Read(t, "healthcert/issuer/default").Text(t, "certificate")), strings.TrimSpace(variables.Text(t, "delegate_certificate")))
 	})
 
 	t.Run("names that Vault would read as patterns are refused", func(t *testing.T) {
 		bad := maps.Clone(variables)
 		maps.Copy(bad, rig.Fields{
-			"mount": `a"b`, "region": "a b", "approle_nodes": []string{"node-*"},
+			"mount": `a"b`, "region": "a b", "issuer": "a/b", "approle_nodes": []string{"node-*"},
 			"aws_nodes": rig.Fields{"a": "arn:aws:iam::111122223333:role/shared", "b": "arn:aws:iam::111122223333:role/shared"},
 		})
 		w.set(t, bad)
-		w.command("plan").Exits(t, 1, "The mount goes into", "A region may hold", "A node name may hold", "Give each node an IAM role")
+		w.command("plan").Exits(t, 1, "The mount goes into", "A region may hold", "An issuer needs", "A node name may hold", "Give each node an IAM role")
 	})
 }
 
@@ -123,7 +141,7 @@ func TestTerraformNode(t *testing.T) {
 		"name": "node-1", "vault": rig.Fields{"address": "https://vault.invalid", "mount": "healthcert"},
 		"approle":      rig.Fields{"mount": "approle", "role_id": "id"},
 		"nomad_config": []string{"/" + odd}, "consul_config_dir": "/" + odd, "commands": [][]string{{"echo", odd}},
-		"public_addresses": []string{"203.0.113.0/24", "2001:db8::1"},
+		"crl": []string{"/" + odd}, "public_addresses": []string{"203.0.113.0/24", "2001:db8::1"},
 	}
 	text, w := userData(t, good)
 	rig.Equal(t, strings.HasPrefix(text, "#cloud-config\n"), true)
@@ -132,7 +150,7 @@ func TestTerraformNode(t *testing.T) {
 		files[file.Path] = file.Content
 	}
 	rig.Equal(t, config.Commands[0][1], odd)
-	rig.Contains(t, files["/etc/healthcert/bootstrap.args"], "\n--nomad-config=/"+odd+"\n", "\n--group=consul\n")
+	rig.Contains(t, files["/etc/healthcert/bootstrap.args"], "\n--nomad-config=/"+odd+"\n", "\n--group=consul\n", "\n--crl=/"+odd+"\n")
 	rig.Contains(t, files["/"+odd+"/healthcert-script-checks.hcl"], "enable_local_script_checks")
 	rig.Contains(t, files["/etc/systemd/system/healthcert.service.d/addresses.conf"], "IPAddressAllow=203.0.113.0/24 2001:db8::1\n")
 
@@ -149,6 +167,7 @@ func TestTerraformNode(t *testing.T) {
 		want   string
 	}{
 		{rig.Fields{"name": odd}, "A node name may hold"},
+		{rig.Fields{"name": nil}, "Give a name"},
 		{rig.Fields{"nomad_config": []string{"/etc\n--undo"}}, "control character"},
 		{rig.Fields{"public_addresses": []string{"any\nUser=root"}}, "Give IP addresses"},
 		{rig.Fields{"checker": "nagios"}, "Choose consul, http"},
@@ -174,7 +193,7 @@ func TestTerraformAWS(t *testing.T) {
 			w.command("init").Must(t)
 			w.command("validate").Exits(t, 0, "The configuration is valid.")
 			if program == "tofu" {
-				w.command("test").Exits(t, 0, "3 passed, 0 failed")
+				w.command("test").Exits(t, 0, "2 passed, 0 failed")
 			}
 		})
 	}

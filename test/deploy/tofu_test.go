@@ -67,11 +67,17 @@ func output[T any](t *testing.T, w workspace, name string) (value T) {
 // request, and again with the delegate that healthcert signs.
 func provisionVault(t *testing.T, vault *rig.Vault, ca rig.Cert, variables rig.Fields) workspace {
 	t.Helper()
+	w := newVaultWorkspace(t, vault)
+	w.apply(t, variables)
+	w.delegate(t, ca, variables)
+	return w
+}
+
+func newVaultWorkspace(t *testing.T, vault *rig.Vault) workspace {
+	t.Helper()
 	w := newWorkspace(t, "tofu", "vault")
 	w.env = append(w.env, vault.Env()...)
 	w.command("init").Must(t)
-	w.apply(t, variables)
-	w.delegate(t, ca, variables)
 	return w
 }
 

@@ -1,7 +1,6 @@
-# Vault tells nodes apart by their IAM roles, so each has its own.
-resource "aws_iam_role" "node" {
-  for_each = var.nodes
-  name     = "${var.name}-${each.key}"
+# Vault takes the name of the role's session for the instance ID, so only EC2 may assume this role.
+resource "aws_iam_role" "nodes" {
+  name = "${var.name}-nodes"
 
   assume_role_policy = jsonencode({
     Version = "2012-10-17"
@@ -15,35 +14,33 @@ resource "aws_iam_role" "node" {
   })
 }
 
-resource "aws_iam_instance_profile" "node" {
-  for_each = var.nodes
-  name     = aws_iam_role.node[each.key].name
-  role     = aws_iam_role.node[each.key].name
+resource "aws_iam_instance_profile" "nodes" {
+  name = aws_iam_role.nodes.name
+  role = aws_iam_role.nodes.name
 }
 
 # healthcert itself needs nothing here: its login is a signed
 # sts:GetCallerIdentity, which AWS allows to every identity.
-resource "aws_iam_role_policy" "node" {
-  for_each = var.nodes
-  name     = "node"
-  role     = aws_iam_role.node[each.key].name
+resource "aws_iam_role_policy" "nodes" {
+  name = "node"
+  role = aws_iam_role.nodes.name
 
   policy = jsonencode({
     Version = "2012-10-17"
     Statement = [
       {
-        # Consul and Nomad find their servers by tag. AWS cannot limit this action to a resource.
+        # Nomad finds its servers by tag. AWS cannot limit this action to a resource.
         Sid      = "CloudAutoJoin"
         Effect   = "Allow"
         Action   = ["ec2:DescribeInstances"]
         Resource = ["*"]
       },
       {
-        # The node fetches its own agent certificate and the Consul token, which user data must not hold.
-        Sid      = "ReadOwnSecrets"
+        # The node fetches its agent's certificate and key, which user data must not hold.
+        Sid      = "ReadAgentSecret"
         Effect   = "Allow"
         Action   = ["secretsmanager:GetSecretValue"]
-        Resource = compact([each.value, var.consul_token_secret])
+        Resource = [var.agent_pem_secret]
       },
     ]
   })
@@ -55,12 +52,21 @@ resource "aws_iam_role_policy" "vault" {
 
   policy = jsonencode({
     Version = "2012-10-17"
-    Statement = [{
-      # Vault resolves each role to its unique ID, so a later role of the same name cannot log in.
-      Sid      = "ResolveNodeRoles"
-      Effect   = "Allow"
-      Action   = ["iam:GetRole"]
-      Resource = [for role in aws_iam_role.node : role.arn]
-    }]
+    Statement = [
+      {
+        # Vault resolves the role to its unique ID, so a later role of the same name cannot log in.
+        Sid      = "ResolveNodeRole"
+        Effect   = "Allow"
+        Action   = ["iam:GetRole"]
+        Resource = [aws_iam_role.nodes.arn]
+      },
+      {
+        # Vault confirms that each login's instance is running.
+        Sid      = "ConfirmInstances"
+        Effect   = "Allow"
+        Action   = ["ec2:DescribeInstances"]
+        Resource = ["*"]
+      },
+    ]
   })
 }

@@ -1,8 +1,11 @@
+data "aws_region" "current" {}
+
 module "vault" {
   source               = "../vault"
   mount                = "${var.name}-healthcert"
   delegate_certificate = var.delegate_certificate
-  aws_nodes            = { for node, role in aws_iam_role.node : node => role.arn }
+  no_revoke            = true
+  ec2_fleets           = { (var.name) = { iam_role_arn = aws_iam_role.nodes.arn, region = data.aws_region.current.region } }
   aws                  = { server_id = var.name }
 
   depends_on = [aws_iam_role_policy.vault]
@@ -17,38 +20,27 @@ locals {
     chown --reference="$(dirname "$2")" "$2.new"
     mv "$2.new" "$2"
   EOT
-
-  consul_token_file = var.consul_token_secret == null ? null : "/etc/healthcert/consul-token"
-
-  # The heartbeat reads the token as the user healthprobe.
-  fetch_consul_token = var.consul_token_secret == null ? [] : [
-    ["sh", "-ec", local.fetch_secret, "fetch-secret", var.consul_token_secret, local.consul_token_file],
-    ["chgrp", "healthprobe", local.consul_token_file],
-    ["chmod", "0640", local.consul_token_file],
-  ]
 }
 
+# With no name, each node takes its instance ID, so all can share this user data.
 module "node" {
   source   = "../node"
-  for_each = var.nodes
-  name     = each.key
   vault    = { address = var.vault_address, ca_pem = var.vault_ca_pem, mount = module.vault.mount }
-  aws      = module.vault.aws[each.key]
-  commands = concat([["sh", "-ec", local.fetch_secret, "fetch-secret", each.value, var.agent_pem_file]], local.fetch_consul_token)
-
-  checker           = "consul"
-  consul_token_file = local.consul_token_file
+  aws      = module.vault.ec2[var.name]
+  checker  = "http"
+  commands = [["sh", "-ec", local.fetch_secret, "fetch-secret", var.agent_pem_secret, var.agent_pem_file]]
 }
 
-resource "aws_instance" "node" {
-  for_each               = var.delegate_certificate == null ? {} : var.nodes
-  ami                    = var.ami
+resource "aws_launch_template" "nodes" {
+  name_prefix            = "${var.name}-"
+  image_id               = var.ami
   instance_type          = var.instance_type
-  subnet_id              = var.subnet_id
-  vpc_security_group_ids = var.security_group_ids
-  iam_instance_profile   = aws_iam_instance_profile.node[each.key].name
-  user_data              = module.node[each.key].user_data
-  tags                   = { Name = each.key, Cluster = var.name }
+  vpc_security_group_ids = concat([aws_security_group.nodes.id], var.security_group_ids)
+  user_data              = base64encode(module.node.user_data)
+
+  iam_instance_profile {
+    name = aws_iam_instance_profile.nodes.name
+  }
 
   # With a limit of one hop, tasks on a bridge network cannot get the role's credentials and log in to Vault.
   metadata_options {
@@ -56,11 +48,51 @@ resource "aws_instance" "node" {
     http_put_response_hop_limit = 1
   }
 
-  root_block_device {
-    encrypted = true
+  block_device_mappings {
+    device_name = data.aws_ami.nodes.root_device_name
+
+    ebs {
+      encrypted = true
+    }
+  }
+}
+
+data "aws_ami" "nodes" {
+  owners = ["self"]
+
+  filter {
+    name   = "image-id"
+    values = [var.ami]
+  }
+}
+
+resource "aws_autoscaling_group" "nodes" {
+  count               = var.delegate_certificate == null ? 0 : 1
+  name                = var.name
+  min_size            = var.size
+  max_size            = var.size
+  vpc_zone_identifier = var.subnet_ids
+  target_group_arns   = [aws_lb_target_group.api.arn]
+
+  # Never "ELB". Every server fails the load balancer's check while there is no leader, and the group would terminate them all.
+  health_check_type = "EC2"
+
+  launch_template {
+    id      = aws_launch_template.nodes.id
+    version = aws_launch_template.nodes.latest_version
   }
 
-  depends_on = [aws_iam_role_policy.node]
+  dynamic "tag" {
+    for_each = ["Name", "Cluster"]
+
+    content {
+      key                 = tag.value
+      value               = var.name
+      propagate_at_launch = true
+    }
+  }
+
+  depends_on = [aws_iam_role_policy.nodes]
 }
 
 output "delegate_csr" {
@@ -68,7 +100,7 @@ output "delegate_csr" {
   value       = module.vault.delegate_csr
 }
 
-output "private_ips" {
-  description = "Each node's address."
-  value       = { for node, instance in aws_instance.node : node => instance.private_ip }
+output "nomad_address" {
+  description = "The value for NOMAD_ADDR. Set NOMAD_TLS_SERVER_NAME to server.global.nomad too."
+  value       = "https://${aws_lb.api.dns_name}:${local.api_port}"
 }

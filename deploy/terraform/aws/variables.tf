@@ -5,7 +5,7 @@ variable "name" {
 }
 
 variable "ami" {
-  description = "An image from deploy/packer/amazon-ebs that also has Nomad, Consul and the AWS CLI."
+  description = "An image from deploy/packer/amazon-ebs that also has the AWS CLI, and Nomad set up as a server. It must belong to this account."
   type        = string
 }
 
@@ -15,31 +15,41 @@ variable "instance_type" {
   default     = "t3.small"
 }
 
-variable "subnet_id" {
-  description = "A subnet that reaches Vault and the AWS APIs."
+variable "size" {
+  description = "The number of servers."
+  type        = number
+  default     = 3
+}
+
+variable "vpc_id" {
+  description = "The VPC of the subnets."
   type        = string
 }
 
-variable "security_group_ids" {
-  description = "The cluster's security groups. The gate listens on loopback and needs no rule."
+variable "subnet_ids" {
+  description = "Subnets that reach Vault and the AWS APIs, one in each availability zone."
   type        = list(string)
 }
 
-variable "nodes" {
-  description = "For each node, the ARN of a Secrets Manager secret with its agent's certificate and key in one PEM."
-  type        = map(string)
+variable "security_group_ids" {
+  description = "The cluster's own security groups, for RPC, gossip and outbound traffic. The example adds one for the load balancer's."
+  type        = list(string)
+}
+
+variable "caller_cidrs" {
+  description = "The IPv4 networks that may reach Nomad's API through the load balancer."
+  type        = set(string)
+}
+
+variable "agent_pem_secret" {
+  description = "The ARN of a Secrets Manager secret with the servers' certificate and key in one PEM."
+  type        = string
 }
 
 variable "agent_pem_file" {
   description = "The file that the image's Nomad config has as both cert_file and key_file."
   type        = string
   default     = "/etc/nomad.d/tls/agent.pem"
-}
-
-variable "consul_token_secret" {
-  description = "Where Consul's ACLs are on, the ARN of a Secrets Manager secret that holds a token with the policy from \"healthcert config consul-policy\"."
-  type        = string
-  default     = null
 }
 
 variable "vault_address" {

@@ -1,4 +1,5 @@
 locals {
+  args_file    = "/etc/healthcert/bootstrap.args"
   issuer_file  = "/etc/healthcert/issuer.json"
   role_id_file = "/etc/healthcert/role-id"
   ca_file      = "/etc/healthcert/vault-ca.pem"
@@ -16,8 +17,8 @@ locals {
 
   # One argument a line, so nothing needs quoting.
   args = concat(
+    [for name in compact([var.name]) : "--node=${name}"],
     [
-      "--node=${var.name}",
       "--issuer-config=${local.issuer_file}",
       "--checker=${var.checker}",
       "--group=${coalesce(var.group, local.usual_group[var.checker])}",
@@ -25,7 +26,13 @@ locals {
     ],
     [for path in var.nomad_config : "--nomad-config=${path}"],
     [for path in compact([var.consul_token_file]) : "--consul-token-file=${path}"],
+    [for source in var.crl : "--crl=${source}"],
   )
+
+  # cloud-init gives boot commands the variable INSTANCE_ID. The path and the flags are arguments, and never part of the script.
+  write_args_with_instance_id = concat([
+    "sh", "-ec", "umask 022; printf '%s\\n' \"--node=$${INSTANCE_ID:?}\" \"$@\" >\"$0\"", local.args_file,
+  ], local.args)
 
   # Each is empty unless it is the login in use.
   aws = merge([for login in [var.aws] : {
@@ -53,10 +60,10 @@ locals {
 
   # A file with no content is left out.
   files = {
-    "/etc/healthcert/bootstrap.args" = "${join("\n", local.args)}\n"
-    (local.issuer_file)              = "${jsonencode({ issuer = { vault = local.issuer } })}\n"
-    (local.role_id_file)             = var.approle == null ? null : "${var.approle.role_id}\n"
-    (local.ca_file)                  = var.vault.ca_pem
+    (local.args_file)    = var.name == null ? null : "${join("\n", local.args)}\n"
+    (local.issuer_file)  = "${jsonencode({ issuer = { vault = local.issuer } })}\n"
+    (local.role_id_file) = var.approle == null ? null : "${var.approle.role_id}\n"
+    (local.ca_file)      = var.vault.ca_pem
 
     # Without this, Consul exits when it reads the script check.
     "${var.consul_config_dir}/healthcert-script-checks.hcl" = var.checker == "consul-script" ? "enable_local_script_checks = true\n" : null
@@ -66,7 +73,7 @@ locals {
   }
 
   cloud_config = { for key, value in {
-    bootcmd     = var.commands
+    bootcmd     = concat(var.name == null ? [local.write_args_with_instance_id] : [], var.commands)
     write_files = [for path, content in local.files : { path = path, content = content, permissions = "0644" } if content != null]
   } : key => value if length(value) > 0 }
 }
@@ -77,7 +84,7 @@ output "user_data" {
 
   precondition {
     condition     = !anytrue([for arg in local.args : can(regex("[[:cntrl:]]| $", arg))])
-    error_message = "A path or a group holds a control character or ends in a space, so it cannot be one line of bootstrap.args."
+    error_message = "A path, a group or a CRL holds a control character or ends in a space, so it cannot be one line of bootstrap.args."
   }
 
   precondition {

@@ -1,9 +1,15 @@
 variable "name" {
-  description = "The node's name, as the Vault module has it."
+  description = "The node's name, as the Vault module has it. Without one, a node of an EC2 fleet takes its instance ID."
   type        = string
+  default     = null
 
   validation {
-    condition     = can(regex("^[a-z0-9_-]+(\\.[a-z0-9_-]+)*$", var.name))
+    condition     = var.name != null || var.aws != null
+    error_message = "Give a name. Only a node with an aws login can take its instance ID."
+  }
+
+  validation {
+    condition     = var.name == null || can(regex("^[a-z0-9_-]+(\\.[a-z0-9_-]+)*$", var.name))
     error_message = "A node name may hold only lower-case letters, digits, \"-\", \"_\" and single dots between them."
   }
 }
@@ -78,6 +84,12 @@ variable "consul_token_file" {
   description = "A file on the node with a Consul token, where ACLs are on. The checker's group must be able to read it."
   type        = string
   default     = null
+}
+
+variable "crl" {
+  description = "Files or URLs of CRLs for the gate to obey. Vault's is its address followed by the Vault module's crl_path."
+  type        = list(string)
+  default     = []
 }
 
 variable "public_addresses" {

@@ -1,12 +1,29 @@
 output "mount" {
   description = "The path of the PKI engine."
-  value       = vault_mount.pki.path
-  depends_on  = [vault_pki_secret_backend_config_issuers.current]
+  value       = local.mount
+  depends_on  = [vault_pki_secret_backend_config_issuers.current, vault_pki_secret_backend_role.confined]
 }
 
 output "delegate_csr" {
-  description = "The request to sign with \"healthcert delegate --csr\"."
-  value       = vault_pki_secret_backend_intermediate_cert_request.delegate.csr
+  description = "The request to sign with \"healthcert delegate --csr\". Null if issuer is set."
+  value       = one(vault_pki_secret_backend_intermediate_cert_request.delegate[*].csr)
+}
+
+output "crl_path" {
+  description = "What follows Vault's address in the URL of the identities' CRL. Null while nodes may revoke, since any of them could then have every gate refuse a load balancer."
+  value       = local.no_revoke ? "/v1/${local.mount}/issuer/${local.issuer_ref}/crl/der" : null
+}
+
+output "ec2" {
+  description = "For each EC2 fleet, the node module's aws."
+  value = {
+    for fleet, login in vault_aws_auth_backend_role.fleet : fleet => {
+      mount     = login.backend
+      role      = login.role
+      region    = var.aws.sts_region
+      server_id = var.aws.server_id
+    }
+  }
 }
 
 # Both read the alias, since a node that logged in before it existed would get

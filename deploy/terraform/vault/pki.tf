@@ -1,46 +1,24 @@
 locals {
   name        = replace(var.mount, "/", "-")
   common_name = "healthcert confined identity"
-}
+  no_revoke   = coalesce(var.no_revoke, !var.create_mount)
 
-resource "vault_mount" "pki" {
-  path                  = var.mount
-  type                  = "pki"
-  description           = "Confined identities for Nomad's health endpoint"
-  max_lease_ttl_seconds = var.ttl_seconds
-}
-
-# The delegate's key is made in Vault and stays there. Terraform and its state
-# never see the agent CA's key.
-resource "vault_pki_secret_backend_intermediate_cert_request" "delegate" {
-  backend     = vault_mount.pki.path
-  type        = "internal"
-  common_name = "healthcert delegate"
-  key_type    = "ec"
-  key_bits    = 256
-}
-
-resource "vault_pki_secret_backend_intermediate_set_signed" "delegate" {
-  count       = var.delegate_certificate == null ? 0 : 1
-  backend     = vault_pki_secret_backend_intermediate_cert_request.delegate.backend
-  certificate = var.delegate_certificate
-}
-
-# Without this, Vault would keep signing with the first delegate after a CA rotation.
-resource "vault_pki_secret_backend_config_issuers" "current" {
-  count   = length(vault_pki_secret_backend_intermediate_set_signed.delegate)
-  backend = vault_mount.pki.path
-  default = vault_pki_secret_backend_intermediate_set_signed.delegate[0].imported_issuers[0]
+  # Where Vault finds a login's node. Each login has only one of them.
+  node_parameters = concat(
+    ["identity.entity.metadata.node"],
+    [for login in vault_auth_backend.ec2 : "identity.entity.aliases.${login.accessor}.metadata.inferred_entity_id"],
+  )
 }
 
 # What "healthcert config vault-role" prints. Most of Vault's defaults would
 # widen the certificate, so each is spelled out.
 resource "vault_pki_secret_backend_role" "confined" {
-  for_each = var.roles
-  backend  = vault_mount.pki.path
-  name     = "healthcert-${each.key}"
+  for_each   = var.roles
+  backend    = local.mount
+  name       = "healthcert-${each.key}"
+  issuer_ref = local.issuer_ref
 
-  allowed_uri_sans          = ["healthcert://{{identity.entity.metadata.node}}.${lower(var.region)}.nomad/${each.key}"]
+  allowed_uri_sans          = [for node in local.node_parameters : "healthcert://{{${node}}}.${lower(var.region)}.nomad/${each.key}"]
   allowed_uri_sans_template = true
   ttl                       = var.ttl_seconds
   max_ttl                   = var.ttl_seconds
@@ -79,8 +57,9 @@ resource "vault_pki_secret_backend_role" "confined" {
 resource "vault_policy" "node" {
   name = "${local.name}-node"
   policy = templatefile("${path.module}/policy.hcl.tftpl", {
-    mount       = vault_mount.pki.path
+    mount       = local.mount
     roles       = sort([for role in vault_pki_secret_backend_role.confined : role.name])
     common_name = local.common_name
+    no_revoke   = local.no_revoke
   })
 }

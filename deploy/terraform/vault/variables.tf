@@ -1,5 +1,5 @@
 variable "mount" {
-  description = "The path of the PKI engine to create."
+  description = "The path of the PKI engine."
   type        = string
   default     = "healthcert"
 
@@ -7,6 +7,41 @@ variable "mount" {
     condition     = can(regex("^[A-Za-z0-9_-]+(/[A-Za-z0-9_-]+)*$", var.mount))
     error_message = "The mount goes into an ACL policy, so it may hold only letters, digits, \"-\", \"_\" and single slashes."
   }
+}
+
+variable "create_mount" {
+  description = "Whether to create the mount. If not, it must exist, and its default issuer stays as it is."
+  type        = bool
+  default     = true
+  nullable    = false
+}
+
+variable "issuer" {
+  description = "In an existing mount, the name or ID of an issuer to sign with, in place of a new delegate."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.issuer == null || (!var.create_mount && var.delegate_certificate == null)
+    error_message = "An issuer needs create_mount = false, and no delegate_certificate."
+  }
+
+  validation {
+    condition     = var.issuer == null || can(regex("^\\w([\\w.-]*\\w)?$", var.issuer))
+    error_message = "Give the name or the ID of an issuer, or \"default\"."
+  }
+}
+
+variable "no_revoke" {
+  description = "Whether to leave revoke out of the nodes' policy. Set it where gates obey the mount's CRL. By default, true only in an existing mount."
+  type        = bool
+  default     = null
+}
+
+variable "auto_tidy" {
+  description = "Whether to set the mount to drop expired certificates. By default, true only in a mount that this module creates."
+  type        = bool
+  default     = null
 }
 
 variable "region" {
@@ -21,13 +56,13 @@ variable "region" {
 }
 
 variable "roles" {
-  description = "The roles that nodes may have: health, metrics or both."
+  description = "The roles that nodes may have: any of health, metrics and jwks."
   type        = set(string)
   default     = ["health"]
 
   validation {
-    condition     = length(var.roles) > 0 && length(setsubtract(var.roles, ["health", "metrics"])) == 0
-    error_message = "Name health, metrics or both."
+    condition     = length(var.roles) > 0 && length(setsubtract(var.roles, ["health", "metrics", "jwks"])) == 0
+    error_message = "Name one or more of health, metrics and jwks."
   }
 }
 
@@ -81,12 +116,24 @@ variable "aws_nodes" {
   }
 }
 
+variable "ec2_fleets" {
+  description = "Groups of EC2 instances that share an IAM role, which only EC2 may be able to assume. Each node is named by its instance ID."
+  type        = map(object({ iam_role_arn = string, region = string }))
+  default     = {}
+
+  validation {
+    condition     = alltrue([for name, fleet in var.ec2_fleets : can(regex("^[a-z0-9_-]+$", name)) && !strcontains(fleet.iam_role_arn, "*")])
+    error_message = "A fleet's name may hold only lower-case letters, digits, \"-\" and \"_\", and its IAM role no wildcard."
+  }
+}
+
 variable "aws" {
-  description = "Settings of the AWS login. Without resolve_unique_ids Vault needs no IAM permission, but trusts a later role of the same name."
+  description = "Settings of the AWS logins. Without resolve_unique_ids Vault needs no iam:GetRole, but trusts a later role of the same name."
   type = object({
     server_id          = optional(string)
     sts_endpoint       = optional(string)
     sts_region         = optional(string)
+    ec2_endpoint       = optional(string)
     resolve_unique_ids = optional(bool, true)
   })
   default = {}

@@ -1,4 +1,16 @@
-mock_provider "aws" {}
+mock_provider "aws" {
+  mock_resource "aws_launch_template" {
+    defaults = { id = "lt-00000000000000000" }
+  }
+
+  mock_resource "aws_lb" {
+    defaults = { arn = "arn:aws:elasticloadbalancing:eu-west-1:111122223333:loadbalancer/net/nomad/0" }
+  }
+
+  mock_resource "aws_lb_target_group" {
+    defaults = { arn = "arn:aws:elasticloadbalancing:eu-west-1:111122223333:targetgroup/nomad/0" }
+  }
+}
 
 mock_provider "vault" {
   mock_resource "vault_pki_secret_backend_intermediate_set_signed" {
@@ -8,20 +20,18 @@ mock_provider "vault" {
 
 variables {
   ami                = "ami-00000000000000000"
-  subnet_id          = "subnet-00000000000000000"
+  vpc_id             = "vpc-00000000000000000"
+  subnet_ids         = ["subnet-00000000000000000"]
   security_group_ids = ["sg-00000000000000000"]
+  caller_cidrs       = ["10.0.0.0/16"]
+  agent_pem_secret   = "arn:aws:secretsmanager:eu-west-1:111122223333:secret:server"
   vault_address      = "https://vault.example.com:8200"
   vault_iam_role     = "vault"
-
-  # Only one node, since a mock gives every role the same ARN, which the Vault module refuses.
-  nodes = {
-    server-1 = "arn:aws:secretsmanager:eu-west-1:111122223333:secret:server-1"
-  }
 }
 
 run "no_instance_before_vault_can_sign" {
   assert {
-    condition     = length(aws_instance.node) == 0 && length(aws_iam_role.node) == 1
+    condition     = length(aws_autoscaling_group.nodes) == 0
     error_message = "An instance would boot before it could enrol."
   }
 }
@@ -29,55 +39,51 @@ run "no_instance_before_vault_can_sign" {
 run "fleet" {
   variables {
     delegate_certificate = "-----BEGIN CERTIFICATE-----"
+    size                 = 5
   }
 
   assert {
-    condition = toset(flatten([
-      for policy in aws_iam_role_policy.node : jsondecode(policy.policy).Statement[*].Action
-    ])) == toset(["ec2:DescribeInstances", "secretsmanager:GetSecretValue"])
-    error_message = "A node may do more, or less, than the documentation says."
-  }
-
-  assert {
-    condition     = flatten(jsondecode(aws_iam_role_policy.vault.policy).Statement[*].Action) == ["iam:GetRole"]
-    error_message = "Vault may do more, or less, than the documentation says."
-  }
-
-  assert {
-    condition     = alltrue([for node, secret in var.nodes : jsondecode(aws_iam_role_policy.node[node].policy).Statement[1].Resource == [secret]])
-    error_message = "A node may read more than its own secret."
-  }
-
-  assert {
-    condition = alltrue([for node in keys(var.nodes) : alltrue([
-      aws_instance.node[node].iam_instance_profile == "nomad-${node}",
-      aws_instance.node[node].metadata_options[0].http_tokens == "required",
-      yamldecode(aws_instance.node[node].user_data).bootcmd[0][4] == var.nodes[node],
-      anytrue([
-        for file in yamldecode(aws_instance.node[node].user_data).write_files :
-        jsondecode(file.content).issuer.vault.auth.aws.role == node if file.path == "/etc/healthcert/issuer.json"
-      ]),
-    ])])
-    error_message = "An instance does not run, fetch and log in as its own node."
-  }
-}
-
-run "consul_acls" {
-  variables {
-    delegate_certificate = "-----BEGIN CERTIFICATE-----"
-    consul_token_secret  = "arn:aws:secretsmanager:eu-west-1:111122223333:secret:consul-token"
-  }
-
-  assert {
-    condition     = jsondecode(aws_iam_role_policy.node["server-1"].policy).Statement[1].Resource == [var.nodes["server-1"], var.consul_token_secret]
-    error_message = "A node may read more, or less, than its own secret and the token."
+    condition     = aws_autoscaling_group.nodes[0].health_check_type == "EC2" && aws_autoscaling_group.nodes[0].min_size == 5
+    error_message = "A lost leader would terminate the servers."
   }
 
   assert {
     condition = alltrue([
-      for arg in ["--checker=consul", "--group=healthprobe", "--consul-token-file=${yamldecode(aws_instance.node["server-1"].user_data).bootcmd[1][5]}"] :
-      strcontains(aws_instance.node["server-1"].user_data, "${arg}\n")
+      contains(aws_autoscaling_group.nodes[0].target_group_arns, aws_lb_target_group.api.arn),
+      aws_lb_target_group.api.health_check[0].port == "4652",
+      aws_lb_target_group.api.health_check[0].timeout >= 9,
+      aws_vpc_security_group_ingress_rule.from_balancer["relay"].from_port == 4652,
+      contains(aws_launch_template.nodes.vpc_security_group_ids, aws_security_group.nodes.id),
+      strcontains(base64decode(aws_launch_template.nodes.user_data), "--checker=http"),
     ])
-    error_message = "First boot does not give the heartbeat the token that the node fetches."
+    error_message = "The load balancer's check does not reach a relay."
+  }
+
+  assert {
+    condition     = flatten(jsondecode(aws_iam_role_policy.nodes.policy).Statement[*].Action) == ["ec2:DescribeInstances", "secretsmanager:GetSecretValue"]
+    error_message = "A node may do more, or less, than the documentation says."
+  }
+
+  assert {
+    condition     = flatten(jsondecode(aws_iam_role_policy.vault.policy).Statement[*].Action) == ["iam:GetRole", "ec2:DescribeInstances"]
+    error_message = "Vault may do more, or less, than the documentation says."
+  }
+
+  assert {
+    condition     = jsondecode(aws_iam_role_policy.nodes.policy).Statement[1].Resource == [var.agent_pem_secret]
+    error_message = "A node may read more than its own secret."
+  }
+
+  assert {
+    condition = alltrue([
+      aws_launch_template.nodes.metadata_options[0].http_tokens == "required",
+      strcontains(base64decode(aws_launch_template.nodes.user_data), "INSTANCE_ID"),
+      strcontains(base64decode(aws_launch_template.nodes.user_data), var.agent_pem_secret),
+      anytrue([
+        for file in yamldecode(base64decode(aws_launch_template.nodes.user_data)).write_files :
+        jsondecode(file.content).issuer.vault.auth.aws.mount == "nomad-healthcert-ec2" if file.path == "/etc/healthcert/issuer.json"
+      ]),
+    ])
+    error_message = "An instance does not fetch its certificate and log in under its own ID."
   }
 }
