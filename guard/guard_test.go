@@ -10,13 +10,16 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/healthcert/healthcert/guard"
+	"github.com/healthcert/healthcert/guard/internal/selfgate"
 	"github.com/healthcert/healthcert/internal/pki/denylist"
 	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/test/rig"
@@ -321,4 +324,40 @@ func TestGuardLinksNoGRPCAndNoCAClient(t *testing.T) {
 	withGRPC := strings.Join(modules("./grpcguard"), " ")
 	rig.Contains(t, withGRPC, "google.golang.org/grpc")
 	rig.Lacks(t, withGRPC, "hashicorp", "smallstep", "go.step.sm", "aws")
+}
+
+func TestALeafWithOurURIIsNeverAnOrdinaryClientByDefault(t *testing.T) {
+	t.Parallel()
+	s := newFixture(t)
+	url := s.serveGuarded(t, s.mutualTLS())
+	for _, usages := range [][]x509.ExtKeyUsage{nil, {x509.ExtKeyUsageAny}} {
+		unlimited := func(c *x509.Certificate) { c.ExtKeyUsage, c.UnknownExtKeyUsage = usages, nil }
+		rig.Must(t, s.client(url, s.ca.Agent(t, "client", unlimited)).Answers("/admin")())
+		_, err := s.client(url, s.ca.Identity(t, s.config.Allow[0], unlimited)).Do(http.MethodGet, "/admin", "")
+		rig.Fails(t, err)
+	}
+}
+
+func TestAPipeDelaysNoCallAndNoRevocation(t *testing.T) {
+	t.Parallel()
+	s := newFixture(t)
+	open := s.checkOnOneConnection(t, s.serveGuarded(t, s.mutualTLS()), s.identity)
+	rig.Must(t, os.Remove(s.config.CAFile))
+	rig.Must(t, syscall.Mkfifo(s.config.CAFile, 0o600))
+	// The pipe is reported only once the guard has given up on it. Calls are answered before that.
+	answeredMeanwhile := 0
+	rig.Eventually(t, "the pipe is reported", func() error {
+		start := time.Now()
+		rig.Must(t, open())
+		err := s.log.Has("is a pipe")()
+		if err != nil && time.Since(start) > selfgate.RecheckInterval/4 {
+			answeredMeanwhile++
+		}
+		return err
+	})
+	if answeredMeanwhile == 0 {
+		t.Error("the call that found the pipe waited until the read timed out")
+	}
+	rig.Write(t, s.config.DenyFile, string(denylist.SerialOf(s.identity.Leaf())))
+	rig.Fails(t, waitForRefusal(t, open), "revoked")
 }

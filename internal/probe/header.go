@@ -26,7 +26,7 @@ func AddHeader(header http.Header, line string) error {
 		return fmt.Errorf("the value of %s holds a line break or another control character", name)
 	case slices.Contains([]string{"Content-Length", "Transfer-Encoding", "Upgrade"}, name):
 		return fmt.Errorf("%s would change how the request is sent; leave it out", name)
-	case (name == "Host" || name == "User-Agent") && header.Get(name) != "" && header.Get(name) != value:
+	case (name == "Host" || name == "User-Agent") && header[name] != nil && header.Get(name) != value:
 		return fmt.Errorf("%s is given twice, and a request has only one; leave one out", name)
 	}
 	header.Add(name, value)

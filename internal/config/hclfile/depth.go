@@ -15,6 +15,9 @@ import (
 // maxDepth bounds how often HCL's parsers call themselves. They have no limit, and a stack overflow ends the program.
 const maxDepth = 1000
 
+// maxPieces bounds the pieces in which HCL reads one string, since it joins them in quadratic time.
+const maxPieces = 2000
+
 // checkDepth refuses text on which the parser could recurse too deeply.
 func checkDepth(text []byte) error {
 	if err := readfile.CheckNesting(text); err != nil {
@@ -43,8 +46,13 @@ func checkHCLDepth(text []byte) error {
 	tokens, _ := hclsyntax.LexConfig(text, "", hcl.InitialPos) // the parser reports the same
 	closers := map[hclsyntax.TokenType]hclsyntax.TokenType{hclsyntax.TokenOBrace: hclsyntax.TokenCBrace, hclsyntax.TokenOBrack: hclsyntax.TokenCBrack}
 	var open []hclsyntax.TokenType
-	operators := 0
+	operators, pieces := 0, 0
 	for _, token := range tokens {
+		if pieces++; token.Type != hclsyntax.TokenQuotedLit && token.Type != hclsyntax.TokenStringLit {
+			pieces = 0
+		} else if pieces > maxPieces {
+			return fmt.Errorf(`at line %d, a string passes the limit of %d lines and "$" or "%%" signs; put a script in a file of its own`, token.Range.Start.Line, maxPieces)
+		}
 		switch token.Type {
 		case hclsyntax.TokenOBrace, hclsyntax.TokenOBrack:
 			open = append(open, closers[token.Type])

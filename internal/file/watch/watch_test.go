@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/healthcert/healthcert/internal/file/stall"
 	"github.com/healthcert/healthcert/internal/file/watch"
 	"github.com/healthcert/healthcert/test/rig"
 )
@@ -43,5 +44,22 @@ func TestFollow(t *testing.T) {
 	for range 2 {
 		rig.Must(t, os.Chtimes(path, time.Time{}, time.Now().Truncate(time.Second).Add(time.Second)))
 		follow(nil, "loaded true, news false, <nil>")
+	}
+}
+
+func TestACostlyFailureIsNotRepeatedAtOnce(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "file")
+	replace := func() { rig.Must(t, os.Chtimes(rig.Write(t, path, "x"), time.Time{}, time.Unix(1e9, 0))) }
+	for failure, want := range map[error]int{errors.New("broken"): 2, stall.ErrNoAnswer: 4} {
+		var files watch.Files
+		loads := 0
+		for range 2 {
+			replace()
+			for range 2 {
+				_, err := files.Follow(func() error { loads++; time.Sleep(100 * time.Millisecond); return failure }, path)
+				rig.Equal(t, err, failure)
+			}
+		}
+		rig.Equal(t, loads, want)
 	}
 }

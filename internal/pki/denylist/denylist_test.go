@@ -1,13 +1,17 @@
 package denylist_test
 
 import (
+	"crypto/x509"
 	"fmt"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
+	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/pki/denylist"
 	"github.com/healthcert/healthcert/internal/pki/denylist/denywriter"
 	"github.com/healthcert/healthcert/test/rig"
@@ -84,9 +88,56 @@ func FuzzList(f *testing.F) {
 			again, err := denylist.ParseSerial(serial.Int().Text(16))
 			rig.Must(t, err)
 			rig.Equal(t, again, serial)
+			rig.Equal(t, denylist.SerialOf(&x509.Certificate{SerialNumber: serial.Int()}), serial)
 		}
 		if list, err := denylist.Read(rig.Write(t, path, text)); err == nil && list.Len() > len(text) {
 			t.Fatalf("%d serials in %q", list.Len(), text)
 		}
 	})
+}
+
+func TestALargeListCostsLittleAndIsParsedOnce(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "denied")
+	var cache denylist.Cache
+	read := func() (allocations, bytes uint64, err error) {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		_, err = cache.Read(path)
+		runtime.ReadMemStats(&after)
+		return after.Mallocs - before.Mallocs, after.TotalAlloc - before.TotalAlloc, err
+	}
+	const lines = 1 << 20
+	rig.Write(t, path, strings.Repeat("\n", lines))
+	if _, bytes, err := read(); err != nil || bytes > 16*lines {
+		t.Errorf("%d empty lines took %d bytes: %v", lines, bytes, err)
+	}
+
+	var text strings.Builder
+	for i := range 10000 {
+		fmt.Fprintf(&text, "%x\n", i)
+	}
+	rig.Write(t, path, text.String()+"oops\n")
+	for _, wantParsed := range []bool{true, false} {
+		allocations, _, err := read()
+		rig.Fails(t, err, "denied:10001: ")
+		rig.Equal(t, allocations > 5000, wantParsed)
+	}
+	list, err := cache.Read(rig.Write(t, path, text.String()))
+	rig.Must(t, err)
+	rig.Equal(t, list.Len(), 10000)
+}
+
+func TestAListCannotGrowPastItsLimit(t *testing.T) {
+	path := rig.Write(t, filepath.Join(t.TempDir(), "denied"), strings.Repeat("#", int(readfile.MaxDenyList)-4))
+	rig.Must(t, denywriter.Add(t.Context(), path, denylist.Entry{Serial: "0a"}))
+	rig.Fails(t, denywriter.Add(t.Context(), path, denylist.Entry{Serial: "0b"}), "would pass the limit")
+	_, err := denylist.Read(rig.Write(t, path, rig.Read(t, path)+"\n"))
+	rig.Fails(t, err, "over the limit of 16 MiB")
+}
+
+func TestAPipeIsNoDenyList(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "denied")
+	rig.Must(t, syscall.Mkfifo(path, 0o600))
+	_, err := denylist.Read(path)
+	rig.Fails(t, err, "the deny list must be a regular file")
 }

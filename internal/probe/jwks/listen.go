@@ -8,10 +8,12 @@ import (
 	"net"
 	"os"
 	"slices"
-	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/coreos/go-systemd/v22/activation"
 
+	"github.com/healthcert/healthcert/internal/file/stall"
 	"github.com/healthcert/healthcert/internal/file/watch"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 )
@@ -104,24 +106,25 @@ type servingCertificate struct {
 	certFile, keyFile string
 	log               *slog.Logger
 
-	mu      sync.Mutex
+	// Only the worker's jobs use files, so that a file which hangs holds up no handshake.
+	worker  stall.Worker
 	files   watch.Files
-	current *tls.Certificate
+	current atomic.Pointer[tls.Certificate]
 }
 
 func (s *servingCertificate) load() error {
 	pair, err := pemfile.ReadPair(s.certFile, s.keyFile)
 	if err == nil {
-		s.current = pair.TLS()
+		s.current.Store(pair.TLS())
 	}
 	return err
 }
 
 func (s *servingCertificate) get(*tls.ClientHelloInfo) (*tls.Certificate, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if changed, err := s.files.Follow(s.load, s.certFile, s.keyFile); changed && err != nil {
-		s.log.Warn("keeping the last good certificate", "error", err)
-	}
-	return s.current, nil
+	s.worker.Do(250*time.Millisecond, func() {
+		if changed, err := s.files.Follow(s.load, s.certFile, s.keyFile); changed && err != nil {
+			s.log.Warn("keeping the last good certificate", "error", err)
+		}
+	})
+	return s.current.Load(), nil
 }

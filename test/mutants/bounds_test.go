@@ -1,0 +1,38 @@
+//go:build mutants
+
+package mutants_test
+
+import "testing"
+
+func TestEveryBoundIsHeldByATest(t *testing.T) {
+	const denyList, identityDir, files = "./internal/pki/denylist", "./internal/pki/identitydir", "./internal/file/atomicfile"
+	assertCaught(t,
+		group{"internal/daemon/flagonce/flagonce.go", "./internal/daemon/flagonce", ".", append(off("v.given != nil"),
+			mutant{`before != "" && `, ""})},
+		group{"internal/file/stall/stall.go", "./internal/file/stall", ".", []mutant{
+			{"max(h.lastTry.Sub(h.since), 4*patience)", "4*patience"},
+			{"delete(hangs.byKey, key)", ""},
+		}},
+		group{"internal/file/stall/worker.go", "./internal/file/stall", ".", off("isRunning(w.done)")},
+		group{"internal/file/watch/watch.go", "./internal/file/watch", ".", off("time.Now().Before(f.retryAt)", "errors.Is(failure, stall.ErrNoAnswer)")},
+		group{"internal/file/atomicfile/link.go", files, ".", off("ok && stat.Uid != 0", "info.Mode().Type() != fs.ModeSymlink")},
+		group{"internal/file/atomicfile/leftovers.go", files, ".", append(off("!found", "len(suffix) < fewestDigits"),
+			mutant{">= minAge", ">= 0"})},
+		group{"internal/pki/denylist/denylist.go", denyList, "Large|Pipe", append(off("err == nil && info.Mode().Type()"),
+			mutant{"digest != c.digest", "true"},
+			mutant{"digest != c.digest", "false"},
+		)},
+		group{"internal/pki/denylist/denywriter/denywriter.go", denyList, "Limit", off("readfile.Limit(len(text)) > readfile.MaxDenyList")},
+		group{"internal/pki/identitydir/meta.go", identityDir, "Meta|History|Later", off(
+			"json.Unmarshal(data, &head) == nil", "slices.ContainsFunc(m.Earlier", "len(earlier) > MaxEarlier", "last.After(now)")},
+		group{"internal/config/hclfile/depth.go", "./internal/config", "Exhaust", append(off("len(open)+operators > maxDepth", "pieces > maxPieces"),
+			mutant{"return checkJSONDepth(text)", "return nil"})},
+		group{"internal/gate/callers.go", "./internal/gate", "LargeAnswer|HangUpDoNot", append(off("c.departed.Add(1) > maxConns", "time.Since(oldest.since) < fairTime"),
+			mutant{"size += h.size", "_ = h"})},
+		group{"internal/gate/keycopy/keycopy.go", "./internal/gate/keycopy", "OnlyAnAgent", []mutant{
+			{"protocol.VerifyAgent(pair.Chain, pemfile.Pool(c.cas...), names)", "protocol.CheckAgentName(pair.Leaf(), names)"},
+		}},
+		group{"guard/internal/selfgate/selfgate.go", "./guard", "OurURI", off(`uri.Scheme == "healthcert"`)},
+		group{"internal/probe/header.go", "./internal/probe", "FuzzHeaderFile", off(`(name == "Host" || name == "User-Agent")`)},
+	)
+}
