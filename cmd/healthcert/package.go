@@ -2,10 +2,13 @@ package main
 
 import (
 	"context"
+	"fmt"
+	"os"
 	"time"
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/setup/bootstrap"
 	"github.com/healthcert/healthcert/internal/setup/checker"
 	"github.com/healthcert/healthcert/internal/setup/host"
@@ -45,10 +48,22 @@ func packageCommand() *cli.Command {
 	}
 }
 
-// bootstrapWithArgs runs "healthcert bootstrap ARGS" in this process, and returns its result.
+// bootstrapWithArgs runs "healthcert bootstrap ARGS" in this process, and returns its result. It refuses the
+// flags with which bootstrap would succeed without setting up what the packaged units use. It looks for
+// them once the arguments are parsed, so that it knows every spelling, and takes no flag's value for one.
 func bootstrapWithArgs(ctx context.Context, args []string) (result bootstrap.Result, err error) {
 	app := newApp()
-	app.Command("bootstrap").Action = func(c *cli.Context) (err error) {
+	app.EnableBashCompletion = false
+	command := app.Command("bootstrap")
+	command.HideHelp = true
+	command.Flags = append(command.Flags, &cli.PathFlag{Name: "config", Value: os.Getenv(config.PathVariable)}) // set only by an argument
+	command.OnUsageError = func(c *cli.Context, err error, _ bool) error { return usagef(c, "bootstrap.args: %w", err) }
+	command.Action = func(c *cli.Context) (err error) {
+		for _, flag := range []string{"config", "dry-run", "undo", "dev"} {
+			if c.IsSet(flag) {
+				return fmt.Errorf("--%s has no place at first boot; remove it from bootstrap.args", flag)
+			}
+		}
 		// First boot starts the packaged heartbeat or relay, which must be able to read the identity.
 		if kind := checker.Kind(c.String("checker")); (kind == checker.Consul || kind == checker.HTTP) && !c.IsSet("group") {
 			if err := c.Set("group", checker.DaemonGroup); err != nil {
@@ -58,6 +73,6 @@ func bootstrapWithArgs(ctx context.Context, args []string) (result bootstrap.Res
 		result, err = runBootstrap(c)
 		return err
 	}
-	err = app.RunContext(ctx, flagsFirst(app, append([]string{app.Name, "bootstrap"}, args...)))
+	err = app.RunContext(ctx, append([]string{app.Name, command.Name}, args...))
 	return result, err
 }

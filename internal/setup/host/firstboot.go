@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"syscall"
 	"time"
@@ -26,7 +25,7 @@ const (
 	retryInterval = 5 * time.Second
 )
 
-// A BootstrapFunc does what "healthcert bootstrap" does with the arguments.
+// A BootstrapFunc does what "healthcert bootstrap" does with the arguments. It succeeds only if it has set the node up.
 type BootstrapFunc func(ctx context.Context, args []string) (bootstrap.Result, error)
 
 // FirstBoot bootstraps the node with the arguments in bootstrap.args, and enables
@@ -95,9 +94,6 @@ func (h Host) neededUnits(ctx context.Context, result bootstrap.Result) []system
 	return append(result.Units, systemd.Renewer)
 }
 
-// refusedFlag matches the flags with which bootstrap would not set up what the packaged units use.
-var refusedFlag = regexp.MustCompile(`^--?(config|dry-run|undo|dev)(=|$)`)
-
 // readArgs reads one argument a line, with nothing quoted or expanded. It skips empty lines and comments.
 func readArgs(path string) (args []string, err error) {
 	info, err := os.Stat(path)
@@ -114,10 +110,7 @@ func readArgs(path string) (args []string, err error) {
 		return nil, err
 	}
 	for line := range strings.Lines(string(text)) {
-		switch arg := strings.Trim(line, " \t\n"); {
-		case refusedFlag.MatchString(arg):
-			return nil, fmt.Errorf("%s: %s has no place at first boot; remove that line", path, arg)
-		case arg != "" && !strings.HasPrefix(arg, "#"):
+		if arg := strings.Trim(line, " \t\n"); arg != "" && !strings.HasPrefix(arg, "#") {
 			args = append(args, arg)
 		}
 	}

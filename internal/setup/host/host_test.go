@@ -109,10 +109,6 @@ func TestRefusedArgs(t *testing.T) {
 		return err
 	}
 	rig.Fails(t, read(), "bootstrap.args is missing")
-	for _, flag := range []string{"--config", "--config=/a", "--dry-run", "-dry-run", "--undo=true", "--dev"} {
-		rig.Write(t, path, "--node=a\n"+flag+"\n")
-		rig.Fails(t, read(), flag+" has no place")
-	}
 	rig.Write(t, path, strings.Repeat("#", maxArgsSize+1))
 	rig.Fails(t, read(), "at most 64 KiB")
 	rig.Write(t, path, strings.Repeat("#", maxArgsSize))
