@@ -22,12 +22,12 @@ import (
 )
 
 func checkerFlags() []cli.Flag {
-	return []cli.Flag{
+	return append([]cli.Flag{
 		nomadConfigFlag("by default, those that bootstrap read"),
-		&cli.PathFlag{Name: "consul-token-file", Usage: "a `FILE` with a Consul token for the service definitions or the heartbeat"},
+		&cli.PathFlag{Name: "consul-token-file", Usage: "a `FILE` with a Consul token for the service definitions, the heartbeat or Prometheus's discovery"},
 		relayListenFlag(),
 		&cli.StringSliceFlag{
-			Name: "gate", Usage: "a gate's `HOST:PORT` for haproxy, blackbox, prometheus or jwks; repeatable (default: this node's)",
+			Name: "gate", Usage: "a gate's `HOST:PORT` for haproxy, blackbox, prometheus or jwks; repeatable (default: those that set-up recorded, or this node's)",
 			Action: func(c *cli.Context, gates []string) error { return checkHostPorts(c, "gate", gates...) },
 		},
 		&cli.StringFlag{
@@ -39,7 +39,7 @@ func checkerFlags() []cli.Flag {
 				return nil
 			},
 		},
-	}
+	}, discoveryFlags()...)
 }
 
 func relayListenFlag() cli.Flag {
@@ -67,6 +67,7 @@ func checkerKinds() (kinds []configKind) {
 		} else if spec.Daemon == nil { // the checker asks gates itself, which may be other nodes'
 			flags = append(flags, "gate", "agent-type")
 		}
+		flags = append(flags, discoveryFlagsFor(spec.Kind)...)
 		if spec.Kind == checker.JWKS {
 			flags = append(flags, "gate", "relay-listen")
 		} else if spec.Kind == checker.HTTP || spec.Kind == checker.ConsulHTTP {
@@ -141,15 +142,22 @@ func renderChecker(c *cli.Context, spec checker.Spec) ([]byte, error) {
 // checkerNode gathers what a checker's config is rendered from. It reads a Consul token only
 // from --consul-token-file, never from the recorded file, so that none is printed unasked.
 func checkerNode(c *cli.Context, spec checker.Spec) (n checker.Node, err error) {
-	n.Gates, n.AgentMode = c.StringSlice("gate"), nomad.Mode(c.String("agent-type"))
+	n.AgentMode = nomad.Mode(c.String("agent-type"))
 	if n.Config, err = loadConfig(c); err != nil {
 		return n, err
 	}
 	if n.Identity, err = identityFor(c, n.Config, spec.Role); err != nil {
 		return n, err
 	}
-	setup, err := record.LoadSetup(n.Config, record.Choices{NomadConfig: c.StringSlice("nomad-config"), RelayListen: c.String("relay-listen")})
-	if n.Agent, n.RelayListen = setup.Agent, setup.RelayListen; err != nil || !spec.Kind.UsesConsul() && spec.Daemon == nil {
+	setup, err := record.LoadSetup(n.Config, record.Choices{NomadConfig: c.StringSlice("nomad-config"), RelayListen: c.String("relay-listen"), Gates: c.StringSlice("gate")})
+	if err != nil {
+		return n, err
+	}
+	n.Agent, n.RelayListen, n.Gates = setup.Agent, setup.RelayListen, setup.Gates
+	if spec.Kind.CanDiscover() {
+		n.Discovery, err = readDiscovery(c, n)
+	}
+	if err != nil || spec.Kind.AsksGates() {
 		return n, err
 	}
 	if spec.Kind == checker.JWKS {

@@ -47,6 +47,7 @@ func newApp() *cli.App {
 			renewCommand(),
 			statusCommand(),
 			verifyCommand(),
+			fleetCommand(),
 			revokeCommand(),
 			configCommand(),
 			trustCommand(),
@@ -67,6 +68,7 @@ func newApp() *cli.App {
 		BashComplete:              completeFlags(nil),
 		DisableSliceFlagSeparator: true, // a path may hold a comma
 		OnUsageError:              onUsageError,
+		CommandNotFound:           printHelpDespiteArgument,
 		ExitErrHandler:            func(*cli.Context, error) {}, // main chooses the exit code
 	}
 	for _, command := range app.Commands {

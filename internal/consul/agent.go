@@ -33,12 +33,6 @@ type ServiceCheck = api.AgentServiceCheck
 // A Check is a check's state, at the local agent or in the catalog.
 type Check struct{ CheckID, ServiceID, Status, Output, Notes, Node string }
 
-// An Instance is a service in the catalog, with its own checks and its node's.
-type Instance struct {
-	Service Service
-	Checks  []Check
-}
-
 func query(ctx context.Context) *api.QueryOptions { return new(api.QueryOptions).WithContext(ctx) }
 
 // LocalServices returns the agent's own services whose IDs start with one of the
@@ -66,11 +60,15 @@ func filter(field string, prefixes []string) string {
 func withPrefix[From api.AgentService | api.AgentCheck, To Service | Check](byID map[string]*From, prefixes []string, convert func(From) To) map[string]To {
 	found := map[string]To{}
 	for id, value := range byID {
-		if value != nil && slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(id, prefix) }) {
+		if value != nil && hasPrefix(id, prefixes) {
 			found[id] = convert(*value)
 		}
 	}
 	return found
+}
+
+func hasPrefix(id string, prefixes []string) bool {
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(id, prefix) })
 }
 
 // Register adds a check, or replaces it. It starts with its status, but no output.
@@ -96,18 +94,4 @@ func (c *Client) RegisterService(ctx context.Context, service *ServiceDefinition
 // DeregisterService removes a service, with its checks.
 func (c *Client) DeregisterService(ctx context.Context, serviceID string) error {
 	return c.api.Agent().ServiceDeregisterOpts(serviceID, query(ctx))
-}
-
-// Instances returns the catalog's instances of a service, healthy or not. ACLs
-// hide instances without an error.
-func (c *Client) Instances(ctx context.Context, service string) (instances []Instance, err error) {
-	entries, _, err := c.api.Health().Service(service, "", false, query(ctx))
-	for _, entry := range entries {
-		instance := Instance{Service: *entry.Service}
-		for _, check := range entry.Checks {
-			instance.Checks = append(instance.Checks, Check{check.CheckID, check.ServiceID, check.Status, check.Output, check.Notes, check.Node})
-		}
-		instances = append(instances, instance)
-	}
-	return instances, err
 }

@@ -21,10 +21,12 @@ import (
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 )
 
+// DefaultAddress is where Consul's API is unless Options say otherwise.
+const DefaultAddress = "127.0.0.1:8500"
+
 const (
-	defaultAddress = "127.0.0.1:8500"
-	timeout        = 5 * time.Second
-	maxReply       = 64 << 20
+	timeout  = 5 * time.Second
+	maxReply = 64 << 20
 	// maxRefusal bounds the part of a refusal that goes into its error.
 	maxRefusal = 200
 )
@@ -39,7 +41,7 @@ type Client struct {
 
 // New reads the TLS files. A token file is read for each request, so that it can be replaced.
 func New(o Options) (*Client, error) {
-	o.Address = cmp.Or(o.Address, defaultAddress)
+	o.Address = cmp.Or(o.Address, DefaultAddress)
 	scheme, address, hasScheme := strings.Cut(o.Address, "://")
 	if !hasScheme {
 		scheme, address = "http", o.Address

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/hashicorp/consul/api"
@@ -14,10 +15,10 @@ import (
 // A Permission is one right under Consul's ACLs, such as {"service", "nomad", "write"}.
 type Permission struct{ Resource, Segment, Access string }
 
-// Allows reports whether the token has a permission, and changes nothing. It uses the
+// Allows reports whether the token has all of the permissions, and changes nothing. It uses the
 // route of Consul's web interface, which Consul does not promise to keep.
-func (c *Client) Allows(ctx context.Context, p Permission) (bool, error) {
-	body, err := json.Marshal([]Permission{p})
+func (c *Client) Allows(ctx context.Context, permissions ...Permission) (bool, error) {
+	body, err := json.Marshal(permissions)
 	if err != nil {
 		return false, err
 	}
@@ -34,9 +35,10 @@ func (c *Client) Allows(ctx context.Context, p Permission) (bool, error) {
 	if response.StatusCode != http.StatusOK {
 		return false, api.StatusError{Code: response.StatusCode, Body: http.StatusText(response.StatusCode)}
 	}
-	var answers [1]struct{ Allow bool }
+	type answer struct{ Allow bool }
+	var answers []answer
 	err = json.NewDecoder(response.Body).Decode(&answers)
-	return answers[0].Allow, err
+	return len(answers) == len(permissions) && !slices.Contains(answers, answer{Allow: false}), err
 }
 
 // IsUnknownToken reports whether Consul refused a request because it has no such token.

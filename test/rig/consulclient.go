@@ -48,6 +48,9 @@ ports {
 	return client
 }
 
+// DNSAddress returns where the agent answers DNS.
+func (c *Consul) DNSAddress() string { return Loopback(c.dns) }
+
 // Addresses returns each HOST:PORT in Consul's DNS for a name such as "http.nomad".
 func (c *Consul) Addresses(service string) (addresses []string, err error) {
 	records, err := c.lookupSRV(service)
@@ -68,7 +71,7 @@ func (c *Consul) Addresses(service string) (addresses []string, err error) {
 
 func (c *Consul) lookupSRV(service string) ([]*net.SRV, error) {
 	resolver := net.Resolver{PreferGo: true, Dial: func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "tcp", Loopback(c.dns))
+		return new(net.Dialer).DialContext(ctx, "tcp", c.DNSAddress())
 	}}
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()

@@ -22,6 +22,7 @@ const (
 	MetaVersion        = "version"
 	MetaExpires        = "expires" // of the identity, in RFC 3339
 	MetaDelegateSerial = "delegate_serial"
+	MetaCRLNumber      = "crl_number" // of each stored CRL, with commas between
 	// MetaSettings is Options.Digest, by which verify knows a heartbeat that runs on outdated flags.
 	MetaSettings = "settings"
 )
@@ -51,6 +52,11 @@ func nomadPrefix(mode nomad.Mode) string { return "_nomad-" + string(mode) + "-"
 // filePrefix starts the IDs of the services that healthcert defines in a file of Consul's.
 // After a change of checker they stand in for Nomad's own, until Nomad next restarts.
 func filePrefix(mode nomad.Mode) string { return consul.CheckPrefix + string(mode) + "-" }
+
+// AgentServicePrefixes returns what the ID of an agent's service starts with, whatever its name.
+func AgentServicePrefixes() []string {
+	return []string{nomadPrefix(nomad.Server), nomadPrefix(nomad.Client), filePrefix(nomad.Server), filePrefix(nomad.Client)}
+}
 
 // listenerOf goes by the first tag, since Nomad puts the operator's own tags after it.
 func listenerOf(s consul.Service) nomad.Listener {

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"github.com/healthcert/healthcert/internal/daemon/version"
 	"github.com/healthcert/healthcert/internal/file/watch"
 	"github.com/healthcert/healthcert/internal/pki/denylist"
+	"github.com/healthcert/healthcert/internal/pki/identitydir"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/internal/probe"
 	"github.com/healthcert/healthcert/policy"
@@ -22,10 +24,11 @@ import (
 // known, warns while one is not, and turns critical when the heartbeat is gone.
 type reporter struct {
 	Options
-	identityFile watch.Files
-	meta         map[string]string
-	registered   bool
-	updated      time.Time
+	// files are those that meta was read from.
+	files      watch.Files
+	meta       map[string]string
+	registered bool
+	updated    time.Time
 }
 
 // Digest sums up the settings that set-up chooses for a fail-safe heartbeat.
@@ -43,7 +46,7 @@ func (r *reporter) update(ctx context.Context, client *consul.Client, services m
 		slices.Sort(doubts)
 		result = probe.Resultf(probe.Unknown, "%.2000s", strings.Join(slices.Compact(doubts), "; "))
 	}
-	_, _ = r.identityFile.Follow(r.readMeta, r.Checker.Credentials.CertFile) // the judges report an unreadable identity
+	_, _ = r.files.Follow(r.readMeta, r.Checker.Credentials.CertFile, filepath.Join(r.identityDir().Path, identitydir.CRLNumberFile)) // the judges report an unreadable identity
 	status, have := result.Outcome.State(), checks[id]
 	if !r.registered || have.CheckID == "" || !maps.Equal(services[id].Meta, r.meta) {
 		service := &consul.ServiceDefinition{ID: id, Name: ServiceName, Meta: r.meta, Check: &consul.ServiceCheck{
@@ -65,8 +68,16 @@ func (r *reporter) update(ctx context.Context, client *consul.Client, services m
 	return nil
 }
 
+func (r *reporter) identityDir() identitydir.Dir {
+	return identitydir.Dir{Path: filepath.Dir(r.Checker.Credentials.CertFile)}
+}
+
 func (r *reporter) readMeta() error {
 	r.meta = map[string]string{MetaVersion: version.String(), MetaSettings: r.Digest()}
+	// Bytes that are not UTF-8 would come back changed from Consul, and have every beat register the service again.
+	if number := strings.ToValidUTF8(r.identityDir().CRLNumber(), "?"); number != "" {
+		r.meta[MetaCRLNumber] = number
+	}
 	pair, err := pemfile.ReadPair(r.Checker.Credentials.CertFile, r.Checker.Credentials.KeyFile)
 	if err != nil {
 		return err

@@ -6,20 +6,16 @@ import (
 	"strings"
 
 	"github.com/healthcert/healthcert/internal/network"
+	"github.com/healthcert/healthcert/internal/nomad"
 	"github.com/healthcert/healthcert/internal/pki/identitydir"
 	"github.com/healthcert/healthcert/internal/setup/shell"
 )
 
 // haproxy renders a backend that passes TCP through to each agent, and checks the agent through its gate.
 func haproxy(n Node) ([]byte, error) {
-	gates, err := n.tcpGates()
-	if err != nil {
-		return nil, err
-	}
-	localAgent := n.Config.Agent.Address
 	// HAProxy's config has the same quoting rules as a shell.
 	tls := shell.Join([]string{"ca-file", n.identityFile(identitydir.CAFile), "crt", n.identityFile(identitydir.CombinedFile), "verifyhost", n.agentName()})
-	out := fmt.Appendf(nil, `%sbackend nomad-%ss
+	backend := fmt.Appendf(nil, `%sbackend nomad-%ss
   mode tcp
   option httpchk GET %s
   http-check expect status 200
@@ -28,6 +24,39 @@ func haproxy(n Node) ([]byte, error) {
   timeout check %dms
   default-server check inter 2s fall 2 rise 2 check-ssl verify required %s
 `, header, n.agentMode(), n.healthRequest(), n.probeTimeout().Milliseconds(), tls)
+	if n.Discovery != nil {
+		return appendDiscoveredServers(backend, n)
+	}
+	return appendServers(backend, n)
+}
+
+// appendDiscoveredServers has HAProxy fill a fixed number of slots from the service's SRV records.
+//
+// It asks over TCP, because a UDP answer holds only some dozens of agents, and others each time. While
+// Consul does not answer, HAProxy keeps the agents that it has, and goes on checking them.
+func appendDiscoveredServers(out []byte, n Node) ([]byte, error) {
+	records, err := n.discoveredSRV()
+	if err != nil {
+		return nil, err
+	}
+	slots := map[nomad.Mode]int{nomad.Server: 16, nomad.Client: 512}[n.agentMode()]
+	return fmt.Appendf(out, `  server-template agent- %[1]d %[2]s port %[3]d resolvers nomad-%[4]ss init-addr none
+
+resolvers nomad-%[4]ss
+  nameserver consul tcp@%[5]s
+  accepted_payload_size 65535
+  hold timeout 24d
+  hold refused 24d
+  hold other 24d
+`, slots, records, n.Discovery.GatePort, n.agentMode(), n.Discovery.DNS), nil
+}
+
+func appendServers(out []byte, n Node) ([]byte, error) {
+	gates, err := n.tcpGates()
+	if err != nil {
+		return nil, err
+	}
+	localAgent := n.Config.Agent.Address
 	for _, gate := range gates {
 		address, err := network.ParseHostPort(gate)
 		if err != nil {
@@ -45,7 +74,7 @@ func haproxy(n Node) ([]byte, error) {
 
 func haproxySteps(n Node) []string {
 	if len(n.Identity.OnRenew) > 0 {
-		return nil
+		return n.discoverySteps()
 	}
-	return []string{fmt.Sprintf(`Set on_renew = ["systemctl", "try-reload-or-restart", "haproxy"] in identity %q, or HAProxy will keep its certificate until it expires`, n.Identity.Label)}
+	return append(n.discoverySteps(), fmt.Sprintf(`Set on_renew = ["systemctl", "try-reload-or-restart", "haproxy"] in identity %q, or HAProxy will keep its certificate until it expires`, n.Identity.Label))
 }

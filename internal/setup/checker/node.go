@@ -27,6 +27,8 @@ type Node struct {
 	RelayListen string
 	// Gates are HOST:PORT of the gates to ask over the network; by default, this node's.
 	Gates []string
+	// Discovery, if set, takes the place of Gates.
+	Discovery *Discovery
 	// Publisher is for the kind JWKS alone.
 	Publisher Publisher
 	// AgentMode is the mode of the agents behind those gates; by default, this node's.

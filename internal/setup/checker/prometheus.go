@@ -2,6 +2,7 @@ package checker
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -36,13 +37,9 @@ func blackboxSteps(n Node) []string {
 }
 
 func prometheus(n Node) ([]byte, error) {
-	gates, err := n.tcpGates()
-	if err != nil {
-		return nil, err
-	}
 	// Prometheus refuses a duration such as 1.5s, and a timeout longer than the interval.
 	timeout := n.probeTimeout().Round(time.Second) / time.Second
-	out := fmt.Appendf(nil, `%sscrape_configs:
+	job := fmt.Appendf(nil, `%sscrape_configs:
   - job_name: nomad-%ss
     scrape_interval: %ds
     scrape_timeout: %ds
@@ -51,17 +48,24 @@ func prometheus(n Node) ([]byte, error) {
     params:
       format: [prometheus]
     follow_redirects: false
-%s    static_configs:
-      - targets:
-`, header, n.agentMode(), max(timeout, 15), timeout, policy.Metrics.Path(), n.tlsConfig("    "))
-	for _, gate := range gates {
-		out = fmt.Appendf(out, "          - %q\n", gate)
+%s`, header, n.agentMode(), max(timeout, 15), timeout, policy.Metrics.Path(), n.tlsConfig("    "))
+	if n.Discovery != nil {
+		return appendDiscoveredTargets(job, n)
 	}
-	return out, nil
+	gates, err := n.tcpGates()
+	if err != nil {
+		return nil, err
+	}
+	job = append(job, "    static_configs:\n      - targets:\n"...)
+	for _, gate := range gates {
+		job = fmt.Appendf(job, "          - %q\n", gate)
+	}
+	return job, nil
 }
 
-func prometheusSteps(Node) []string {
-	return []string{"Turn Prometheus metrics on in each Nomad agent, if they are not: telemetry { prometheus_metrics = true }"}
+func prometheusSteps(n Node) []string {
+	return slices.Concat(n.discoverySteps(), n.prometheusDiscoverySteps(),
+		[]string{"Turn Prometheus metrics on in each Nomad agent, if they are not: telemetry { prometheus_metrics = true }"})
 }
 
 func (n Node) tlsConfig(indent string) string {

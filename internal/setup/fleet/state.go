@@ -1,0 +1,132 @@
+package fleet
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/healthcert/healthcert/internal/consul"
+	"github.com/healthcert/healthcert/internal/probe/heartbeat"
+)
+
+// A State is how a node stands. It follows from the node's checks alone, never from what the node says in Meta.
+type State string
+
+// The states.
+const (
+	OK State = "ok"
+	// Unchecked is a node with a service of Nomad's on which healthcert has no check.
+	Unchecked State = "unchecked"
+	// Unwatched is a node whose checks are there, but have no current answer from the agent.
+	Unwatched State = "unwatched"
+	// Unhealthy is a node whose agent fails a check of ours, or is gone.
+	Unhealthy State = "unhealthy"
+)
+
+func bestFirst() []State { return []State{OK, Unchecked, Unwatched, Unhealthy} }
+
+// A standing is a state with its reason.
+type standing struct {
+	state  State
+	reason string
+}
+
+// registrations are one node's entries in the catalog.
+type registrations struct {
+	// services are those of the node's Nomad agents.
+	services   []consul.Instance
+	heartbeats []consul.Instance
+}
+
+// judge returns the worst standing among the node's services and heartbeats.
+func (r registrations) judge() standing {
+	if len(r.heartbeats) == 0 && !slices.ContainsFunc(r.services, isChecked) {
+		return standing{Unchecked, "healthcert has no check here"}
+	}
+	if statusOf(slices.Concat(r.heartbeats, r.services)[0], consul.AgentCheckID) == consul.Critical {
+		// The catalog keeps each check as that agent last reported it.
+		return standing{Unwatched, "its Consul agent is down, so it is out of DNS"}
+	}
+	var all []standing
+	for _, beat := range r.heartbeats {
+		all = append(all, judgeHeartbeat(beat))
+	}
+	for _, service := range r.services {
+		all = append(all, r.judgeService(service))
+	}
+	if len(r.services) == 0 {
+		all = append(all, judgeLoneHeartbeat(all[0]))
+	}
+	return slices.MaxFunc(all, func(a, b standing) int {
+		return slices.Index(bestFirst(), a.state) - slices.Index(bestFirst(), b.state)
+	})
+}
+
+func judgeHeartbeat(beat consul.Instance) standing {
+	switch statusOf(beat, beat.Service.ID) {
+	case consul.Passing:
+		return standing{state: OK}
+	case consul.Warning:
+		return standing{Unwatched, "the heartbeat cannot tell, or has stopped"}
+	}
+	return standing{Unwatched, "the heartbeat is silent"}
+}
+
+// judgeLoneHeartbeat is for a node with none of Nomad's services. Nomad takes them away when it stops,
+// and Consul drops a killed agent's after a minute. A heartbeat passes only while its Consul agent has them.
+func judgeLoneHeartbeat(beat standing) standing {
+	if beat.state == OK {
+		return standing{Unwatched, "the catalog does not show Nomad's services"}
+	}
+	return standing{Unhealthy, "Nomad is not registered in Consul"}
+}
+
+func (r registrations) judgeService(s consul.Instance) standing {
+	answer, checked := answerOn(s)
+	switch {
+	case !checked:
+		return standing{Unchecked, "one of Nomad's services has no check"}
+	case statusOf(s, heartbeat.TCPCheck.ID(s.Service.ID)) == consul.Critical:
+		return standing{Unhealthy, "the agent's port is closed"}
+	case answer.Status == consul.Critical && strings.HasPrefix(answer.Output, "TTL expired"): // Consul's own words
+		return standing{Unwatched, "the heartbeat is silent"}
+	case answer.Status == consul.Critical:
+		return standing{Unhealthy, "the agent fails its health check"}
+	case answer.Status != consul.Passing:
+		return standing{Unwatched, "the check cannot tell"}
+	case answer.CheckID == heartbeat.VerdictCheck.ID(s.Service.ID) && len(r.heartbeats) == 0:
+		return standing{Unwatched, "the heartbeat's own service is missing"}
+	}
+	return standing{state: OK}
+}
+
+// answerOn returns the check that holds the agent's answer, whichever checker made it.
+// A check in our Consul file has the ID of its service. A stand-in's TCP check has another, and does not count.
+func answerOn(s consul.Instance) (answer consul.Check, found bool) {
+	id := s.Service.ID
+	for _, checkID := range []string{heartbeat.VerdictCheck.ID(id), heartbeat.TTLCheck.ID(id), id} {
+		if check, found := checkOn(s, checkID); found && strings.HasPrefix(checkID, consul.CheckPrefix) {
+			return check, true
+		}
+	}
+	return consul.Check{}, false
+}
+
+func isChecked(s consul.Instance) bool {
+	_, checked := answerOn(s)
+	return checked
+}
+
+func checkOn(i consul.Instance, checkID string) (check consul.Check, found bool) {
+	for _, check := range i.Checks {
+		if check.CheckID == checkID {
+			return check, true
+		}
+	}
+	return consul.Check{}, false
+}
+
+// statusOf returns "" for a check that is missing.
+func statusOf(i consul.Instance, checkID string) string {
+	check, _ := checkOn(i, checkID)
+	return check.Status
+}
