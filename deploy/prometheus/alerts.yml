@@ -1,4 +1,4 @@
-# Alerts on the metrics of "healthcert renew" and healthgate. docs/monitoring.md lists the metrics.
+# Alerts on the metrics of "healthcert renew", healthgate and the heartbeat. docs/monitoring.md lists the metrics.
 groups:
   - name: healthcert
     rules:
@@ -38,6 +38,59 @@ groups:
         annotations:
           summary: The delegate or the CA above {{ $labels.identity }} on {{ $labels.instance }} expires within 30 days.
           action: Follow docs/ca-rotation.md.
+
+      # Counting from the timestamp also catches a renewer or timer that has stopped. A source that has never worked is at 0.
+      - alert: HealthcertCRLNotUpdated
+        expr: time() - healthcert_crl_last_success_timestamp_seconds > 2 * 3600 or healthcert_crl_source_up == 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: The node {{ $labels.instance }} gets no CRL from {{ $labels.source }}, so its gate may admit what has been revoked since.
+          action: Run "healthcert status" there, and check that the renewer runs.
+
+      - alert: HealthcertCRLStale
+        expr: (healthcert_crl_next_update_timestamp_seconds > 0) < time()
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: The CRL that {{ $labels.instance }} has from {{ $labels.source }} is past its next update. It stays in force.
+          action: Have the CA publish a new one.
+
+  - name: heartbeat
+    rules:
+      - alert: HealthprobeConsulRefusesWrites
+        expr: max_over_time(healthprobe_consul_refused[1m]) == 1
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: Consul refuses the heartbeat's token on {{ $labels.instance }}, so a dead agent there would stay in DNS.
+          action: Put a token with the policy from "healthcert config consul-policy" in its file.
+
+      # A refused token has the alert above.
+      - alert: HealthprobeHeartbeatSilent
+        expr: time() - healthprobe_last_success_timestamp_seconds > 120 unless healthprobe_consul_refused == 1
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: The heartbeat on {{ $labels.instance }} runs but does not update Consul, so a frozen agent there would stay in DNS.
+          action: Read the heartbeat's log, and check its Consul agent.
+
+      # A dead heartbeat serves no metrics. It is a target that had them within a day and is down now.
+      - alert: HealthprobeHeartbeatDown
+        expr: up == 0 and on (job, instance) last_over_time(healthprobe_last_success_timestamp_seconds[1d])
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: The heartbeat on {{ $labels.instance }} does not answer, so a frozen agent there may stay in DNS.
+          action: Run "healthcert verify" there. After "healthcert down", remove the target.
+
+      - alert: HealthprobeCannotTell
+        expr: healthprobe_cannot_tell == 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: The heartbeat on {{ $labels.instance }} has no verdict from the agent, and lets it pass.
+          action: Run "healthcert verify" there.
 
   - name: healthgate
     rules:

@@ -68,6 +68,9 @@ func TestMetricsAndAlerts(t *testing.T) {
 
 	n, gateMetrics := rig.StartNode(t, rig.NomadOptions{}), rig.Client{Base: "http://" + rig.Addr(t)}
 	rig.Edit(t, n.Config, "gate {", fmt.Sprintf("renew { metrics_textfile = \"out.prom\" }\ngate {\nmetrics_listen = %q", strings.TrimPrefix(gateMetrics.Base, "http://")))
+	list := filepath.Join(n.Dir, "fleet.crl")
+	n.Healthcert(t, "revoke", "--ca-cert", n.Nomad.CA.CertFile, "--ca-key", n.Nomad.CA.KeyFile, "--crl", list, "--new", "--serial", "01").Must(t)
+	n.Bootstrap(t, "--crl", list).Must(t)
 	n.Healthcert(t, "renew", "--once").Must(t)
 	n.Probe(t).Must(t)
 	rig.Eventually(t, "the gate's metrics", gateMetrics.Answers("/metrics",
@@ -75,13 +78,20 @@ func TestMetricsAndAlerts(t *testing.T) {
 	page, err := gateMetrics.Get("/metrics")
 	rig.Must(t, err)
 	page += rig.Read(t, filepath.Join(n.Dir, "out.prom"))
+
+	listen := rig.Addr(t)
+	heartbeat := rig.Program(t, "healthprobe", "heartbeat", "--identity", n.Identity, "--metrics-listen", listen, "gate://"+n.GateAddress).With("CONSUL_HTTP_ADDR=" + rig.Addr(t)).Start(t)
+	heartbeat.Await(t, "the heartbeat serves metrics", rig.Listening(listen))
+	beats, err := rig.Client{Base: "http://" + listen}.Get("/metrics")
+	rig.Must(t, err)
+	page += beats
 	rig.Cmd{Args: []string{promtool, "check", "metrics"}, Stdin: page}.Must(t)
 
-	for _, name := range regexp.MustCompile(`health(cert|gate)_\w+`).FindAllString(rig.Read(t, rules), -1) {
+	for _, name := range regexp.MustCompile(`health(cert|gate|probe)_\w+`).FindAllString(rig.Read(t, rules), -1) {
 		rig.Contains(t, page, "# TYPE "+name+" ")
 	}
 	docs := rig.Read(t, filepath.Join(rig.Root(), "docs", "monitoring.md"))
-	for _, match := range regexp.MustCompile(`# TYPE (\w+)`).FindAllStringSubmatch(page, -1) {
+	for _, match := range regexp.MustCompile(`(?:# TYPE |part="|alert: )(\w+)`).FindAllStringSubmatch(page+rig.Read(t, rules), -1) {
 		rig.Contains(t, docs, "`"+match[1]+"`")
 	}
 }

@@ -31,3 +31,46 @@ tests:
         eval_time: 90m
         exp_samples:
           - { labels: '{instance="ill"}', value: 9 }
+
+  # Each instance is named for its fault. "blip" has each one for a minute.
+  - interval: 1m
+    input_series:
+      - { series: 'healthcert_crl_source_up{instance="well"}', values: 1x180 }
+      - { series: 'healthcert_crl_source_up{instance="blip"}', values: 1x178 0 0 }
+      - { series: 'healthcert_crl_source_up{instance="unreachable"}', values: 1x150 0x30 }
+      - { series: 'healthcert_crl_source_up{instance="timer-stopped"}', values: 1x180 }
+      - { series: 'healthcert_crl_last_success_timestamp_seconds{instance="well"}', values: 0+60x180 }
+      - { series: 'healthcert_crl_last_success_timestamp_seconds{instance="unreachable"}', values: 0+60x150 9000x30 }
+      - { series: 'healthcert_crl_last_success_timestamp_seconds{instance="timer-stopped"}', values: 60x180 }
+      - { series: 'healthcert_crl_next_update_timestamp_seconds{instance="well"}', values: 11000x180 }
+      - { series: 'healthcert_crl_next_update_timestamp_seconds{instance="no-next-update"}', values: 0x180 }
+      - { series: 'healthcert_crl_next_update_timestamp_seconds{instance="stale"}', values: 9000x180 }
+
+      - { series: 'up{instance="well"}', values: 1x180 }
+      - { series: 'up{instance="blip"}', values: 1x179 0 }
+      - { series: 'up{instance="dead"}', values: 1x60 0x120 }
+      - { series: 'up{instance="another-program"}', values: 0x180 }
+      - { series: 'healthprobe_last_success_timestamp_seconds{instance="well"}', values: 0+60x180 }
+      - { series: 'healthprobe_last_success_timestamp_seconds{instance="blip"}', values: 0+60x179 }
+      - { series: 'healthprobe_last_success_timestamp_seconds{instance="dead"}', values: 0+60x60 stale }
+      - { series: 'healthprobe_last_success_timestamp_seconds{instance="no-consul"}', values: 0+60x170 10200x10 }
+      - { series: 'healthprobe_last_success_timestamp_seconds{instance="never-beat"}', values: 0x180 }
+      - { series: 'healthprobe_last_success_timestamp_seconds{instance="refused"}', values: 0+60x170 10200x10 }
+      - { series: 'healthprobe_consul_refused{instance="well"}', values: 0x180 }
+      - { series: 'healthprobe_consul_refused{instance="blip"}', values: 0x178 1 0 }
+      - { series: 'healthprobe_consul_refused{instance="no-consul"}', values: 0x180 }
+      - { series: 'healthprobe_consul_refused{instance="refused"}', values: 0x170 1x10 }
+      - { series: 'healthprobe_cannot_tell{instance="blip"}', values: 0x178 1 1 }
+      - { series: 'healthprobe_cannot_tell{instance="no-gate"}', values: 0x160 1x20 }
+    promql_expr_test:
+      - expr: count by (instance, alertname) (ALERTS{alertstate="firing"})
+        eval_time: 180m
+        exp_samples:
+          - { labels: '{alertname="HealthcertCRLNotUpdated",instance="unreachable"}', value: 1 }
+          - { labels: '{alertname="HealthcertCRLNotUpdated",instance="timer-stopped"}', value: 1 }
+          - { labels: '{alertname="HealthcertCRLStale",instance="stale"}', value: 1 }
+          - { labels: '{alertname="HealthprobeHeartbeatDown",instance="dead"}', value: 1 }
+          - { labels: '{alertname="HealthprobeHeartbeatSilent",instance="no-consul"}', value: 1 }
+          - { labels: '{alertname="HealthprobeHeartbeatSilent",instance="never-beat"}', value: 1 }
+          - { labels: '{alertname="HealthprobeConsulRefusesWrites",instance="refused"}', value: 1 }
+          - { labels: '{alertname="HealthprobeCannotTell",instance="no-gate"}', value: 1 }
