@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Checks all Go code, tests and tagged tests too, and every shell script.
+# Checks all Go code, tests and tagged tests too, every shell script, and the Ansible role.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 export PATH=$PWD/.peers/bin:$PATH
@@ -22,6 +22,8 @@ if [[ -n $unformatted ]]; then
   exit 1
 fi
 shellcheck "${scripts[@]}"
+# ansible-lint looks for Ansible on PATH, and the one that it came with lies beside it.
+(PATH=$(dirname "$(realpath "$(command -v ansible-lint)")"):$PATH && cd deploy/ansible && ansible-lint --offline --strict --profile production -q </dev/null)
 go mod tidy -diff
 go vet -tags=bench,chaos,mutants,soak,system ./...
 # The cache holds absolute paths, so each checkout needs its own. A shared one would

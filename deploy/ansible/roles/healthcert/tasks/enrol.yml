@@ -1,0 +1,69 @@
+---
+- name: Check that there is an issuer block
+  ansible.builtin.assert:
+    that: healthcert_issuer != 'issuer-config' or healthcert_issuer_config != ''
+    fail_msg: Put the issuer block for Vault or step-ca in healthcert_issuer_config
+    quiet: true
+
+- name: Find out whether the node needs a delegate
+  ansible.builtin.import_tasks: delegate_needed.yml
+
+- name: Install the package
+  ansible.builtin.import_tasks: package.yml
+  when: healthcert_package != ''
+
+- name: Write the Consul token
+  ansible.builtin.copy:
+    content: "{{ healthcert_consul_token }}\n"
+    dest: "{{ healthcert_token_path }}"
+    owner: root
+    group: healthprobe
+    mode: "0640"
+  when: healthcert_consul_token != ''
+  register: healthcert_token_written
+  no_log: true
+
+- name: Write the issuer's secrets
+  ansible.builtin.copy:
+    content: "{{ healthcert_secrets[item] }}"
+    dest: "{{ healthcert_secrets_path }}/{{ item }}"
+    owner: root
+    mode: "0600"
+  loop: "{{ healthcert_secrets | list }}"
+  register: healthcert_secrets_written
+  no_log: true
+
+- name: Write the issuer block
+  ansible.builtin.copy:
+    content: "{{ healthcert_issuer_config }}"
+    dest: "{{ healthcert_issuer_path }}"
+    owner: root
+    mode: "0600"
+  when: healthcert_issuer == 'issuer-config'
+  register: healthcert_issuer_written
+
+- name: Run up
+  vars:
+    # In check mode none of this has happened, so a dry run would miss what it needs.
+    healthcert_earlier_change: >-
+      {{ healthcert_needs_delegate
+         or [healthcert_copied, healthcert_install, healthcert_token_written, healthcert_secrets_written, healthcert_issuer_written]
+            | select('changed') | list | length > 0 }}
+    healthcert_only_report: "{{ ansible_check_mode and healthcert_earlier_change | bool }}"
+  block:
+    - name: Report that up would run
+      ansible.builtin.debug:
+        msg: healthcert up would run once the node has the package, its files and {{ healthcert_issuer }}
+      changed_when: true
+      when: healthcert_only_report | bool
+
+    - name: Run up with a new delegate
+      ansible.builtin.include_tasks: delegate.yml
+      when: not healthcert_only_report | bool and healthcert_needs_delegate
+
+    - name: Run up with the node's issuer
+      ansible.builtin.include_tasks: up.yml
+      vars:
+        healthcert_issuer_args: >-
+          {{ {'delegate': [], 'node-ca': ['--node-ca'], 'issuer-config': ['--issuer-config', healthcert_issuer_path]}[healthcert_issuer] }}
+      when: not healthcert_only_report | bool and not healthcert_needs_delegate

@@ -1,0 +1,23 @@
+---
+healthcert_installed_program: /usr/bin/healthcert
+healthcert_token_path: /etc/healthcert/consul-token
+healthcert_issuer_path: /etc/healthcert/issuer.hcl
+healthcert_secrets_path: /etc/healthcert/secrets
+healthcert_delegate_path: /var/lib/healthcert/delegate/cert.pem
+healthcert_package_format: "{{ healthcert_package | splitext | last }}"
+healthcert_package_path: /var/cache/healthcert{{ healthcert_package_format }}
+
+# The apt module would need python3-apt, which a small image lacks and check mode cannot install.
+# "installed" and "offered" print the same once the node has the package.
+healthcert_package_commands:
+  .deb:
+    installed: [dpkg-query, --show, "--showformat=${db:Status-Status} ${Version}", healthcert]
+    offered: [dpkg-deb, --show, "--showformat=installed ${Version}", "{{ healthcert_package_path }}"]
+    install: [apt-get, install, --yes, --allow-downgrades, --option=DPkg::Lock::Timeout=120, "{{ healthcert_package_path }}"]
+    remove: [apt-get, remove, --yes, --option=DPkg::Lock::Timeout=120, healthcert]
+  .rpm:
+    installed: [rpm, --query, healthcert]
+    offered: [rpm, --query, --package, "{{ healthcert_package_path }}"]
+    install: [rpm, --upgrade, --oldpackage, "{{ healthcert_package_path }}"]
+    remove: [rpm, --erase, healthcert]
+healthcert_packager: "{{ healthcert_package_commands[healthcert_package_format] }}"
