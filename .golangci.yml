@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [bench, chaos, mutants, soak, system]
+  build-tags: [bench, chaos, matrix, mutants, soak, system]
 
 linters:
   default: standard

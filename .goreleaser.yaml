@@ -1,4 +1,4 @@
-# "make dist" runs this. A tagged commit gets its tag as the version.
+# "make dist" and "make release" run this. Every time, owner and host name is fixed, so that one commit gives the same bytes.
 version: 2
 project_name: healthcert
 env: [CGO_ENABLED=0]
@@ -15,7 +15,7 @@ builds:
     main: ./cmd/healthcert
     binary: healthcert
     targets: [linux_amd64, linux_arm64, darwin_amd64, darwin_arm64]
-    flags: [-trimpath]
+    flags: [-trimpath, -buildvcs=false]
     # These leave out the databases of step-ca's server, which its client package links.
     tags: [nobadger, nobbolt, nomysql, nopgx]
     ldflags: ["-s -w -X github.com/healthcert/healthcert/internal/daemon/version.release={{ .Version }}"]
@@ -31,12 +31,13 @@ builds:
 
 archives:
   - formats: [tar.gz]
+    builds_info: { owner: root, group: root, mode: 0755, mtime: "{{ .CommitDate }}" }
     files:
-      - LICENSE
-      - { src: bin/healthcert.1, dst: man, strip_parent: true }
-      - { src: deploy/man/*, dst: man }
-      - { src: bin/healthcert.fish, dst: completions, strip_parent: true }
-      - { src: deploy/completions/*, dst: completions }
+      - { src: LICENSE, info: &archived { owner: root, group: root, mode: 0644, mtime: "{{ .CommitDate }}" } }
+      - { src: bin/healthcert.1, dst: man, strip_parent: true, info: *archived }
+      - { src: deploy/man/*, dst: man, info: *archived }
+      - { src: bin/healthcert.fish, dst: completions, strip_parent: true, info: *archived }
+      - { src: deploy/completions/*, dst: completions, info: *archived }
 
 nfpms:
   - formats: [deb, rpm]
@@ -51,6 +52,7 @@ nfpms:
     section: admin
     bindir: /usr/bin
     mtime: "{{ .CommitDate }}"
+    rpm: { buildhost: reproducible }
     scripts:
       postinstall: deploy/packages/postinstall.sh
       preremove: deploy/packages/preremove.sh
@@ -73,8 +75,21 @@ nfpms:
       - { src: deploy/completions/_*, dst: /usr/share/zsh/site-functions, file_info: *text, packager: rpm }
       - { src: LICENSE, dst: /usr/share/doc/healthcert/copyright, file_info: *text }
 
+sboms:
+  - artifacts: binary
+    documents: ["{{ .Binary }}_{{ .Version }}_{{ .Os }}_{{ .Arch }}.cdx.json"]
+    cmd: cyclonedx-gomod
+    args: [bin, -json, -std, -noserial, -notimestamp, -version, "v{{ .Version }}", -output, $document, $artifact]
+
 checksum:
   name_template: checksums.txt
+
+# The signature is keyless: its certificate names the workflow and the tag.
+signs:
+  - artifacts: checksum
+    cmd: cosign
+    signature: "${artifact}.sigstore.json"
+    args: [sign-blob, --yes, --new-bundle-format, --bundle, "${signature}", "${artifact}"]
 
 snapshot:
   version_template: "{{ .Env.VERSION }}"

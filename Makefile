@@ -1,6 +1,6 @@
 export CGO_ENABLED := 0
 
-.PHONY: build test test-race test-race-all lint peers soak bench fuzz mutants chaos
+.PHONY: build test test-race test-race-all test-matrix lint peers soak bench fuzz mutants chaos
 
 # The tags leave out the databases of step-ca's server, which its client package links.
 build:
@@ -19,6 +19,15 @@ test-race: peers
 
 test-race-all: peers
 	CGO_ENABLED=1 go test -race -count=1 -p 2 -parallel 4 -timeout 40m ./...
+
+# The main job and "up" on each Nomad that we support, and the arm64 programs under qemu.
+NOMADS ?= 1.7.7 1.9.7 1.11.3
+test-matrix: peers
+	scripts/peers.sh matrix
+	for version in $(NOMADS); do \
+		echo "Nomad $$version" && TEST_NOMAD=$$version go test -count=1 -parallel 4 -timeout 15m ./test/mainjob ./test/up || exit; \
+	done
+	go test -tags=matrix -count=1 -timeout 15m ./test/arm64
 
 lint:
 	scripts/peers.sh lint

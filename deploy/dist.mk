@@ -2,8 +2,13 @@
 VERSION ?= $(shell git describe --tags --match 'v[0-9]*' 2>/dev/null | sed 's/^v//; s/-\([0-9]*-g[0-9a-f]*\)$$/+\1/; s/-g/.g/' | grep . \
 	|| echo "0.0.0+g$$(git rev-parse --short HEAD 2>/dev/null || echo unknown)")
 
-# Archives, packages and checksums in dist/. Nothing is published.
-.PHONY: dist
+# Archives, packages, SBOMs and checksums in dist/. Nothing is signed or published.
+.PHONY: dist release
 dist:
 	scripts/peers.sh dist
-	PATH="$(CURDIR)/.peers/bin:$$PATH" VERSION='$(VERSION)' goreleaser release --snapshot --clean
+	PATH="$(CURDIR)/.peers/bin:$$PATH" VERSION='$(VERSION)' goreleaser release --snapshot --clean --skip=sign
+
+# The same files for the tag that is checked out, signed and published. The release workflow runs this.
+release:
+	scripts/peers.sh dist release
+	PATH="$(CURDIR)/.peers/bin:$$PATH" goreleaser release --clean

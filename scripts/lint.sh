@@ -24,8 +24,9 @@ fi
 shellcheck "${scripts[@]}"
 # ansible-lint looks for Ansible on PATH, and the one that it came with lies beside it.
 (PATH=$(dirname "$(realpath "$(command -v ansible-lint)")"):$PATH && cd deploy/ansible && ansible-lint --offline --strict --profile production -q </dev/null)
+actionlint
 go mod tidy -diff
-go vet -tags=bench,chaos,mutants,soak,system ./...
+go vet -tags=bench,chaos,matrix,mutants,soak,system ./...
 # The cache holds absolute paths, so each checkout needs its own. A shared one would
 # report findings from other checkouts, to which the exclusions do not apply.
 GOLANGCI_LINT_CACHE=$PWD/.peers/lint-cache golangci-lint run

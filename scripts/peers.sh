@@ -16,18 +16,27 @@ have() { command -v "$1" >/dev/null; }
 # Each installer takes a package and then its programs.
 
 install_conda() {
-  local package=$1 prefix=$peers/conda/${1%%=*} program
-  shift
+  local name=${1%%=*} program
   have micromamba || return 0
-  if [[ ! -e $prefix/.installed-$package ]]; then
-    echo "installing $package"
-    rm -rf "$prefix"
-    micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "$package" >/dev/null || return
-    touch "$prefix/.installed-$package"
-  fi
+  create_prefix "$1" "$peers/conda/$name" || return
+  shift
   for program; do
-    ln -sfn "../conda/${package%%=*}/bin/$program" "$peers/bin/$program"
+    ln -sfn "../conda/$name/bin/$program" "$peers/bin/$program"
   done
+}
+
+# Another version of a conda package lies beside the usual one, and stays off PATH.
+install_version() {
+  have micromamba && create_prefix "$1" "$peers/conda/${1/=/-}"
+}
+
+create_prefix() {
+  local package=$1 prefix=$2
+  [[ -e $prefix/.installed-$package ]] && return
+  echo "installing $package"
+  rm -rf "$prefix"
+  micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "$package" >/dev/null || return
+  touch "$prefix/.installed-$package"
 }
 
 install_go() {

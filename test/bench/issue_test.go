@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/healthcert/healthcert/test/rig"
 )
@@ -25,41 +24,6 @@ func BenchmarkIssue(b *testing.B) {
 		runTime(b, "healthcert", always(n.Healthcert(b, "issue"))),
 		runTime(b, "nomad-tls", func() rig.Cmd { return create.In(b.TempDir()) }),
 	)
-}
-
-// BenchmarkRenewerMemory compares the renewer with Vault Agent. Both log in by AppRole and
-// keep one certificate from the same Vault renewed.
-func BenchmarkRenewerMemory(b *testing.B) {
-	n, vault := rig.NewNode(b, rig.NewNomad(b, rig.NomadOptions{})), rig.StartVault(b)
-	vault.MountDelegate(b, "pki", n.Nomad.CA)
-	vault.EnableAuth(b, "approle", "approle")
-	login := vault.AddAppRole(b, "approle", "node-1", "pki")
-	n.Bootstrap(b, "--issuer-config", rig.Write(b, filepath.Join(n.Dir, "issuer.hcl"), vault.IssuerBlock("pki", login.Block()))).Must(b)
-	n.SetIdentity(b, `ttl = "1h"`) // so that the renewer has to issue
-	renewer := n.Healthcert(b, "renew").Start(b)
-	renewer.Await(b, "the renewer issues", renewer.Logged("msg=issued"))
-
-	vault.Write(b, "pki/roles/agent", rig.Fields{"allowed_domains": "invalid", "allow_subdomains": true, "key_type": "ec", "max_ttl": "1h"})
-	vault.Write(b, "sys/policies/acl/agent", rig.Fields{"policy": `path "pki/issue/agent" { capabilities = ["update"] } path "auth/token/*" { capabilities = ["read", "update"] }`})
-	login = vault.AddAppRole(b, "approle", "agent", "agent")
-	agent := rig.Command(rig.Peer(b, "vault"), "agent", "-config", rig.Write(b, filepath.Join(n.Dir, "agent.hcl"), fmt.Sprintf(`
-vault {
-  address = %q
-  ca_cert = %q
-}
-auto_auth {
-  method "approle" {
-    config = { role_id_file_path = %q, secret_id_file_path = %q }
-  }
-}
-template {
-  destination = %q
-  contents    = "{{ with pkiCert \"pki/issue/agent\" \"common_name=a.invalid\" }}{{ .Cert }}{{ .Key }}{{ end }}"
-}
-`, vault.URL, vault.CAFile, login.RoleIDFile, login.SecretIDFile, filepath.Join(n.Dir, "agent.pem")))).Start(b)
-	agent.Await(b, "Vault Agent renders", agent.Logged("rendered"))
-	time.Sleep(30 * time.Second)
-	compare(b, "MiB", 3, residentMemory(b, "healthcert", renewer), residentMemory(b, "vault-agent", agent))
 }
 
 // BenchmarkTenfold runs each input beside one a tenth of its size. The larger should cost

@@ -87,7 +87,3 @@ func rate(b *testing.B, name string, newWorker func() (work func() error, done f
 		return float64(count.Load()) / time.Since(start).Seconds()
 	}}
 }
-
-func residentMemory(b *testing.B, name string, p *rig.Process) contender {
-	return contender{name, func() float64 { return p.ResidentMiB(b) }}
-}

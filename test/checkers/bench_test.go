@@ -14,7 +14,7 @@ import (
 // BenchmarkKilledAgentLeavesDNS measures the time from kill -9 of the agent to an empty
 // DNS answer, with the checker consul as bootstrap sets it up.
 func BenchmarkKilledAgentLeavesDNS(b *testing.B) {
-	const target, kills = 3 * time.Second, 20
+	const target, kills = 1500 * time.Millisecond, 20
 	consul := rig.StartConsul(b, rig.ConsulOptions{NoScripts: true})
 	nomad := rig.StartNomad(b, rig.NomadOptions{Consul: consul})
 	newCheckedNode(b, nomad, "", "--checker", "consul").startDaemon(b, "heartbeat")

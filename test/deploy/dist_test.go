@@ -3,8 +3,10 @@
 package deploy_test
 
 import (
+	"crypto/sha256"
 	"debug/elf"
 	"debug/macho"
+	"fmt"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -14,15 +16,13 @@ import (
 	"github.com/healthcert/healthcert/test/rig"
 )
 
-// It builds the last commit, in a clone that has no tag and no remote.
-func TestSystemDist(t *testing.T) {
+// makeDist builds the last commit, in a new clone that has no tag and no remote.
+func makeDist(t *testing.T, umask string) (clone string) {
 	rig.Peer(t, "goreleaser")
-	clone := filepath.Join(rig.Dir(t), "clone")
-	rig.Command("git", "clone", "--quiet", "--no-tags", rig.Root(), clone).Must(t)
-	rig.Command("git", "remote", "remove", "origin").In(clone).Must(t)
-	rig.Must(t, os.Symlink(inRepo(".peers"), filepath.Join(clone, ".peers")))
+	clone = filepath.Join(rig.Dir(t), "clone")
+	const script = `umask "$0" && git clone --quiet --no-tags "$1" "$2" && cd "$2" && git remote remove origin && ln -s "$1/.peers" . && make dist`
 	// Four platforms from a cold cache can take longer than Run waits.
-	build := rig.Command("make", "dist").In(clone).Start(t)
+	build := rig.Command("sh", "-c", script, umask, rig.Root(), clone).Start(t)
 	rig.Within(t, 20*rig.Patience, "make dist ends", func() error {
 		if !build.Exited() {
 			return os.ErrDeadlineExceeded
@@ -30,7 +30,13 @@ func TestSystemDist(t *testing.T) {
 		return nil
 	})
 	rig.Equal(t, build.Wait(t), 0)
+	return clone
+}
+
+func TestSystemDist(t *testing.T) {
+	clone := makeDist(t, "022")
 	dist := filepath.Join(clone, "dist")
+	rig.Equal(t, rig.Read(t, filepath.Join(makeDist(t, "077"), "dist", "checksums.txt")), rig.Read(t, filepath.Join(dist, "checksums.txt")))
 	version := "0.0.0+g" + strings.TrimSpace(rig.Command("git", "rev-parse", "--short", "HEAD").In(clone).Must(t))
 	sums := rig.Command("sha256sum", "--check", "checksums.txt").In(dist).Must(t)
 
@@ -48,6 +54,10 @@ func TestSystemDist(t *testing.T) {
 		rig.Equal(t, rig.Command(rig.Peer(t, "dpkg-deb"), "--field", filepath.Join(dist, name("linux")+".deb"), "Architecture").Must(t), arch+"\n")
 		linux, mac := unpack("linux"), unpack("darwin")
 		for _, program := range programs {
+			sbom := program + "_" + version + "_linux_" + arch + ".cdx.json"
+			rig.Contains(t, sums, sbom+": OK")
+			digest := fmt.Sprintf("%x", sha256.Sum256([]byte(rig.Read(t, filepath.Join(linux, program)))))
+			rig.Contains(t, rig.Read(t, filepath.Join(dist, sbom)), "CycloneDX", "pkg:golang/golang.org/x/sync@", digest)
 			forLinux, err := elf.Open(filepath.Join(linux, program))
 			rig.Must(t, err)
 			rig.Equal(t, forLinux.Machine, cpu.linux)

@@ -25,7 +25,7 @@ func OpenPage(t testing.TB, name string, ca Cert) *Page {
 	p := &Page{Dir: Dir(t), text: Read(t, filepath.Join(Root(), "docs", name))}
 	Write(t, filepath.Join(p.Dir, "nomad-agent-ca.pem"), Read(t, ca.CertFile))
 	Write(t, filepath.Join(p.Dir, "nomad-agent-ca-key.pem"), Read(t, ca.KeyFile))
-	path := filepath.Dir(Binary(t, "healthcert")) + ":" + filepath.Join(Root(), ".peers", "bin") + ":" + os.Getenv("PATH")
+	path := filepath.Dir(Binary(t, "healthcert")) + ":" + filepath.Dir(Peer(t, "nomad")) + ":" + filepath.Join(Root(), ".peers", "bin") + ":" + os.Getenv("PATH")
 	p.Env = []string{"PATH=" + path, "HOME=" + p.Dir}
 	return p
 }

@@ -40,9 +40,12 @@ func Missing(t testing.TB, format string, args ...any) {
 	t.Skipf(format, args...)
 }
 
-// Peer returns the path of a program from .peers or PATH.
+// Peer returns the path of a program from .peers or PATH. "make test-matrix" chooses Nomad's version with TEST_NOMAD.
 func Peer(t testing.TB, name string) string {
 	t.Helper()
+	if version := os.Getenv("TEST_NOMAD"); name == "nomad" && version != "" {
+		return filepath.Join(Root(), ".peers", "conda", "nomad-"+version, "bin", name)
+	}
 	for _, candidate := range []string{filepath.Join(Root(), ".peers", "bin", name), name, filepath.Join("/usr/sbin", name)} {
 		if path, err := exec.LookPath(candidate); err == nil {
 			return path
