@@ -34,3 +34,10 @@ func TestTheIdentitiesAreLimited(t *testing.T) {
 	_, err = config.Parse(path, []byte(text+`identity "more" {}`))
 	rig.Fails(t, err, "the limit is 1000")
 }
+
+func TestACommentAboveJSONIsNamed(t *testing.T) {
+	_, err := config.Parse(path, []byte("// managed by Ansible\n"+fullJSON))
+	rig.Fails(t, err, "JSON has no comments")
+	_, err = config.Parse(path, []byte("// managed by Ansible\n"+minimal))
+	rig.Must(t, err)
+}

@@ -69,6 +69,9 @@ func readHeaders(header http.Header, path string) error {
 		if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
 			continue
 		}
+		if strings.ContainsAny(line, "\u00a0\u202f\u200b") { // a server would take it for part of the token
+			return fmt.Errorf("%s:%d: the line holds a no-break or zero-width space, as text pasted from a web page may; type it again", path, i+1)
+		}
 		if err = AddHeader(header, line); err != nil {
 			return fmt.Errorf("%s:%d: %w", path, i+1, err)
 		}

@@ -40,3 +40,9 @@ func FuzzHeaderFile(f *testing.F) {
 		}
 	})
 }
+
+func TestAPastedSpaceInAHeaderFileIsNamed(t *testing.T) {
+	path := rig.Write(t, filepath.Join(t.TempDir(), "headers"), "Authorization: Bearer caf\u00e9\u00a0")
+	rig.Must(t, readHeaders(http.Header{}, path))
+	rig.Fails(t, readHeaders(http.Header{}, rig.Write(t, path, "\nAuthorization: Bearer\u00a0x")), "headers:2: ", "no-break")
+}

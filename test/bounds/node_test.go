@@ -22,13 +22,17 @@ const promptly = 15 * time.Second
 // A node has a config written by hand, an identity and no agent. So its gate answers 502 to whomever it admits.
 type node struct {
 	*rig.Node
-	t                     *testing.T
+	t                     testing.TB
 	ca, agent             rig.Cert
 	agentAddress, metrics string
 }
 
 func newNode(t *testing.T) *node {
 	t.Parallel()
+	return issuedNode(t)
+}
+
+func issuedNode(t testing.TB) *node {
 	ca := rig.NewCA(t)
 	n := &node{Node: rig.NewNode(t, nil), t: t, ca: ca, agent: ca.Agent(t, "server.global.nomad"), agentAddress: rig.Addr(t), metrics: rig.Addr(t)}
 	delegate := ca.Delegate(t, "node-1")

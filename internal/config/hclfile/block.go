@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -82,7 +83,9 @@ func Parse(path string, data []byte) (*Block, error) {
 	} else {
 		parsed, diags = hclsyntax.ParseConfig(f.data, path, hcl.InitialPos)
 	}
-	if diags.HasErrors() {
+	if diags.HasErrors() && isJSONAfterComments(f.data) {
+		return nil, &Error{f.errorAt(1, "JSON has no comments; remove those before the first brace, or write the file as HCL")}
+	} else if diags.HasErrors() {
 		f.report(diags[:1]) // the rest follow from the first
 		return nil, &Error{f.problems[0]}
 	}
@@ -91,6 +94,10 @@ func Parse(path string, data []byte) (*Block, error) {
 
 // IsJSON tells the two syntaxes apart by content, whatever the file is called.
 func IsJSON(text []byte) bool { return bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")) }
+
+func isJSONAfterComments(text []byte) bool {
+	return regexp.MustCompile(`^(\s*(#|//).*\n)+\s*\{`).Match(text)
+}
 
 func (f *file) newBlock(body hcl.Body, line int, source *Source) *Block {
 	b := &Block{file: f, rest: body, line: line, lines: map[string]int{}, Source: source}
