@@ -62,5 +62,5 @@ include $(wildcard deploy/*.mk)
 # Real systemd and a real kubelet. It needs root, and stays out of CI.
 .PHONY: test-system
 test-system: peers
-	scripts/peers.sh dist system
-	go test -tags=system -count=1 -p 1 -timeout 40m -run System -v ./test/...
+	scripts/peers.sh dist release system
+	go test -tags=system -count=1 -p 1 -timeout 90m -run System -v ./test/...

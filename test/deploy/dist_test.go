@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"testing"
 
@@ -17,12 +16,12 @@ import (
 )
 
 // makeDist builds the last commit, in a new clone that has no tag and no remote.
-func makeDist(t *testing.T, umask string) (clone string) {
+func makeDist(t *testing.T, page *rig.Page, umask string) (clone string) {
 	rig.Peer(t, "goreleaser")
 	clone = filepath.Join(rig.Dir(t), "clone")
-	const script = `umask "$0" && git clone --quiet --no-tags "$1" "$2" && cd "$2" && git remote remove origin && ln -s "$1/.peers" . && make dist`
+	const script = `umask "$0" && git clone --quiet --no-tags "$1" "$2" && cd "$2" && git remote remove origin && ln -s "$1/.peers" . && `
 	// Four platforms from a cold cache can take longer than Run waits.
-	build := rig.Command("sh", "-c", script, umask, rig.Root(), clone).Start(t)
+	build := rig.Command("sh", "-c", script+page.Block(t, "Build the packages", "sh"), umask, rig.Root(), clone).Start(t)
 	rig.Within(t, 20*rig.Patience, "make dist ends", func() error {
 		if !build.Exited() {
 			return os.ErrDeadlineExceeded
@@ -34,9 +33,10 @@ func makeDist(t *testing.T, umask string) (clone string) {
 }
 
 func TestSystemDist(t *testing.T) {
-	clone := makeDist(t, "022")
+	page := rig.OpenPage(t, "install.md", rig.NomadCA(t))
+	clone := makeDist(t, page, "022")
 	dist := filepath.Join(clone, "dist")
-	rig.Equal(t, rig.Read(t, filepath.Join(makeDist(t, "077"), "dist", "checksums.txt")), rig.Read(t, filepath.Join(dist, "checksums.txt")))
+	rig.Equal(t, rig.Read(t, filepath.Join(makeDist(t, page, "077"), "dist", "checksums.txt")), rig.Read(t, filepath.Join(dist, "checksums.txt")))
 	version := "0.0.0+g" + strings.TrimSpace(rig.Command("git", "rev-parse", "--short", "HEAD").In(clone).Must(t))
 	sums := rig.Command("sha256sum", "--check", "checksums.txt").In(dist).Must(t)
 
@@ -73,10 +73,11 @@ func TestSystemDist(t *testing.T) {
 	t.Run("the container", func(t *testing.T) {
 		dir, host := rig.Dir(t), rig.NewLAN(t)
 		root := filepath.Join(dir, "root")
-		policy := rig.Write(t, filepath.Join(dir, "policy.json"), `{"default": [{"type": "reject"}]}`)
-		host.Inside(t, rig.Command(rig.Peer(t, "buildah"), "--root", filepath.Join(dir, "storage"), "--runroot", filepath.Join(dir, "run"), "--storage-driver", "vfs",
-			"build", "--signature-policy", policy, "--isolation", "chroot", "--platform", "linux/"+runtime.GOARCH,
-			"--file", inRepo("deploy/container/Containerfile"), "--output", root, dist)).Must(t)
+		rig.Write(t, filepath.Join(dir, "policy.json"), `{"default": [{"type": "reject"}]}`)
+		rig.Peer(t, "buildah")
+		const keepToOneDirectory = `buildah --root "$D/storage" --runroot "$D/run" --storage-driver vfs ` +
+			`build --signature-policy "$D/policy.json" --isolation chroot --output "$D/root"`
+		host.Inside(t, page.Command(t, "Build the container image", "buildah build", keepToOneDirectory).With("D="+dir).In(clone)).Must(t)
 		rig.Must(t, os.Chmod(root, 0o755)) // Buildah exports into a private directory
 		rig.Equal(t, len(strings.Fields(rig.Command("find", root, "-type", "f").Must(t))), len(programs))
 		inside := func(program string, args ...string) rig.Cmd {

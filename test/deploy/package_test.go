@@ -12,7 +12,11 @@ import (
 	"github.com/healthcert/healthcert/test/rig"
 )
 
-const configFile = "/etc/healthcert/healthcert.hcl"
+const (
+	configFile = "/etc/healthcert/healthcert.hcl"
+	// The machines run Debian, whose /bin/sh is not in rpm's database.
+	rpm = "rpm --force-debian --nodeps"
+)
 
 // A packageTest holds a machine with a running Nomad and Consul server, on which the package is tried.
 type packageTest struct {
@@ -82,8 +86,15 @@ func (p *packageTest) enrol(t *testing.T) {
 	rig.Eventually(t, "the checks pass", rig.All(p.consul.API().Answers(httpCheck, `"Output":"healthy`), p.checked))
 }
 
+// fromTheManual returns the page on installing, with the older package in place of a new build.
+func (p *packageTest) fromTheManual(t *testing.T) *rig.Page {
+	page := rig.OpenPage(t, "install.md", p.ca)
+	page.Replacements = []string{"dist/healthcert_*_linux_amd64", p.older, "rpm --upgrade", rpm + " --upgrade"}
+	return page
+}
+
 func (p *packageTest) mainJob(t *testing.T) {
-	p.Sh(t, `dpkg --install "$1.deb"`, p.older)
+	p.Sh(t, p.fromTheManual(t).Block(t, "Install the deb", "sh"))
 	for _, program := range programs {
 		p.Command(t, program, "--version").Exits(t, 0, "1.0.0")
 	}
@@ -256,7 +267,7 @@ func (p *packageTest) remove(t *testing.T, command string) {
 // checks with a config that no longer loads.
 func (p *packageTest) removeDeb(t *testing.T) {
 	rig.Must(t, os.RemoveAll(p.Path("/etc/systemd/system/healthgate.service.d")))
-	p.remove(t, "dpkg --remove healthcert")
+	p.remove(t, p.fromTheManual(t).Block(t, "Remove the package", "sh"))
 	p.Sh(t, `dpkg --purge healthcert; test ! -e /var/lib/healthcert; test ! -e /etc/healthcert; dpkg --install "$1.deb"`, p.newer)
 	p.enrol(t)
 	rig.Write(t, p.Path(configFile), "broken {")
@@ -265,9 +276,7 @@ func (p *packageTest) removeDeb(t *testing.T) {
 }
 
 func (p *packageTest) rpm(t *testing.T) {
-	// This is Debian, whose /bin/sh is not in rpm's database.
-	const rpm = "rpm --force-debian --nodeps"
-	p.Sh(t, rpm+` --install "$1.rpm"`, p.older)
+	p.Sh(t, p.fromTheManual(t).Block(t, "Install the rpm", "sh"))
 	p.enrol(t)
 	p.upgrade(t, rpm+" --upgrade", ".rpm")
 	p.remove(t, rpm+" --erase healthcert")

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -197,10 +198,12 @@ func TestTheCheckersUserReadsItsIdentityAndNothingElse(t *testing.T) {
 func TestDev(t *testing.T) {
 	t.Parallel()
 	withNomad := filepath.Dir(rig.Peer(t, "nomad"))
+	inREADME := regexp.MustCompile(`(?m)^(pass   |The identity can ask).*$`).FindAllString(rig.Read(t, filepath.Join(rig.Root(), "README.md")), -1)
+	rig.Equal(t, len(inREADME), 5)
 	for path, want := range map[string]string{withNomad + ":" + os.Getenv("PATH"): "real Nomad v", t.TempDir(): "built-in stand-in"} {
 		scratch := t.TempDir()
-		rig.Program(t, "healthcert", "bootstrap", "--dev").With("PATH="+path, "TMPDIR="+scratch).
-			Exits(t, 0, want, "200 from the agent", "403 refused", "refused in the handshake", "exit 2, unhealthy")
+		result := rig.Program(t, "healthcert", "bootstrap", "--dev").With("PATH="+path, "TMPDIR="+scratch).Exits(t, 0, want)
+		rig.Contains(t, result.Stdout, inREADME...)
 		rig.Equal(t, strings.Count(rig.Snapshot(t, scratch), "\n"), 1)
 	}
 }
