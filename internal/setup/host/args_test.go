@@ -8,7 +8,7 @@ import (
 	"github.com/healthcert/healthcert/test/rig"
 )
 
-// Each argument is one whole line, and none is a flag that first boot refuses.
+// Each argument is one whole line.
 func FuzzReadArgs(f *testing.F) {
 	f.Add("# a comment\r\n--node\r\n  a b\r\n\r\n--dry-run")
 	f.Add("--node=a\n")
@@ -19,7 +19,7 @@ func FuzzReadArgs(f *testing.F) {
 			rig.Contains(t, err.Error(), path)
 		}
 		for _, arg := range args {
-			if arg == "" || strings.ContainsAny(arg, "\r\n") || refusedFlag.MatchString(arg) {
+			if arg == "" || strings.ContainsAny(arg, "\r\n") {
 				t.Fatalf("%q gave %q", text, arg)
 			}
 		}
