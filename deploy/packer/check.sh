@@ -29,11 +29,17 @@ node_files() {
 key_files() {
   pem='PRIVATE KEY( BLOCK)?-----(\s*$|\r|(\\r)?\\n[A-Za-z0-9+/]{20})'
   utf16='P\x00R\x00I\x00V\x00A\x00T\x00E\x00 \x00K\x00E\x00Y\x00-\x00-\x00-'
-  # PKCS#8, SEC 1, PKCS#1 and PKCS#12.
-  der='^\x30([^\x81\x82]|\x81.|\x82..)\x02\x01(\x00\x30[\x05-\x20]\x06|\x01\x04[\x20\x30\x42]|\x00\x02\x82|\x03\x30\x82..\x06\x09)'
+  # PKCS#8, SEC 1 and PKCS#1.
+  der='^\x30([^\x81\x82]|\x81.|\x82..)\x02\x01(\x00\x30[\x05-\x20]\x06|\x01\x04[\x20\x30\x42]|\x00\x02\x82)'
+  # What stands before a key in an encrypted PKCS#8 file, a PKCS#12 store, and a JKS or JCEKS one.
+  # A store of certificates alone has none of these. They hold line feeds, so this search splits at NULs.
+  pkcs8='\A\x30(\x81.|\x82..)\x30.\x06(\x09\x2a\x86\x48\x86\xf7\x0d\x01\x05|\x0a\x2a\x86\x48\x86\xf7\x0d\x01\x0c\x01)'
+  pkcs12='\x06\x0b\x2a\x86\x48\x86\xf7\x0d\x01\x0c\x0a\x01[\x01\x02]\xa0'
+  java='\x30.\x06(\x0a\x2b\x06\x01\x04\x01\x2a\x02\x11\x01\x01|\x09\x2b\x06\x01\x04\x01\x2a\x02\x13\x01)'
   # Packages keep sample keys in /usr, so only its local part is searched.
   find . \( -path ./proc -o -path ./sys -o -path ./dev -o -path ./run -o -path ./snap -o -path './usr/*' ! -path ./usr/local ! -path './usr/local/*' \) -prune \
-    -o -type f -size -1025k -exec sh -c 'grep -laP "$@"; [ $? -le 1 ]' sh "$pem|$utf16|$der" {} +
+    -o -type f -size -1025k -exec sh -c 'grep -laP "$@"; [ $? -le 1 ]' sh "$pem|$utf16|$der" {} + \
+    -exec sh -c 'grep -lazP "$@"; [ $? -le 1 ]' sh "(?s)$pkcs8|$pkcs12|$java" {} +
 }
 
 # These are assignments, so that a search that cannot finish fails the script.

@@ -59,13 +59,28 @@ func (e extension) id() string {
 	for _, field := range e {
 		tags = append(tags, field.FullBytes[0])
 	}
-	var oid x509.OID
 	wellFormed := bytes.Equal(tags, []byte{asn1.TagOID, asn1.TagOctetString}) ||
 		bytes.Equal(tags, []byte{asn1.TagOID, asn1.TagBoolean, asn1.TagOctetString}) && len(e[1].Bytes) == 1
-	if !wellFormed || oid.UnmarshalBinary(e[0].Bytes) != nil {
+	if !wellFormed {
+		return ""
+	}
+	return oidString(e[0])
+}
+
+// oidString returns an OID of any size in dotted form, or "" if v is not one.
+func oidString(v asn1.RawValue) string {
+	var oid x509.OID
+	if len(v.FullBytes) == 0 || v.FullBytes[0] != asn1.TagOID || oid.UnmarshalBinary(v.Bytes) != nil {
 		return ""
 	}
 	return oid.String()
+}
+
+// hasOddParameters reports whether an algorithm's parameters are other than none, NULL, an OID or a SEQUENCE.
+func hasOddParameters(algorithm pkix.AlgorithmIdentifier) bool {
+	const sequence = 0x30
+	der := algorithm.Parameters.FullBytes
+	return der != nil && !bytes.Equal(der, asn1.NullBytes) && oidString(algorithm.Parameters) == "" && der[0] != sequence
 }
 
 func (e extension) isCritical() bool { return len(e) == 3 && e[1].Bytes[0] != 0 }
@@ -73,25 +88,37 @@ func (e extension) value() []byte    { return e[len(e)-1].Bytes }
 
 // parseCertificate returns the certificate at the start of der, and what follows it.
 func parseCertificate(der []byte) (c certificate, rest []byte, err error) {
+	var whole asn1.RawValue
 	if readfile.Limit(len(der)) > maxCertificate {
 		return c, nil, fmt.Errorf("it is over the limit of %s", maxCertificate)
-	} else if rest, err = asn1.Unmarshal(der, &c); err != nil {
+	} else if rest, err = asn1.Unmarshal(der, &whole); err != nil || !parsesExactly(whole.FullBytes, &c) {
 		return c, nil, errStructure
 	}
-	// encoding/asn1 skips the fields that it does not expect. They are missed when it encodes the rest again.
-	again, err := asn1.Marshal(c)
-	_, _, timeErr := c.validity()
-	if err != nil || timeErr != nil || !bytes.Equal(again, der[:len(der)-len(rest)]) || !c.hasVersion() ||
+	if _, _, err := c.validity(); err != nil || c.version() == 0 ||
+		slices.ContainsFunc([]pkix.AlgorithmIdentifier{c.Algorithm, c.Signed.Algorithm, c.Signed.PublicKey.Algorithm}, hasOddParameters) ||
 		slices.ContainsFunc(c.Signed.Extensions, func(e extension) bool { return e.id() == "" }) {
 		return c, nil, errStructure
 	}
 	return c, rest, nil
 }
 
-func (c certificate) hasVersion() bool {
-	var version int
-	rest, err := asn1.Unmarshal(c.Signed.Version.Bytes, &version)
-	return c.Signed.Version.FullBytes == nil || err == nil && len(rest) == 0 && 0 <= version && version <= 2
+// parsesExactly parses der into value, and reports whether that took in all of it.
+// encoding/asn1 skips fields that it does not expect, which shows when the value is encoded again.
+func parsesExactly[T any](der []byte, value *T) bool {
+	_, parseErr := asn1.Unmarshal(der, value)
+	again, err := asn1.Marshal(*value)
+	return parseErr == nil && err == nil && bytes.Equal(again, der)
+}
+
+// version returns 1, 2 or 3, or else 0.
+func (c certificate) version() int {
+	var stored int
+	if c.Signed.Version.FullBytes != nil {
+		if rest, err := asn1.Unmarshal(c.Signed.Version.Bytes, &stored); err != nil || len(rest) > 0 || stored < 0 || stored > 2 {
+			return 0
+		}
+	}
+	return stored + 1
 }
 
 func (c certificate) validity() (notBefore, notAfter time.Time, err error) {

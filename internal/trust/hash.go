@@ -16,6 +16,8 @@ var errName = errors.New("malformed name")
 
 type attribute struct {
 	Type, Value asn1.RawValue
+	// Extra is there only in a damaged name.
+	Extra asn1.RawValue `asn1:"optional"`
 }
 
 // attributeSET is one part of a name. encoding/asn1 takes the suffix to mean
@@ -33,7 +35,7 @@ func subjectHash(name []byte) (uint32, error) {
 	for _, part := range slices.DeleteFunc(parts, func(p attributeSET) bool { return len(p) == 0 }) {
 		for i, a := range part {
 			value, err := canonicalValue(a.Value)
-			if err != nil || a.Type.Tag != asn1.TagOID {
+			if err != nil || oidString(a.Type) == "" || a.Extra.FullBytes != nil {
 				return 0, errName
 			}
 			part[i].Value = value
@@ -63,7 +65,10 @@ func canonicalValue(v asn1.RawValue) (asn1.RawValue, error) {
 		text, ok = decodeFixed(v.Bytes, 2)
 	case tagUniversalString:
 		text, ok = decodeFixed(v.Bytes, 4)
-	case asn1.TagNumericString, asn1.TagBitString, asn1.TagSequence:
+	case asn1.TagBitString:
+		_, err := asn1.Unmarshal(v.FullBytes, &asn1.BitString{})
+		return v, err
+	case asn1.TagNumericString, asn1.TagSequence:
 		return v, nil
 	default:
 		ok = false // OpenSSL reads no other type in a name

@@ -1,12 +1,14 @@
 package trust
 
 import (
+	"crypto/x509"
 	"encoding/asn1"
 	"errors"
 	"fmt"
 	"math/big"
 	"regexp"
 	"slices"
+	"strings"
 )
 
 // javaCurves are P-256, P-384, P-521, P-224, secp256k1, and the three common Brainpool curves.
@@ -14,9 +16,6 @@ var javaCurves = []string{
 	"1.2.840.10045.3.1.7", "1.3.132.0.34", "1.3.132.0.35", "1.3.132.0.33", "1.3.132.0.10",
 	"1.3.36.3.3.2.8.1.1.7", "1.3.36.3.3.2.8.1.1.11", "1.3.36.3.3.2.8.1.1.13",
 }
-
-// extensionsWithNames are name constraints, the two kinds of alternative name, CRL locations and issuer information.
-var extensionsWithNames = []string{oidNameConstraints, "2.5.29.17", "2.5.29.18", "2.5.29.31", "1.3.6.1.5.5.7.1.1"}
 
 var (
 	javaHost = regexp.MustCompile(`^(\.?[[:alnum:]][[:alnum:]-]*)+$`)
@@ -31,6 +30,8 @@ func checkJavaReads(c certificate) error {
 		return errors.New("an empty name")
 	} else if !javaReadsKey(c) {
 		return errors.New("its kind of key")
+	} else if c.version() < 3 && c.Signed.Extensions != nil {
+		return fmt.Errorf("extensions in version %d", c.version())
 	}
 	seen := map[string]bool{}
 	for _, e := range c.Signed.Extensions {
@@ -60,43 +61,55 @@ func javaReadsKey(c certificate) bool {
 
 // javaReadsCritical judges a critical extension. Java skips any other that it cannot read.
 func javaReadsCritical(id string, value []byte) bool {
-	const oidKeyUsage, oidBasicConstraints = "2.5.29.15", "2.5.29.19"
-	var err error
-	switch {
-	case id == oidKeyUsage:
-		_, err = asn1.Unmarshal(value, &asn1.BitString{})
-	case id == oidBasicConstraints:
-		_, err = asn1.Unmarshal(value, &struct{}{})
-	case slices.Contains(extensionsWithNames, id):
-		return javaReadsNames(value, id == oidNameConstraints)
+	const (
+		keyUsage, extendedKeyUsage, basicConstraints                  = "2.5.29.15", "2.5.29.37", "2.5.29.19"
+		policies, policyMappings, policyConstraints, inhibitAnyPolicy = "2.5.29.32", "2.5.29.33", "2.5.29.36", "2.5.29.54"
+		altNames, standardArc, pkixArc                                = "2.5.29.17", "2.5.29.", "1.3.6.1.5.5.7.1."
+	)
+	type subtree struct{ Name asn1.RawValue }
+	var constraints struct {
+		Permitted []subtree `asn1:"optional,tag:0"`
+		Excluded  []subtree `asn1:"optional,tag:1"`
 	}
-	return err == nil
+	var names []asn1.RawValue
+	switch id {
+	case keyUsage:
+		return parsesExactly(value, &asn1.BitString{})
+	case inhibitAnyPolicy:
+		return parsesExactly(value, new(int))
+	case basicConstraints, extendedKeyUsage, policies, policyMappings, policyConstraints:
+		return parsesExactly(value, new([]asn1.RawValue))
+	case altNames:
+		return parsesExactly(value, &names) && !slices.ContainsFunc(names, func(name asn1.RawValue) bool { return !javaReadsName(name, javaURI) })
+	case oidNameConstraints:
+		return parsesExactly(value, &constraints) &&
+			!slices.ContainsFunc(slices.Concat(constraints.Permitted, constraints.Excluded), func(s subtree) bool { return !javaReadsName(s.Name, javaHost) })
+	}
+	// The other standard ones should never be critical. A private one is not parsed.
+	return !strings.HasPrefix(id, standardArc) && !strings.HasPrefix(id, pkixArc)
 }
 
-// javaReadsNames judges every name in der, however deep it lies.
-func javaReadsNames(der []byte, areConstraints bool) bool {
-	const mail, uri, address = 1, 6, 7
-	for len(der) > 0 {
-		var field asn1.RawValue
-		var err error
-		der, err = asn1.Unmarshal(der, &field)
-		ok := err == nil
-		switch {
-		case field.IsCompound:
-			ok = ok && javaReadsNames(field.Bytes, areConstraints)
-		case field.Class != asn1.ClassContextSpecific:
-		case field.Tag == mail:
-			ok = javaMail.Match(field.Bytes)
-		case field.Tag == uri && areConstraints:
-			ok = javaHost.Match(field.Bytes)
-		case field.Tag == uri:
-			ok = javaURI.Match(field.Bytes)
-		case field.Tag == address:
-			ok = slices.Contains([]int{4, 8, 16, 32}, len(field.Bytes))
-		}
-		if !ok {
-			return false
-		}
+// javaReadsName judges a GeneralName, by its first byte.
+func javaReadsName(name asn1.RawValue, validURI *regexp.Regexp) bool {
+	const other, mail, dns, directory, uri, address, registered = 0xa0, 0x81, 0x82, 0xa4, 0x86, 0x87, 0x88
+	switch name.FullBytes[0] {
+	case mail:
+		return javaMail.Match(name.Bytes)
+	case dns:
+		return true
+	case uri:
+		return validURI.Match(name.Bytes)
+	case address:
+		return slices.Contains([]int{4, 8, 16, 32}, len(name.Bytes))
+	case directory:
+		_, err := subjectHash(name.Bytes)
+		return err == nil
+	case other:
+		var oid asn1.ObjectIdentifier
+		value, err := asn1.Unmarshal(name.Bytes, &oid)
+		return err == nil && len(value) > 0 && value[0] == other
+	case registered:
+		return new(x509.OID).UnmarshalBinary(name.Bytes) == nil
 	}
-	return true
+	return false
 }

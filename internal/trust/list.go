@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/healthcert/healthcert/internal/file/atomicdir"
+	"github.com/healthcert/healthcert/internal/file/stall"
 )
 
 // maxEntries limits the directory entries in all sources together, so that a mistake such
@@ -88,8 +89,8 @@ type lister struct {
 func (j Job) list() listing {
 	var all listing
 	var l lister
-	l.out, _ = os.Stat(j.Out)
-	l.generation, _ = os.Stat(filepath.Join(j.Out, atomicdir.Current))
+	l.out, _ = stall.Stat(j.Out)
+	l.generation, _ = stall.Stat(filepath.Join(j.Out, atomicdir.Current))
 	add := func(k kind, path string, list func(*source) error) {
 		s := source{kind: k, path: path}
 		all.err = cmp.Or(all.err, list(&s))
@@ -112,7 +113,7 @@ func (l *lister) listSystem(s *source) error {
 	var seen []fs.FileInfo
 	for _, name := range systemBundles {
 		path := filepath.Join(s.path, name)
-		info, err := os.Stat(path)
+		info, err := stall.Stat(path)
 		if errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0 {
 			continue
 		} else if l.inOutput(path) {
@@ -123,7 +124,7 @@ func (l *lister) listSystem(s *source) error {
 	}
 	for _, name := range systemDirs {
 		dir := filepath.Join(s.path, name)
-		info, err := os.Stat(dir)
+		info, err := stall.Stat(dir)
 		if err != nil || containsFile(seen, info) {
 			continue
 		} else if os.SameFile(info, l.out) {
@@ -145,7 +146,7 @@ func (l *lister) listSystem(s *source) error {
 }
 
 func (l *lister) listPath(s *source) error {
-	info, err := os.Stat(s.path)
+	info, err := stall.Stat(s.path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist) && s.kind == optional:
 		return nil
@@ -197,7 +198,7 @@ func (l *lister) walk(s *source, name, dir string, ancestors []fs.FileInfo) erro
 }
 
 func (l *lister) readDir(dir string) ([]fs.DirEntry, error) {
-	entries, err := os.ReadDir(dir)
+	entries, err := stall.ReadDir(dir)
 	if err != nil {
 		return nil, fmt.Errorf("%w; user ID %d must be able to list it", err, os.Geteuid())
 	}
@@ -211,7 +212,7 @@ var errNotRegular = errors.New("is not a regular file")
 
 func inspect(name, path string) (file, fs.FileInfo) {
 	f := file{name: name, path: path, discovered: true}
-	info, err := os.Stat(path)
+	info, err := stall.Stat(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		f.unusable = fmt.Errorf("%s is a link to nothing; restore its target or remove it", name)
 	} else if err == nil && !info.Mode().IsRegular() {
@@ -224,8 +225,8 @@ func inspect(name, path string) (file, fs.FileInfo) {
 // inodes and not names, because the output may be mounted twice.
 func (l *lister) inOutput(path string) bool {
 	resolved, _ := filepath.EvalSymlinks(path)
-	info, _ := os.Stat(resolved)
-	parent, _ := os.Stat(filepath.Dir(resolved))
+	info, _ := stall.Stat(resolved)
+	parent, _ := stall.Stat(filepath.Dir(resolved))
 	return os.SameFile(info, l.out) || os.SameFile(info, l.generation) || os.SameFile(parent, l.generation)
 }
 

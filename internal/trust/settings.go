@@ -1,7 +1,6 @@
 package trust
 
 import (
-	"crypto/x509"
 	"encoding/asn1"
 	"errors"
 	"slices"
@@ -40,6 +39,6 @@ func readTrustSettings(der []byte) (verdict, error) {
 
 func coversServers(usage asn1.RawValue) bool {
 	const serverAuth, anyUsage = "1.3.6.1.5.5.7.3.1", "2.5.29.37.0"
-	var oid x509.OID
-	return oid.UnmarshalBinary(usage.Bytes) == nil && (oid.String() == serverAuth || oid.String() == anyUsage)
+	oid := oidString(usage)
+	return oid == serverAuth || oid == anyUsage
 }

@@ -458,6 +458,13 @@ func TestLimits(t *testing.T) {
 	}
 	rig.Must(t, add())
 	rig.Fails(t, add(), "limit of 10000 certificates")
+
+	padded := func(size int) error {
+		_, _, err := parseCertificate(newCA(t, func(c *x509.Certificate) { c.SubjectKeyId = make([]byte, size) }))
+		return err
+	}
+	rig.Must(t, padded(255<<10))
+	rig.Fails(t, padded(256<<10), "limit of 256 KiB")
 }
 
 func FuzzParseRoot(f *testing.F) {

@@ -15,6 +15,10 @@ var errKeystore = errors.New("which healthcert does not read")
 
 // unpack returns a block for each certificate in a bundle or a store. It returns any other block as it is.
 func unpack(b pemfile.Block, k kind, passwords []string) (blocks []pemfile.Block, err error) {
+	// Active Directory's web enrolment labels a bundle as a certificate, and Netscape had a label of its own.
+	if b.IsCertificate() && b.Err == nil && pkcs.IsBundle(b.Bytes) || b.Type == "PKCS #7 SIGNED DATA" {
+		b.Type = pemfile.TypePKCS7
+	}
 	var certs [][]byte
 	form := b.CertificateForm()
 	switch {

@@ -54,11 +54,24 @@ func TestImageCheck(t *testing.T) {
 	_, edKey, err := ed25519.GenerateKey(nil)
 	rig.Must(t, err)
 
+	openssl := func(args ...string) []byte {
+		return []byte(rig.Command(append([]string{rig.Peer(t, "openssl")}, append(args, "-passout", "pass:secret")...)...).Must(t))
+	}
+	withKey := openssl("pkcs12", "-export", "-in", ca.CertFile, "-inkey", ca.KeyFile)
+	certsAlone := openssl("pkcs12", "-export", "-in", ca.CertFile, "-nokeys")
+	keystore := func(kind string) []byte {
+		dir := rig.Dir(t)
+		rig.Command(rig.Peer(t, "keytool"), "-importkeystore", "-srckeystore", rig.Write(t, filepath.Join(dir, "in"), withKey), "-srcstorepass", "secret",
+			"-destkeystore", "out", "-deststoretype", kind, "-deststorepass", "secret").In(dir).Must(t)
+		return []byte(rig.Read(t, filepath.Join(dir, "out")))
+	}
+
 	clean := func() string {
 		root := rig.Dir(t)
 		for path, content := range map[string]string{
 			"etc/nomad.d/ca.pem":            rig.Read(t, ca.CertFile),
 			"etc/nomad.d/ca.der":            string(ca.Leaf().Raw),
+			"etc/roots.p12":                 string(certsAlone),
 			"etc/healthcert/bootstrap.args": "--group=consul\n",
 			"etc/ssh/ssh_host_ecdsa_key":    pem,
 			"usr/share/doc/sample.pem":      pem,
@@ -71,7 +84,9 @@ func TestImageCheck(t *testing.T) {
 	check := func(root string, allowed ...string) rig.Cmd {
 		return rig.Command(append([]string{inRepo("deploy/packer/check.sh"), "--root", root}, allowed...)...)
 	}
-	check(clean()).Exits(t, 0, "no key and no identity")
+	image := clean()
+	rig.Program(t, "healthcert", "trust", "--from", ca.CertFile, "--out", filepath.Join(image, "trust")).Must(t)
+	check(image).Exits(t, 0, "no key and no identity")
 
 	baked := map[string][]byte{
 		"/var/lib/healthcert/consul/cert.pem": []byte(rig.Read(t, ca.CertFile)),
@@ -85,7 +100,12 @@ func TestImageCheck(t *testing.T) {
 		"/opt/pkcs8-ed25519":                  must(x509.MarshalPKCS8PrivateKey(edKey)),
 		"/opt/sec1":                           must(x509.MarshalECPrivateKey(ca.Key.(*ecdsa.PrivateKey))),
 		"/opt/pkcs1":                          x509.MarshalPKCS1PrivateKey(rsaKey),
-		"/opt/pkcs12":                         []byte(rig.Command(rig.Peer(t, "openssl"), "pkcs12", "-export", "-in", ca.CertFile, "-inkey", ca.KeyFile, "-passout", "pass:").Must(t)),
+		"/opt/pkcs12":                         withKey,
+		"/opt/pkcs12-clear":                   openssl("pkcs12", "-export", "-in", ca.CertFile, "-inkey", ca.KeyFile, "-keypbe", "NONE"),
+		"/opt/pkcs8-encrypted":                openssl("pkcs8", "-topk8", "-in", ca.KeyFile, "-outform", "DER"),
+		"/opt/pkcs8-3des":                     openssl("pkcs8", "-topk8", "-in", ca.KeyFile, "-outform", "DER", "-v1", "PBE-SHA1-3DES"),
+		"/opt/jks":                            keystore("JKS"),
+		"/opt/jceks":                          keystore("JCEKS"),
 	}
 	for name, saved := range rig.Saved(pem) {
 		baked["/etc/nomad.d/"+name] = saved

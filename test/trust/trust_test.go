@@ -12,7 +12,8 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
-	"strings"
+	"regexp"
+	"slices"
 	"testing"
 
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
@@ -20,6 +21,8 @@ import (
 )
 
 const nobody = 54321
+
+var aboutACertificate = regexp.MustCompile(`(?i)certificate`)
 
 func unprivileged(c rig.Cmd) rig.Cmd {
 	if os.Geteuid() == 0 {
@@ -61,6 +64,13 @@ func goClient(t *testing.T) string {
 	return path
 }
 
+// javaClient returns the command line of a program that fetches a URL with a JVM's default trust.
+func javaClient(t *testing.T, url string, properties ...string) []string {
+	java, classes := []string{rig.Peer(t, "java"), "-XX:TieredStopAtLevel=1"}, rig.Dir(t)
+	rig.Command(slices.Concat(java, []string{"-m", "jdk.compiler/com.sun.tools.javac.Main", "-d", classes, "testdata/Get.java"})...).Must(t)
+	return slices.Concat(java, properties, []string{"-cp", classes, "Get", url})
+}
+
 func TestClientsAcceptAPrivateCA(t *testing.T) {
 	t.Parallel()
 	ca := rig.NewCA(t)
@@ -81,13 +91,14 @@ func TestClientsAcceptAPrivateCA(t *testing.T) {
 		"openssl, bundle": rig.Command(openssl, "verify", "-no-CApath", "-no-CAstore", "-CAfile", bundle, server.CertFile),
 		"openssl, hashed": rig.Command(openssl, "verify", "-no-CAfile", "-no-CAstore", "-CApath", out, server.CertFile),
 		"Go, bundle":      rig.Command(get, url).With("SSL_CERT_FILE="+bundle, "SSL_CERT_DIR="+none),
+		"Java":            rig.Command(javaClient(t, url, "-Djavax.net.ssl.trustStore="+filepath.Join(out, "java/cacerts"))...),
 		"Go, directory":   rig.Command(get, url).With("SSL_CERT_FILE="+unrelated, "SSL_CERT_DIR="+out),
 	}
 	expect := func(accepted bool) {
 		t.Helper()
 		for name, client := range clients {
 			r := unprivileged(client).In(none).With("HOME="+none, "NO_PROXY=*", "no_proxy=*").Run(t)
-			if (r.Code == 0) != accepted || !accepted && !strings.Contains(r.Output(), "certificate") {
+			if (r.Code == 0) != accepted || !accepted && !aboutACertificate.MatchString(r.Output()) {
 				t.Errorf("%s exited %d, and accepted should be %t:\n%s", name, r.Code, accepted, r.Output())
 			}
 		}
@@ -123,8 +134,11 @@ func TestClientsNeedNoSettingUnderTheMount(t *testing.T) {
 		plain(rig.Peer(t, "git"), "ls-remote", url),
 		plain(rig.Peer(t, "openssl"), "verify", server.CertFile),
 		plain(goClient(t), url),
+		plain(javaClient(t, url)...),
 	} {
-		rig.Fails(t, client.ExitsWith(t, 0)(), "certificate")
+		if r := client.Run(t); r.Code == 0 || !aboutACertificate.MatchString(r.Output()) {
+			t.Errorf("without the mount, %s exited %d:\n%s", client.Args, r.Code, r.Output())
+		}
 		mounted(client).Must(t)
 	}
 	mounted(plain(rig.Binary(t, "healthcert"), "trust", "--out", out, "--system")).Exits(t, 1, "would read the output itself")
@@ -202,11 +216,22 @@ func TestWatchFollowsASourceUntilSIGTERM(t *testing.T) {
 	rig.Equal(t, watcher.Stop(t), 0)
 }
 
+func TestAStoreIsOpenedWithAPasswordFile(t *testing.T) {
+	t.Parallel()
+	dir, out := rig.Dir(t), emptyDir(t)
+	password := rig.Write(t, filepath.Join(dir, "password"), "correct horse\n")
+	store := rig.Write(t, filepath.Join(dir, "roots.p12"),
+		rig.Command(rig.Peer(t, "openssl"), "pkcs12", "-export", "-nokeys", "-in", rig.NewCA(t).CertFile, "-passout", "file:"+password).Must(t))
+	trust(t, "--out", out, "--from", store).Exits(t, 1, store, "--password-file")
+	trust(t, "--out", out, "--from", store, "--password-file", password).Exits(t, 0, "1 certificate, written")
+}
+
 func TestUsage(t *testing.T) {
 	t.Parallel()
 	out := emptyDir(t)
 	trust(t, "--system").Exits(t, 2, "--out is required")
 	trust(t, "--out", out).Exits(t, 2, "--system, --from or --optional is required")
+	trust(t, "--out", out, "--system", "--password-file", "").Exits(t, 2, "--password-file needs a file")
 	trust(t, "--out", out, "--from", "").Exits(t, 2, "--from needs a path")
 	rig.Must(t, os.Chmod(out, 0o555))
 	trust(t, "--out", out, "--system").Exits(t, 1, out, "can write")

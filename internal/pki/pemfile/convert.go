@@ -14,9 +14,11 @@ const LegacyProviders = "-provider legacy -provider default"
 type FormError struct {
 	// Form completes the sentence "it is ...".
 	Form string
-	// Command converts the file {in} to the file {out}.
-	Command string
+	// Command converts the file {in} to the file {out}. It may name PasswordFile as {password}.
+	Command, PasswordFile string
 }
+
+func formError(form, command string) error { return FormError{Form: form, Command: command} }
 
 func (e FormError) Error() string { return "it is " + e.Form }
 
@@ -24,14 +26,13 @@ func (e FormError) Error() string { return "it is " + e.Form }
 // For a FormError it adds the command that converts that file, into the current directory.
 func InFile(path string, err error) error {
 	if form, ok := errors.AsType[FormError](err); ok {
-		files := strings.NewReplacer("{in}", ShellWord(path), "{out}", ShellWord(filepath.Base(path)+".converted.pem"))
+		files := strings.NewReplacer("{in}", quote(path), "{out}", quote(filepath.Base(path)+".converted.pem"), "{password}", quote(form.PasswordFile))
 		return fmt.Errorf(`%s: %w; convert it with "%s"`, path, err, files.Replace(form.Command))
 	}
 	return fmt.Errorf("%s: %w", path, err)
 }
 
-// ShellWord quotes a path for a FormError's command.
-func ShellWord(path string) string { return "'" + strings.ReplaceAll(path, "'", `'\''`) + "'" }
+func quote(path string) string { return "'" + strings.ReplaceAll(path, "'", `'\''`) + "'" }
 
 // CertificateForm returns a FormError if the block holds certificates in a form other than the plain one.
 func (b Block) CertificateForm() error {
@@ -43,14 +44,14 @@ func (b Block) CertificateForm() error {
 		} else if b.Type == TypeCMS {
 			command = "openssl cms -cmsout -noout -inform PEM -in {in} -certsout {out}"
 		}
-		return FormError{"a PKCS #7 bundle", command}
+		return formError("a PKCS #7 bundle", command)
 	case TypePKCS12:
-		return FormError{"a PKCS #12 store", "openssl pkcs12 -nokeys " + LegacyProviders + " -in {in} -out {out}"}
+		return formError("a PKCS #12 store", "openssl pkcs12 -nokeys "+LegacyProviders+" -in {in} -out {out}")
 	case TypeJKS, TypeJCEKS:
-		return FormError{"a Java keystore in " + b.Type + " form", "keytool -list -rfc -storetype " + b.Type + " -keystore {in} >{out}"}
+		return formError("a Java keystore in "+b.Type+" form", "keytool -list -rfc -storetype "+b.Type+" -keystore {in} >{out}")
 	case TypeTrusted:
 		// "openssl x509" would convert only the first certificate, and would trust one that is rejected.
-		return FormError{"in OpenSSL's trusted form", "healthcert trust --from {in} --out {out}.d && cp {out}.d/ca-certificates.crt {out}"}
+		return formError("in OpenSSL's trusted form", "healthcert trust --from {in} --out {out}.d && cp {out}.d/ca-certificates.crt {out}")
 	}
 	return nil
 }
@@ -59,13 +60,13 @@ func (b Block) CertificateForm() error {
 func (b Block) keyForm() error {
 	switch b.Type {
 	case TypePKCS12:
-		return FormError{"a PKCS #12 store", "openssl pkcs12 -nodes " + LegacyProviders + " -in {in} -out {out}"}
+		return formError("a PKCS #12 store", "openssl pkcs12 -nodes "+LegacyProviders+" -in {in} -out {out}")
 	case TypeJKS, TypeJCEKS:
 		// keytool cannot write a key as PEM. The error for the PKCS #12 store gives the second step.
-		return FormError{"a Java keystore in " + b.Type + " form", "keytool -importkeystore -srcstoretype " + b.Type +
-			" -srckeystore {in} -deststoretype PKCS12 -destkeystore {out}.p12"}
+		return formError("a Java keystore in "+b.Type+" form", "keytool -importkeystore -srcstoretype "+b.Type+
+			" -srckeystore {in} -deststoretype PKCS12 -destkeystore {out}.p12")
 	case typePVK, typeMSBLOB:
-		return FormError{"a key in Microsoft's " + b.Type + " form", "openssl rsa -inform " + b.Type + " " + LegacyProviders + " -in {in} -out {out}"}
+		return formError("a key in Microsoft's "+b.Type+" form", "openssl rsa -inform "+b.Type+" "+LegacyProviders+" -in {in} -out {out}")
 	}
 	return nil
 }

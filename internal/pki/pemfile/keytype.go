@@ -52,7 +52,7 @@ func whyUnusable(b Block) error {
 	case name != "":
 		return fmt.Errorf("its key is of the type %s, which Go programs such as Nomad cannot use; make a key and a certificate with RSA, P-256, P-384, P-521 or Ed25519", name)
 	case notNamed != nil && len(curve) > len(asn1.NullBytes):
-		return FormError{"an EC key that spells out its curve's parameters", "openssl pkey -ec_param_enc named_curve -in {in} -out {out}"}
+		return formError("an EC key that spells out its curve's parameters", "openssl pkey -ec_param_enc named_curve -in {in} -out {out}")
 	}
 	return b.Errorf("cannot be parsed: %w", errors.New("it is not an RSA, P-256, P-384, P-521 or Ed25519 key as PKCS#8, SEC 1 or PKCS#1"))
 }

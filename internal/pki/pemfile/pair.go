@@ -64,7 +64,7 @@ func ReadPair(certFile, keyFile string) (Pair, error) {
 	return ReadPairWith(certFile, keyFile, ParseCertificates, func(data []byte) (crypto.Signer, error) {
 		key, err := ParseKey(data)
 		if errors.Is(err, ErrEncrypted) {
-			err = FormError{"encrypted, and no password file can be given for this key", "openssl pkey " + LegacyProviders + " -in {in} -out {out}"}
+			err = formError("encrypted, and no password file can be given for this key", "openssl pkey "+LegacyProviders+" -in {in} -out {out}")
 		}
 		return key, err
 	})

@@ -175,3 +175,14 @@ func FuzzBlocks(f *testing.F) {
 		}
 	})
 }
+
+func TestTheNumberOfBlocksIsLimited(t *testing.T) {
+	for _, one := range []string{"-----BEGIN A-----\n-----END A-----\n", "\x30\x03\x02\x01\x00"} {
+		last := func(count int) error {
+			blocks := pemfile.Blocks([]byte(strings.Repeat(one, count)))
+			return blocks[len(blocks)-1].Err
+		}
+		rig.Must(t, last(49999))
+		rig.Fails(t, last(50001), "limit of 50000 blocks")
+	}
+}

@@ -12,6 +12,12 @@ import (
 // maxStreamed is small because the library's time grows with the square of the nesting. It holds about 40 certificates.
 const maxStreamed readfile.Limit = 64 << 10
 
+// IsBundle reports whether der has the envelope of a PKCS #7 bundle.
+func IsBundle(der []byte) bool {
+	var envelope contentInfo
+	return unmarshal(der, &envelope) == nil && envelope.Type.String() == oidSignedData
+}
+
 // Bundle returns the certificates in a PKCS #7 or CMS bundle, as DER.
 func Bundle(data []byte) ([][]byte, error) {
 	if isStreamed(data) {

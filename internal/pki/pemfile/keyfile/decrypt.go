@@ -29,10 +29,10 @@ func decrypt(block pemfile.Block, passwordFile string) (crypto.Signer, error) {
 		der, err := open(block.Block, candidate)
 		if unread, ok := errors.AsType[password.UnreadError](err); ok {
 			// Given one file for both passwords, OpenSSL would take the new one from its second line.
-			file := pemfile.ShellWord(passwordFile)
 			return nil, pemfile.FormError{
-				Form:    unread.Error(),
-				Command: fmt.Sprintf("openssl pkey -aes256 %s -in {in} -out {out} -passin file:%s -passout stdin <%[2]s", pemfile.LegacyProviders, file),
+				Form:         unread.Error(),
+				Command:      "openssl pkey -aes256 " + pemfile.LegacyProviders + " -in {in} -out {out} -passin file:{password} -passout stdin <{password}",
+				PasswordFile: passwordFile,
 			}
 		} else if err == nil {
 			block.Block = pem.Block{Type: strings.TrimPrefix(block.Type, "ENCRYPTED "), Bytes: der}
