@@ -46,6 +46,9 @@ func (a *attempt) failure(err error) Result {
 	default:
 		cause = fmt.Sprintf("%s gave no usable answer: %.200v", at, err)
 	}
+	if c.Liveness && a.mayBeOurSettings(err) {
+		return Resultf(Unknown, "%s", cause)
+	}
 	return Resultf(Unhealthy, "%s", cause)
 }
 

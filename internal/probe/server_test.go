@@ -116,6 +116,11 @@ func TestTLSFailuresAreToldApart(t *testing.T) {
 				want = probe.Healthy
 			}
 			expect(t, check.Check(), want, c.want...)
+			// Of these faults, a restart could mend only the server's expired certificate.
+			if check.Liveness = true; want == probe.Unhealthy && name != "expired" {
+				want = probe.Unknown
+			}
+			expect(t, check.Check(), want, c.want...)
 		})
 	}
 	check := checker(t, "https://"+serve(t, showing(cert), ok), files(none, none))

@@ -32,6 +32,10 @@ type Target struct {
 	host string
 	// request is the path and query to ask for.
 	request string
+	// nameServer, if set, resolves the host in place of the system's.
+	nameServer string
+	// unusable is why a gRPC address cannot be dialled.
+	unusable error
 }
 
 // ParseTarget reads gate://HOST:PORT or gate+unix:///PATH, each with an optional
@@ -75,27 +79,6 @@ func ParseTarget(s string) (Target, error) {
 	return t, nil
 }
 
-// ParseGRPCAddress reads an address as gRPC's own libraries spell it: HOST:PORT,
-// :PORT, dns:///HOST:PORT, unix:PATH or unix:///PATH.
-func ParseGRPCAddress(s string, secure bool) (Target, error) {
-	t := Target{scheme: grpcScheme, secure: secure, network: "unix", host: "localhost"}
-	if name, ok := strings.CutPrefix(s, "unix-abstract:"); ok {
-		t.address = "@" + name
-		return t, nil
-	} else if path, ok := strings.CutPrefix(s, "unix:"); ok {
-		t.address = strings.TrimPrefix(path, "//")
-		return t, nil
-	}
-	t.network, t.address = "tcp", strings.TrimPrefix(strings.TrimPrefix(s, "dns:///"), "passthrough:///")
-	if t.host = t.address; strings.HasPrefix(t.host, ":") {
-		t.host = "localhost" + t.host
-	}
-	if !network.IsRemote(t.host) {
-		return Target{}, fmt.Errorf("address %q is not HOST:PORT or unix:///PATH", s)
-	}
-	return t, nil
-}
-
 func isBlankOrControl(r rune) bool { return r <= ' ' || r == 0x7f }
 
 // IsGate reports whether the target is a healthgate.
@@ -124,7 +107,20 @@ func (t Target) String() string {
 }
 
 func (t Target) dial(ctx context.Context, config *tls.Config) (net.Conn, error) {
-	return network.Dial(ctx, network.Address{Network: t.network, Addr: t.address}, config)
+	if t.unusable != nil {
+		return nil, t.unusable
+	}
+	dialer := net.Dialer{KeepAlive: -1}
+	if t.nameServer != "" {
+		dialer.Resolver = &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, transport, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, transport, t.nameServer)
+		}}
+	}
+	conn, err := dialer.DialContext(ctx, t.network, t.address)
+	if err != nil || config == nil {
+		return conn, err
+	}
+	return network.Handshake(ctx, conn, config)
 }
 
 func (t Target) hostname() string { return (&url.URL{Host: t.host}).Hostname() }

@@ -18,6 +18,8 @@ func (c *Checker) Validate() error {
 		return errors.New("--timeout must be above zero")
 	case (c.Credentials.CertFile == "") != (c.Credentials.KeyFile == ""):
 		return errors.New("--cert-file and --key-file go together")
+	case gate && (c.Credentials.CAFile == "" || c.Credentials.CertFile == ""):
+		return errGateCredentials
 	case c.Fallback != "" && !network.IsRemote(c.Fallback):
 		return fmt.Errorf("--fallback %q is not HOST:PORT", c.Fallback)
 	case strings.ContainsFunc(c.ServerName, isBlankOrControl):

@@ -117,6 +117,10 @@ func TestEveryMode(t *testing.T) {
 				r := rig.Program(t, "healthprobe", toCheckFlags(c.address, flags)...).Exits(t, c.check, c.line)
 				rig.Equal(t, strings.Count(r.Output(), "\n"), 1)
 			}
+			if c.check == 2 {
+				restarts := map[string]int{"slow call": 2, "dead": 2, "silent": 2, "expired server": 2}
+				rig.Program(t, "healthprobe", append(toCheckFlags(c.address, flags), "--liveness", "--on-unknown=passing")...).Exits(t, restarts[c.name])
+			}
 		})
 	}
 }

@@ -20,7 +20,7 @@ var examples = map[string]string{
 
 const (
 	nodeName = "node-1"
-	// argoBase is a kustomization that uses the Argo CD component.
+	// argoBase holds a stand-in for Argo CD, and kustomizations that apply the components to it.
 	argoBase = "test/kubernetes/testdata/argocd"
 )
 

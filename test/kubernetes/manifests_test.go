@@ -52,7 +52,7 @@ func TestManifests(t *testing.T) {
 	files, _ := filepath.Glob(manifest("*.yaml"))
 	rig.Equal(t, len(files), len(examples))
 	c.kubectl(t, "apply", "--validate=strict", "--filename", manifest("")).Must(t)
-	c.kubectl(t, "apply", "--validate=strict", "--kustomize", filepath.Join(rig.Root(), argoBase)).Must(t)
+	c.kubectl(t, "apply", "--validate=strict", "--kustomize", filepath.Join(rig.Root(), argoBase, "with-plugins")).Must(t)
 	for _, deployment := range examples {
 		c.apply(t, c.pod(t, deployment)).Must(t)
 	}
@@ -62,7 +62,22 @@ func TestManifests(t *testing.T) {
 	t.Run("Argo CD", func(t *testing.T) {
 		c.trustRunsInEachImage(t, "argocd-repo-server", 3)
 		rig.Equal(t, c.containers(t, "argocd-repo-server", "initContainers")[0].Name, "copy-healthcert")
+		rig.Equal(t, c.containers(t, "argocd-repo-server", "containers")[0].Name, "argocd-repo-server")
 	})
+	t.Run("Argo CD with no plugin", func(t *testing.T) {
+		apply := func(name string) rig.Cmd {
+			return c.kubectl(t, "apply", "--validate=strict", "--kustomize", filepath.Join(rig.Root(), argoBase, name))
+		}
+		apply("missing-plugin").Exits(t, 1, "[name=cue].image")
+		apply("plain").Must(t)
+		pod := c.pod(t, "argocd-repo-server")
+		pod["metadata"] = rig.Fields{"name": "plain"}
+		c.apply(t, pod).Must(t)
+		c.trustRunsInEachImage(t, "plain", 1)
+		rig.Equal(t, c.get(t, "pod/plain", "{.spec.initContainers[*].name}"), "copy-healthcert trust-repo-server copyutil")
+		rig.Equal(t, c.get(t, "pod/plain", `{.spec.volumes[?(@.name=="ca-sources")].projected.sources[*].*.optional}`), "true true true")
+	})
+	t.Run("cert-manager", c.actAsCertManager)
 	t.Run("the renewer's config", func(t *testing.T) {
 		conf, err := config.Parse(config.DefaultPath, []byte(c.get(t, "configmap/orders-healthcert", `{.data.healthcert\.hcl}`)))
 		rig.Must(t, err)

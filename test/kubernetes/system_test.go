@@ -138,13 +138,7 @@ func (s site) supplyVault(t *testing.T) {
 	v := rig.StartVault(t)
 	v.MountDelegate(t, "pki", s.ca)
 	v.Allow(t, "pki", caconfig.Grant{Names: []policy.Name{rig.Name(t, "orders.shop", policy.Health)}, TTL: time.Minute})
-	s.kubectl(t, "create", "serviceaccount", "vault").Must(t)
-	s.kubectl(t, "create", "clusterrolebinding", "vault", "--clusterrole=system:auth-delegator", "--serviceaccount=shop:vault").Must(t)
-	v.EnableAuth(t, "kubernetes", "kubernetes")
-	v.Write(t, "auth/kubernetes/config", rig.Fields{
-		"kubernetes_host": s.URL, "kubernetes_ca_cert": rig.Read(t, s.CAFile), "disable_local_ca_jwt": true,
-		"token_reviewer_jwt": strings.TrimSpace(s.kubectl(t, "create", "token", "vault").Must(t)),
-	})
+	s.enableVaultLogin(t, v)
 	v.Write(t, "auth/kubernetes/role/orders", rig.Fields{
 		"bound_service_account_names": "orders", "bound_service_account_namespaces": "shop", "audience": "vault",
 		"alias_name_source": "serviceaccount_name", "token_policies": "pki", "token_ttl": "5m",
@@ -247,7 +241,7 @@ func (s site) trust(t *testing.T, pod string) {
 // argo is not parallel, so it ends before trust changes the ConfigMap.
 func (s site) argo(t *testing.T) {
 	const pod = "argocd-repo-server"
-	s.kubectl(t, "apply", "--kustomize", filepath.Join(rig.Root(), argoBase)).Must(t)
+	s.kubectl(t, "apply", "--kustomize", filepath.Join(rig.Root(), argoBase, "with-plugins")).Must(t)
 	s.run(t, pod)
 	s.awaitReady(t, pod, "True")
 	for _, c := range []struct {

@@ -22,18 +22,22 @@ func BehindOneName(t *testing.T, servers ...string) (port int) {
 		addresses = append(addresses, address)
 		Forward(t, fmt.Sprintf("%s:%d", net.IP(address[:]), port), func() (net.Conn, error) { return net.Dial("tcp", server) })
 	}
+	dns, usual := StartDNS(t, addresses...), net.DefaultResolver
+	net.DefaultResolver = &net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) {
+		return net.Dial("udp", dns)
+	}}
+	t.Cleanup(func() { net.DefaultResolver = usual })
+	return port
+}
+
+// StartDNS returns the address of a name server that gives every name the same IPv4 addresses.
+func StartDNS(t testing.TB, addresses ...[4]byte) string {
+	t.Helper()
 	dns, err := net.ListenPacket("udp", "127.0.0.1:0")
 	Must(t, err)
+	t.Cleanup(func() { _ = dns.Close() })
 	go answerEveryName(dns, addresses)
-	usual := net.DefaultResolver
-	net.DefaultResolver = &net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) {
-		return net.Dial("udp", dns.LocalAddr().String())
-	}}
-	t.Cleanup(func() {
-		net.DefaultResolver = usual
-		_ = dns.Close()
-	})
-	return port
+	return dns.LocalAddr().String()
 }
 
 func answerEveryName(dns net.PacketConn, addresses [][4]byte) {

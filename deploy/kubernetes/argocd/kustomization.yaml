@@ -3,6 +3,7 @@ apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:
   - path: repo-server.yaml
+    target: {kind: Deployment, name: argocd-repo-server} # in whichever namespace
 replacements:
   - source:
       kind: Deployment

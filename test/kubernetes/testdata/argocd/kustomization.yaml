@@ -1,2 +1,0 @@
-resources: [repo-server.yaml]
-components: [../../../../deploy/kubernetes/argocd]

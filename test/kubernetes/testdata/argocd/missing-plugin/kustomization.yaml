@@ -1,0 +1,4 @@
+resources: [../install]
+components:
+  - ../../../../../deploy/kubernetes/argocd
+  - ../../../../../deploy/kubernetes/argocd/plugins/debian

@@ -1,0 +1,2 @@
+resources: [../install]
+components: [../../../../../deploy/kubernetes/argocd]
