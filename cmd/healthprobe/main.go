@@ -28,7 +28,7 @@ TARGET is gate://HOST:PORT or gate+unix:///PATH, with ?type=client or
 ?type=server if wanted; https://... or http://...; grpcs://HOST:PORT or
 grpc://HOST:PORT.
 
-  --identity DIR          an identity directory
+  --identity DIR          an identity directory, or a mounted Kubernetes TLS Secret
   --ca-file FILE          or: the CA that signed the target's certificate,
   --cert-file FILE            the certificate to present,
   --key-file FILE             and its key
@@ -136,6 +136,9 @@ func check(args []string) (code int) {
 	if err := f.parse(args); printHelpOrVersion(err) {
 		return 0
 	} else if err != nil {
+		if f.onUnknown == probe.Healthy { // or a mistyped flag would pass for ever
+			f.onUnknown = probe.Unknown
+		}
 		return report(probe.Resultf(probe.Unknown, "%v"+seeHelp, err), f.onUnknown)
 	}
 	readfile.ExpectPipes(context.Background(), f.checker.Files()...) // the check has its own timeout

@@ -34,9 +34,7 @@ spec:
               command:
                 - /usr/bin/healthprobe
                 - check
-                - --ca-file=/etc/healthprobe/ca.crt
-                - --cert-file=/etc/healthprobe/tls.crt
-                - --key-file=/etc/healthprobe/tls.key
+                - --identity=/etc/healthprobe
                 - --server-name=orders.shop.svc
                 - --timeout=3s
                 - grpcs://127.0.0.1:8443
@@ -50,9 +48,7 @@ spec:
                 - check
                 - --liveness
                 - --on-unknown=passing
-                - --ca-file=/etc/healthprobe/ca.crt
-                - --cert-file=/etc/healthprobe/tls.crt
-                - --key-file=/etc/healthprobe/tls.key
+                - --identity=/etc/healthprobe
                 - --server-name=orders.shop.svc
                 - --timeout=3s
                 - grpcs://127.0.0.1:8443

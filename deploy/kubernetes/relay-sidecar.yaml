@@ -32,9 +32,7 @@ spec:
             - /usr/bin/healthprobe
             - relay
             - --listen=:8081 # the kubelet dials the pod's address, so not loopback
-            - --ca-file=/etc/healthprobe/ca.crt
-            - --cert-file=/etc/healthprobe/tls.crt
-            - --key-file=/etc/healthprobe/tls.key
+            - --identity=/etc/healthprobe
             - --server-name=orders.shop.svc
             - --timeout=3s
             - grpcs://127.0.0.1:8443

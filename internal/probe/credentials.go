@@ -1,13 +1,17 @@
 package probe
 
 import (
+	"cmp"
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/http"
 	"path/filepath"
+	"slices"
 	"time"
 
+	"github.com/healthcert/healthcert/internal/file/stall"
 	"github.com/healthcert/healthcert/internal/pki/identitydir"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/policy"
@@ -16,18 +20,48 @@ import (
 // Credentials names the files that a check presents and trusts.
 type Credentials struct {
 	CAFile, CertFile, KeyFile string
+	// dir, if set, is the directory of those files. It may turn out to hold a Kubernetes Secret instead.
+	dir string
 }
 
 // IdentityDir returns the credentials in an identity directory. Certificate and
 // key come from one file, so a rotation cannot fall between them.
 func IdentityDir(dir string) Credentials {
 	combined := filepath.Join(dir, identitydir.CombinedFile)
-	return Credentials{CAFile: filepath.Join(dir, identitydir.CAFile), CertFile: combined, KeyFile: combined}
+	return Credentials{CAFile: filepath.Join(dir, identitydir.CAFile), CertFile: combined, KeyFile: combined, dir: dir}
 }
+
+// Current returns the files to read now. They are those of a Kubernetes TLS Secret if the directory holds one and no identity.
+func (c Credentials) Current() Credentials {
+	secret := Credentials{CAFile: filepath.Join(c.dir, "ca.crt"), CertFile: filepath.Join(c.dir, "tls.crt"), KeyFile: filepath.Join(c.dir, "tls.key")}
+	if c.dir != "" && isMissing(c.CertFile) && !isMissing(secret.CertFile) {
+		return secret
+	}
+	return c
+}
+
+func isMissing(path string) bool {
+	_, err := stall.Stat(path)
+	return errors.Is(err, fs.ErrNotExist)
+}
+
+// ReadPair reads the certificate and its key. A Secret's two files can be swapped between the reads, so a mismatch gets a second try.
+func (c Credentials) ReadPair() (pemfile.Pair, error) {
+	c = c.Current()
+	pair, err := pemfile.ReadPair(c.CertFile, c.KeyFile)
+	if errors.Is(err, pemfile.ErrMismatch) {
+		return pemfile.ReadPair(c.CertFile, c.KeyFile)
+	}
+	return pair, err
+}
+
+// certSource and caSource name the certificate and the CAs in a message.
+func (c Credentials) certSource() string { return cmp.Or(c.dir, c.CertFile) }
+func (c Credentials) caSource() string   { return cmp.Or(c.dir, c.CAFile, "the system's roots") }
 
 // Node returns the node that the certificate names, or "" if it cannot be read or is no identity.
 func (c Credentials) Node() string {
-	pair, err := pemfile.ReadPair(c.CertFile, c.KeyFile)
+	pair, err := c.ReadPair()
 	if err != nil {
 		return ""
 	}
@@ -43,17 +77,16 @@ type loadedFiles struct {
 }
 
 // Files returns the paths that a check reads. One that is not in use is "".
-func (c *Checker) Files() []string {
-	return []string{c.Credentials.CAFile, c.Credentials.CertFile, c.Credentials.KeyFile, c.HeaderFile}
+func (c *Checker) Files() []string { return c.filesOf(c.Credentials) }
+
+func (c *Checker) filesOf(files Credentials) []string {
+	return slices.Compact([]string{files.CAFile, files.CertFile, files.KeyFile, c.HeaderFile})
 }
 
 func (c *Checker) load() (m loadedFiles, err error) {
-	files := c.Credentials
-	if c.Target.IsGate() && (files.CAFile == "" || files.CertFile == "") {
-		return m, errGateCredentials
-	}
+	files := c.Credentials.Current()
 	if files.CertFile != "" {
-		if m.pair, err = pemfile.ReadPair(files.CertFile, files.KeyFile); err != nil {
+		if m.pair, err = files.ReadPair(); err != nil {
 			return m, err
 		}
 	}
@@ -78,7 +111,7 @@ func (c *Checker) checkValidity(pair pemfile.Pair, now time.Time) error {
 	if _, unconfined := nameOf(pair.Leaf()); unconfined == nil {
 		advice = `run "healthcert renew --once"`
 	}
-	return fmt.Errorf("%s: %w; %s", c.Credentials.CertFile, err, advice)
+	return fmt.Errorf("%s: %w; %s", c.Credentials.certSource(), err, advice)
 }
 
 func nameOf(identity *x509.Certificate) (policy.Name, error) {

@@ -75,7 +75,7 @@ func (a *attempt) explainCertificate(e *tls.CertificateVerificationError) string
 	if _, ok := errors.AsType[x509.UnknownAuthorityError](e.Err); ok {
 		top := e.UnverifiedCertificates[len(e.UnverifiedCertificates)-1]
 		return fmt.Sprintf("unknown CA: the certificate of %s comes from %.200q, which is not in %s; name its CA with --ca-file",
-			at, top.Issuer, cmp.Or(a.checker.Credentials.CAFile, "the system's roots"))
+			at, top.Issuer, a.checker.Credentials.caSource())
 	}
 	return fmt.Sprintf("the certificate of %s is not acceptable: %v", at, e.Err)
 }
@@ -89,7 +89,7 @@ func namesOf(cert *x509.Certificate) string {
 }
 
 func (a *attempt) explainAlert(err error) string {
-	at, certFile := a.checker.Target.address, a.checker.Credentials.CertFile
+	at, certFile := a.checker.Target.address, a.checker.Credentials.certSource()
 	// crypto/tls exports no type for an alert that it received.
 	alert := strings.TrimPrefix(err.Error(), "remote error: tls: ")
 	// Servers differ in the alert with which they say that they have no certificate to show.

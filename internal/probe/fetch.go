@@ -51,7 +51,7 @@ func (c *Checker) FetchFromServer(ctx context.Context, path string, maxBody int6
 func (c *Checker) serverGateName(files loadedFiles) (string, error) {
 	identity, err := nameOf(files.pair.Leaf())
 	if err != nil {
-		return "", fmt.Errorf("%s is not a confined identity: %w", c.Credentials.CertFile, err)
+		return "", fmt.Errorf("%s is not a confined identity: %w", c.Credentials.certSource(), err)
 	}
 	usual := nomad.RegionOf(identity).AgentName(nomad.Server)
 	if prefix := strings.TrimSuffix(usual, "nomad"); c.ServerName != "" && !strings.HasPrefix(c.ServerName, prefix) {

@@ -40,13 +40,13 @@ func (f *fileFollower) latest(c *Checker, patience time.Duration, always bool) (
 		if always {
 			_ = load()
 		} else {
-			_, _ = f.files.Follow(load, c.Files()...)
+			_, _ = f.files.Follow(load, c.filesOf(c.Credentials.Current())...)
 		}
 	})
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if !finished {
-		paths := slices.Compact(slices.DeleteFunc(c.Files(), func(path string) bool { return path == "" }))
+		paths := slices.DeleteFunc(c.Files(), func(path string) bool { return path == "" })
 		return f.good, fmt.Errorf("%w %s; look for a pipe that nothing writes to, or a mount that hangs", errStillReading, strings.Join(paths, ", "))
 	}
 	return f.good, f.err

@@ -29,7 +29,7 @@ func (s *Session) dialGate(ctx context.Context) (link, Result) {
 	c, m := &s.checker, s.loaded
 	names, err := c.gateNames(m.pair.Leaf())
 	if err != nil {
-		return nil, Resultf(Unknown, "%s is not a confined identity: %v", c.Credentials.CertFile, err)
+		return nil, Resultf(Unknown, "%s is not a confined identity: %v", c.Credentials.certSource(), err)
 	}
 	conn, err := c.Target.dial(ctx, protocol.AgentTLS(m.pair, m.roots, names))
 	if err != nil {

@@ -15,11 +15,11 @@ import (
 
 func TestParseTarget(t *testing.T) {
 	for text, want := range map[string]Target{
-		"gate://127.0.0.1:4649/?type=server": {gateScheme, true, "tcp", "127.0.0.1:4649", "127.0.0.1:4649", "/v1/agent/health?type=server"},
-		"gate+unix:///run/a%20b":             {gateScheme, true, "unix", "/run/a b", "", "/v1/agent/health"},
-		"HTTPS://example.com":                {httpScheme, true, "tcp", "example.com:443", "example.com", "/"},
-		"http://[::1]/a?b#c":                 {httpScheme, false, "tcp", "[::1]:80", "[::1]", "/a?b"},
-		"grpcs://api:8443":                   {grpcScheme, true, "tcp", "api:8443", "api:8443", ""},
+		"gate://127.0.0.1:4649/?type=server": {scheme: gateScheme, secure: true, network: "tcp", address: "127.0.0.1:4649", host: "127.0.0.1:4649", request: "/v1/agent/health?type=server"},
+		"gate+unix:///run/a%20b":             {scheme: gateScheme, secure: true, network: "unix", address: "/run/a b", host: "", request: "/v1/agent/health"},
+		"HTTPS://example.com":                {scheme: httpScheme, secure: true, network: "tcp", address: "example.com:443", host: "example.com", request: "/"},
+		"http://[::1]/a?b#c":                 {scheme: httpScheme, secure: false, network: "tcp", address: "[::1]:80", host: "[::1]", request: "/a?b"},
+		"grpcs://api:8443":                   {scheme: grpcScheme, secure: true, network: "tcp", address: "api:8443", host: "api:8443", request: ""},
 	} {
 		got, err := ParseTarget(text)
 		rig.Must(t, err)

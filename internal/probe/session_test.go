@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -106,6 +107,33 @@ func TestSessionFollowsItsFiles(t *testing.T) {
 	expect(t, s.Check(), probe.Unknown, "does not have the agent's certificate")
 	s.shown.Store(newCA.Agent(t, "server.global.nomad").TLS())
 	expect(t, s.Check(), probe.Healthy)
+}
+
+func TestAMountedSecretIsAnIdentity(t *testing.T) {
+	t.Parallel()
+	s, dir := newScene(t, "gate"), t.TempDir()
+	check := checker(t, "gate://"+s.server.Listener.Addr().String(), probe.IdentityDir(dir))
+	session := probe.NewSession(check, slog.New(slog.DiscardHandler))
+	defer session.Close()
+	expect(t, session.Check(), probe.Unknown, "cannot read")
+
+	// The kubelet writes each version to a new directory, and swaps the link ..data.
+	for i, version := range []string{"..1", "..2"} {
+		identity := s.ca.Identity(t, rig.Name(t, "node-1", policy.Health))
+		for name, source := range map[string]string{"tls.crt": identity.CertFile, "tls.key": identity.KeyFile, "ca.crt": s.ca.CertFile} {
+			install(t, filepath.Join(dir, version, name), source)
+			if i == 0 {
+				rig.Must(t, os.Symlink("..data/"+name, filepath.Join(dir, name)))
+			}
+		}
+		rig.Must(t, os.Symlink(version, filepath.Join(dir, "..new")))
+		rig.Must(t, os.Rename(filepath.Join(dir, "..new"), filepath.Join(dir, "..data")))
+		expect(t, session.Check(), probe.Healthy, serial(identity))
+		expect(t, check.Check(), probe.Healthy, serial(identity))
+	}
+	rig.Equal(t, check.Credentials.Node(), "node-1")
+	rig.Must(t, os.Remove(filepath.Join(dir, "ca.crt")))
+	expect(t, check.Check(), probe.Unknown, "cannot read", "ca.crt")
 }
 
 func TestConnectionEndsWithEitherCertificate(t *testing.T) {

@@ -8,8 +8,6 @@ import (
 	"github.com/healthcert/healthcert/internal/network"
 )
 
-var errGateCredentials = errors.New("a gate needs --identity DIR, or --ca-file, --cert-file and --key-file")
-
 // Validate refuses settings that cannot work or would be ignored. Its errors
 // name healthprobe's flags.
 func (c *Checker) Validate() error {
@@ -19,7 +17,7 @@ func (c *Checker) Validate() error {
 	case (c.Credentials.CertFile == "") != (c.Credentials.KeyFile == ""):
 		return errors.New("--cert-file and --key-file go together")
 	case gate && (c.Credentials.CAFile == "" || c.Credentials.CertFile == ""):
-		return errGateCredentials
+		return errors.New("a gate needs --identity DIR, or --ca-file, --cert-file and --key-file")
 	case c.Fallback != "" && !network.IsRemote(c.Fallback):
 		return fmt.Errorf("--fallback %q is not HOST:PORT", c.Fallback)
 	case strings.ContainsFunc(c.ServerName, isBlankOrControl):

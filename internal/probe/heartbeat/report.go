@@ -15,7 +15,6 @@ import (
 	"github.com/healthcert/healthcert/internal/file/watch"
 	"github.com/healthcert/healthcert/internal/pki/denylist"
 	"github.com/healthcert/healthcert/internal/pki/identitydir"
-	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/internal/probe"
 	"github.com/healthcert/healthcert/policy"
 )
@@ -46,7 +45,7 @@ func (r *reporter) update(ctx context.Context, client *consul.Client, services m
 		slices.Sort(doubts)
 		result = probe.Resultf(probe.Unknown, "%.2000s", strings.Join(slices.Compact(doubts), "; "))
 	}
-	_, _ = r.files.Follow(r.readMeta, r.Checker.Credentials.CertFile, filepath.Join(r.identityDir().Path, identitydir.CRLNumberFile)) // the judges report an unreadable identity
+	_, _ = r.files.Follow(r.readMeta, r.Checker.Credentials.Current().CertFile, filepath.Join(r.identityDir().Path, identitydir.CRLNumberFile)) // the judges report an unreadable identity
 	status, have := result.Outcome.State(), checks[id]
 	if !r.registered || have.CheckID == "" || !maps.Equal(services[id].Meta, r.meta) {
 		service := &consul.ServiceDefinition{ID: id, Name: ServiceName, Meta: r.meta, Check: &consul.ServiceCheck{
@@ -78,7 +77,7 @@ func (r *reporter) readMeta() error {
 	if number := strings.ToValidUTF8(r.identityDir().CRLNumber(), "?"); number != "" {
 		r.meta[MetaCRLNumber] = number
 	}
-	pair, err := pemfile.ReadPair(r.Checker.Credentials.CertFile, r.Checker.Credentials.KeyFile)
+	pair, err := r.Checker.Credentials.ReadPair()
 	if err != nil {
 		return err
 	}
