@@ -92,6 +92,15 @@ groups:
           summary: The heartbeat on {{ $labels.instance }} has no verdict from the agent, and lets it pass.
           action: Run "healthcert verify" there.
 
+      - alert: HealthprobeKeysNotServed
+        expr: >
+          increase(healthprobe_jwks_requests_total{result="failed"}[10m]) > 0
+          and on (job, instance) max by (job, instance) (healthprobe_jwks_gate_up) == 0
+        labels: { severity: critical }
+        annotations:
+          summary: No gate gives the key publisher on {{ $labels.instance }} Nomad's keys, so jobs may fail to log in.
+          action: Run "healthcert verify" there.
+
   - name: healthgate
     rules:
       - alert: HealthgateCannotAskAgent

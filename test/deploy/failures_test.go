@@ -10,9 +10,9 @@ import (
 )
 
 // Operators search the page for the error that they see, so its examples must match the real output.
-func TestFirstBootPageShowsRealFailures(t *testing.T) {
+func TestTroubleshootingShowsRealFailures(t *testing.T) {
 	t.Parallel()
-	page := rig.Read(t, inRepo("docs/first-boot.md"))
+	page := rig.Read(t, inRepo("docs/troubleshooting.md"))
 	n := rig.NewNode(t, rig.NewNomad(t, rig.NomadOptions{Expect: 3}))
 	n.Bootstrap(t, "--ca-key", n.Nomad.CA.KeyFile).Must(t)
 	n.StartGate(t)

@@ -110,7 +110,7 @@ func TestSystemFleet(t *testing.T) {
 		rig.Eventually(t, "Nomad starts unchecked", own.Answers("/v1/agent/services", "_nomad-client-"))
 		for _, line := range []string{"sys/wrapping/lookup: refused: wrapping token is not valid or does not exist", "not enrolled; Nomad and Consul may start unchecked"} {
 			rig.Must(t, logged(t, late, "healthcert-bootstrap", line)())
-			rig.Contains(t, rig.Read(t, inRepo("docs/first-boot.md")), line)
+			rig.Contains(t, rig.Read(t, inRepo("docs/troubleshooting.md")), line)
 		}
 		rig.Lacks(t, late.Sh(t, "journalctl"), spent)
 

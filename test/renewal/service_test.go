@@ -79,12 +79,14 @@ func TestMetricsAndAlerts(t *testing.T) {
 	rig.Must(t, err)
 	page += rig.Read(t, filepath.Join(n.Dir, "out.prom"))
 
-	listen := rig.Addr(t)
-	heartbeat := rig.Program(t, "healthprobe", "heartbeat", "--identity", n.Identity, "--metrics-listen", listen, "gate://"+n.GateAddress).With("CONSUL_HTTP_ADDR=" + rig.Addr(t)).Start(t)
-	heartbeat.Await(t, "the heartbeat serves metrics", rig.Listening(listen))
-	beats, err := rig.Client{Base: "http://" + listen}.Get("/metrics")
-	rig.Must(t, err)
-	page += beats
+	for _, command := range [][]string{{"heartbeat"}, {"jwks", "--listen", rig.Addr(t)}} {
+		listen := rig.Addr(t)
+		daemon := rig.Program(t, "healthprobe", append(command, "--identity", n.Identity, "--metrics-listen", listen, "gate://"+n.GateAddress)...).With("CONSUL_HTTP_ADDR=" + rig.Addr(t)).Start(t)
+		daemon.Await(t, "it serves metrics", rig.Listening(listen))
+		own, err := rig.Client{Base: "http://" + listen}.Get("/metrics")
+		rig.Must(t, err)
+		page += own
+	}
 	rig.Cmd{Args: []string{promtool, "check", "metrics"}, Stdin: page}.Must(t)
 
 	for _, name := range regexp.MustCompile(`health(cert|gate|probe)_\w+`).FindAllString(rig.Read(t, rules), -1) {

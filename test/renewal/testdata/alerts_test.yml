@@ -62,6 +62,14 @@ tests:
       - { series: 'healthprobe_consul_refused{instance="refused"}', values: 0x170 1x10 }
       - { series: 'healthprobe_cannot_tell{instance="blip"}', values: 0x178 1 1 }
       - { series: 'healthprobe_cannot_tell{instance="no-gate"}', values: 0x160 1x20 }
+
+      - { series: 'healthprobe_jwks_requests_total{instance="no-keys",result="failed"}', values: 0x175 1x5 }
+      - { series: 'healthprobe_jwks_gate_up{instance="no-keys",gate="a"}', values: 1x175 0x5 }
+      - { series: 'healthprobe_jwks_requests_total{instance="keys-again",result="failed"}', values: 0x175 1x5 }
+      - { series: 'healthprobe_jwks_gate_up{instance="keys-again",gate="a"}', values: 0x180 }
+      - { series: 'healthprobe_jwks_gate_up{instance="keys-again",gate="b"}', values: 0x178 1x2 }
+      - { series: 'healthprobe_jwks_requests_total{instance="never-asked",result="failed"}', values: 0x180 }
+      - { series: 'healthprobe_jwks_gate_up{instance="never-asked",gate="a"}', values: 0x180 }
     promql_expr_test:
       - expr: count by (instance, alertname) (ALERTS{alertstate="firing"})
         eval_time: 180m
@@ -74,3 +82,4 @@ tests:
           - { labels: '{alertname="HealthprobeHeartbeatSilent",instance="never-beat"}', value: 1 }
           - { labels: '{alertname="HealthprobeConsulRefusesWrites",instance="refused"}', value: 1 }
           - { labels: '{alertname="HealthprobeCannotTell",instance="no-gate"}', value: 1 }
+          - { labels: '{alertname="HealthprobeKeysNotServed",instance="no-keys"}', value: 1 }
