@@ -3,7 +3,6 @@ package checkers_test
 import (
 	"encoding/json"
 	"fmt"
-	"path/filepath"
 	"testing"
 
 	"github.com/healthcert/healthcert/test/rig"
@@ -15,9 +14,8 @@ func TestNomadChecksCaddyThroughARelay(t *testing.T) {
 	caddy := rig.Peer(t, "caddy")
 	nomad := rig.StartNomad(t, rig.NomadOptions{AlsoClient: true})
 	rig.Eventually(t, "the client is ready", nomad.API().Answers("/v1/nodes", `"Status":"ready"`))
-	nomad.CLI(t, "job", "run", "-detach", "-var", "caddy="+caddy, "-var", "healthprobe="+rig.Binary(t, "healthprobe"),
-		filepath.Join(rig.Root(), "deploy", "nomad", "caddy.nomad.hcl")).Must(t)
-
+	rig.OpenPage(t, "checkers.md", nomad.CA).Command(t, "Nomad's own service checks", "job run", "job run -detach").In(rig.Root()).
+		With(nomad.CLI(t).Env...).With("NOMAD_VAR_caddy="+caddy, "NOMAD_VAR_healthprobe="+rig.Binary(t, "healthprobe")).Must(t)
 	var services []struct {
 		AllocID, Address string
 		Port             int

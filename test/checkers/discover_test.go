@@ -181,7 +181,11 @@ func TestConfigOnAHostWithNoAgent(t *testing.T) {
 	haproxy("--gate-port", "5000").Exits(t, 2, "needs --discover")
 	lb.Healthcert(t, "config", "blackbox", "--discover").Exits(t, 2, "means nothing for blackbox")
 
-	prometheus := hostWithNoAgent(t, ca, "monitor-1", "--checker", "prometheus").Healthcert(t, "config", "prometheus", "--discover")
+	monitor := hostWithNoAgent(t, ca, "monitor-1")
+	monitor.Healthcert(t, "bootstrap", "--checker", "prometheus").Must(t)
+	pageOn(t, monitor, ca, "/etc/prometheus/consul-token", rig.Write(t, filepath.Join(monitor.Dir, "token"), rand.Text())).
+		Command(t, "Finding the gates in Consul").Exits(t, 0, "_nomad-client._http.service.consul", "consul_sd_configs")
+	prometheus := monitor.Healthcert(t, "config", "prometheus", "--discover")
 	prometheus.Exits(t, 0, `server: "127.0.0.1:8500"`, "${1}:4649", "--consul-token-file")
 	prometheus.With("CONSUL_HTTP_ADDR=unix:///run/consul.sock").Exits(t, 1, "only over TCP")
 }

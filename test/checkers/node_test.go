@@ -60,6 +60,14 @@ func (s checkedNode) startDaemon(t testing.TB, name string, flags ...string) *ri
 	return rig.Command("sh", "-c", "exec "+command+" "+strings.Join(flags, " ")).Start(t)
 }
 
+// pageOn returns the page on checkers, to be followed on a host.
+func pageOn(t testing.TB, host *rig.Node, ca rig.Cert, replacements ...string) *rig.Page {
+	t.Helper()
+	page := rig.OpenPage(t, "checkers.md", ca)
+	page.Env, page.Replacements = append(page.Env, "HEALTHCERT_CONFIG="+host.Config), replacements
+	return page
+}
+
 func (s checkedNode) file(name string) string { return filepath.Join(s.Dir, name) }
 
 func serialIn(t testing.TB, identity string) string {

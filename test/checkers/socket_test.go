@@ -20,8 +20,8 @@ func TestLocalToolsOnAUnixSocket(t *testing.T) {
 
 	check := rig.Program(t, "healthprobe", "check", "--identity", n.Identity, target)
 	check.Exits(t, 0, "healthy: the agent answered 200")
-	rig.Command(rig.Peer(t, "curl"), "--fail", "--noproxy", "*", "--unix-socket", socket, "--cacert", filepath.Join(n.Identity, "ca.pem"),
-		"--cert", filepath.Join(n.Identity, "combined.pem"), "https://server.global.nomad/v1/agent/health").Exits(t, 0, `"ok":true`)
+	pageOn(t, n, n.Nomad.CA, "/var/lib/healthcert/consul", n.Identity, "/run/healthgate/gate.sock", socket).
+		Command(t, "Local tools").With("no_proxy=*").Exits(t, 0, "healthy: the agent answered 200", "\n"+`{"server":{"message":"ok","ok":true}}`)
 	n.Nomad.Kill()
 	check.Exits(t, 2, "unhealthy")
 }

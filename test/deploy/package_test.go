@@ -53,7 +53,8 @@ func TestSystemPackage(t *testing.T) {
 		{"man pages and completions", p.manuals},
 		{"the gate is confined", p.gateIsConfined},
 		{"the gate follows the agent's key", p.gateFollowsKey},
-		{"an upgrade keeps identity and config", func(t *testing.T) { p.upgrade(t, "dpkg --install", ".deb") }},
+		{"an upgrade keeps identity and config", func(t *testing.T) { p.upgrade(t, p.fromTheManual(t, "upgrade.md", p.newer).Block(t, "Install the newer package", "sh")) }},
+		{"the page on troubleshooting", p.troubleshoot},
 		{"a hook reloads a unit", p.hook},
 		{"relay and heartbeat, with odd paths", p.daemons},
 		{"removing keeps the node in DNS", p.removeDeb},
@@ -86,15 +87,15 @@ func (p *packageTest) enrol(t *testing.T) {
 	rig.Eventually(t, "the checks pass", rig.All(p.consul.API().Answers(httpCheck, `"Output":"healthy`), p.checked))
 }
 
-// fromTheManual returns the page on installing, with the older package in place of a new build.
-func (p *packageTest) fromTheManual(t *testing.T) *rig.Page {
-	page := rig.OpenPage(t, "install.md", p.ca)
-	page.Replacements = []string{"dist/healthcert_*_linux_amd64", p.older, "rpm --upgrade", rpm + " --upgrade"}
+// fromTheManual returns a page with one of the packages in place of a new build.
+func (p *packageTest) fromTheManual(t *testing.T, name, pkg string) *rig.Page {
+	page := rig.OpenPage(t, name, p.ca)
+	page.Replacements = []string{"dist/healthcert_*_linux_amd64", pkg, "rpm --upgrade", rpm + " --upgrade"}
 	return page
 }
 
 func (p *packageTest) mainJob(t *testing.T) {
-	p.Sh(t, p.fromTheManual(t).Block(t, "Install the deb", "sh"))
+	p.Sh(t, p.fromTheManual(t, "install.md", p.older).Block(t, "Install the deb", "sh"))
 	for _, program := range programs {
 		p.Command(t, program, "--version").Exits(t, 0, "1.0.0")
 	}
@@ -161,13 +162,13 @@ func (p *packageTest) gateFollowsKey(t *testing.T) {
 	rig.Eventually(t, "the checks pass", p.checked)
 }
 
-func (p *packageTest) upgrade(t *testing.T, install, extension string) {
+func (p *packageTest) upgrade(t *testing.T, script string) {
 	rig.Write(t, p.Path(configFile), rig.Read(t, p.Path(configFile))+"# Ours.\n")
 	files := func() string {
 		return rig.Snapshot(t, p.Path("/etc/healthcert"), p.Path("/var/lib/healthcert/consul/current/"), p.Path("/etc/consul.d"), p.Path("/etc/nomad.d"))
 	}
 	before, key, nomad := files(), identityOf(t, p.Machine), property(t, p.Machine, "nomad", "MainPID")
-	p.Sh(t, install+` "$1"`, p.newer+extension)
+	p.Sh(t, script)
 	for _, unit := range []string{"healthgate", "healthgate-keys", "healthcert"} {
 		p.Command(t, "/proc/"+property(t, p.Machine, unit, "MainPID")+"/exe", "--version").Exits(t, 0, "1.0.1")
 	}
@@ -176,6 +177,11 @@ func (p *packageTest) upgrade(t *testing.T, install, extension string) {
 	rig.Equal(t, identityOf(t, p.Machine).Leaf().Equal(key.Leaf()), true)
 	rig.Equal(t, property(t, p.Machine, "nomad", "MainPID"), nomad)
 	rig.Equal(t, p.Sh(t, "systemctl is-enabled healthgate healthcert"), "enabled\nenabled")
+}
+
+func (p *packageTest) troubleshoot(t *testing.T) {
+	output := p.Sh(t, rig.OpenPage(t, "troubleshooting.md", p.ca).Block(t, "Where to look", "sh"))
+	rig.Contains(t, output, "refused in the handshake", "valid", "msg=serving")
 }
 
 func (p *packageTest) hook(t *testing.T) {
@@ -267,7 +273,7 @@ func (p *packageTest) remove(t *testing.T, command string) {
 // checks with a config that no longer loads.
 func (p *packageTest) removeDeb(t *testing.T) {
 	rig.Must(t, os.RemoveAll(p.Path("/etc/systemd/system/healthgate.service.d")))
-	p.remove(t, p.fromTheManual(t).Block(t, "Remove the package", "sh"))
+	p.remove(t, p.fromTheManual(t, "install.md", p.older).Block(t, "Remove the package", "sh"))
 	p.Sh(t, `dpkg --purge healthcert; test ! -e /var/lib/healthcert; test ! -e /etc/healthcert; dpkg --install "$1.deb"`, p.newer)
 	p.enrol(t)
 	rig.Write(t, p.Path(configFile), "broken {")
@@ -276,9 +282,9 @@ func (p *packageTest) removeDeb(t *testing.T) {
 }
 
 func (p *packageTest) rpm(t *testing.T) {
-	p.Sh(t, p.fromTheManual(t).Block(t, "Install the rpm", "sh"))
+	p.Sh(t, p.fromTheManual(t, "install.md", p.older).Block(t, "Install the rpm", "sh"))
 	p.enrol(t)
-	p.upgrade(t, rpm+" --upgrade", ".rpm")
+	p.upgrade(t, rpm+" --upgrade "+p.newer+".rpm")
 	p.remove(t, rpm+" --erase healthcert")
 
 	// The release needed this file to leave Nomad running. It now changes nothing.

@@ -6,8 +6,10 @@ import (
 	"maps"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -36,6 +38,20 @@ func enrol(t *testing.T, vault *rig.Vault, ca rig.Cert, variables rig.Fields, en
 	args := strings.Split(rig.Read(t, n.Dir+"/etc/healthcert/bootstrap.args"), "\n")
 	nodeAndIssuer := args[:2] // the others are paths and users of a real machine
 	return n, n.Bootstrap(t, nodeAndIssuer...).With(env...)
+}
+
+func TestTheTerraformPage(t *testing.T) {
+	t.Parallel()
+	vault, ca := rig.StartVault(t), rig.NomadCA(t)
+	w, page := newWorkspace(t, "tofu", "."), rig.OpenPage(t, "terraform.md", ca)
+	page.Env = slices.Concat(page.Env, w.env, vault.Env(), []string{"TF_CLI_ARGS_apply=-auto-approve"})
+	page.Replacements = []string{"https://vault.example.com:8200", vault.URL}
+	rig.Must(t, os.CopyFS(filepath.Join(page.Dir, "healthcert/deploy/terraform"), os.DirFS(w.dir)))
+	rig.Write(t, filepath.Join(page.Dir, "main.tf"), page.Block(t, "Use the modules", "hcl"))
+	page.Follow(t, "Use the modules")
+	rig.Equal(t, strings.TrimSpace(vault.Read(t, "healthcert/cert/ca").Text(t, "certificate")), strings.TrimSpace(rig.Read(t, filepath.Join(page.Dir, "delegate/cert.pem"))))
+	wrapped := page.Command(t, "Make a secret ID").Must(t)
+	rig.Contains(t, vault.Write(t, "sys/wrapping/unwrap", rig.Fields{"token": wrapped}).Data.JSON(t), "secret_id")
 }
 
 func TestTerraformVault(t *testing.T) {

@@ -15,6 +15,7 @@ import (
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/internal/pki/pemfile/keyfile"
 	"github.com/healthcert/healthcert/policy"
+	"github.com/healthcert/healthcert/internal/setup/shell"
 	"github.com/healthcert/healthcert/test/rig"
 )
 
@@ -72,10 +73,14 @@ func (c cluster) actAsCertManager(t *testing.T) {
 	follow := func(name string, headings ...string) {
 		page := rig.OpenPage(t, name, ca)
 		page.Env = append(page.Env, v.Env()...)
+		page.Replacements = []string{"https://vault.example.com:8200", v.URL, "vault-ca.pem", v.CAFile, "kubectl --namespace shop", shell.Join(c.kubectl(t).Args)}
+		page.Env = append(page.Env, c.kubectl(t).Env...)
 		page.Follow(t, headings...)
 	}
 	follow("vault.md", "Give a mount a delegate", "Write the role and the policy")
-	follow("kubernetes.md", "An identity from cert-manager")
+	follow("kubernetes.md", "An identity from Vault", "An identity from cert-manager")
+	renewers := c.kubectl(t, "create", "token", "orders", "--audience=vault").Must(t)
+	rig.Contains(t, v.Write(t, "auth/kubernetes/login", rig.Fields{"role": "orders", "jwt": strings.TrimSpace(renewers)}).Auth.JSON(t), `"healthcert"`)
 	spec := c.applyCertManagerExample(t)
 
 	login := spec.Vault.Auth.Kubernetes

@@ -111,8 +111,7 @@ func TestRotationsUnderLoad(t *testing.T) {
 	rig.Lacks(t, renewer.Log(), "level=ERROR")
 }
 
-// The steps are those of docs/ca-rotation.md. After each, the checks go on for
-// a while before Nomad is reloaded.
+// TestAgentCARotation follows the page, but reloads Nomad late: after each step the checks first go on for a while.
 func TestAgentCARotation(t *testing.T) {
 	t.Parallel()
 	n := rig.NewNode(t, rig.StartNomad(t, rig.NomadOptions{}))
@@ -140,28 +139,28 @@ func TestAgentCARotation(t *testing.T) {
 		l.awaitChecks(t, 20)
 	}
 
-	gateLoads(func() { rig.Write(t, nomad.CAFile, rig.Read(t, old.CertFile)+rig.Read(t, next.CertFile)) })
-	n.Healthcert(t, "renew", "--once").Exits(t, 0, "the CA file changed")
+	page, cert := rig.OpenPage(t, "ca-rotation.md", old), next.NomadCert(t, "server")
+	page.Replacements = []string{
+		"healthcert ", "healthcert --config " + n.Config + " ", "systemctl reload nomad\n", "", "/etc/nomad.d/tls", filepath.Dir(nomad.CAFile),
+		"old-ca.pem", old.CertFile, "new-ca.pem", next.CertFile, "new-ca-key.pem", next.KeyFile,
+		"global-server-nomad.pem", cert.CertFile, "global-server-nomad-key.pem", cert.KeyFile,
+	}
+
+	gateLoads(func() { page.Command(t, "1. Trust both roots").Exits(t, 0, "the CA file changed") })
 	reloadLate()
 
-	delegate := filepath.Join(t.TempDir(), "delegate")
-	rig.Program(t, "healthcert", "delegate", "--ca-cert", next.CertFile, "--ca-key", next.KeyFile, "--node", "node-1", "--out", delegate).Must(t)
-	n.Healthcert(t, "bootstrap", "--delegate", delegate).Exits(t, 0, "the issuer changed")
-	rig.Must(t, os.RemoveAll(delegate))
+	page.Follow(t, "2. Issue from the new root")
+	page.Command(t, "Install the new delegate").Exits(t, 0, "the issuer changed")
+	rig.Must(t, os.RemoveAll(filepath.Join(page.Dir, "node-1-new")))
 	reloadLate()
 
-	cert := next.NomadCert(t, "server")
-	gateLoads(func() {
-		rig.Write(t, nomad.KeyFile, rig.Read(t, cert.KeyFile))
-		rig.Write(t, nomad.CertFile, rig.Read(t, cert.CertFile))
-	})
+	gateLoads(func() { page.Follow(t, "3. Give the agent a new certificate") })
 	l.awaitChecks(t, 20)
 
 	// Nomad has not been reloaded yet, so it still serves under the root being removed.
 	withOld := rig.Program(t, "healthprobe", "check", "--ca-file", next.CertFile, "--cert-file", oldIdentity.CertFile, "--key-file", oldIdentity.KeyFile, "gate://"+n.GateAddress)
 	withOld.Exits(t, 0)
-	gateLoads(func() { rig.Write(t, nomad.CAFile, rig.Read(t, next.CertFile)) })
-	n.Healthcert(t, "renew", "--once").Exits(t, 0, "the CA file changed")
+	gateLoads(func() { page.Command(t, "4. Remove the old root").Exits(t, 0, "the CA file changed") })
 	rig.Eventually(t, "the gate falls back", n.Gate.Logged("reload Nomad"))
 	reloadLate()
 	rig.Eventually(t, "the gate moves on", n.Gate.Logged("work with the agent"))
@@ -169,7 +168,7 @@ func TestAgentCARotation(t *testing.T) {
 	l.stop()
 	withOld.Exits(t, 1, "refused our certificate")
 	rig.Equal(t, rig.Read(t, filepath.Join(n.Identity, "ca.pem")), rig.Read(t, next.CertFile))
-	n.Healthcert(t, "verify").Must(t)
+	page.Follow(t, "Check the node")
 }
 
 func TestRevocation(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -16,7 +17,9 @@ type Page struct {
 	Env []string
 	// Replacements are pairs that put the test's addresses and paths in place of the page's. An earlier pair wins.
 	Replacements []string
-	text         string
+	// Launcher, if set, is the command that starts the shell, such as one that enters a namespace.
+	Launcher []string
+	text     string
 }
 
 // OpenPage reads a page under docs/. Its commands run beside the two files of the agent CA.
@@ -30,16 +33,18 @@ func OpenPage(t testing.TB, name string, ca Cert) *Page {
 	return p
 }
 
-// Block returns the one block of code in a language that stands directly under a heading.
+var fenced = regexp.MustCompile("(?ms)^```(\\w*)\n(.*?)^```")
+
+// Block returns the one block of code in a language that stands directly under a heading. Output has the language "".
 func (p *Page) Block(t testing.TB, heading, language string) string {
 	t.Helper()
 	_, section, _ := strings.Cut(p.text, "# "+heading+"\n")
 	section, _, _ = strings.Cut(section, "\n##")
-	found := regexp.MustCompile("(?s)```"+language+"\n(.*?)```").FindAllStringSubmatch(section, -1)
+	found := slices.DeleteFunc(fenced.FindAllStringSubmatch(section, -1), func(match []string) bool { return match[1] != language })
 	if len(found) != 1 {
 		t.Fatalf("%q has %d %s blocks, want one", heading, len(found), language)
 	}
-	code := strings.NewReplacer(p.Replacements...).Replace(found[0][1])
+	code := strings.NewReplacer(p.Replacements...).Replace(found[0][2])
 	Lacks(t, code, "example.com")
 	return code
 }
@@ -48,7 +53,7 @@ func (p *Page) Block(t testing.TB, heading, language string) string {
 func (p *Page) Command(t testing.TB, heading string, replacements ...string) Cmd {
 	t.Helper()
 	script := strings.NewReplacer(replacements...).Replace(p.Block(t, heading, "sh"))
-	return Command("bash", "-euo", "pipefail", "-c", script).In(p.Dir).With(p.Env...)
+	return Command(slices.Concat(p.Launcher, []string{"bash", "-euo", "pipefail", "-c", script})...).In(p.Dir).With(p.Env...)
 }
 
 // Follow runs the shell block under each heading, which must succeed.

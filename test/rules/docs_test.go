@@ -22,8 +22,8 @@ var (
 	subcommand  = regexp.MustCompile(`(?m)^   ([a-z-]+)  `)
 )
 
-// pages returns the Markdown files under dir, apart from those in hidden directories such as .peers.
-func pages(t *testing.T, dir string) []string {
+// files returns the files with an extension under dir, apart from those in hidden directories such as .peers.
+func files(t *testing.T, dir, extension string) []string {
 	t.Helper()
 	var found []string
 	rig.Must(t, fs.WalkDir(os.DirFS(dir), ".", func(path string, entry fs.DirEntry, err error) error {
@@ -32,7 +32,7 @@ func pages(t *testing.T, dir string) []string {
 			return err
 		case entry.IsDir() && path != "." && strings.HasPrefix(entry.Name(), "."):
 			return fs.SkipDir
-		case filepath.Ext(path) == ".md":
+		case filepath.Ext(path) == extension:
 			found = append(found, filepath.Join(dir, path))
 		}
 		return nil
@@ -57,7 +57,7 @@ func anchors(t *testing.T, page string) []string {
 
 func TestEveryRelativeLinkLeadsSomewhere(t *testing.T) {
 	checked := 0
-	for _, page := range pages(t, rig.Root()) {
+	for _, page := range files(t, rig.Root(), ".md") {
 		for _, match := range link.FindAllStringSubmatch(codeSpan.ReplaceAllString(prose(t, page), ""), -1) {
 			if strings.Contains(match[1], "://") {
 				continue
@@ -82,7 +82,7 @@ func TestEveryRelativeLinkLeadsSomewhere(t *testing.T) {
 
 func TestEveryFlagIsInTheDocs(t *testing.T) {
 	var documented []string
-	for _, page := range pages(t, filepath.Join(rig.Root(), "docs")) {
+	for _, page := range files(t, filepath.Join(rig.Root(), "docs"), ".md") {
 		documented = append(documented, longFlag.FindAllString(rig.Read(t, page), -1)...)
 	}
 	commands := [][]string{{"healthcert"}, {"healthgate"}, {"healthprobe"}}

@@ -114,6 +114,17 @@ func TestClientsAcceptAPrivateCA(t *testing.T) {
 	expect(false)
 }
 
+func TestThePageAddsAPrivateCA(t *testing.T) {
+	t.Parallel()
+	ca := rig.NewCA(t)
+	page, url := rig.OpenPage(t, "trust.md", ca), serveRepository(t, ca.Agent(t, "git.example.com"))
+	follow := func(source rig.Cert) rig.Cmd {
+		return page.Command(t, "Add a private CA", "/ca-sources", source.CertFile, "/trust", "trust", "https://git.corp.example/", url).With("no_proxy=*")
+	}
+	follow(rig.NewCA(t)).Exits(t, 60, "certificate")
+	follow(ca).Exits(t, 0, "certificates, written")
+}
+
 // The output is mounted where a pod would mount it, in a mount namespace of the test's own.
 func TestClientsNeedNoSettingUnderTheMount(t *testing.T) {
 	t.Parallel()
