@@ -10,6 +10,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/healthcert/healthcert/internal/daemon"
 	"github.com/healthcert/healthcert/internal/renewer"
 	"github.com/healthcert/healthcert/internal/setup/record"
 )
@@ -37,6 +38,7 @@ func renewCommand() *cli.Command {
 		Flags:       []cli.Flag{&cli.BoolFlag{Name: "once", Usage: "make one pass and exit, for a timer or cron", DisableDefaultText: true}},
 		Action: func(c *cli.Context) error {
 			if !c.Bool("once") {
+				daemon.UseOneCore()
 				reload := make(chan os.Signal, 1)
 				signal.Notify(reload, syscall.SIGHUP)
 				return renewer.Serve(c.Context, configPath(c), reload, logger())

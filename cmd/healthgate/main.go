@@ -12,7 +12,6 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
-	"runtime"
 	"syscall"
 	"time"
 
@@ -81,14 +80,11 @@ func run(args []string) int {
 func serve(path, copyFrom, copyTo string) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	// More cores would cost memory when idle, and let a flood of requests use more of the node.
-	if os.Getenv("GOMAXPROCS") == "" {
-		runtime.GOMAXPROCS(min(runtime.GOMAXPROCS(0), 2))
-	}
+	daemon.UseOneCore() // which also bounds what a flood of requests can take of the node
 	reload := make(chan os.Signal, 1)
 	signal.Notify(reload, syscall.SIGHUP)
 
-	go daemon.TrimMemory(ctx, 500*time.Millisecond)
+	go daemon.TrimMemory(ctx, time.Second)
 	log := slog.New(slog.NewTextHandler(os.Stderr, nil))
 	readfile.ExpectPipes(ctx)
 	if copyTo != "" {

@@ -10,6 +10,7 @@ import (
 	"os"
 
 	"github.com/healthcert/healthcert/internal/consul"
+	"github.com/healthcert/healthcert/internal/daemon"
 	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/probe"
 	"github.com/healthcert/healthcert/internal/probe/heartbeat"
@@ -17,6 +18,7 @@ import (
 )
 
 func runHeartbeat(args []string) int {
+	daemon.UseOneCore()
 	f := newFlags("heartbeat")
 	o := heartbeat.Options{Consul: consul.Options{}.WithEnvironment()}
 	f.DurationVar(&o.Interval, "interval", heartbeat.DefaultInterval, "")

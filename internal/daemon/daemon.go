@@ -21,15 +21,22 @@ func Notify(log *slog.Logger, state string) {
 // Ready tells systemd that start-up is over.
 func Ready(log *slog.Logger) { Notify(log, systemd.SdNotifyReady) }
 
-// Poll calls refresh twice a second until ctx ends, and at once for each signal on reload.
-func Poll(ctx context.Context, reload <-chan os.Signal, refresh func(signalled bool)) {
-	for tick := time.Tick(500 * time.Millisecond); ; {
+// NextTick fires when the clock next shows a multiple of interval. Waking costs more than most of
+// a node's periodic work does, and so all of it falls on the same moments.
+func NextTick(interval time.Duration) <-chan time.Time {
+	now := time.Now()
+	return time.After(interval - now.Sub(now.Truncate(interval)))
+}
+
+// Poll calls refresh once in each interval until ctx ends, and at once for each signal on reload.
+func Poll(ctx context.Context, interval time.Duration, reload <-chan os.Signal, refresh func(signalled bool)) {
+	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-reload:
 			refresh(true)
-		case <-tick:
+		case <-NextTick(interval):
 			refresh(false)
 		}
 	}

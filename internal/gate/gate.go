@@ -76,7 +76,7 @@ func (g *Gate) Run(ctx context.Context, reload <-chan os.Signal) error {
 	defer g.close()
 	ctx, stop := context.WithCancel(ctx)
 	defer context.AfterFunc(g.failed, stop)()
-	daemon.Poll(ctx, reload, g.refresh)
+	daemon.Poll(ctx, 500*time.Millisecond, reload, g.refresh)
 	return context.Cause(g.failed)
 }
 

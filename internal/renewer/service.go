@@ -55,6 +55,7 @@ func Serve(ctx context.Context, configPath string, reload <-chan os.Signal, log 
 }
 
 func serve(ctx context.Context, configPath string, reload <-chan os.Signal, log *slog.Logger) error {
+	releaseStartupPages()
 	s := &service{log: log}
 	defer s.listener.Close()
 	defer s.stateWorker.Do(stopPatience, s.stateWriter.close)

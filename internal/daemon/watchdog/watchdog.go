@@ -37,14 +37,14 @@ func (w *Watchdog) Add(patience time.Duration) (turned func()) {
 // Run feeds the watchdog until ctx ends. If systemd has asked for none, it returns at once.
 func (w *Watchdog) Run(ctx context.Context, log *slog.Logger) {
 	period, _ := systemd.SdWatchdogEnabled(false)
-	for tick := time.Tick(min(period/3, 2*time.Second)); period > 0; {
+	for period > 0 {
 		if !w.isAnyStuck() {
 			daemon.Notify(log, systemd.SdNotifyWatchdog)
 		}
 		select {
 		case <-ctx.Done():
 			return
-		case <-tick:
+		case <-daemon.NextTick(min(period/3, 2*time.Second)):
 		}
 	}
 }

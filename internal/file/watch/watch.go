@@ -54,7 +54,10 @@ func (f *Files) changed(paths []string) bool {
 		f.seen = make([]fs.FileInfo, len(paths))
 	}
 	for i, path := range paths {
-		info, _ := stall.Stat(path)
+		var info fs.FileInfo
+		if path != "" {
+			info, _ = stall.Stat(path)
+		}
 		changed = changed || !same(f.seen[i], info) || info != nil && time.Since(info.ModTime()).Abs() < settle
 		f.seen[i] = info
 	}

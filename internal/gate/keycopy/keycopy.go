@@ -15,6 +15,7 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+	"time"
 
 	"github.com/google/renameio/v2"
 
@@ -66,7 +67,7 @@ func Run(ctx context.Context, configPath, dir string, reload <-chan os.Signal, l
 	c := &copier{dir: dir, log: log, config: config}
 	c.refresh(true)
 	daemon.Ready(log)
-	daemon.Poll(ctx, reload, c.refresh)
+	daemon.Poll(ctx, time.Second, reload, c.refresh)
 	return nil
 }
 

@@ -54,10 +54,13 @@ func (c *connection) open() error {
 	}
 	if token != c.token {
 		c.token = token
+		c.close()
 		c.onNewToken()
 	}
 	if c.client == nil {
-		c.client, err = consul.New(c.options)
+		options := c.options
+		options.Token, options.TokenFile = token, "" // so that a whole beat has the one token
+		c.client, err = consul.New(options)
 	}
 	return err
 }

@@ -110,7 +110,7 @@ func Run(ctx context.Context, o Options, log *slog.Logger) error {
 	loop := func(beat func(context.Context, *consul.Client) error, conn *connection, wake <-chan struct{}) {
 		defer conn.close()
 		for turned := loops.Add(o.Interval + o.Checker.Timeout + time.Minute); ctx.Err() == nil; turned() {
-			next := time.After(o.Interval)
+			next := daemon.NextTick(o.Interval)
 			conn.use(ctx, beat)
 			select {
 			case <-ctx.Done():

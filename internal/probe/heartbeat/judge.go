@@ -62,7 +62,7 @@ func (j *judge) follow(services []agentService) {
 func (j *judge) run(ctx context.Context, interval time.Duration, wanted func(agentService) bool, changed chan<- struct{}) {
 	defer j.session.Close()
 	for ctx.Err() == nil {
-		next, paused := time.After(interval), daemon.WatchForPause()
+		next, paused := daemon.NextTick(interval), daemon.WatchForPause()
 		found := j.round(*j.services.Load(), wanted)
 		if found.at = time.Now(); !paused() || found.answered {
 			before := j.latest.Swap(&found)

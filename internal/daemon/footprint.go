@@ -2,6 +2,8 @@ package daemon
 
 import (
 	"context"
+	"os"
+	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
 	"time"
@@ -13,7 +15,7 @@ func TrimMemory(ctx context.Context, interval time.Duration) {
 	const slack = 256 << 10 // the garbage of a few TLS handshakes
 	sample := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
 	var atLastLook, atLastTrim uint64
-	for ; ctx.Err() == nil; time.Sleep(interval) {
+	for ; ctx.Err() == nil; <-NextTick(interval) {
 		metrics.Read(sample)
 		allocated := sample[0].Value.Uint64()
 		if busy := allocated-atLastLook >= slack; !busy && allocated-atLastTrim >= slack {
@@ -21,5 +23,13 @@ func TrimMemory(ctx context.Context, interval time.Duration) {
 			atLastTrim = allocated
 		}
 		atLastLook = allocated
+	}
+}
+
+// UseOneCore keeps the program to one core, unless GOMAXPROCS is set. Go would wake a second
+// thread to look for work whenever the first has some, which in a quiet program costs as much as the work.
+func UseOneCore() {
+	if os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(1)
 	}
 }
