@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"runtime/debug"
 
 	"github.com/healthcert/healthcert/internal/consul"
 	"github.com/healthcert/healthcert/internal/daemon"
@@ -19,6 +20,7 @@ import (
 
 func runHeartbeat(args []string) int {
 	daemon.UseOneCore()
+	debug.SetGCPercent(25) // or Go would let 4 MiB of garbage gather, beside 1 MiB that is in use
 	f := newFlags("heartbeat")
 	o := heartbeat.Options{Consul: consul.Options{}.WithEnvironment()}
 	f.DurationVar(&o.Interval, "interval", heartbeat.DefaultInterval, "")
