@@ -84,6 +84,9 @@ func (c *Checker) filesOf(files Credentials) []string {
 }
 
 func (c *Checker) load() (m loadedFiles, err error) {
+	if c.lacksGateCredentials() {
+		return m, errGateCredentials
+	}
 	files := c.Credentials.Current()
 	if files.CertFile != "" {
 		if m.pair, err = files.ReadPair(); err != nil {

@@ -8,6 +8,12 @@ import (
 	"github.com/healthcert/healthcert/internal/network"
 )
 
+var errGateCredentials = errors.New("a gate needs --identity DIR, or --ca-file, --cert-file and --key-file")
+
+func (c *Checker) lacksGateCredentials() bool {
+	return c.Target.IsGate() && (c.Credentials.CAFile == "" || c.Credentials.CertFile == "")
+}
+
 // Validate refuses settings that cannot work or would be ignored. Its errors
 // name healthprobe's flags.
 func (c *Checker) Validate() error {
@@ -16,8 +22,8 @@ func (c *Checker) Validate() error {
 		return errors.New("--timeout must be above zero")
 	case (c.Credentials.CertFile == "") != (c.Credentials.KeyFile == ""):
 		return errors.New("--cert-file and --key-file go together")
-	case gate && (c.Credentials.CAFile == "" || c.Credentials.CertFile == ""):
-		return errors.New("a gate needs --identity DIR, or --ca-file, --cert-file and --key-file")
+	case c.lacksGateCredentials():
+		return errGateCredentials
 	case c.Fallback != "" && !network.IsRemote(c.Fallback):
 		return fmt.Errorf("--fallback %q is not HOST:PORT", c.Fallback)
 	case strings.ContainsFunc(c.ServerName, isBlankOrControl):

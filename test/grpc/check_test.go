@@ -79,7 +79,7 @@ func TestEveryMode(t *testing.T) {
 		{"a stranger in TLS 1.2", mutual12, as(stranger), 2, 2, "client certificate refused"},
 		{"expired client", mutual, as(old), 2, 1, "cannot tell: " + old.CertFile},
 		{"missing CA file", secure, "-tls -tls-ca-cert=/missing", 1, 1, "cannot read /missing"},
-		{"another's key", mutual, as(client) + " -tls-client-key=" + stranger.KeyFile, 1, 1, "does not match"},
+		{"another's key", mutual, trust + " -tls-client-cert=" + client.CertFile + " -tls-client-key=" + stranger.KeyFile, 1, 1, "does not match"},
 		{"no key", mutual, trust + " -tls-client-cert=" + client.CertFile, 1, 1, "go together"},
 		{"CA without TLS", plain, "-tls-ca-cert=" + ca.CertFile, 1, 1, "plaintext"},
 		{"CA unverified", secure, trust + " -tls-no-verify", 1, 1, "would ignore"},

@@ -130,7 +130,10 @@ func TestBadInputWritesNothing(t *testing.T) {
 		t.Run(want, func(t *testing.T) {
 			t.Parallel()
 			n := nodeWithoutAgent(t, rig.NomadOptions{})
-			args := slices.Concat([]string{"--ca-key", n.Nomad.CA.KeyFile}, c.spoil(t, n))
+			args := c.spoil(t, n)
+			if !slices.Contains(args, "--ca-key") {
+				args = append(args, "--ca-key", n.Nomad.CA.KeyFile)
+			}
 			before := snapshotNode(t, n)
 			n.Bootstrap(t, args...).Exits(t, c.code, want, "Nothing was written")
 			rig.Equal(t, snapshotNode(t, n), before)
@@ -141,7 +144,7 @@ func TestBadInputWritesNothing(t *testing.T) {
 func TestUnderPathLengthZeroTheCAItselfIssuesWithAWarning(t *testing.T) {
 	t.Parallel()
 	n := nodeWithoutAgent(t, rig.NomadOptions{CA: rig.NewCA(t, func(c *x509.Certificate) { c.MaxPathLenZero = true })})
-	n.Bootstrap(t, "--ca-key", n.Nomad.CA.KeyFile).Exits(t, 1, "path length 0", "Vault or step-ca", `issuer "local"`)
+	n.Bootstrap(t, "--ca-key", n.Nomad.CA.KeyFile).Exits(t, 1, "path length 0", "--identity-ca", "--node-ca", `issuer "local"`)
 	block := rig.Write(t, filepath.Join(filepath.Dir(n.Nomad.CA.KeyFile), "issuer.json"), `{"issuer": {"local": {"cert_file": "cert.pem", "key_file": "key.pem"}}}`)
 	n.Bootstrap(t, "--issuer-config", block).Exits(t, 0, "issued", "is not a delegate")
 	rig.Contains(t, rig.Read(t, n.Config), n.Nomad.CA.KeyFile)

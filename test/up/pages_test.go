@@ -41,7 +41,8 @@ func TestThePagesOnSettingUp(t *testing.T) {
 		page := m.openPage(t, "up.md")
 		page.Command(t, "Turn it on").Exits(t, 1, "/etc/healthcert/consul-token", "Nothing was written")
 		page.Follow(t, "Make the heartbeat's token")
-		output := page.Command(t, "Turn it on").Must(t)
+		// The one remaining step is for this test's own state directory.
+		output, _, _ := strings.Cut(page.Command(t, "Turn it on").Must(t), "\nRemaining steps:")
 		rig.Equal(t, strings.ReplaceAll(output, m.StateDir, "/var/lib/healthcert"), page.Block(t, "Turn it on", ""))
 		rig.Must(t, m.attached())
 
