@@ -61,6 +61,7 @@ func runRevoke(c *cli.Context) error {
 	for _, e := range entries {
 		fmt.Printf("denied %s in %s\n", e.Serial, conf.Gate.DenyFile)
 	}
+	missed := renewer.CheckNoneMissed(conf, c.Args().First(), entries, logger())
 	var issueErr error
 	if c.NArg() == 1 {
 		n, err := renewer.New(conf, logger(), c.Args().First())
@@ -68,7 +69,7 @@ func runRevoke(c *cli.Context) error {
 			issueErr = printOutcomes(n.Issue(c.Context))
 		}
 	}
-	errs := []error{issueErr}
+	errs := []error{missed, issueErr}
 	for _, entries := range revocations {
 		errs = append(errs, tellCA(c, conf, entries))
 	}

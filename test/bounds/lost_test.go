@@ -23,6 +23,38 @@ func TestStatusListsEverySerialThatOpensAGate(t *testing.T) {
 	rig.Lacks(t, n.run("status").Must(t), first)
 }
 
+func TestRevokeSaysWhenDamageHidesEarlierCertificates(t *testing.T) {
+	n := newNode(t)
+	reissue := func() (earlier, current string) {
+		earlier = n.serial()
+		n.run("issue").Must(t)
+		return earlier, n.serial()
+	}
+	earlier, current := reissue()
+	n.run("revoke", "consul").Exits(t, 0, "denied "+earlier, "denied "+current)
+
+	earlier, current = reissue()
+	rig.Write(t, filepath.Join(n.Identity, "current/meta.json"), `{"format":1,"earl`)
+	n.run("revoke", "consul").Exits(t, 1, "denied "+current, "consul: issued", "may have other certificates that are still valid", "meta.json is damaged")
+	rig.Lacks(t, rig.Read(t, n.path("state/denied")), earlier)
+
+	// The successor has a whole meta.json, which remembers that serials were lost.
+	n.run("status").Exits(t, 0, "whose serials were lost")
+	n.run("revoke", "consul").Exits(t, 0, "whose serials were lost")
+}
+
+func TestRevokingASerialSaysWhenDamageHidesOthersOnItsKey(t *testing.T) {
+	n := newNode(t)
+	revokeOverDamage := func() rig.Cmd {
+		n.run("issue").Must(t)
+		rig.Write(t, filepath.Join(n.Identity, "current/meta.json"), "")
+		return n.run("revoke", "--serial", n.serial())
+	}
+	revokeOverDamage().Must(t) // no other certificate has its key
+	rig.Edit(t, n.Config, `identity "consul" {`, "identity \"consul\" {\n  reuse_key = true")
+	revokeOverDamage().Exits(t, 1, "denied ", "may have other certificates that are still valid")
+}
+
 func TestRevokeKeepsTheDenyListReadable(t *testing.T) {
 	n := newNode(t)
 	denied := rig.Write(t, n.path("state/denied"), "#"+strings.Repeat("x", int(readfile.MaxDenyList)-5)+"\n")
