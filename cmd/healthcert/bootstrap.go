@@ -120,10 +120,8 @@ func setupOptions(c *cli.Context) (none bootstrap.Options, err error) {
 			return none, usagef(c, "--gate-listen: %w", err)
 		}
 	}
-	for _, gate := range o.Gates {
-		if _, err := network.ParseHostPort(gate); err != nil {
-			return none, usagef(c, "--gate: %w", err)
-		}
+	if err := checkHostPorts(c, "gate", o.Gates...); err != nil {
+		return none, err
 	}
 	if o.Allow, err = bootstrap.ParseAllow(c.StringSlice("allow")); err != nil {
 		return none, usagef(c, "--allow: %w", err)

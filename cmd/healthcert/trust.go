@@ -20,7 +20,7 @@ func trustCommand() *cli.Command {
 			&cli.BoolFlag{Name: "system", Usage: "include the roots of this image or host", DisableDefaultText: true},
 			&cli.StringSliceFlag{Name: "from", TakesFile: true, KeepSpace: true, Usage: "a `PATH`, file or directory, that holds certificates"},
 			&cli.StringSliceFlag{Name: "optional", TakesFile: true, KeepSpace: true, Usage: "like --from, but `PATH` may be missing or empty"},
-			&cli.StringSliceFlag{Name: "password-file", TakesFile: true, KeepSpace: true, Usage: "a `FILE` with the password of a PKCS #12 store among the sources"},
+			&cli.StringSliceFlag{Name: "password-file", TakesFile: true, KeepSpace: true, Usage: "a `FILE` with the password of a PKCS #12 store among the sources; repeatable"},
 			&cli.BoolFlag{Name: "watch", Usage: "follow changes to the sources until SIGTERM", DisableDefaultText: true},
 		},
 		Action: runTrust,

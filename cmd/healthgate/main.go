@@ -1,5 +1,5 @@
-// Command healthgate lets a confined identity ask a Nomad agent for its health
-// or its metrics, and for nothing else.
+// Command healthgate lets a confined identity ask a Nomad agent for the routes
+// of its role, such as the health route, and for nothing else.
 package main
 
 import (
@@ -28,8 +28,8 @@ import (
 const usage = `Usage: healthgate [--config FILE] [--copy-from DIR | --copy-to DIR]
 
 Serves TLS with a Nomad agent's certificate, and lets confined identities ask
-the agent for its health or its metrics and for nothing else. It follows changes
-to its files by itself; SIGHUP reads them at once.
+the agent for its health, its metrics or its public signing keys, and for nothing
+else. It follows changes to its files by itself; SIGHUP reads them at once.
 
   --config FILE     default $` + gateconfig.PathVariable + `, then ` + gateconfig.DefaultPath + `
   --copy-from DIR   read the agent's certificate, key and CA from copies in DIR

@@ -6,6 +6,7 @@
 //   - stall keeps a file that never answers from stopping a program.
 //   - atomicfile replaces one file in one step.
 //   - atomicdir replaces a set of files in one step.
+//   - filelock makes writers take turns.
 //   - group looks up the Unix group that may read a file.
 //   - watch notices that files have changed.
 package file

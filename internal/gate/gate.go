@@ -1,5 +1,5 @@
 // Package gate is the program healthgate: a TLS server that admits confined
-// identities, and answers each with the one route of its role.
+// identities, and answers each with the routes of its role.
 //
 // It holds the agent's certificate, so it stays small and imports no CA client.
 // handler.go decides, upstream.go asks the agent, callers.go bounds what clients

@@ -103,7 +103,9 @@ func (u upTest) addPublisher(t *testing.T) {
 	const getKeys = "curl --fail --silent http://127.0.0.1:653/.well-known/jwks.json"
 	rig.Contains(t, u.Sh(t, "healthcert up --checker jwks"), "with the checkers consul and jwks")
 	rig.Contains(t, u.Sh(t, getKeys), `"kid"`)
-	uid := func(unit string) string { return u.Sh(t, `stat -c %u "/proc/$1"`, property(t, u.Machine, unit, "MainPID")) }
+	uid := func(unit string) string {
+		return u.Sh(t, `stat -c %u "/proc/$1"`, property(t, u.Machine, unit, "MainPID"))
+	}
 	rig.Equal(t, uid("healthprobe-jwks") == uid("healthprobe-heartbeat"), false)
 
 	rig.Contains(t, u.Sh(t, "systemctl stop healthprobe-jwks.service 2>&1; "+getKeys), `"kid"`)

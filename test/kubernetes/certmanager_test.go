@@ -14,8 +14,8 @@ import (
 
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/internal/pki/pemfile/keyfile"
-	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/internal/setup/shell"
+	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/test/rig"
 )
 

@@ -17,14 +17,15 @@ func BehindOneName(t *testing.T, servers ...string) (port int) {
 	t.Setenv("NO_PROXY", "*")
 	port = Port(t)
 	var addresses [][4]byte
+	direct := net.Dialer{Resolver: new(net.Resolver)} // with none, a dial would read the variable that is changed below
 	for i, server := range servers {
 		address := [4]byte{127, 0, 0, byte(11 + i)}
 		addresses = append(addresses, address)
-		Forward(t, fmt.Sprintf("%s:%d", net.IP(address[:]), port), func() (net.Conn, error) { return net.Dial("tcp", server) })
+		Forward(t, fmt.Sprintf("%s:%d", net.IP(address[:]), port), func() (net.Conn, error) { return direct.Dial("tcp", server) })
 	}
 	dns, usual := StartDNS(t, addresses...), net.DefaultResolver
 	net.DefaultResolver = &net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) {
-		return net.Dial("udp", dns)
+		return direct.Dial("udp", dns)
 	}}
 	t.Cleanup(func() { net.DefaultResolver = usual })
 	return port

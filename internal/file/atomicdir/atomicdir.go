@@ -21,27 +21,24 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
-
-	"github.com/gofrs/flock"
 
 	"github.com/healthcert/healthcert/internal/file/atomicfile"
+	"github.com/healthcert/healthcert/internal/file/filelock"
 )
 
 const (
 	// Current is the link to the generation in use.
 	Current = "current"
 
-	generationPrefix  = "gen-"
-	lockFile          = ".lock"
-	tempLink          = ".next"
-	lockRetryInterval = 20 * time.Millisecond
+	generationPrefix = "gen-"
+	lockFile         = ".lock"
+	tempLink         = ".next"
 )
 
 // A Dir is a directory whose lock is held.
 type Dir struct {
 	root *os.Root
-	lock *flock.Flock
+	lock filelock.Lock
 	// AfterStep, if set, runs after each change to the filesystem. Tests use it to
 	// simulate a crash at that point.
 	AfterStep func()
@@ -53,25 +50,22 @@ func Lock(ctx context.Context, path string, mode fs.FileMode) (*Dir, error) {
 	if err := atomicfile.MkdirAll(path, mode); err != nil {
 		return nil, err
 	}
-	// Only the owner may open the lock file. Otherwise any reader could take the lock and
-	// block every renewal.
-	lock := flock.New(filepath.Join(path, lockFile), flock.SetPermissions(0o600))
-	if _, err := lock.TryLockContext(ctx, lockRetryInterval); err != nil {
-		return nil, fmt.Errorf("locking %s: %w", path, err)
+	lock, err := filelock.File(ctx, filepath.Join(path, lockFile))
+	if err != nil {
+		return nil, err
 	}
 	root, err := os.OpenRoot(path)
 	if err != nil {
-		return nil, errors.Join(err, lock.Close())
+		lock.Unlock()
+		return nil, err
 	}
 	return &Dir{root: root, lock: lock}, nil
 }
 
 // Unlock releases the directory.
 func (d *Dir) Unlock() {
-	// The errors do not matter: no writes are buffered, and Close releases the lock even
-	// if it fails.
-	_ = d.root.Close()
-	_ = d.lock.Close()
+	_ = d.root.Close() // no writes are buffered
+	d.lock.Unlock()
 }
 
 // Replace makes files the directory's content. After a failure or a crash,

@@ -23,8 +23,6 @@ const (
 	MaxSize readfile.Limit = 16 << 20
 	// maxLists limits the CRLs in one file.
 	maxLists = 16
-	// BlockType is the label of a CRL in PEM.
-	BlockType = "X509 CRL"
 )
 
 // ErrUnknownSigner is wrapped by the error for a CRL that no known CA has signed.
@@ -61,7 +59,7 @@ func Split(data []byte) (lists [][]byte, err error) {
 	for _, b := range pemfile.Blocks(data) {
 		if b.Err != nil {
 			return nil, errors.New("the CRL is cut off or damaged")
-		} else if isDER := b.Line == 0; isDER || b.Type == BlockType {
+		} else if isDER := b.Line == 0; isDER || b.Type == pemfile.TypeCRL {
 			lists = append(lists, b.Bytes)
 		}
 	}

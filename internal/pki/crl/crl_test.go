@@ -22,7 +22,9 @@ import (
 	"github.com/healthcert/healthcert/test/rig"
 )
 
-func asPEM(der []byte) []byte { return pem.EncodeToMemory(&pem.Block{Type: crl.BlockType, Bytes: der}) }
+func asPEM(der []byte) []byte {
+	return pem.EncodeToMemory(&pem.Block{Type: pemfile.TypeCRL, Bytes: der})
+}
 
 // store writes a copy as the renewer does.
 func store(t *testing.T, dir, name string, der []byte, signer rig.Cert) string {

@@ -1,5 +1,5 @@
-// Package devca makes a throwaway agent CA, like the one from "nomad tls", for "bootstrap
-// --dev" and for tests.
+// Package devca makes throwaway certificates: an agent CA like the one from "nomad tls", for
+// "bootstrap --dev" and for tests, and the leaves with which a delegate is tried.
 package devca
 
 import (

@@ -25,7 +25,7 @@ const (
 	TypeTrusted = "TRUSTED CERTIFICATE"
 	TypePKCS7   = "PKCS7"
 	TypeCMS     = "CMS"
-	typeCRL     = "X509 CRL"
+	TypeCRL     = "X509 CRL"
 )
 
 // The block types of binary forms that have no PEM label.

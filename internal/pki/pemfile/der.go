@@ -86,7 +86,7 @@ func derType(fields []asn1.RawValue) string {
 	case fields[1].Tag == asn1.TagOctetString:
 		return TypeEncryptedKey
 	case slices.ContainsFunc(signed, func(f asn1.RawValue) bool { return f.Tag == asn1.TagUTCTime || f.Tag == asn1.TagGeneralizedTime }):
-		return typeCRL
+		return TypeCRL
 	case fields[1].Tag == asn1.TagBitString:
 		return "PUBLIC KEY"
 	case len(signed) > 1 && len(signed) <= requestFields && signed[0].Tag == asn1.TagInteger:

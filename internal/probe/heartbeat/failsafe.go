@@ -75,7 +75,7 @@ type beat struct {
 }
 
 func (f *failSafe) beat(ctx context.Context, client *consul.Client) (err error) {
-	services, err := client.LocalServices(ctx, nomadPrefix(nomad.Server), nomadPrefix(nomad.Client), consul.CheckPrefix)
+	services, err := AgentAndOwnServices(ctx, client)
 	if err != nil {
 		return err
 	}

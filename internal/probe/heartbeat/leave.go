@@ -37,7 +37,7 @@ func Detach(ctx context.Context, client *consul.Client, node string, ports []int
 	if err != nil {
 		return 0, err
 	}
-	services, err := client.LocalServices(ctx, "_nomad-server-", "_nomad-client-", consul.CheckPrefix)
+	services, err := AgentAndOwnServices(ctx, client)
 	if err != nil {
 		return 0, err
 	}

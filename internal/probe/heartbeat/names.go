@@ -42,20 +42,7 @@ const (
 
 // ID returns the ID of this kind of check on a service.
 func (k CheckKind) ID(serviceID string) string {
-	return consul.CheckPrefix + string(k) + "-" + strings.TrimPrefix(serviceID, "_nomad-")
-}
-
-// nomadPrefix starts the IDs of the services that Nomad registers for a mode. Those
-// of jobs have the same metadata, but start with "_nomad-task-".
-func nomadPrefix(mode nomad.Mode) string { return "_nomad-" + string(mode) + "-" }
-
-// filePrefix starts the IDs of the services that healthcert defines in a file of Consul's.
-// After a change of checker they stand in for Nomad's own, until Nomad next restarts.
-func filePrefix(mode nomad.Mode) string { return consul.CheckPrefix + string(mode) + "-" }
-
-// AgentServicePrefixes returns what the ID of an agent's service starts with, whatever its name.
-func AgentServicePrefixes() []string {
-	return []string{nomadPrefix(nomad.Server), nomadPrefix(nomad.Client), filePrefix(nomad.Server), filePrefix(nomad.Client)}
+	return consul.CheckPrefix + string(k) + "-" + strings.TrimPrefix(serviceID, NomadPrefix)
 }
 
 // listenerOf goes by the first tag, since Nomad puts the operator's own tags after it.

@@ -40,7 +40,7 @@ func (o Options) configured(listener nomad.Listener) network.HostPort {
 func (o Options) agentServices(mode nomad.Mode, all map[string]consul.Service, checks map[string]consul.Check) (own []agentService) {
 	byListener := map[nomad.Listener][]consul.Service{}
 	for id, s := range all {
-		if strings.HasPrefix(id, nomadPrefix(mode)) || strings.HasPrefix(id, filePrefix(mode)) {
+		if IsAgentService(id, mode) {
 			byListener[listenerOf(s)] = append(byListener[listenerOf(s)], s)
 		}
 	}

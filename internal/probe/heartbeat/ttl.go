@@ -39,7 +39,7 @@ func newTTLUpdater(o Options, mode nomad.Mode, checker probe.Checker, found *ser
 func (u *ttlUpdater) registerAgain() { clear(u.sent) }
 
 func (u *ttlUpdater) beat(ctx context.Context, client *consul.Client) error {
-	services, err := client.LocalServices(ctx, nomadPrefix(u.mode))
+	services, err := client.LocalServices(ctx, AgentPrefix(u.mode))
 	if err != nil {
 		return err
 	}

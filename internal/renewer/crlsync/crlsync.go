@@ -20,10 +20,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/gofrs/flock"
-
 	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/file/atomicfile"
+	"github.com/healthcert/healthcert/internal/file/filelock"
 	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/file/watch"
 	"github.com/healthcert/healthcert/internal/pki/crl"
@@ -144,12 +143,11 @@ func (m *Mirror) locked(ctx context.Context, change func() error) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
-	// Only the owner may open the lock, or any user could hold it and stop revocation.
-	lock := flock.New(filepath.Join(m.config.CRLDir, "lock"), flock.SetPermissions(0o600))
-	if _, err := lock.TryLockContext(ctx, 20*time.Millisecond); err != nil {
-		return fmt.Errorf("locking %s: %w", m.config.CRLDir, err)
+	lock, err := filelock.File(ctx, filepath.Join(m.config.CRLDir, "lock"))
+	if err != nil {
+		return err
 	}
-	defer lock.Close()
+	defer lock.Unlock()
 	return change()
 }
 
@@ -179,7 +177,7 @@ func (m *Mirror) store(source config.CRLSource, der []byte) (isNew bool, err err
 
 // writeCopy writes a copy's file, unless that is right already.
 func writeCopy(path string, der []byte, signer *x509.Certificate) error {
-	data := append(pem.EncodeToMemory(&pem.Block{Type: crl.BlockType, Bytes: der}), pemfile.EncodeCertificates(signer)...)
+	data := append(pem.EncodeToMemory(&pem.Block{Type: pemfile.TypeCRL, Bytes: der}), pemfile.EncodeCertificates(signer)...)
 	if old, err := readfile.Bytes(path, readfile.Limit(len(data))); err == nil && slices.Equal(old, data) {
 		return nil
 	}

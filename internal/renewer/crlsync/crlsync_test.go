@@ -20,6 +20,7 @@ import (
 	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/daemon/metrics"
 	"github.com/healthcert/healthcert/internal/pki/crl"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/internal/renewer/crlsync"
 	"github.com/healthcert/healthcert/test/rig"
 )
@@ -187,7 +188,7 @@ func TestOneCRLIsKeptForEachSourceAndKey(t *testing.T) {
 	rig.Equal(t, n.fetch(t, a.URL, b.URL), "")
 	rig.Equal(t, n.refuses(t, first, second), "[true true]")
 
-	asPEM := func(der []byte) []byte { return pem.EncodeToMemory(&pem.Block{Type: crl.BlockType, Bytes: der}) }
+	asPEM := func(der []byte) []byte { return pem.EncodeToMemory(&pem.Block{Type: pemfile.TypeCRL, Bytes: der}) }
 	a.publish(slices.Concat(asPEM(first.CRL(t, 1)), asPEM(n.ca.CRL(t, 10))))
 	rig.Contains(t, n.fetch(t, a.URL, b.URL), "put its certificate in signer_file")
 	rig.Equal(t, n.refuses(t, first, second), "[false true]")

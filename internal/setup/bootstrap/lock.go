@@ -7,17 +7,16 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"time"
-
-	"github.com/gofrs/flock"
 
 	"github.com/healthcert/healthcert/internal/file/atomicfile"
+	"github.com/healthcert/healthcert/internal/file/filelock"
 )
 
 // Lock waits until no other command is changing the node with this config. Its file lies beside
 // the config until unlock, which also removes the directories that Lock made, if they are still empty.
 func (o Options) Lock(ctx context.Context) (unlock func(), err error) {
 	dir := filepath.Dir(o.ConfigPath)
+	lockFile := filepath.Join(dir, "."+filepath.Base(o.ConfigPath)+".lock")
 	if writable := checkDirWritable(dir) == nil; o.DryRun || !writable { // planning says so if something must be written there
 		return func() {}, nil
 	}
@@ -29,21 +28,23 @@ func (o Options) Lock(ctx context.Context) (unlock func(), err error) {
 		if err := atomicfile.MkdirAll(dir, 0o755); err != nil {
 			return nil, err
 		}
-		lock := flock.New(filepath.Join(dir, "."+filepath.Base(o.ConfigPath)+".lock"), flock.SetPermissions(0o600))
-		if _, err := lock.TryLockContext(ctx, 20*time.Millisecond); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return nil, fmt.Errorf("waiting for another healthcert to release %s: %w", lock.Path(), err)
+		lock, err := filelock.File(ctx, lockFile)
+		if errors.Is(err, fs.ErrNotExist) { // the previous holder has just removed the directory
+			continue
+		} else if err != nil {
+			return nil, fmt.Errorf("waiting for another healthcert: %w", err)
 		}
 		// The previous holder may have removed the file between our opening and our locking it.
 		held, _ := lock.Stat()
-		if current, err := os.Stat(lock.Path()); err == nil && lock.Locked() && os.SameFile(held, current) {
+		if current, err := os.Stat(lockFile); err == nil && os.SameFile(held, current) {
 			return func() {
-				for _, path := range append([]string{lock.Path()}, made...) {
+				for _, path := range append([]string{lockFile}, made...) {
 					_ = os.Remove(path) // fails for a directory that now has files
 				}
-				_ = lock.Close()
+				lock.Unlock()
 			}, nil
 		}
-		_ = lock.Close()
+		lock.Unlock()
 	}
 }
 

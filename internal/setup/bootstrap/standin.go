@@ -7,8 +7,10 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/consul"
+	"github.com/healthcert/healthcert/internal/nomad"
 	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
 	"github.com/healthcert/healthcert/internal/probe"
+	"github.com/healthcert/healthcert/internal/probe/heartbeat"
 	"github.com/healthcert/healthcert/internal/setup/checker"
 )
 
@@ -22,7 +24,7 @@ func runsEarlierChecks(ctx context.Context, client *consul.Client, services []ch
 // was restarted with another service name or port, the services in its config count instead. Where neither
 // Nomad nor Consul is running, as in an image, there is no gap to bridge.
 func (h Handover) standInCanGo(ctx context.Context, client *consul.Client, standIns []checker.DefinedService) bool {
-	all, err := client.LocalServices(ctx, "_nomad-server-", "_nomad-client-")
+	all, err := client.LocalServices(ctx, heartbeat.AgentPrefix(nomad.Server), heartbeat.AgentPrefix(nomad.Client))
 	if isUnreachable(err) && h.Agent.Name != "" {
 		return probe.LookAtAgent(h.Agent.Local.HTTP.String(), time.Second) == probe.AgentRefuses
 	}

@@ -25,12 +25,13 @@ func (w *writer) printAction(done, planned, what string) {
 	if w.result.Changed = true; w.dryRun {
 		done = planned
 	}
-	w.printLine(done, what)
+	PrintAction(w.out, done, what)
 }
 
-func (w *writer) printLine(done, what string) { fmt.Fprintf(w.out, "%-13s %s\n", done, what) }
+// PrintAction prints one line of what set-up has done, with the actions in a column.
+func PrintAction(out io.Writer, action, what string) { fmt.Fprintf(out, "%-13s %s\n", action, what) }
 
-func (w *writer) printUnchanged(what string) { w.printLine("unchanged", what) }
+func (w *writer) printUnchanged(what string) { PrintAction(w.out, "unchanged", what) }
 
 func (w *writer) write(f plannedFile) error {
 	if err := w.removeLeftovers(f.path); err != nil {

@@ -20,8 +20,6 @@ const (
 	// requestTimeout is long, because one answer can hold every node.
 	requestTimeout = time.Minute
 	requestsAtOnce = 4
-	// jobPrefix starts the IDs of the services of Nomad's jobs.
-	jobPrefix = "_nomad-task-"
 	// readPolicy lets a token see the whole fleet.
 	readPolicy = `node_prefix "" { policy = "read" } service_prefix "" { policy = "read" }`
 )
@@ -76,7 +74,7 @@ func (c catalog) add(i consul.Instance) {
 	switch {
 	case strings.HasPrefix(i.Service.ID, heartbeat.ServiceID("")):
 		has.heartbeats = append(has.heartbeats, i)
-	case i.Service.Service == heartbeat.ServiceName || strings.HasPrefix(i.Service.ID, jobPrefix):
+	case i.Service.Service == heartbeat.ServiceName || strings.HasPrefix(i.Service.ID, heartbeat.JobPrefix):
 		return // set-up's trial of a token, or a job that has taken one of the names
 	default:
 		has.services = append(has.services, i)

@@ -6,15 +6,12 @@ import (
 	"net/url"
 	"os"
 	"slices"
-	"strings"
 
 	"github.com/healthcert/healthcert/internal/consul"
 	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
+	"github.com/healthcert/healthcert/internal/probe/heartbeat"
 	"github.com/healthcert/healthcert/internal/setup/checker"
 )
-
-// nomadPrefix starts the ID of each service that Nomad registers. The agent's mode follows it.
-const nomadPrefix = "_nomad-"
 
 // ConsulAnswers reports whether a heartbeat would get any HTTP answer from the agent's Consul, even a refusal.
 func ConsulAnswers(ctx context.Context, agent nomadconf.Agent) bool {
@@ -71,7 +68,7 @@ func (l *looker) checkConsul(ctx context.Context) {
 	}
 	defer client.Close()
 
-	registered, err := client.LocalServices(ctx, nomadPrefix+"server-", nomadPrefix+"client-", consul.CheckPrefix)
+	registered, err := heartbeat.AgentAndOwnServices(ctx, client)
 	switch {
 	case isSilence(err):
 		l.reportSilence(client.Address(), err)
@@ -131,8 +128,7 @@ func runsLocalScripts(ctx context.Context, access consul.Options) (bool, error) 
 // a Consul file of ours count too: they stand in for Nomad's own until Nomad next restarts.
 func registrationsOf(want nomadconf.Service, registered map[string]consul.Service) (ids []string) {
 	for id, s := range registered {
-		isAgents := strings.HasPrefix(id, nomadPrefix+string(want.Mode)+"-") || strings.HasPrefix(id, consul.CheckPrefix+string(want.Mode)+"-")
-		if isAgents && s.Service == want.Name && s.Port == want.Endpoint.Port {
+		if heartbeat.IsAgentService(id, want.Mode) && s.Service == want.Name && s.Port == want.Endpoint.Port {
 			ids = append(ids, id)
 		}
 	}

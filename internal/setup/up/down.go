@@ -165,7 +165,7 @@ func (d *takedown) detach(ctx context.Context, wasBeating bool) error {
 	if !d.record.Checker.Attaches() && !wasBeating {
 		return nil
 	} else if d.DryRun && len(d.record.Files) > 0 {
-		printAction(d.out, "would remove", what)
+		bootstrap.PrintAction(d.out, "would remove", what)
 	}
 	if d.DryRun {
 		return nil
@@ -177,7 +177,7 @@ func (d *takedown) detach(ctx context.Context, wasBeating bool) error {
 		return nil
 	}
 	d.result.Changed = true
-	printAction(d.out, "removed", what)
+	bootstrap.PrintAction(d.out, "removed", what)
 	if wasBeating {
 		return nil
 	}
@@ -261,6 +261,6 @@ func (d *takedown) do(done, planned, what string, change func() error) error {
 		return err
 	}
 	d.result.Changed = true
-	printAction(d.out, done, what)
+	bootstrap.PrintAction(d.out, done, what)
 	return nil
 }

@@ -152,7 +152,7 @@ func (r *run) apply(ctx context.Context, change unitChange) (err error) {
 		done, err = "stopped", r.Systemd.Disable(ctx, change.unit)
 	}
 	if err == nil {
-		printAction(r.out, done, string(change.unit))
+		bootstrap.PrintAction(r.out, done, string(change.unit))
 	}
 	return err
 }

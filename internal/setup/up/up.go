@@ -91,7 +91,7 @@ func (r *run) preview(ctx context.Context) error {
 	}
 	for _, change := range r.unitChanges(ctx, r.readUnits(ctx), written) {
 		r.result.Changed = true
-		printAction(r.out, "would "+string(change.action), string(change.unit))
+		bootstrap.PrintAction(r.out, "would "+string(change.action), string(change.unit))
 	}
 	return nil
 }
@@ -142,8 +142,6 @@ func (r *run) supervisorSteps(before *snapshot, written bootstrap.Result) (steps
 	}
 	return steps
 }
-
-func printAction(out io.Writer, action, what string) { fmt.Fprintf(out, "%-13s %s\n", action, what) }
 
 // printEnd prints the stand-in file, if the node has one, and the operator's steps.
 func printEnd(out io.Writer, standIn string, steps []string) {

@@ -62,7 +62,7 @@ func (r *run) awaitWorking(ctx context.Context, written bootstrap.Result) error 
 		for _, c := range excused {
 			r.log.Warn(c.Target + ": " + c.Detail)
 		}
-		printAction(r.out, "verified", proved)
+		bootstrap.PrintAction(r.out, "verified", proved)
 		return nil
 	}
 	errs := []error{context.Cause(ctx)}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/healthcert/healthcert/internal/consul"
 	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
+	"github.com/healthcert/healthcert/internal/probe/heartbeat"
 	"github.com/healthcert/healthcert/internal/setup/checker"
 )
 
@@ -112,7 +113,7 @@ func (n node) consulAccess() consul.Options {
 }
 
 func (n node) lookAtConsul(ctx context.Context, client *consul.Client) (v consulView, err error) {
-	if v.local.Services, err = client.LocalServices(ctx, "_nomad-server-", "_nomad-client-", consul.CheckPrefix); err != nil {
+	if v.local.Services, err = heartbeat.AgentAndOwnServices(ctx, client); err != nil {
 		return v, err
 	}
 	if v.local.Checks, err = client.LocalChecks(ctx, consul.CheckPrefix); err != nil {

@@ -14,7 +14,9 @@ import (
 	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/consul"
 	"github.com/healthcert/healthcert/internal/file/readfile"
+	"github.com/healthcert/healthcert/internal/nomad"
 	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
+	"github.com/healthcert/healthcert/internal/probe/heartbeat"
 	"github.com/healthcert/healthcert/internal/setup/record"
 )
 
@@ -68,22 +70,22 @@ func (d drift) judge() Check {
 
 // configDrift compares our config with Nomad's.
 func (n node) configDrift() drift {
-	ours, nomad := n.config.Agent, n.Agent
+	ours, theirs := n.config.Agent, n.Agent
 	var suites []string // left empty where Nomad keeps its default, which is the gate's too
 	for _, id := range ours.TLSCipherSuites {
-		if nomad.TLS.CipherSuites != nil {
+		if theirs.TLS.CipherSuites != nil {
 			suites = append(suites, tls.CipherSuiteName(id))
 		}
 	}
 	d := drift{path: n.config.Path, remedy: "once Nomad runs on that config, run " + n.setUpAgain()}
 	for _, diff := range differences(
-		difference{"address", ours.Address.String(), nomad.Local.HTTP.String()},
-		difference{"region", ours.Region.String(), nomad.Region.String()},
-		difference{"ca_file", filepath.Clean(ours.CAFile), filepath.Clean(nomad.TLS.CAFile)},
-		difference{"cert_file", filepath.Clean(ours.CertFile), filepath.Clean(nomad.TLS.CertFile)},
-		difference{"key_file", filepath.Clean(ours.KeyFile), filepath.Clean(nomad.TLS.KeyFile)},
-		difference{"tls_min_version", map[uint16]string{tls.VersionTLS12: "tls12", tls.VersionTLS13: "tls13"}[ours.TLSMinVersion], cmp.Or(nomad.TLS.MinVersion, "tls12")},
-		difference{"tls_cipher_suites", strings.Join(suites, ","), strings.Join(nomad.TLS.CipherSuites, ",")},
+		difference{"address", ours.Address.String(), theirs.Local.HTTP.String()},
+		difference{"region", ours.Region.String(), theirs.Region.String()},
+		difference{"ca_file", filepath.Clean(ours.CAFile), filepath.Clean(theirs.TLS.CAFile)},
+		difference{"cert_file", filepath.Clean(ours.CertFile), filepath.Clean(theirs.TLS.CertFile)},
+		difference{"key_file", filepath.Clean(ours.KeyFile), filepath.Clean(theirs.TLS.KeyFile)},
+		difference{"tls_min_version", map[uint16]string{tls.VersionTLS12: "tls12", tls.VersionTLS13: "tls13"}[ours.TLSMinVersion], cmp.Or(theirs.TLS.MinVersion, "tls12")},
+		difference{"tls_cipher_suites", strings.Join(suites, ","), strings.Join(theirs.TLS.CipherSuites, ",")},
 	) {
 		d.found = append(d.found, fmt.Sprintf("agent.%s is %s, and Nomad's config has %s", diff.what, diff.first, diff.second))
 	}
@@ -121,10 +123,10 @@ func (n node) checkerDrift() (drifts []drift) {
 
 // roleOf says which of an agent's services s is, as in "server rpc". It returns "" for any other service.
 func roleOf(s consul.Service) string {
-	for _, mode := range []string{"server", "client"} {
+	for _, mode := range []nomad.Mode{nomad.Server, nomad.Client} {
 		// Nomad puts the operator's own tags after the listener's.
-		if len(s.Tags) > 0 && (strings.HasPrefix(s.ID, "_nomad-"+mode+"-") || strings.HasPrefix(s.ID, consul.CheckPrefix+mode+"-")) {
-			return mode + " " + s.Tags[0]
+		if len(s.Tags) > 0 && heartbeat.IsAgentService(s.ID, mode) {
+			return string(mode) + " " + s.Tags[0]
 		}
 	}
 	return ""
@@ -153,7 +155,7 @@ func compareRegistrations(have, want []consul.Service) (found []string) {
 // configuredServices returns what the agent would register if it started now.
 func configuredServices(agent nomadconf.Agent) (services []consul.Service) {
 	for _, s := range agent.Services() {
-		services = append(services, consul.Service{ID: "_nomad-" + string(s.Mode) + "-", Service: s.Name, Address: s.Endpoint.Host, Port: s.Endpoint.Port, Tags: s.Tags})
+		services = append(services, consul.Service{ID: heartbeat.AgentPrefix(s.Mode), Service: s.Name, Address: s.Endpoint.Host, Port: s.Endpoint.Port, Tags: s.Tags})
 	}
 	return services
 }

@@ -43,7 +43,7 @@ func (n node) ownServices(local consul.Registry, prefix string) (own []consul.Se
 
 // judgeRegistration compares what the running Nomad has registered with what its config says now.
 func (n node) judgeRegistration(local consul.Registry) Check {
-	c, live := row("Consul", "Nomad's registration"), n.ownServices(local, "_nomad-")
+	c, live := row("Consul", "Nomad's registration"), n.ownServices(local, heartbeat.NomadPrefix)
 	if len(live) == 0 && n.StandIn != "" {
 		live = n.ownServices(local, consul.CheckPrefix)
 	}
@@ -82,7 +82,7 @@ func (n node) judgeLoadedFile(file []fileService, local consul.Registry) Check {
 // judgeStandIn says whether the stand-in file can go. It does no harm, so it never fails.
 func (n node) judgeStandIn(local consul.Registry) Check {
 	c := row("Consul", "stand-in file")
-	if len(n.ownServices(local, "_nomad-")) < len(n.Agent.Services()) {
+	if len(n.ownServices(local, heartbeat.NomadPrefix)) < len(n.Agent.Services()) {
 		return c.withResult(Pass, "keep %s: it holds the agent in DNS until Nomad next restarts", n.StandIn)
 	}
 	return c.withResult(Pass, "%s can go, since Nomad registers itself again; run %s", n.StandIn, n.setUpAgain())

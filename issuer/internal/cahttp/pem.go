@@ -27,5 +27,5 @@ func Chain(leaf string, others []string) ([]*x509.Certificate, error) {
 
 // RequestPEM encodes a signing request as PEM.
 func RequestPEM(csr *x509.CertificateRequest) string {
-	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: csr.Raw}))
+	return string(pem.EncodeToMemory(&pem.Block{Type: pemfile.TypeRequest, Bytes: csr.Raw}))
 }

@@ -15,9 +15,8 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/gofrs/flock"
-
 	"github.com/healthcert/healthcert/internal/file/atomicfile"
+	"github.com/healthcert/healthcert/internal/file/filelock"
 	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/pki/crl"
 	"github.com/healthcert/healthcert/internal/pki/denylist"
@@ -51,11 +50,11 @@ func (f File) Add(ctx context.Context, serials []denylist.Serial) (Result, error
 	if err != nil {
 		return Result{}, err
 	}
-	lock := flock.New(filepath.Dir(target), flock.SetFlag(0))
-	if _, err := lock.TryLockContext(ctx, 20*time.Millisecond); err != nil {
-		return Result{}, fmt.Errorf("locking the directory of %s: %w", f.Path, err)
+	lock, err := filelock.Dir(ctx, filepath.Dir(target))
+	if err != nil {
+		return Result{}, err
 	}
-	defer lock.Close()
+	defer lock.Unlock()
 	old, isDER, err := f.read()
 	if err != nil {
 		return Result{}, err
@@ -77,7 +76,7 @@ func (f File) Add(ctx context.Context, serials []denylist.Serial) (Result, error
 		return Result{}, fmt.Errorf("signing the CRL: %w", err)
 	}
 	if !isDER {
-		data = pem.EncodeToMemory(&pem.Block{Type: crl.BlockType, Bytes: data})
+		data = pem.EncodeToMemory(&pem.Block{Type: pemfile.TypeCRL, Bytes: data})
 	}
 	if readfile.Limit(len(data)) > crl.MaxSize {
 		return Result{}, fmt.Errorf("%s would pass the limit of %s, and no node would take it; rotate the CA", f.Path, crl.MaxSize)

@@ -7,9 +7,8 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/gofrs/flock"
-
 	"github.com/healthcert/healthcert/internal/file/atomicfile"
+	"github.com/healthcert/healthcert/internal/file/filelock"
 	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/pki/denylist"
 )
@@ -48,11 +47,11 @@ func edit(ctx context.Context, path string, now time.Time, entries []denylist.En
 	if err != nil {
 		return err
 	}
-	lock := flock.New(path+".lock", flock.SetPermissions(0o600))
-	if _, err := lock.TryLockContext(ctx, 20*time.Millisecond); err != nil {
-		return fmt.Errorf("locking %s: %w", path, err)
+	lock, err := filelock.File(ctx, path+".lock")
+	if err != nil {
+		return err
 	}
-	defer lock.Close()
+	defer lock.Unlock()
 	text, err := rewrite(path, now, entries)
 	if err != nil {
 		return err
