@@ -1,10 +1,12 @@
 export CGO_ENABLED := 0
 
+# These leave out the databases of step-ca's server, which its client package links.
+NO_DATABASES := nobadger,nobbolt,nomysql,nopgx
+
 .PHONY: build test test-race test-race-all test-matrix lint peers soak bench fuzz mutants chaos
 
-# The tags leave out the databases of step-ca's server, which its client package links.
 build:
-	go build -tags=nobadger,nobbolt,nomysql,nopgx -o bin/ ./cmd/...
+	go build -tags=$(NO_DATABASES) -o bin/ ./cmd/...
 
 peers:
 	scripts/peers.sh test
@@ -15,10 +17,10 @@ test: peers
 
 # The unit tests, which are all but those under test/.
 test-race: peers
-	CGO_ENABLED=1 go test -race -count=1 -p 2 -parallel 4 -timeout 15m $$(go list ./... | grep -v /test/)
+	CGO_ENABLED=1 go test -race -tags=$(NO_DATABASES) -count=1 -p 4 -parallel 4 -timeout 15m $$(go list ./... | grep -v /test/)
 
 test-race-all: peers
-	CGO_ENABLED=1 go test -race -count=1 -p 2 -parallel 4 -timeout 40m ./...
+	CGO_ENABLED=1 go test -race -tags=$(NO_DATABASES) -count=1 -p 2 -parallel 4 -timeout 40m ./...
 
 # The main job and "up" on each Nomad that we support, and the arm64 programs under qemu.
 NOMADS ?= 1.7.7 1.9.7 1.11.3

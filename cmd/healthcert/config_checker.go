@@ -68,9 +68,10 @@ func checkerKinds() (kinds []configKind) {
 			flags = append(flags, "gate", "agent-type")
 		}
 		flags = append(flags, discoveryFlagsFor(spec.Kind)...)
-		if spec.Kind == checker.JWKS {
+		switch spec.Kind {
+		case checker.JWKS:
 			flags = append(flags, "gate", "relay-listen")
-		} else if spec.Kind == checker.HTTP || spec.Kind == checker.ConsulHTTP {
+		case checker.HTTP, checker.ConsulHTTP:
 			flags = append(flags, "relay-listen")
 		}
 		kinds = append(kinds, configKind{string(spec.Kind), flags, func(c *cli.Context) ([]byte, error) { return renderChecker(c, spec) }})
@@ -160,11 +161,12 @@ func checkerNode(c *cli.Context, spec checker.Spec) (n checker.Node, err error) 
 	if err != nil || spec.Kind.AsksGates() {
 		return n, err
 	}
-	if spec.Kind == checker.JWKS {
+	switch {
+	case spec.Kind == checker.JWKS:
 		n.Publisher = checker.Publisher{Gates: c.StringSlice("gate"), Listen: c.String("relay-listen")}.Or(setup.Publisher)
-	} else if len(n.Agent.Services()) == 0 {
+	case len(n.Agent.Services()) == 0:
 		return n, n.Config.Errorf("%s is for a node with a Nomad agent; set cert_file and key_file in the agent block, or give --nomad-config", spec.Kind)
-	} else if setup.AgentGuessed {
+	case setup.AgentGuessed:
 		logger().Warn("assuming Nomad's default service names and ports; name its config with --nomad-config")
 	}
 	file := c.Path("consul-token-file")

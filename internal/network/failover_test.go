@@ -19,10 +19,10 @@ func TestFailover(t *testing.T) {
 	start := func(name string) string {
 		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			fmt.Fprint(&asked, name, " ")
-			switch {
-			case name == "frozen":
+			switch name {
+			case "frozen":
 				<-r.Context().Done()
-			case name == "standby":
+			case "standby":
 				_, port, _ := strings.Cut(r.Host, ":")
 				http.Redirect(w, r, "http://127.0.0.11:"+port, http.StatusTemporaryRedirect)
 			default:

@@ -26,11 +26,12 @@ var (
 // checkJavaReads returns the part of a certificate that Java may refuse. It errs toward
 // refusing, because Java loads nothing from a store in which it refuses one certificate.
 func checkJavaReads(c certificate) error {
-	if len(c.Signed.Subject.Bytes) == 0 || len(c.Signed.Issuer.Bytes) == 0 {
+	switch {
+	case len(c.Signed.Subject.Bytes) == 0 || len(c.Signed.Issuer.Bytes) == 0:
 		return errors.New("an empty name")
-	} else if !javaReadsKey(c) {
+	case !javaReadsKey(c):
 		return errors.New("its kind of key")
-	} else if c.version() < 3 && c.Signed.Extensions != nil {
+	case c.version() < 3 && c.Signed.Extensions != nil:
 		return fmt.Errorf("extensions in version %d", c.version())
 	}
 	seen := map[string]bool{}

@@ -23,7 +23,7 @@ func unpack(b pemfile.Block, k kind, passwords []string) (blocks []pemfile.Block
 	form := b.CertificateForm()
 	switch {
 	case form == nil || b.Type == pemfile.TypeTrusted || b.Err != nil:
-		return []pemfile.Block{b}, nil
+		return []pemfile.Block{b}, nil //nolint:nilerr // the block carries its own error
 	case b.Type == pemfile.TypeJKS || b.Type == pemfile.TypeJCEKS:
 		return nil, fmt.Errorf("%w, %w", form, errKeystore)
 	case k == system:

@@ -146,10 +146,10 @@ func (r rollout) writesNothing(t *testing.T, changed string, args ...string) {
 	rig.Equal(t, r.written(t), before)
 }
 
-// delegates returns the certificates that the control machine has kept for a node, oldest first.
-func (r rollout) delegates(t *testing.T, node string) []string {
+// clientDelegates returns the certificates that the control machine has kept for the client, oldest first.
+func (r rollout) clientDelegates(t *testing.T) []string {
 	t.Helper()
-	paths, err := filepath.Glob(filepath.Join(r.Dir, "delegates", node+"@*.pem"))
+	paths, err := filepath.Glob(filepath.Join(r.Dir, "delegates", "node-2@*.pem"))
 	rig.Must(t, err)
 	return paths
 }
@@ -175,8 +175,8 @@ func TestSystemAnsibleFromACanaryToAllAndBack(t *testing.T) {
 	rig.Must(t, r.shows(t, "unchecked", "ok")())
 	r.run(t, r.Command(t, "Roll out to all"), 0, "node-1  ok")
 	r.noKeyIsLeft(t)
-	rig.Equal(t, len(r.delegates(t, "node-2")), 1)
-	rig.Equal(t, rig.Read(t, r.delegates(t, "node-2")[0]), installedDelegate(t, r.client))
+	rig.Equal(t, len(r.clientDelegates(t)), 1)
+	rig.Equal(t, rig.Read(t, r.clientDelegates(t)[0]), installedDelegate(t, r.client))
 
 	r.writesNothing(t, "", "-e", "healthcert_ca_key=")
 
@@ -212,13 +212,13 @@ func TestSystemAnsibleUpgrade(t *testing.T) {
 	newer := rig.Fields{"healthcert_package": release(t, "1.0.1") + ".deb", "healthcert_new_delegate": true, "healthcert_up_args": []string{"--crl", source}}
 	rig.Equal(t, r.play(t, onClient, "-e", newer.JSON(t)), "node-2")
 	rig.Eventually(t, "the client runs the new version", r.shows(t, "unchecked", "ok +1.0.1"))
-	rig.Equal(t, rig.Read(t, r.delegates(t, "node-2")[1]), installedDelegate(t, r.client))
+	rig.Equal(t, rig.Read(t, r.clientDelegates(t)[1]), installedDelegate(t, r.client))
 	rig.Contains(t, rig.Read(t, r.client.Path("/etc/healthcert/healthcert.hcl")), hclString(source))
 
 	r.play(t, onClient, "-e", "healthcert_state=down")
 	rig.Equal(t, r.play(t, onClient), "node-2")
 	rig.Eventually(t, "it is up again, on the inventory's version", r.shows(t, "unchecked", "ok +1.0.0"))
-	rig.Equal(t, len(r.delegates(t, "node-2")), 2)
+	rig.Equal(t, len(r.clientDelegates(t)), 2)
 }
 
 func TestSystemAnsibleWithVault(t *testing.T) {

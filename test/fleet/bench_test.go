@@ -15,7 +15,7 @@ func BenchmarkFleet(b *testing.B) {
 	const nodes, rounds, promised = 5000, 7, 2 * time.Second
 	consul := rig.StartConsul(b, rig.ConsulOptions{ACL: true})
 	catalog{consul}.addClients(b, nodes)
-	rig.Equal(b, len(survey(b, consul.Address, "").Nodes), nodes)
+	rig.Equal(b, len(survey(b, consul.Address).Nodes), nodes)
 	var times []time.Duration
 	for range rounds {
 		start := time.Now()

@@ -91,7 +91,7 @@ func TestACatalogWithNoACLs(t *testing.T) {
 	requestsFor := func(nodes int) int64 {
 		c.addClients(t, nodes)
 		requests.Store(0)
-		r := survey(t, counting, "")
+		r := survey(t, counting)
 		rig.Equal(t, r.OK && len(r.Nodes) == nodes, true)
 		return requests.Load()
 	}
@@ -104,14 +104,14 @@ func TestACatalogWithNoACLs(t *testing.T) {
 	table := fleet(t, consul.Address, "").Exits(t, 0, `"a\tliar"`, `"1\nnode-x  ok\x1b[2J\u009b\u202e"`).Stdout
 	rig.Equal(t, strings.Count(table, "\n"), 1+101)
 	rig.Lacks(t, table+fleet(t, consul.Address, "", "--json").Must(t), "\x1b", "\u009b", "\u202e", "\t")
-	rig.Equal(t, survey(t, consul.Address, "").Nodes[0], row{Node: "a\tliar", State: "ok", Version: claims["version"], Expires: claims["expires"], CRLNumber: claims["crl_number"]})
+	rig.Equal(t, survey(t, consul.Address).Nodes[0], row{Node: "a\tliar", State: "ok", Version: claims["version"], Expires: claims["expires"], CRLNumber: claims["crl_number"]})
 
 	// A later Consul says when a rule for a single node has hidden it.
 	later := proxy(t, consul, func(r *http.Response) { r.Header.Set("X-Consul-Results-Filtered-By-ACLs", "true") })
 	fleet(t, later, "").Exits(t, 1, "node-0099", "may be incomplete")
 
 	rig.Must(t, c.add("by-hand", service{ID: "nomad-client", Service: "nomad-client"}))
-	rig.Contains(t, survey(t, consul.Address, "").states(), "by-hand=unchecked")
+	rig.Contains(t, survey(t, consul.Address).states(), "by-hand=unchecked")
 }
 
 func TestATokenThatSeesTooLittle(t *testing.T) {

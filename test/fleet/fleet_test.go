@@ -30,9 +30,9 @@ func fleet(t testing.TB, address, token string, flags ...string) rig.Cmd {
 }
 
 // survey also checks that the exit code and "ok" agree.
-func survey(t testing.TB, address, token string) (r report) {
+func survey(t testing.TB, address string) (r report) {
 	t.Helper()
-	result := fleet(t, address, token, "--json").Run(t)
+	result := fleet(t, address, "", "--json").Run(t)
 	decoder := json.NewDecoder(strings.NewReader(result.Stdout))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(&r); err != nil {
@@ -75,7 +75,7 @@ func TestTheStatesOfARealCluster(t *testing.T) {
 	token := consul.NomadToken(t)
 	shows := func(states string) func() error {
 		return func() error {
-			if got := survey(t, consul.Address, "").states(); got != states {
+			if got := survey(t, consul.Address).states(); got != states {
 				return fmt.Errorf("got %q, want %q", got, states)
 			}
 			return nil
@@ -97,7 +97,7 @@ func TestTheStatesOfARealCluster(t *testing.T) {
 	for _, number := range []string{"1", "2"} {
 		first.Healthcert(t, "renew", "--once").Must(t)
 		rig.Eventually(t, "the heartbeat reports the CRL", consul.API().Answers("/v1/catalog/service/healthcert", `"crl_number":"`+number+`"`))
-		got := survey(t, consul.Address, "").Nodes[0]
+		got := survey(t, consul.Address).Nodes[0]
 		rig.Equal(t, got.CRLNumber, number)
 		rig.Equal(t, got.Expires, identity.Leaf().NotAfter.UTC().Format(time.RFC3339))
 		rig.Contains(t, strings.ReplaceAll(got.DelegateSerial, ":", ""), identity.Chain[1].SerialNumber.Text(16))

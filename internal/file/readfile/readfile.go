@@ -52,11 +52,12 @@ var errTooLarge = errors.New("too large")
 
 func read(path string, limit Limit) ([]byte, error) {
 	info, err := stall.Stat(path)
-	if errors.Is(err, stall.ErrNoAnswer) {
+	switch {
+	case errors.Is(err, stall.ErrNoAnswer):
 		return nil, explainHang(err, false)
-	} else if err != nil {
+	case err != nil:
 		return nil, err
-	} else if info.Mode().IsRegular() && Limit(info.Size()) > limit {
+	case info.Mode().IsRegular() && Limit(info.Size()) > limit:
 		return nil, errTooLarge
 	}
 	isPipe, patience := !info.Mode().IsRegular() && !info.IsDir(), stall.Patience

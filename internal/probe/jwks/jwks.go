@@ -41,11 +41,12 @@ type Options struct {
 
 // ParseGates returns a copy of base for each different target.
 func ParseGates(base probe.Checker, targets []string) (gates []probe.Checker, err error) {
-	if len(targets) == 0 {
+	switch {
+	case len(targets) == 0:
 		return nil, errors.New("jwks needs the gate of at least one Nomad server, as gate://HOST:PORT")
-	} else if base.Credentials.CAFile == "" || base.Credentials.CertFile == "" {
+	case base.Credentials.CAFile == "" || base.Credentials.CertFile == "":
 		return nil, errors.New("jwks needs --identity DIR, or --ca-file, --cert-file and --key-file")
-	} else if base.ServerName != "" && !strings.HasPrefix(base.ServerName, "server.") {
+	case base.ServerName != "" && !strings.HasPrefix(base.ServerName, "server."):
 		return nil, fmt.Errorf("--server-name %q is not server.REGION.DOMAIN; only a Nomad server may answer for the keys", base.ServerName)
 	}
 	for _, target := range targets {

@@ -75,11 +75,12 @@ func (o Options) listen(log *slog.Logger) ([]net.Listener, error) {
 // sockets returns the TCP sockets that systemd has passed, or else a new one.
 func (o Options) sockets() ([]net.Listener, error) {
 	passed, err := activation.Listeners()
-	if err != nil {
+	switch {
+	case err != nil:
 		return nil, err
-	} else if len(passed) == 0 && o.Listen == "" {
+	case len(passed) == 0 && o.Listen == "":
 		return nil, errors.New("systemd passed no socket to this process; give --listen HOST:PORT")
-	} else if len(passed) == 0 {
+	case len(passed) == 0:
 		ln, err := net.Listen("tcp", o.Listen)
 		if errors.Is(err, os.ErrPermission) {
 			return nil, fmt.Errorf("--listen: %w; start healthprobe-jwks.socket, or give this program CAP_NET_BIND_SERVICE", err)

@@ -164,7 +164,7 @@ func TestAnExpiredCRLIsObeyedWithAWarning(t *testing.T) {
 	page := func() string {
 		var p metrics.Page
 		n.mirror(t, file).WriteMetrics(&p)
-		return strings.ReplaceAll(string(p.Bytes()), fmt.Sprintf("{source=%q}", file), "")
+		return strings.ReplaceAll(p.String(), fmt.Sprintf("{source=%q}", file), "")
 	}
 	rig.Contains(t, page(), "healthcert_crl_source_up 1\n", "healthcert_crl_number 2\n")
 	rig.Lacks(t, page(), "last_success_timestamp_seconds 0\n", "next_update_timestamp_seconds 0\n")

@@ -98,7 +98,8 @@ func (r *run) preview(ctx context.Context) error {
 
 func (r *run) printSummary(before *snapshot, written bootstrap.Result) {
 	p, steps := r.plan, written.Steps
-	if r.NoStart {
+	switch {
+	case r.NoStart:
 		fmt.Fprintln(r.out, "\nKeep these running:")
 		if !p.NoAgent {
 			fmt.Fprintf(r.out, "  %s\n", p.Command("healthgate"))
@@ -108,9 +109,9 @@ func (r *run) printSummary(before *snapshot, written bootstrap.Result) {
 			fmt.Fprintf(r.out, "  %s\n", d.CommandLine(d.Node))
 		}
 		steps = append(steps, r.supervisorSteps(before, written)...)
-	} else if p.Beside != nil {
+	case p.Beside != nil:
 		fmt.Fprintf(r.out, "\n%s is up, with the checkers %s and %s.\n", p.Target.Config.Node, p.Checker, checker.JWKS)
-	} else {
+	default:
 		fmt.Fprintf(r.out, "\n%s is up, with the checker %s.\n", p.Target.Config.Node, p.Checker)
 	}
 	if written.Changed {

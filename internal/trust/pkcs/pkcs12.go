@@ -16,7 +16,7 @@ const (
 	oidShroudedKeyBag = "1.2.840.113549.1.12.10.1.2"
 	oidCertBag        = "1.2.840.113549.1.12.10.1.3"
 	oidCRLBag         = "1.2.840.113549.1.12.10.1.4"
-	oidSecretBag      = "1.2.840.113549.1.12.10.1.5" //nolint:gosec // no credential
+	oidSecretBag      = "1.2.840.113549.1.12.10.1.5"
 
 	// maxParts limits the key derivations for one store. Real ones have one part or two.
 	maxParts = 4

@@ -70,7 +70,7 @@ func (f File) Add(ctx context.Context, serials []denylist.Serial) (Result, error
 	}
 	data, err := x509.CreateRevocationList(rand.Reader, &x509.RevocationList{
 		Number: number, ThisUpdate: now, NextUpdate: f.CA.Leaf().NotAfter,
-		RevokedCertificates: entries, //nolint:staticcheck // this field takes the old entries as they are
+		RevokedCertificates: entries, // this deprecated field takes the old entries as they are
 	}, f.CA.Leaf(), f.CA.Key)
 	if err != nil {
 		return Result{}, fmt.Errorf("signing the CRL: %w", err)
