@@ -12,7 +12,8 @@ import (
 
 func TestTheTutorial(t *testing.T) {
 	host, page := rig.NewLAN(t), rig.OpenPage(t, "tutorial.md", rig.NewCA(t))
-	page.Command(t, "Build healthcert", "make build", "make build GOFLAGS=-buildvcs=false").In(rig.Root()).Must(t)
+	build := page.Command(t, "Build healthcert", "make build", "make build GOFLAGS=-buildvcs=false")
+	build.In(rig.Root()).With("HOME=" + os.Getenv("HOME")).Must(t) // which holds Go's caches
 
 	// A user with no rights may be unable to enter the clone, so the programs are copied out of it.
 	bin, home := rig.Dir(t), rig.Dir(t)
