@@ -2,7 +2,6 @@ package rig
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -109,8 +108,8 @@ func (c Cmd) Start(t testing.TB) *Process {
 	p := c.start(t)
 	t.Cleanup(func() {
 		p.Kill()
-		if log := p.Log(); t.Failed() && log != "" {
-			t.Logf("%s printed:\n%s", filepath.Base(c.Args[0]), log[max(len(log)-3000, 0):])
+		if log := p.logTail(); t.Failed() && log != "" {
+			t.Logf("%s printed:\n%s", filepath.Base(c.Args[0]), log)
 		}
 	})
 	return p
@@ -166,6 +165,11 @@ func (p *Process) Pid() int { return p.cmd.Process.Pid }
 
 // Log returns all output so far.
 func (p *Process) Log() string { return p.Stdout.String() + p.Stderr.String() }
+
+func (p *Process) logTail() string {
+	log := p.Log()
+	return log[max(len(log)-3000, 0):]
+}
 
 // Logged returns a check that the process has printed the text.
 func (p *Process) Logged(text string) func() error {
@@ -239,7 +243,7 @@ func (p *Process) Await(t testing.TB, what string, check func() error) {
 	Eventually(t, what, func() error {
 		err := check()
 		if err != nil && p.Exited() {
-			t.Fatalf("%s: %v", what, errors.Join(errors.New("the process ended"), err))
+			t.Fatalf("%s: %v\nThe process ended, with %s, after printing:\n%s", what, err, p.cmd.ProcessState, p.logTail())
 		}
 		return err
 	})
