@@ -3,10 +3,12 @@ package rig
 import (
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 )
 
@@ -93,8 +95,24 @@ func (c *Consul) LetAnyoneResolve(t testing.TB) {
 // Start starts the agent, for the first time or again.
 func (c *Consul) Start(t testing.TB) {
 	t.Helper()
-	c.Process = Command(Peer(t, "consul"), "agent", "-config-dir", c.ConfigDir).Start(t)
-	c.Await(t, "Consul leads", c.API().Answers("/v1/catalog/service/consul?consistent", "consul-1"))
+	agent := Command(Peer(t, "consul"), "agent", "-config-dir", c.ConfigDir)
+	leads := c.API().Answers("/v1/catalog/service/consul?consistent", "consul-1")
+	c.Process = agent.Start(t)
+	Eventually(t, "Consul leads or ends", func() error {
+		if !c.Exited() {
+			return leads()
+		} else if !c.crashedAtStart() {
+			return nil
+		}
+		c.Process = agent.Start(t)
+		return errors.New("it has been started again")
+	})
+	c.Await(t, "Consul leads", leads)
+}
+
+// crashedAtStart recognises a race in Consul 1.7.3, which ends about one client agent in 500 that has ACLs on.
+func (c *Consul) crashedAtStart() bool {
+	return strings.Contains(c.Log(), "panic: ") && strings.Contains(c.Log(), "(*Client).monitorACLMode")
 }
 
 // API returns a client with full access.
