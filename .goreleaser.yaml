@@ -19,7 +19,7 @@ builds:
     # These leave out the databases of step-ca's server, which its client package links.
     tags: [nobadger, nobbolt, nomysql, nopgx]
     ldflags: ["-s -w -X github.com/healthcert/healthcert/internal/daemon/version.release={{ .Version }}"]
-    mod_timestamp: "{{ .CommitTimestamp }}"
+    mod_timestamp: "{{ .Env.COMMIT_TIMESTAMP }}"
   - <<: *program
     id: healthgate
     main: ./cmd/healthgate
@@ -31,9 +31,9 @@ builds:
 
 archives:
   - formats: [tar.gz]
-    builds_info: { owner: root, group: root, mode: 0755, mtime: "{{ .CommitDate }}" }
+    builds_info: { owner: root, group: root, mode: 0755, mtime: "{{ .Env.COMMIT_DATE }}" }
     files:
-      - { src: LICENSE, info: &archived { owner: root, group: root, mode: 0644, mtime: "{{ .CommitDate }}" } }
+      - { src: LICENSE, info: &archived { owner: root, group: root, mode: 0644, mtime: "{{ .Env.COMMIT_DATE }}" } }
       - { src: bin/healthcert.1, dst: man, strip_parent: true, info: *archived }
       - { src: deploy/man/*, dst: man, info: *archived }
       - { src: bin/healthcert.fish, dst: completions, strip_parent: true, info: *archived }
@@ -51,7 +51,7 @@ nfpms:
     license: Apache-2.0
     section: admin
     bindir: /usr/bin
-    mtime: "{{ .CommitDate }}"
+    mtime: "{{ .Env.COMMIT_DATE }}"
     rpm: { buildhost: reproducible }
     scripts:
       postinstall: deploy/packages/postinstall.sh

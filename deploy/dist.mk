@@ -2,13 +2,17 @@
 VERSION ?= $(shell git describe --tags --match 'v[0-9]*' 2>/dev/null | sed 's/^v//; s/-\([0-9]*-g[0-9a-f]*\)$$/+\1/; s/-g/.g/' | grep . \
 	|| echo "0.0.0+g$$(git rev-parse --short HEAD 2>/dev/null || echo unknown)")
 
+# goreleaser's own commit date is the present time in a clone that has no remote.
+GORELEASER = PATH="$(CURDIR)/.peers/bin:$$PATH" COMMIT_TIMESTAMP=$$(git log -1 --format=%ct) \
+	COMMIT_DATE=$$(TZ=UTC git log -1 --format=%cd --date=format-local:%Y-%m-%dT%H:%M:%SZ) goreleaser
+
 # Archives, packages, SBOMs and checksums in dist/. Nothing is signed or published.
 .PHONY: dist release
 dist:
 	scripts/peers.sh dist
-	PATH="$(CURDIR)/.peers/bin:$$PATH" VERSION='$(VERSION)' goreleaser release --snapshot --clean --skip=sign
+	VERSION='$(VERSION)' $(GORELEASER) release --snapshot --clean --skip=sign
 
 # The same files for the tag that is checked out, signed and published. The release workflow runs this.
 release:
 	scripts/peers.sh dist release
-	PATH="$(CURDIR)/.peers/bin:$$PATH" goreleaser release --clean
+	$(GORELEASER) release --clean

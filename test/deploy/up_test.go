@@ -100,7 +100,7 @@ func (u upTest) remove(t *testing.T, how string) {
 }
 
 func (u upTest) addPublisher(t *testing.T) {
-	const getKeys = "curl --fail --silent http://127.0.0.1:653/.well-known/jwks.json"
+	const getKeys = `python3 -c 'import urllib.request as r; print(r.urlopen("http://127.0.0.1:653/.well-known/jwks.json").read())'`
 	rig.Contains(t, u.Sh(t, "healthcert up --checker jwks"), "with the checkers consul and jwks")
 	rig.Contains(t, u.Sh(t, getKeys), `"kid"`)
 	uid := func(unit string) string {

@@ -88,7 +88,8 @@ func (n node) checkLeftStandIn(ctx context.Context) []Check {
 	return []Check{n.judgeStandIn(view.local)}
 }
 
-// settledView looks at Consul, again for a moment if the catalog is behind the agent.
+// settledView looks at Consul, again for a moment if the catalog is behind the agent, or if a check of
+// ours warns. After a restart of the gate, as in an upgrade, one does so until it next runs.
 func (n node) settledView(ctx context.Context) (view consulView, err error) {
 	client, err := consul.New(n.consulAccess())
 	if err != nil {
@@ -97,7 +98,7 @@ func (n node) settledView(ctx context.Context) (view consulView, err error) {
 	defer client.Close()
 	settle(ctx, func() bool {
 		view, err = n.lookAtConsul(ctx, client)
-		return err != nil || len(view.disagreements()) == 0
+		return err != nil || len(view.disagreements()) == 0 && !view.hasWarning()
 	})
 	view.address = client.Address()
 	return view, err
@@ -144,6 +145,10 @@ func judgeSilentConsul(c Check, kind checker.Kind, address string) Check {
 		return c.withResult(Fail, "Consul cannot be reached at %s; start it. It does not start with our script checks unless its config has enable_local_script_checks = true", address)
 	}
 	return c.withResult(Fail, "Consul cannot be reached at %s, and the checker %s needs it; start Consul, or correct the address in Nomad's consul block", address, kind)
+}
+
+func (v consulView) hasWarning() bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(v.local.Checks)), func(c consul.Check) bool { return c.Status == consul.Warning })
 }
 
 // disagreements lists where the catalog differs from the Consul agent. It ignores

@@ -51,10 +51,10 @@ func row(target, request string) Check {
 	return Check{Caller: "verify", Target: target, Request: request}
 }
 
-// settle calls look until it returns true, for a few seconds at most. That is long enough for
-// Consul to copy a change to its catalog, and for the renewer to notice a new config.
+// settle calls look until it returns true, for a few seconds at most. That is long enough for Consul to
+// run a check again and to copy a change to its catalog, and for the renewer to notice a new config.
 func settle(ctx context.Context, look func() (settled bool)) {
-	ctx, cancel := context.WithTimeout(ctx, 4*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, 6*time.Second)
 	defer cancel()
 	for !look() {
 		select {
