@@ -30,7 +30,8 @@ func releaseFrom(t *testing.T, source, version string) string {
 	dir := rig.Dir(t)
 	config := regexp.MustCompile(`targets: .*`).ReplaceAllString(rig.Read(t, filepath.Join(source, ".goreleaser.yaml")), "targets: [linux_"+runtime.GOARCH+"]")
 	path := rig.Write(t, filepath.Join(dir, "goreleaser.yaml"), fmt.Sprintf("%s\ndist: %q\n", config, filepath.Join(dir, "dist")))
-	rig.Command(rig.Peer(t, "goreleaser"), "release", "--snapshot", "--skip=sign,sbom", "--config", path).With("VERSION=" + version).In(source).Must(t)
+	rig.Command(rig.Peer(t, "goreleaser"), "release", "--snapshot", "--skip=sign,sbom", "--config", path).
+		With("VERSION="+version, "COMMIT_DATE=2020-01-01T00:00:00Z", "COMMIT_TIMESTAMP=1577836800").In(source).Must(t)
 	return filepath.Join(dir, "dist", "healthcert_"+version+"_linux_"+runtime.GOARCH)
 }
 
