@@ -4,6 +4,7 @@
 package arm64_test
 
 import (
+	"os"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -17,7 +18,7 @@ func TestTheProgramsRunOnARM64(t *testing.T) {
 		With("GOOS=linux", "GOARCH=arm64", "CGO_ENABLED=0").In(rig.Root()).Must(t)
 	emulated := func(native rig.Cmd) rig.Cmd {
 		program := filepath.Join(dir, filepath.Base(native.Args[0]))
-		return rig.Command(slices.Concat([]string{qemu, program}, native.Args[1:])...).With("PATH=" + filepath.Dir(rig.Peer(t, "nomad")))
+		return rig.Command(slices.Concat([]string{qemu, program}, native.Args[1:])...).With("PATH=" + filepath.Dir(rig.Peer(t, "nomad")) + ":" + os.Getenv("PATH"))
 	}
 	emulated(rig.Program(t, "healthcert", "bootstrap", "--dev")).Exits(t, 0, "real Nomad", "and for nothing else")
 
