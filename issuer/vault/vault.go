@@ -64,7 +64,7 @@ func (i Issuer) Sign(ctx context.Context, csr *x509.CertificateRequest, p policy
 			"uri_sans":    p.Name.String(),
 			"ttl":         caconfig.Seconds(p.TTL),
 		},
-		ifDenied: deniedFix,
+		ifDenied: deniedFix + " with --role " + string(p.Name.Role()),
 		ifRefused: fmt.Sprintf(`the role must be as "healthcert config vault-role" prints it, Vault must know this login as the node %q, and the mount's CA must cover that node for the whole ttl`,
 			p.Name.Node()),
 	})

@@ -115,7 +115,7 @@ func Load(path string) (*Settings, error) {
 func ReadFile(path string) ([]byte, error) {
 	data, err := readfile.Text(path, readfile.MaxConfig)
 	if errors.Is(err, os.ErrNotExist) {
-		err = fmt.Errorf(`%w; run "healthcert bootstrap", or name the file with --config`, err)
+		err = fmt.Errorf(`%w; run "healthcert up" or "healthcert bootstrap", or name the file with --config`, err)
 	} else if err == nil {
 		err = checkWriters(path)
 	}

@@ -76,6 +76,7 @@ func TestTheCatalogIsSkippedWhenThereIsNothingToLookFor(t *testing.T) {
 	for detail, setup := range map[string]record.Setup{
 		"the checker is haproxy":           {Choices: record.Choices{Checker: checker.HAProxy}},
 		"the agent's services are unknown": {AgentGuessed: true},
+		"this host has no agent":           {AgentGuessed: true, Choices: record.Choices{Checker: checker.HAProxy}},
 	} {
 		setup.Agent.Consul.Access.Address = rig.Addr(t)
 		checks := node{Setup: setup}.checkConsul(t.Context(), Check{})

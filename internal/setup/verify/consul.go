@@ -29,6 +29,8 @@ type consulView struct {
 func (n node) checkConsul(ctx context.Context, outdated Check) []Check {
 	c := row("Consul", "catalog")
 	switch {
+	case n.AgentGuessed && n.Checker != "":
+		return []Check{c.withResult(Skipped, "this host has no agent")}
 	case n.AgentGuessed:
 		return []Check{c.withResult(Skipped, "the agent's services are unknown; name its config with --nomad-config")}
 	case n.Checker != "" && !n.Checker.UsesConsul():

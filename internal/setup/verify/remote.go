@@ -46,7 +46,7 @@ func (n node) checkRemoteGates(spec checker.Spec, gates, names []string) []Check
 		requests.Go(func() error {
 			checks[i] = v.gateRoutes(gate{"gate " + address, network.TCP(address)}, who, name.Role())
 			if own := checks[i][0]; len(checks[i]) == 1 && own.Result == Fail {
-				checks[i][0] = own.withResult(Fail, `the gate refused the identity; on that node, add --allow %s=%s to "healthcert up", or see its log`, name.Role(), name.Node())
+				checks[i][0] = own.withResult(Fail, `the gate refused the identity, and its log says why; unless it is revoked, on that node add --allow %s=%s to "healthcert up"`, name.Role(), name.Node())
 			}
 			return nil
 		})
