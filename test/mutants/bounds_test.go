@@ -11,7 +11,7 @@ func TestEveryBoundIsHeldByATest(t *testing.T) {
 			mutant{`before != "" && `, ""})},
 		group{"internal/file/stall/stall.go", "./internal/file/stall", ".", []mutant{
 			{"max(h.lastTry.Sub(h.since), 4*patience)", "4*patience"},
-			{"delete(hangs.byKey, key)", ""},
+			{"delete(hangs.byKey, key)", "_ = key"},
 		}},
 		group{"internal/file/stall/worker.go", "./internal/file/stall", ".", off("isRunning(w.done)")},
 		group{"internal/file/watch/watch.go", "./internal/file/watch", ".", off("time.Now().Before(f.retryAt)", "errors.Is(failure, stall.ErrNoAnswer)")},
@@ -25,7 +25,7 @@ func TestEveryBoundIsHeldByATest(t *testing.T) {
 		group{"internal/pki/denylist/denywriter/denywriter.go", denyList, "Limit", off("readfile.Limit(len(text)) > readfile.MaxDenyList")},
 		group{"internal/pki/identitydir/meta.go", identityDir, "Meta|History|Later", off(
 			"json.Unmarshal(data, &head) == nil", "slices.ContainsFunc(m.Earlier", "len(earlier) > MaxEarlier", "last.After(now)")},
-		group{"internal/renewer/missed.go", "./cmd/healthcert", "Scripts/lifecycle", off("stored.Unlisted != nil")},
+		group{"internal/renewer/missed.go", "./internal/renewer", ".", off("stored.Unlisted != nil")},
 		group{"internal/config/hclfile/depth.go", "./internal/config", "Exhaust", append(off("len(open)+operators > maxDepth", "pieces > maxPieces"),
 			mutant{"return checkJSONDepth(text)", "return nil"})},
 		group{"internal/gate/callers.go", "./internal/gate", "LargeAnswer|HangUpDoNot", append(off("c.departed.Add(1) > maxConns", "time.Since(oldest.since) < fairTime"),

@@ -56,11 +56,11 @@ func groups() []group {
 			{"list.Check(v.Chain)", "list.Check(v.Chain[:1])"},
 		}},
 		{"internal/gate/handler.go", gate, "OnlyAWelcome", []mutant{
-			{"tls.RequireAnyClientCert", "tls.RequireAnyClientCert, MinVersion: tls.VersionTLS10"},
+			{"agent.TLSMinVersion,\n\t\tCipherSuites: agent.TLSCipherSuites,", "tls.VersionTLS10,"},
 			{"conn.PeerCertificates, time.Now())\n\t\t\treturn err", "conn.PeerCertificates, time.Now())\n_ = err\nreturn nil"},
 		}},
 		{"internal/gate/handler.go", gate, "OnlyTheRoles|AnOpenConnection/leaf_revoked|ABodyIsNever", append(off(
-			"path != role.Path()", "method != http.MethodGet", "hasQuery && !slices.Contains", "r.ContentLength != 0"),
+			"!slices.Contains(role.Paths(), path)", "method != http.MethodGet", "hasQuery && !slices.Contains", "r.ContentLength != 0"),
 			mutant{"_, err := g.state.Load().rule.Admit(conn.", "if conn.DidResume { return nil }\n_, err := g.state.Load().rule.Admit(conn."},
 			mutant{"g.state.Load().rule.Admit(r.TLS.PeerCertificates, time.Now())", "policy.ParseName(r.TLS.PeerCertificates[0].URIs[0].String())"},
 			mutant{"w.Header().Set(\"Connection\", \"close\")\n\t\ttext(", "text("},
@@ -83,7 +83,7 @@ func groups() []group {
 			{"VerifyAgent(state.PeerCertificates, roots, names)", "CheckAgentName(state.PeerCertificates[0], names)"},
 			{"return CheckAgentName(chain[0], names)", "return nil"},
 		}},
-		{"internal/network/httpclient/httpclient.go", gate, "EachFailure", off("int64(len(reply.Body)) > maxBody")},
+		{"internal/network/httpclient/httpclient.go", "./internal/probe/jwks", "ABadAnswer", off("int64(len(reply.Body)) > maxBody")},
 		{"internal/network/httpclient/httpclient.go", "./internal/network/httpclient", ".", []mutant{{"\t<-c.asked\n", "\n"}}},
 	}
 }

@@ -25,7 +25,7 @@ func TestEveryRuleOfRevocationIsHeldByATest(t *testing.T) {
 		group{"internal/renewer/crlsync/tidy.go", mirror, "Moving", []mutant{{"!s.IsUp()", "false"}, {"c.Compare(old.Edition) < 0", "false"}}},
 		group{"renew/renew.go", "./renew", "OnACRL|IdentityCA", []mutant{
 			{"!r.chainIsRevoked(s)", "true"},
-			{"Roots:       s.roots.Certs,", "Roots: s.anchors(),"},
+			{" s.roots.Certs,", " s.anchors(),"},
 		}},
 	)
 }

@@ -12,9 +12,9 @@ func TestEveryRuleOfTheKeyPublisherIsHeldByATest(t *testing.T) {
 			mutant{"!strings.HasPrefix(c.ServerName, prefix)", "false"},
 		)},
 		group{"internal/probe/jwks/publisher.go", publisher, ".", []mutant{
-			{"reply.Status != http.StatusOK ||", ""},
+			{"reply.Status != http.StatusOK", "false"},
 			{"!json.Valid(reply.Body)", "json.Valid(nil)"},
-			{"p.first.Store(int64(i))", ""},
+			{"p.first.Store(int64(i))", "_ = i"},
 		}},
 		group{"internal/probe/jwks/listen.go", publisher, ".", []mutant{{"!address.IP.IsLoopback()", "false"}}},
 		group{"internal/gate/handler.go", "./internal/gate", "JWKSRole", []mutant{

@@ -131,6 +131,7 @@ func TestABadAnswerGoesOnToTheNextGateAndNoneIsKept(t *testing.T) {
 		func() { bad.answer(http.StatusBadGateway, protocol.AgentDown, "down") },
 		func() { bad.answer(http.StatusInternalServerError, protocol.FromAgent, `"No cluster leader"`) },
 		func() { bad.answer(http.StatusNotFound, protocol.FromAgent, "") },
+		func() { bad.answer(http.StatusTooManyRequests, protocol.FromAgent, `{"keys":[]}`) },
 		func() { bad.answer(http.StatusOK, "", `{"keys":[]}`) },
 		func() { bad.answer(http.StatusOK, protocol.FromAgent, `{"keys":[`) },
 		func() { bad.answer(http.StatusOK, protocol.FromAgent, `{}`+strings.Repeat(" ", maxDocument)) },
