@@ -6,7 +6,9 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"testing"
+	"time"
 
 	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/network/httpclient"
@@ -34,10 +36,12 @@ func TestAnAnswerThatComesBeforeTheRequestIsNotAHangUp(t *testing.T) {
 			return network.Dial(ctx, network.TCP(ln.Addr().String()), rig.TLSConfig(ca.Pool(), as))
 		})
 		defer client.Close()
-		return client.Do(t.Context(), http.MethodGet, "/", http.Header{"Host": {"agent"}}, 0)
+		// The pause lets the transport read before it expects an answer, which it otherwise does only now and then.
+		pause := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { time.Sleep(20 * time.Millisecond) }}
+		return client.Do(httptrace.WithClientTrace(t.Context(), pause), http.MethodGet, "/", http.Header{"Host": {"agent"}}, 0)
 	}
 	stranger := rig.NewCA(t).Agent(t, "stranger")
-	for range 50 {
+	for range 5 {
 		reply, err := ask(cert)
 		rig.Must(t, err)
 		rig.Equal(t, reply.Status, http.StatusTooManyRequests)
