@@ -28,7 +28,7 @@ func linkInto(t *testing.T, dir, path string) {
 	rig.Must(t, os.Rename(path+"~", path))
 }
 
-func TestAHungMountStopsNothingElseInTheGate(t *testing.T) {
+func TestSystemAHungMountStopsNothingElseInTheGate(t *testing.T) {
 	t.Parallel()
 	for file, part := range gateFiles {
 		t.Run(part, func(t *testing.T) {
@@ -42,7 +42,7 @@ func TestAHungMountStopsNothingElseInTheGate(t *testing.T) {
 	}
 }
 
-func TestAnIdentityOnAHungMountStopsNoOther(t *testing.T) {
+func TestSystemAnIdentityOnAHungMountStopsNoOther(t *testing.T) {
 	n, dir := newNode(t), rig.Dir(t)
 	rig.Edit(t, n.Config, "gate {", "identity \"hung\" { dir = \""+dir+"/identity\" }\ngate {")
 	renewer := onHungMount(t, dir, n.run("renew")).Start(t)
