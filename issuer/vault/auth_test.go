@@ -2,6 +2,7 @@ package vault_test
 
 import (
 	"crypto/x509"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -27,7 +28,10 @@ func (s server) countTokens(t *testing.T, mount string) int {
 	if response.Status == http.StatusNotFound {
 		return 0
 	}
-	return len(s.Read(t, "sys/leases/lookup/auth/"+mount+"/login?list=true")["keys"].([]any))
+	rig.Equal(t, response.Status, http.StatusOK)
+	var list struct{ Data struct{ Keys []string } }
+	rig.Must(t, json.Unmarshal([]byte(response.Body), &list))
+	return len(list.Data.Keys)
 }
 
 func (s server) leavesNoToken(t *testing.T, mount string) {
