@@ -90,13 +90,15 @@ func (c *cluster) play(card card) []violation {
 // await waits for something that has no promised time, and ends the test with the timeline if it never happens.
 func (c *cluster) await(what string, check func() error) {
 	c.t.Helper()
-	for deadline := time.Now().Add(rig.Patience); ; time.Sleep(2 * pollInterval) {
+	// A Nomad server that is killed and started again can take minutes to find its leader.
+	const patience = 3 * rig.Patience
+	for deadline := time.Now().Add(patience); ; time.Sleep(2 * pollInterval) {
 		err := check()
 		if err == nil {
 			c.timeline.add("%s", what)
 			return
 		} else if time.Now().After(deadline) {
-			c.t.Fatalf("%s: not within %s: %v\n%s", what, rig.Patience, err, c.explain(c.watcher.takeViolations()))
+			c.t.Fatalf("%s: not within %s: %v\n%s", what, patience, err, c.explain(c.watcher.takeViolations()))
 		}
 	}
 }
