@@ -3,6 +3,7 @@ package renew
 import (
 	"cmp"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -44,6 +45,9 @@ func (r *Renewer) inspect() (s snapshot) {
 	s.roots, s.rootsErr = pemfile.ReadRoots(r.CAFile)
 	if r.IdentityCAFile != "" {
 		s.identityCAs, s.identityCAsErr = pemfile.ReadRoots(r.IdentityCAFile)
+		if errors.Is(s.identityCAsErr, pemfile.ErrNoCertificate) { // its last CA was removed
+			s.identityCAsErr = nil
+		}
 	}
 	if r.DenyFile != "" {
 		// A broken deny list must not stop renewals. It becomes a warning.

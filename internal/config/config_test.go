@@ -31,6 +31,7 @@ agent {
 const full = `node      = "node-1"
 state_dir = "state"
 identity_ca_file = "identity-ca.pem"
+node_ca_file = "node-ca.pem"
 agent {
   address   = "[::1]:4646"
   region    = "EU"
@@ -73,6 +74,7 @@ renew {
 
 const fullJSON = `{
   "//": "a comment", "node": "node-1", "state_dir": "state", "identity_ca_file": "identity-ca.pem",
+  "node_ca_file": "node-ca.pem",
   "agent": {"address": "[::1]:4646", "region": "EU", "ca_file": "/tls/ca.pem", "cert_file": "/tls/agent.pem", "key_file": "../agent-key.pem", "timeout": "8s",
     "server_name": "server.eu.corp", "tls_min_version": "tls13", "tls_cipher_suites": ["TLS_ECDHE_RSA_WITH_AES_128_CBC_SHA"]},
   "issuer": {"local": {"cert_file": "d/cert.pem", "key_file": "d/key.pem"}},
@@ -91,6 +93,7 @@ func TestEveryKeyHoweverTheFileWasSaved(t *testing.T) {
 	want := &config.Config{
 		Settings: gateconfig.Settings{
 			Path: path, Node: "node-1", StateDir: "/etc/hc/state", IdentityCAFile: "/etc/hc/identity-ca.pem", CRLDir: "/etc/hc/state/.crl",
+			NodeCAFile: "/etc/hc/node-ca.pem",
 			Agent: gateconfig.Agent{
 				Address: network.HostPort{Host: "::1", Port: 4646}, Region: region, CAFile: "/tls/ca.pem", CertFile: "/tls/agent.pem", KeyFile: "/etc/agent-key.pem", Timeout: 8 * time.Second,
 				ServerName: "server.eu.corp", TLSMinVersion: tls.VersionTLS13, TLSCipherSuites: []uint16{tls.TLS_ECDHE_RSA_WITH_AES_128_CBC_SHA},

@@ -5,6 +5,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"io/fs"
 	"reflect"
 	"slices"
 	"sync"
@@ -35,6 +36,7 @@ const (
 	configPart      part = "config"
 	credentialsPart part = "certificate"
 	identityCAPart  part = "identity_ca"
+	nodeCAPart      part = "node_ca"
 	denyPart        part = "deny_list"
 	crlPart         part = "crl"
 )
@@ -62,10 +64,10 @@ type files struct {
 	mu     sync.Mutex
 	config *gateconfig.Settings
 	creds  credentials
-	// identityCAs may sign identities. They are never used to verify the agent.
-	identityCAs []*x509.Certificate
-	denied      denylist.List
-	crls        crl.Set
+	// identityCAs and nodeCA may sign identities. They are never used to verify the agent.
+	identityCAs, nodeCA caFile
+	denied              denylist.List
+	crls                crl.Set
 	// changed is set when a part has new content, until it is published.
 	changed bool
 }
@@ -103,7 +105,16 @@ func (g *Gate) watchedParts() []*watchedPart {
 			return paths
 		}},
 		{name: credentialsPart, load: g.loadCredentials, paths: func(c config) []string { return []string{c.Gate.CertFile, c.Gate.KeyFile, c.Agent.CAFile} }},
-		{name: identityCAPart, load: g.loadIdentityCAs, paths: func(c config) []string { return []string{c.IdentityCAFile} }},
+		g.caPart(nodeCAPart, &g.files.nodeCA, func(c config) string { return c.NodeCAFile }),
+		g.caPart(identityCAPart, &g.files.identityCAs, func(c config) string { return c.IdentityCAFile }),
+	}
+}
+
+func (g *Gate) caPart(name part, file *caFile, path func(*gateconfig.Settings) string) *watchedPart {
+	return &watchedPart{
+		name:  name,
+		paths: func(c *gateconfig.Settings) []string { return []string{path(c)} },
+		load:  func(c *gateconfig.Settings) error { return g.loadCAs(file, path(c)) },
 	}
 }
 
@@ -166,8 +177,9 @@ func (g *Gate) publish(reconnect bool) {
 		return
 	}
 	f.changed = false
+	anchors := pemfile.Pool(slices.Concat(f.creds.roots, f.identityCAs.certs, f.nodeCA.certs)...)
 	g.state.Store(&state{
-		rule: admit.NewRule(pemfile.Pool(slices.Concat(f.creds.roots, f.identityCAs)...), f.config.Gate.Allowed, f.denied, f.crls),
+		rule: admit.NewRule(anchors, f.config.Gate.Allowed, f.denied, f.crls),
 		tls:  g.tlsConfig(f.creds.pair.TLS(), f.config.Agent),
 	})
 	leaf := f.creds.pair.Leaf()
@@ -241,16 +253,43 @@ func (g *Gate) loadCredentials(c *gateconfig.Settings) error {
 	return err
 }
 
-func (g *Gate) loadIdentityCAs(c *gateconfig.Settings) (err error) {
-	f := &g.files
+// A caFile is the content of a file of CAs that may sign identities.
+type caFile struct {
+	certs []*x509.Certificate
+	// emptySince is when the file was first seen to be missing or to hold no certificate. Only loadCAs uses it.
+	emptySince time.Time
+}
+
+// rewriteGrace is how long a file of CAs may be empty or missing while something rewrites it.
+const rewriteGrace = 2 * time.Second
+
+var errCAsDropped = errors.New("no CA from that file is trusted")
+
+// loadCAs keeps the last good CAs if the file is damaged. An empty or missing file is how
+// the last CA is removed, so after rewriteGrace it leaves none trusted.
+func (g *Gate) loadCAs(file *caFile, path string) (err error) {
 	var cas pemfile.Roots
-	if path := c.IdentityCAFile; path != "" {
+	if path != "" {
 		cas, err = pemfile.ReadRoots(path)
 	}
-	if err == nil && !pemfile.SameCertificates(cas.Certs, f.identityCAs) {
-		f.set(func() { f.identityCAs = cas.Certs })
+	missing := errors.Is(err, fs.ErrNotExist)
+	empty := missing || errors.Is(err, pemfile.ErrNoCertificate)
+	if !empty {
+		file.emptySince = time.Time{}
+	} else if file.emptySince.IsZero() {
+		file.emptySince = time.Now()
 	}
-	return errors.Join(append(cas.Skipped, err)...)
+	removed := empty && (len(file.certs) == 0 || time.Since(file.emptySince) >= rewriteGrace)
+	if err != nil && !removed {
+		return errors.Join(append(cas.Skipped, err)...)
+	}
+	if !pemfile.SameCertificates(cas.Certs, file.certs) {
+		g.files.set(func() { file.certs = cas.Certs })
+	}
+	if missing {
+		return fmt.Errorf("%w; %w", err, errCAsDropped)
+	}
+	return errors.Join(cas.Skipped...)
 }
 
 func (g *Gate) loadCRLs(c *gateconfig.Settings) error {

@@ -93,6 +93,43 @@ func TestABrokenCertificateDelaysNoRevocationOrChangeOfRoots(t *testing.T) {
 	f.eventually(second.Identity(t, rig.Name(t, "node-1", policy.Health)), "200 agent")
 }
 
+func TestACAThatIsRemovedFromItsFileIsNoLongerTrusted(t *testing.T) {
+	const admitted, refused = "200 agent", "handshake refused"
+	for name, removeLast := range map[string]func(path string) error{
+		"emptied":        func(path string) error { return os.Truncate(path, 0) },
+		"only a comment": func(path string) error { return os.WriteFile(path, []byte("# none\n"), 0o644) },
+		"deleted":        os.Remove,
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t)
+			nodeCA, first, last := rig.NewCA(t), rig.NewCA(t), rig.NewCA(t)
+			own := nodeCA.Identity(t, rig.Name(t, "node-1", policy.Health))
+			balancer := rig.Name(t, "lb-1", policy.Health)
+			underFirst, underLast := first.Identity(t, balancer), last.Identity(t, balancer)
+			file := rig.Write(t, f.path("identity-ca.pem"), rig.Read(t, first.CertFile)+rig.Read(t, last.CertFile))
+			rig.Write(t, f.path("node-ca.pem"), rig.Read(t, nodeCA.CertFile))
+			rig.Edit(t, f.configFile, "agent {", "identity_ca_file = \"identity-ca.pem\"\n"+
+				"node_ca_file = \"node-ca.pem\"\nagent {")
+			f.start()
+			rig.Equal(t, f.health(underFirst), admitted)
+
+			rig.Write(t, file, rig.Read(t, last.CertFile))
+			f.eventually(underFirst, refused)
+			rig.Equal(t, f.health(underLast), admitted)
+
+			rig.Must(t, removeLast(file))
+			f.sighup()
+			rig.Equal(t, f.health(underLast), admitted) // the file may be in the middle of a rewrite
+			f.eventually(underLast, refused)
+			rig.Equal(t, f.health(own), admitted)
+
+			rig.Write(t, f.path("node-ca.pem"), rig.Read(t, first.CertFile))
+			f.eventually(own, refused)
+			rig.Equal(t, f.health(underFirst), admitted)
+		})
+	}
+}
+
 func TestNewFilesAreFollowedWithoutASignal(t *testing.T) {
 	f := started(t)
 	renewed := f.ca.Agent(t, "client.global.nomad")

@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"errors"
 	"log/slog"
 	"maps"
 	"slices"
@@ -73,7 +74,9 @@ func newStats(log *slog.Logger, evicted *atomic.Uint64) *stats {
 		decisions: counters(allowed, noHandshake, untrusted, expired, notConfined, notAllowed, revoked, malformed, wrongPath, wrongMethod, wrongQuery),
 		results:   counters(protocol.FromAgent, protocol.AgentDown, protocol.AgentTimeout, protocol.GateError),
 		latency:   metrics.NewHistogram(ms, 5*ms, 25*ms, 100*ms, 500*ms, 1000*ms, 2500*ms, 5000*ms, 10000*ms),
-		broken:    map[part]*atomic.Bool{configPart: {}, credentialsPart: {}, identityCAPart: {}, denyPart: {}, crlPart: {}},
+		broken: map[part]*atomic.Bool{
+			configPart: {}, credentialsPart: {}, identityCAPart: {}, nodeCAPart: {}, denyPart: {}, crlPart: {},
+		},
 	}
 }
 
@@ -105,9 +108,13 @@ func (s *stats) usingPrevious(why error) {
 
 // loaded records that a part has failed to load, or loads again.
 func (s *stats) loaded(p part, err error) {
-	if s.broken[p].Store(err != nil); err != nil {
+	s.broken[p].Store(err != nil)
+	switch {
+	case errors.Is(err, errCAsDropped):
+		s.log.Error("reload failed", "part", p, "error", err)
+	case err != nil:
 		s.log.Error("reload failed; still serving with the last good one", "part", p, "error", err)
-	} else {
+	default:
 		s.log.Info("reload works again", "part", p)
 	}
 }

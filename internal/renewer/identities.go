@@ -4,6 +4,7 @@
 package renewer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -40,7 +41,7 @@ func New(c *config.Config, log *slog.Logger, labels ...string) (*Identities, err
 	for _, id := range identities {
 		ids.renewers = append(ids.renewers, &renew.Renewer{
 			Name: id.Label, Profile: id.Profile, Issuer: ids.issuer,
-			CAFile: c.Agent.CAFile, IdentityCAFile: c.IdentityCAFile,
+			CAFile: c.Agent.CAFile, IdentityCAFile: cmp.Or(c.NodeCAFile, c.IdentityCAFile),
 			DenyFile: c.Gate.DenyFile, IsRevoked: ids.crls.Lists,
 			Dir: id.Dir, Group: id.Group, ReuseKey: id.ReuseKey,
 			OnRenew: id.OnRenew, OnRenewTimeout: id.OnRenewTimeout,

@@ -37,6 +37,8 @@ type Settings struct {
 	StateDir string
 	// IdentityCAFile, if set, holds CAs that may sign identities besides the agent CA. They never vouch for an agent.
 	IdentityCAFile string
+	// NodeCAFile, if set, holds the CA that signs this node's own identities. The gate trusts it like IdentityCAFile.
+	NodeCAFile string
 	// CRLDir holds the stored CRLs. It is "" if the file has no revocation block.
 	CRLDir string
 	Agent  Agent

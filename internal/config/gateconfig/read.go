@@ -19,6 +19,7 @@ import (
 func Read(root *hclfile.Block, eachIdentity func(*hclfile.Block, policy.Name)) Settings {
 	c := Settings{Path: root.File(), Node: root.Text("node", ""), StateDir: root.Path("state_dir", DefaultStateDir)}
 	c.IdentityCAFile = root.Path("identity_ca_file", "")
+	c.NodeCAFile = root.Path("node_ca_file", "")
 	if agent := root.Block("agent"); agent != nil {
 		c.readAgent(agent)
 	} else {

@@ -11,6 +11,9 @@ import (
 	"github.com/healthcert/healthcert/internal/file/readfile"
 )
 
+// ErrNoCertificate is returned for a file that holds no certificate, not even a damaged one.
+var ErrNoCertificate = errors.New("it holds no certificate in PEM or DER form")
+
 // ParseCertificates returns the certificates in data, in their order. There
 // must be at least one, and none may be damaged.
 func ParseCertificates(data []byte) ([]*x509.Certificate, error) {
@@ -43,7 +46,7 @@ func parseCertificates(data []byte) (found foundCertificates, err error) {
 		}
 	}
 	if len(found.certs) == 0 {
-		err = cmp.Or(cmp.Or(found.unparsable...), found.otherForm, errors.New("it holds no certificate in PEM or DER form"))
+		err = cmp.Or(cmp.Or(found.unparsable...), found.otherForm, ErrNoCertificate)
 	}
 	return found, err
 }

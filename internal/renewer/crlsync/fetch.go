@@ -89,7 +89,7 @@ func knownSigners(c *config.Config) (signers []*x509.Certificate, err error) {
 	if path := c.Revocation.SignerFile; path != "" {
 		signers, err = pemfile.Certificates(path)
 	}
-	files := []string{c.Agent.CAFile, c.IdentityCAFile}
+	files := []string{c.Agent.CAFile, c.IdentityCAFile, c.NodeCAFile}
 	if l := c.Issuer.Local; l != nil {
 		files = append(files, l.CertFile)
 	}
