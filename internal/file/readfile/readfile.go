@@ -40,10 +40,8 @@ func (l Limit) String() string {
 // Bytes returns a file's content as it is. Its error wraps the system's, or stall.ErrNoAnswer.
 func Bytes(path string, limit Limit) ([]byte, error) {
 	data, err := read(path, limit)
-	if errors.Is(err, errTooLarge) {
-		return nil, fmt.Errorf("%s is over the limit of %s; check that it is the right file", path, limit)
-	} else if err != nil {
-		return nil, readError(path, err)
+	if err != nil {
+		return nil, readError(path, limit, err)
 	}
 	return data, nil
 }
@@ -92,8 +90,13 @@ func readUpTo(path string, limit Limit, expectedSize int64) ([]byte, error) {
 		return nil, err
 	}
 	defer f.Close()
+	return readOpened(f, limit, expectedSize)
+}
+
+func readOpened(f *os.File, limit Limit, expectedSize int64) ([]byte, error) {
 	data := bytes.NewBuffer(make([]byte, 0, min(expectedSize, int64(limit))+bytes.MinRead))
-	if _, err = data.ReadFrom(io.LimitReader(f, int64(limit)+1)); Limit(data.Len()) > limit {
+	_, err := data.ReadFrom(io.LimitReader(f, int64(limit)+1))
+	if Limit(data.Len()) > limit {
 		return nil, errTooLarge
 	}
 	return data.Bytes(), err
@@ -106,7 +109,10 @@ func withoutPath(err error) error {
 	return err
 }
 
-func readError(path string, err error) error {
+func readError(path string, limit Limit, err error) error {
+	if errors.Is(err, errTooLarge) {
+		return fmt.Errorf("%s is over the limit of %s; check that it is the right file", path, limit)
+	}
 	if err = withoutPath(err); errors.Is(err, fs.ErrPermission) {
 		return fmt.Errorf("cannot read %s: %w for user ID %d; check its owner, group and mode", path, err, os.Geteuid())
 	}
