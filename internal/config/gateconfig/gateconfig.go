@@ -93,11 +93,7 @@ func (c *Settings) Errorf(format string, args ...any) error {
 
 // Load reads the file at path.
 func Load(path string) (*Settings, error) {
-	data, err := ReadFile(path)
-	if err != nil {
-		return nil, err
-	}
-	root, err := hclfile.Parse(path, data)
+	root, err := parse(path)
 	if err != nil {
 		return nil, err
 	}
@@ -110,6 +106,34 @@ func Load(path string) (*Settings, error) {
 		b.Skip()
 	}
 	return &settings, root.Finish()
+}
+
+// OwnKeyPaths returns the files and directories in which the config at path keeps healthcert's own keys: the
+// state directory, the identities, and a local issuer's key. It ignores mistakes, as Load does in these blocks.
+func OwnKeyPaths(path string) ([]string, error) {
+	root, err := parse(path)
+	if err != nil {
+		return nil, err
+	}
+	stateDir := root.Path("state_dir", DefaultStateDir)
+	paths := []string{stateDir}
+	for _, identity := range root.Blocks("identity", "name") {
+		paths = append(paths, identity.Path("dir", filepath.Join(stateDir, identity.Label())))
+	}
+	for _, issuer := range root.Blocks("issuer", "kind") {
+		if issuer.Label() == "local" { // Vault's login may use the agent's key
+			paths = append(paths, issuer.Path("key_file", ""))
+		}
+	}
+	return slices.DeleteFunc(paths, func(path string) bool { return path == "" }), nil
+}
+
+func parse(path string) (*hclfile.Block, error) {
+	data, err := ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	return hclfile.Parse(path, data)
 }
 
 // ReadFile returns the config's text. It refuses a file that another user can

@@ -21,6 +21,7 @@ import (
 
 	"github.com/healthcert/healthcert/internal/config/gateconfig"
 	"github.com/healthcert/healthcert/internal/daemon"
+	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/file/watch"
 	"github.com/healthcert/healthcert/internal/gate/protocol"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
@@ -45,6 +46,8 @@ type copier struct {
 	dir    string
 	log    *slog.Logger
 	config *gateconfig.Settings
+	// ownKeys are the files and directories whose keys the gate must never get.
+	ownKeys []string
 	// cas are the CA file's last good content, and vouching the CAs under which the last copy verified.
 	cas, vouching []*x509.Certificate
 
@@ -54,17 +57,16 @@ type copier struct {
 // Run keeps the copies in dir, for the process's own group to read, until ctx ends. A signal on
 // reload reads the files again at once. A missing key is no error, since it may still be on its way.
 func Run(ctx context.Context, configPath, dir string, reload <-chan os.Signal, log *slog.Logger) error {
-	config, err := gateconfig.Load(configPath)
-	if err != nil {
+	c := &copier{dir: dir, log: log}
+	if err := c.loadConfig(configPath); err != nil {
 		return err
-	} else if config.Gate.CertFile == "" {
-		return config.Errorf("there is no certificate to copy; set cert_file and key_file in the agent block")
+	} else if c.config.Gate.CertFile == "" {
+		return c.config.Errorf("there is no certificate to copy; set cert_file and key_file in the agent block")
 	}
 	syscall.Umask(0o027) // this process writes nothing else
 	if err := os.MkdirAll(dir, 0o750); err != nil {
 		return err
 	}
-	c := &copier{dir: dir, log: log, config: config}
 	c.refresh(true)
 	daemon.Ready(log)
 	daemon.Poll(ctx, time.Second, reload, c.refresh)
@@ -75,7 +77,7 @@ func (c *copier) refresh(everything bool) {
 	if everything {
 		watch.Forget(&c.configFile, &c.pair, &c.roots)
 	}
-	c.follow(&c.configFile, c.loadConfig, c.config.Path)
+	c.follow(&c.configFile, func() error { return c.loadConfig(c.config.Path) }, c.config.Path)
 	c.follow(&c.roots, func() error { return c.publish(rootsFile, c.readRoots) }, c.config.Agent.CAFile)
 	c.follow(&c.pair, func() error { return c.publish(pairFile, c.readPair) }, c.config.Gate.CertFile, c.config.Gate.KeyFile, c.config.Agent.CAFile)
 }
@@ -86,10 +88,14 @@ func (c *copier) follow(f *watch.Files, load func() error, paths ...string) {
 	}
 }
 
-func (c *copier) loadConfig() error {
-	next, err := gateconfig.Load(c.config.Path)
+func (c *copier) loadConfig(path string) error {
+	next, err := gateconfig.Load(path)
+	if err != nil {
+		return err
+	}
+	ownKeys, err := gateconfig.OwnKeyPaths(path)
 	if err == nil {
-		c.config = next
+		c.config, c.ownKeys = next, ownKeys
 		watch.Forget(&c.pair) // the region may be new
 	}
 	return err
@@ -116,15 +122,23 @@ func (c *copier) publish(name string, read func() ([]byte, error)) error {
 	return nil
 }
 
-// readPair refuses any key but that of an agent's certificate which verifies. Otherwise whoever can write Nomad's
-// directory could put a link to the delegate there, and have the gate read it.
+// readPair returns the agent's certificate and key. That they verify is not enough, since whoever owns Nomad's
+// directory can replace the CA file too. So that user's links lead nowhere new, and our own keys are refused.
 func (c *copier) readPair() ([]byte, error) {
-	pair, err := pemfile.ReadPair(c.config.Gate.CertFile, c.config.Gate.KeyFile)
+	pair, err := pemfile.ReadForeignPair(c.config.Gate.CertFile, c.config.Gate.KeyFile)
 	if err != nil {
 		return nil, err
 	}
 	if err := c.verify(pair); err != nil {
 		return nil, fmt.Errorf("%s is not an agent's certificate under %s: %w; check both files and agent.region", c.config.Gate.CertFile, c.config.Agent.CAFile, err)
+	}
+	for _, place := range c.ownKeys {
+		if found, err := findKey(place, pair.Key); err != nil {
+			return nil, fmt.Errorf("cannot compare the agent's key with those in %s: %w; check the mount", place, err)
+		} else if found != "" {
+			return nil, fmt.Errorf("%s is a key of healthcert's own, the same as %s; keep the agent's key outside %s",
+				c.config.Gate.KeyFile, found, place)
+		}
 	}
 	key, err := pemfile.EncodeKey(pair.Key)
 	return append(pemfile.EncodeCertificates(pair.Chain...), key...), err
@@ -143,12 +157,18 @@ func (c *copier) verify(pair pemfile.Pair) error {
 }
 
 func (c *copier) readRoots() ([]byte, error) {
-	roots, err := pemfile.ReadRoots(c.config.Agent.CAFile)
+	path := c.config.Agent.CAFile
+	data, err := readfile.ForeignBytes(path, readfile.MaxPEM)
+	if err != nil {
+		return nil, err
+	}
+	roots, err := pemfile.ParseRoots(path, data)
+	if err != nil {
+		return nil, pemfile.InFile(path, err)
+	}
 	for _, skipped := range roots.Skipped {
 		c.log.Warn("a root is not trusted", "error", skipped)
 	}
-	if err == nil {
-		c.cas = roots.Certs
-	}
-	return pemfile.EncodeCertificates(roots.Certs...), err
+	c.cas = roots.Certs
+	return pemfile.EncodeCertificates(roots.Certs...), nil
 }

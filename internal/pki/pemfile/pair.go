@@ -61,18 +61,29 @@ func IsRoot(c *x509.Certificate) bool {
 
 // ReadPair reads a certificate and its key. If they share a file, it is read once.
 func ReadPair(certFile, keyFile string) (Pair, error) {
-	return ReadPairWith(certFile, keyFile, ParseCertificates, func(data []byte) (crypto.Signer, error) {
-		key, err := ParseKey(data)
-		if errors.Is(err, ErrEncrypted) {
-			err = formError("encrypted, and no password file can be given for this key", "openssl pkey "+LegacyProviders+" -in {in} -out {out}")
-		}
-		return key, err
-	})
+	return ReadPairWith(readfile.Bytes, certFile, keyFile, ParseCertificates, parsePlainKey)
 }
 
-// ReadPairWith is ReadPair with other ways to parse the two files.
-func ReadPairWith(certFile, keyFile string, parseCerts func([]byte) ([]*x509.Certificate, error), parseKey func([]byte) (crypto.Signer, error)) (Pair, error) {
-	data, err := readfile.Bytes(certFile, readfile.MaxPEM)
+// ReadForeignPair is ReadPair for files in a directory that another user may own. See readfile.Foreign.
+func ReadForeignPair(certFile, keyFile string) (Pair, error) {
+	return ReadPairWith(readfile.ForeignBytes, certFile, keyFile, ParseCertificates, parsePlainKey)
+}
+
+func parsePlainKey(data []byte) (crypto.Signer, error) {
+	key, err := ParseKey(data)
+	if errors.Is(err, ErrEncrypted) {
+		err = formError("encrypted, and no password file can be given for this key",
+			"openssl pkey "+LegacyProviders+" -in {in} -out {out}")
+	}
+	return key, err
+}
+
+// ReadPairWith is ReadPair with other ways to read and parse the two files.
+func ReadPairWith(
+	read func(string, readfile.Limit) ([]byte, error), certFile, keyFile string,
+	parseCerts func([]byte) ([]*x509.Certificate, error), parseKey func([]byte) (crypto.Signer, error),
+) (Pair, error) {
+	data, err := read(certFile, readfile.MaxPEM)
 	if err != nil {
 		return Pair{}, err
 	}
@@ -81,7 +92,7 @@ func ReadPairWith(certFile, keyFile string, parseCerts func([]byte) ([]*x509.Cer
 		return Pair{}, InFile(certFile, err)
 	}
 	if keyFile != certFile {
-		if data, err = readfile.Bytes(keyFile, readfile.MaxPEM); err != nil {
+		if data, err = read(keyFile, readfile.MaxPEM); err != nil {
 			return Pair{}, err
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 )
 
@@ -26,7 +27,7 @@ func ReadCA(certFile, keyFile, passwordFile, hint string) (pemfile.Pair, []*x509
 		roots, err = pemfile.ParseRoots(certFile, data)
 		return roots.Certs, err
 	}
-	pair, err := pemfile.ReadPairWith(certFile, keyFile, parseCerts, func(data []byte) (crypto.Signer, error) {
+	parseKey := func(data []byte) (crypto.Signer, error) {
 		block, err := pemfile.KeyBlock(data)
 		if err != nil {
 			return nil, err
@@ -38,7 +39,8 @@ func ReadCA(certFile, keyFile, passwordFile, hint string) (pemfile.Pair, []*x509
 			return nil, fmt.Errorf("%w; name a file that holds its password with %s", err, hint)
 		}
 		return decrypt(block, passwordFile)
-	})
+	}
+	pair, err := pemfile.ReadPairWith(readfile.Bytes, certFile, keyFile, parseCerts, parseKey)
 	if errors.Is(err, pemfile.ErrMismatch) && len(roots.Skipped) > 0 {
 		err = fmt.Errorf("%w, unless it belongs to one that was skipped: %w", err, roots.Skipped[0])
 	}
