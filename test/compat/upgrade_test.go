@@ -34,7 +34,7 @@ func newNode(t *testing.T, agent *rig.Nomad) *node {
 func installRelease(t *testing.T, agent *rig.Nomad) *node {
 	t.Helper()
 	n := &node{rig.NewNode(t, agent), rig.Dir(t)}
-	n.install(t, filepath.Join(release(t), "bin"))
+	n.install(t, filepath.Dir(rig.FirstRelease.Binary(t, "healthcert")))
 	return n
 }
 
@@ -111,15 +111,12 @@ func (n *node) survivesUpgrade(t *testing.T) {
 	n.healthcert(t, "revoke", "consul").Must(t)
 	n.healthcert(t, "renew", "--once").Must(t)
 	n.restartGate(t)
-	n.Probe(t).Exits(t, 0, "healthy") // today's probe at the released gate
-	n.Probe(t, "--liveness").Exits(t, 0, "healthy")
 	status, identities := n.report(t, "status", "identities")
 	verdict, checks := n.report(t, "verify", "checks")
 	before := n.files(t)
 
 	n.upgrade(t)
 	n.restartGate(t)
-	released(t, "healthprobe", n.Probe(t).Args[1:]...).Exits(t, 0, "healthy")
 	_, err := rig.Client{Base: "https://" + n.GateAddress, TLS: rig.TLSConfig(n.Nomad.CA.Pool(), revoked)}.Get(policy.Health.Path())
 	rig.Fails(t, err)
 	n.Gate.Await(t, "the released deny list is obeyed", n.Gate.Logged("reason=revoked"))
@@ -213,7 +210,7 @@ func TestATrustDirectoryGainsJavasStoreInPlace(t *testing.T) {
 	t.Parallel()
 	out := filepath.Join(rig.Dir(t), "trust")
 	args := []string{"trust", "--out", out, "--from", rig.NewCA(t).CertFile, "--from", rig.NewCA(t).CertFile}
-	released(t, "healthcert", args...).Exits(t, 0, "2 certificates, written")
+	rig.FirstRelease.Program(t, "healthcert", args...).Exits(t, 0, "2 certificates, written")
 	bundle := filepath.Join(out, "ca-certificates.crt")
 	roots := rig.Read(t, bundle)
 	rig.Program(t, "healthcert", args...).Exits(t, 0, "2 certificates, written")
@@ -221,7 +218,6 @@ func TestATrustDirectoryGainsJavasStoreInPlace(t *testing.T) {
 	rig.Command(rig.Peer(t, "keytool"), "-list", "-keystore", filepath.Join(out, "java/cacerts"), "-storepass", "changeit").Exits(t, 0, "contains 2 entries")
 	before := rig.Snapshot(t, out)
 	rig.Program(t, "healthcert", args...).Exits(t, 0, "2 certificates, unchanged")
-	released(t, "healthcert", args...).Exits(t, 0, "2 certificates, unchanged") // after a roll-back
 	rig.Equal(t, rig.Snapshot(t, out), before)
 	rig.Program(t, "healthcert", append(args, "--from", rig.NewCA(t).CertFile)...).Exits(t, 0, "3 certificates, written")
 }

@@ -115,9 +115,6 @@ func Must(t testing.TB, err error) {
 	}
 }
 
-// ReleasedCommit is the commit of the last release, which tests build from git history.
-const ReleasedCommit = "8caf49d"
-
 // Patience is the timeout for anything that the product sets no time limit on. It is long
 // so that a busy machine does not fail a test.
 const Patience = 90 * time.Second
