@@ -20,7 +20,7 @@ func bootstrapCommand() *cli.Command {
 		Usage: "provision this node from Nomad's own config",
 		Description: "Writes the config file, the delegate, the identity and the checker's config, and prints the\n" +
 			"remaining steps. Safe to run again: a flag that is left out keeps its earlier value.",
-		Flags: append(setupFlags(string(checker.Default)),
+		Flags: append(setupFlags(),
 			&cli.BoolFlag{Name: "undo", Usage: "remove the Nomad and Consul files that bootstrap added", DisableDefaultText: true},
 			&cli.BoolFlag{Name: "dev", Usage: "show the whole path on loopback, with a throwaway CA", DisableDefaultText: true},
 		),
@@ -32,7 +32,8 @@ func bootstrapCommand() *cli.Command {
 }
 
 // setupFlags returns the flags that bootstrap and up share.
-func setupFlags(defaultChecker string) []cli.Flag {
+func setupFlags() []cli.Flag {
+	const defaultChecker = "the node's, or else consul, or http where there is no Consul"
 	return []cli.Flag{
 		nomadConfigFlag("repeat it in Nomad's order (default: /etc/nomad.d)"),
 		&cli.PathFlag{Name: "ca-key", Usage: "the agent CA's key `FILE`, used once to make a delegate and never copied"},

@@ -10,7 +10,6 @@ import (
 
 	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/setup/bootstrap"
-	"github.com/healthcert/healthcert/internal/setup/checker"
 	"github.com/healthcert/healthcert/internal/setup/host"
 )
 
@@ -62,12 +61,6 @@ func bootstrapWithArgs(ctx context.Context, args []string) (result bootstrap.Res
 		for _, flag := range []string{"config", "dry-run", "undo", "dev"} {
 			if c.IsSet(flag) {
 				return fmt.Errorf("--%s has no place at first boot; remove it from bootstrap.args", flag)
-			}
-		}
-		// First boot starts the packaged heartbeat or relay, which must be able to read the identity.
-		if kind := checker.Kind(c.String("checker")); (kind == checker.Consul || kind == checker.HTTP) && !c.IsSet("group") {
-			if err := c.Set("group", checker.DaemonGroup); err != nil {
-				return err
 			}
 		}
 		result, err = runBootstrap(c)

@@ -19,7 +19,7 @@ func upCommand() *cli.Command {
 		Usage: "put the health checks on this running node",
 		Description: "Looks at the node, writes what bootstrap writes, starts the units and verifies them. If that fails,\n" +
 			"the node is put back as it was. Nomad and Consul are not restarted. Safe to run again.",
-		Flags: append(setupFlags("the node's, or else consul, or http where there is no Consul"),
+		Flags: append(setupFlags(),
 			&cli.BoolFlag{Name: "no-start", Usage: "start nothing, and print each program's command line", DisableDefaultText: true},
 			&cli.DurationFlag{Name: "wait", Usage: "the `DURATION` that starting and verifying may take", Value: up.DefaultWait},
 			jsonFlag(),

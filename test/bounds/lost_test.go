@@ -123,18 +123,15 @@ func TestAStateDirectoryThatIsClosedToTheGroup(t *testing.T) {
 	n.Healthcert(t, "status").Exits(t, 0, "cannot enter "+n.StateDir)
 }
 
-func TestWhatACrashLeftOfConsulsFileIsRemoved(t *testing.T) {
+func TestWhatACrashLeftOfACheckersFileIsRemoved(t *testing.T) {
 	n, bootstrap := newSetUp(t)
-	const token = "2f1c9a52-0000-4000-8000-5d3c1b7e9a10"
-	consulDir := rig.Dir(t)
-	setUp := bootstrap("--consul-config-dir", consulDir, "--consul-token-file", rig.Write(t, filepath.Join(n.Dir, "token"), token))
+	setUp := bootstrap("--checker", "haproxy")
 	setUp.Must(t)
-	name := filepath.Base(filesWith(t, consulDir, token)[0])
-	backup := rig.Write(t, filepath.Join(consulDir, "."+name+"20300131"), "the operator's")
-	for i, command := range []rig.Cmd{setUp, n.Healthcert(t, "bootstrap", "--undo")} {
-		rig.Write(t, filepath.Join(consulDir, "."+name+"5577006791947779410"), token)
+	backup := rig.Write(t, filepath.Join(n.Dir, ".haproxy.cfg20300131"), "the operator's")
+	for _, command := range []rig.Cmd{setUp, n.Healthcert(t, "bootstrap", "--undo")} {
+		rig.Write(t, filepath.Join(n.Dir, ".haproxy.cfg5577006791947779410"), "half written")
 		command.Must(t)
-		rig.Equal(t, len(filesWith(t, consulDir, token)), 1-i)
+		rig.Equal(t, len(filesWith(t, n.Dir, "half written")), 0)
 	}
 	rig.Equal(t, rig.Read(t, backup), "the operator's")
 }

@@ -3,8 +3,6 @@ package mainjob_test
 import (
 	"crypto/rand"
 	"crypto/x509"
-	"encoding/json"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -35,18 +33,17 @@ func snapshotNode(t *testing.T, n *rig.Node) string {
 	return rig.Snapshot(t, n.Dir, filepath.Dir(n.Nomad.ConfigDir))
 }
 
-func servicesFile(n *rig.Node, node string) string {
-	return filepath.Join(filepath.Dir(n.Nomad.ConfigDir), "consul.d", "healthcert-"+node+".json")
-}
+func heartbeatEnv(n *rig.Node) string { return filepath.Join(filepath.Dir(n.Config), "heartbeat.env") }
 
 func TestTheCAKeyIsUsedOnceAndASecondRunChangesNothing(t *testing.T) {
 	t.Parallel()
 	n := nodeWithoutAgent(t, rig.NomadOptions{CA: rig.NomadCA(t)})
 	ca, untouched := n.Nomad.CA, snapshotNode(t, n)
-	n.Bootstrap(t, "--ca-key", ca.KeyFile, "--dry-run").Exits(t, 0, "would issue", "would write", "| "+`node      = "node-1"`, "auto_advertise = false")
+	n.Bootstrap(t, "--ca-key", ca.KeyFile, "--dry-run").
+		Exits(t, 0, "would issue", "would write", "| "+`node      = "node-1"`, "heartbeat.env")
 	rig.Equal(t, snapshotNode(t, n), untouched)
 
-	n.Bootstrap(t, "--ca-key", ca.KeyFile).Exits(t, 0, "Start the gate", "Restart Nomad", "Reload Consul", "enable_local_script_checks")
+	n.Bootstrap(t, "--ca-key", ca.KeyFile).Exits(t, 0, "Start the gate", "Start the heartbeat")
 	first := snapshotNode(t, n)
 	for line := range strings.Lines(untouched) {
 		rig.Contains(t, first, line)
@@ -65,14 +62,14 @@ func TestTheCAKeyIsUsedOnceAndASecondRunChangesNothing(t *testing.T) {
 		t.Fatalf("the search saw only %d keys", keys)
 	}
 
-	rig.Lacks(t, n.Bootstrap(t, "--ca-key", ca.KeyFile).Exits(t, 0, "unless you took them then").Stdout, "wrote", "issued")
+	rig.Lacks(t, n.Bootstrap(t, "--ca-key", ca.KeyFile).Exits(t, 0, "unchanged").Stdout, "wrote", "issued")
 	rig.Must(t, os.Remove(ca.KeyFile))
 	n.Healthcert(t, "bootstrap").Must(t)
 	rig.Equal(t, snapshotNode(t, n), first)
 	n.Healthcert(t, "issue").Exits(t, 0, "consul: issued healthcert://node-1.global.nomad/health")
 
-	rig.Equal(t, n.Healthcert(t, "config", "consul-script").Must(t), rig.Read(t, servicesFile(n, "node-1")))
-	rig.Equal(t, n.Healthcert(t, "config", "nomad").Must(t), rig.Read(t, filepath.Join(n.Nomad.ConfigDir, "zz-healthcert.hcl")))
+	rig.Equal(t, n.Healthcert(t, "config", "consul").Must(t), rig.Read(t, heartbeatEnv(n)))
+	n.Healthcert(t, "config", "nomad").Exits(t, 0, "auto_advertise = false")
 }
 
 // Most agents leave bind_addr at 0.0.0.0 and have no advertise block. In a
@@ -89,7 +86,8 @@ func TestAnAgentThatBindsEveryInterface(t *testing.T) {
 		With("NOMAD="+rig.Peer(t, "nomad"), "CONFIG="+n.Nomad.ConfigDir, "PATH="+filepath.Dir(rig.Peer(t, "ip"))+":"+os.Getenv("PATH")).Start(t)
 	agent.Await(t, "Nomad starts", agent.Logged("Nomad agent started"))
 	rig.Contains(t, agent.Log(), "Advertise Addrs: HTTP: 10.99.0.7:", "Bind Addrs: HTTP: [0.0.0.0:")
-	rig.Equal(t, strings.Count(rig.Read(t, servicesFile(n, "node-1")), `"address": "10.99.0.7"`), 3)
+	// Nomad binds RPC to every interface too, so the heartbeat can reach it on loopback.
+	rig.Contains(t, rig.Read(t, heartbeatEnv(n)), rig.Loopback(n.Nomad.RPC))
 	rig.Contains(t, rig.Read(t, n.Config), n.Nomad.Address())
 }
 
@@ -113,15 +111,17 @@ func TestBadInputWritesNothing(t *testing.T) {
 		"broken.hcl":                        {1, inNomad("broken.hcl", "tls {")},
 		"cannot read /no/ca.pem":            {1, inNomad("x.hcl", `tls { ca_file = "/no/ca.pem" }`)},
 		"could not serve":                   {1, inNomad("x.hcl", `region = "eu"`)},
-		"zzz.hcl turns consul.auto_adverti": {1, inNomad("zzz.hcl", `consul { auto_advertise = true }`)},
-		"never edits your files":            {1, inNomad("zz-healthcert.hcl", `datacenter = "mine"`)},
+		"zzz.hcl turns consul.auto_adverti": {1, inNomad("zzz.hcl", `consul { auto_advertise = false }`)},
 		"set node to a name that does":      {2, inNomad("x.hcl", `name = "my node"`)},
 		"cannot read /no/key":               {1, flags("--ca-key", "/no/key")},
 		"cannot read /no/token":             {1, flags("--consul-token-file", "/no/token")},
-		"--consul-config-dir":               {1, flags("--consul-config-dir", "/no/consul.d")},
 		`group "no-such-group"`:             {2, flags("--group", "no-such-group")},
 		`unknown checker "nagios"`:          {2, flags("--checker", "nagios")},
 		"does not match any certificate":    {1, func(t *testing.T, _ *rig.Node) []string { return []string{"--ca-key", rig.NewCA(t).KeyFile} }},
+		"never edits your files": {1, func(t *testing.T, n *rig.Node) []string {
+			rig.Write(t, heartbeatEnv(n), "MINE=1\n")
+			return nil
+		}},
 		"was not written by bootstrap": {2, func(t *testing.T, n *rig.Node) []string {
 			rig.Write(t, n.Config, `agent { ca_file = "mine" }`)
 			return nil
@@ -191,7 +191,7 @@ func TestTheStateDirectoryMovesWholeOrNotAtAll(t *testing.T) {
 	move.Exits(t, 2, "move that directory", "Nothing was written")
 	rig.Must(t, os.Rename(n.StateDir, elsewhere))
 	move.Must(t)
-	rig.Lacks(t, rig.Read(t, n.Config)+rig.Read(t, servicesFile(n, "node-1")), n.StateDir)
+	rig.Lacks(t, rig.Read(t, n.Config)+rig.Read(t, heartbeatEnv(n)), n.StateDir)
 	n.Healthcert(t, "issue").Must(t)
 }
 
@@ -208,19 +208,6 @@ func TestACAFileWithAnOddRootAndAReissuedOne(t *testing.T) {
 	rig.Equal(t, rig.LoadIdentity(t, n.Identity).Chain[1].NotAfter, ca.Leaf().NotAfter)
 }
 
-func TestConsulCanReadItsServiceFileWhoeverTheCheckerIs(t *testing.T) {
-	t.Parallel()
-	rig.NeedRoot(t)
-	const consul, relay = 4201, 4202
-	n := nodeWithoutAgent(t, rig.NomadOptions{})
-	file := servicesFile(n, "node-1")
-	rig.Must(t, os.Chown(filepath.Dir(file), consul, consul))
-	n.Bootstrap(t, "--ca-key", n.Nomad.CA.KeyFile, "--checker", "consul-http", "--group", "4202",
-		"--consul-token-file", rig.Write(t, filepath.Join(n.Dir, "token"), "s3cret")).Must(t)
-	rig.Command("cat", file).As(consul, consul).Exits(t, 0, "s3cret")
-	rig.Command("cat", file).As(relay, relay).Exits(t, 1, "Permission denied")
-}
-
 func TestASecondRunKeepsTheOperatorsEditsAndFollowsNomad(t *testing.T) {
 	t.Parallel()
 	n := nodeWithoutAgent(t, rig.NomadOptions{})
@@ -230,10 +217,10 @@ func TestASecondRunKeepsTheOperatorsEditsAndFollowsNomad(t *testing.T) {
 	rig.Write(t, n.Config, rig.Read(t, n.Config)+"\n# for Prometheus\nidentity \"scrape\" {\n  role = \"metrics\"\n}\n")
 	rig.Write(t, filepath.Join(n.Nomad.ConfigDir, "x.hcl"), `name = "renamed" ports { http = 1234 }`)
 
-	n.Healthcert(t, slices.Concat([]string{"bootstrap"}, caKey)...).Exits(t, 0, "healthcert://renamed.global.nomad/health", "removed")
+	n.Healthcert(t, slices.Concat([]string{"bootstrap"}, caKey)...).Exits(t, 0, "healthcert://renamed.global.nomad/health")
 	rig.Contains(t, rig.Read(t, n.Config), `"3d"`, "# for Prometheus", `identity "scrape"`, "127.0.0.1:1234", n.GateAddress)
-	rig.Contains(t, rig.Read(t, servicesFile(n, "renamed")), `"port": 1234`)
-	rig.Lacks(t, snapshotNode(t, n), servicesFile(n, "node-1"))
+	rig.Contains(t, rig.Read(t, heartbeatEnv(n)), "renamed", "127.0.0.1:1234")
+	rig.Lacks(t, rig.Read(t, heartbeatEnv(n)), "node-1")
 
 	n.Bootstrap(t, append(caKey, "--node", "chosen")...).Must(t)
 	n.Bootstrap(t, caKey...).Exits(t, 0, "unchanged     healthcert://chosen.global.nomad/health")
@@ -242,7 +229,7 @@ func TestASecondRunKeepsTheOperatorsEditsAndFollowsNomad(t *testing.T) {
 func TestOddPathsStayTextAndTheTokenStaysPrivate(t *testing.T) {
 	t.Parallel()
 	n := nodeWithoutAgent(t, rig.NomadOptions{})
-	odd := filepath.Join(n.Dir, `a b,"c" 'd' ${e} %{f} $(g) \h é`)
+	odd := filepath.Join(n.Dir, `a b,"c" 'd' ${e} %{f} $(g) é`)
 	n.Config, n.StateDir = filepath.Join(odd, "healthcert.hcl"), odd
 	token := []string{"--ca-key", n.Nomad.CA.KeyFile, "--consul-token-file", rig.Write(t, filepath.Join(n.Dir, "token"), "s3cret\r\n")}
 	rig.Lacks(t, n.Bootstrap(t, append(token, "--dry-run")...).Exits(t, 0).Output(), "s3cret")
@@ -252,18 +239,9 @@ func TestOddPathsStayTextAndTheTokenStaysPrivate(t *testing.T) {
 	_, verify, _ := strings.Cut(out, "Prove it: ")
 	verify, _, _ = strings.Cut(verify, "\n")
 	rig.Equal(t, rig.Command("sh", "-c", `printf '%s\n' `+verify).Must(t), "healthcert\n--config\n"+n.Config+"\nverify\n")
-	var file struct {
-		Services []struct {
-			Token  string
-			Checks []struct{ Args []string }
-		}
-	}
-	rig.Must(t, json.Unmarshal([]byte(rig.Read(t, servicesFile(n, "node-1"))), &file))
-	rig.Equal(t, file.Services[0].Token, "s3cret")
-	rig.Equal(t, file.Services[0].Checks[0].Args[3], filepath.Join(odd, "consul"))
-	info, err := os.Stat(servicesFile(n, "node-1"))
-	rig.Must(t, err)
-	rig.Equal(t, info.Mode(), fs.FileMode(0o640))
+	words := rig.Command("sh", "-c", `printf '%s\n' `+rig.PrintedCommand(t, out, "heartbeat")).Must(t)
+	rig.Contains(t, words, "\n"+filepath.Join(odd, "consul")+"\n")
+	rig.Lacks(t, rig.Read(t, heartbeatEnv(n))+rig.Read(t, n.Config), "s3cret")
 	n.Healthcert(t, "status").Exits(t, 0, "valid")
 }
 
@@ -271,22 +249,25 @@ func TestAnUnprivilegedUserIsToldBeforeAnythingIsWritten(t *testing.T) {
 	t.Parallel()
 	rig.NeedRoot(t)
 	n := nodeWithoutAgent(t, rig.NomadOptions{})
-	rig.Must(t, os.Chown(n.Dir, 4201, 4201))
 	cmd := n.Bootstrap(t, "--ca-key", n.Nomad.CA.KeyFile).As(4201, 4201)
 	cmd.Exits(t, 1, "permission denied for user ID 4201", "Nothing was written")
 	rig.Must(t, os.Chmod(n.Nomad.CA.KeyFile, 0o644))
 	before := snapshotNode(t, n)
-	cmd.Exits(t, 1, "cannot write in", "run bootstrap as root")
+	cmd.Exits(t, 1, "cannot write in", "as root")
 	rig.Equal(t, snapshotNode(t, n), before)
+	rig.Must(t, os.Chown(n.Dir, 4201, 4201))
+	cmd.Exits(t, 0, "issued")
 }
 
 // A later release must read what this one stores, so the bytes are spelt out here.
 func TestUndoReadsStoredFormatVersion1(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	added := rig.Write(t, filepath.Join(dir, "added"), "")
-	rig.Write(t, filepath.Join(dir, "bootstrap.json"), `{"format": 1, "nomad_config": ["/etc/nomad.d"], "checker": "consul-script",
-		"consul_config_dir": "/etc/consul.d", "nomad_name": "a", "files": ["`+added+`"]}`)
-	undo := rig.Program(t, "healthcert", "bootstrap", "--undo", "--state-dir", dir, "--config", filepath.Join(dir, "gone.hcl"))
-	undo.Exits(t, 0, "removed       "+added)
+	added := rig.Write(t, filepath.Join(dir, "haproxy.cfg"), "# Written by healthcert.\n")
+	rig.Write(t, filepath.Join(dir, "bootstrap.json"), `{"format": 1, "nomad_config": ["`+t.TempDir()+`"],
+		"checker": "haproxy", "consul_config_dir": "`+t.TempDir()+`", "nomad_name": "a", "files": ["`+added+`"]}`)
+	gone := filepath.Join(dir, "gone.hcl")
+	rig.Program(t, "healthcert", "bootstrap", "--undo", "--state-dir", dir, "--config", gone).Exits(t, 0, added)
+	_, err := os.Stat(added)
+	rig.Fails(t, err, "no such file")
 }

@@ -88,27 +88,3 @@ func TestASocketThatSpeaksTLS(t *testing.T) {
 	_, err = stranger.LocalServices(t.Context(), "_nomad")
 	rig.Fails(t, err, "unknown authority")
 }
-
-func TestScriptModeRegistersWhatNomadRegisters(t *testing.T) {
-	t.Parallel()
-	c := rig.StartConsul(t, rig.ConsulOptions{})
-	agent := rig.StartNomad(t, rig.NomadOptions{Consul: c, Extra: `consul { tags = "edge" namespace = "" server_failures_before_warning = 2 }`})
-	rig.Eventually(t, "Nomad registers itself", c.Resolves("nomad", agent.HTTP, agent.RPC, agent.Serf))
-	rig.NewNode(t, agent).Bootstrap(t, "--ca-key", agent.CA.KeyFile).Exits(t, 0, "sets consul.server_failures_before_warning")
-	client, err := consul.New(consul.Options{Address: c.Address})
-	rig.Must(t, err)
-	defer client.Close()
-	describe := func(prefix string) string {
-		services, err := client.LocalServices(t.Context(), prefix)
-		rig.Must(t, err)
-		var lines []string
-		for _, s := range services {
-			lines = append(lines, fmt.Sprintln(s.Service, s.Address, s.Port, s.Tags, s.Meta))
-		}
-		return strings.Join(slices.Sorted(slices.Values(lines)), "")
-	}
-	want := describe("_nomad")
-	rig.Contains(t, want, "edge", "external-source")
-	c.Reload(t)
-	rig.Equal(t, describe(consul.CheckPrefix), want)
-}

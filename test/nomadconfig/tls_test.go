@@ -73,18 +73,19 @@ func TestAnAgentCertificateWithAnotherName(t *testing.T) {
 			n.Bootstrap(t, "--ca-key", ca.KeyFile).Exits(t, 1, "server.global.nomad") // as Nomad demands
 
 			rig.Edit(t, filepath.Join(agent.ConfigDir, "tls.json"), `"verify_server_hostname": true`, `"verify_server_hostname": false`)
-			n.Bootstrap(t, "--ca-key", ca.KeyFile).Must(t)
+			steps := n.Bootstrap(t, "--ca-key", ca.KeyFile).Must(t)
 			agent.Process = rig.Command(rig.Peer(t, "nomad"), "agent", "-config", agent.ConfigDir).Start(t)
 			n.StartGate(t)
 			agent.Await(t, "the agent is healthy", n.Probe(t, "--server-name", name).ExitsWith(t, 0))
 			n.Probe(t).Exits(t, 1, "does not have the agent's certificate")
-			consul.Reload(t)
-			rig.Eventually(t, "the script checks pass", consul.Resolves("nomad", agent.HTTP, agent.RPC, agent.Serf))
+			rig.StartPrinted(t, steps, "heartbeat")
+			rig.Eventually(t, "the heartbeat's checks pass",
+				rig.All(consul.Passing(7), consul.Resolves("nomad", agent.HTTP, agent.RPC, agent.Serf)))
 			rig.Program(t, "healthcert", "--config", n.Config, "renew").Start(t)
 			rig.Eventually(t, "verify passes", n.Healthcert(t, "verify").ExitsWith(t, 0))
 			for kind, want := range map[string]string{
 				"haproxy": "verifyhost " + name, "blackbox": `server_name: "` + name,
-				"consul": "--server-name " + name, "consul-ttl": "--server-name " + name, "http": "--server-name " + name,
+				"consul": "--server-name " + name, "http": "--server-name " + name,
 			} {
 				n.Healthcert(t, "config", kind).Exits(t, 0, want)
 			}

@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 )
 
@@ -66,6 +67,25 @@ func (n *Node) StartGate(t testing.TB) {
 	t.Helper()
 	n.Gate = Program(t, "healthgate", "--config", n.Config).Start(t)
 	n.Gate.Await(t, "the gate serves", n.Gate.Logged("msg=serving"))
+}
+
+// PrintedCommand returns the command line that bootstrap's output gives for starting
+// "heartbeat" or "relay".
+func PrintedCommand(t testing.TB, output, program string) string {
+	t.Helper()
+	_, rest, found := strings.Cut(output, "Start the "+program+": ")
+	if !found {
+		t.Fatalf("no step starts the %s:\n%s", program, output)
+	}
+	line, _, _ := strings.Cut(rest, "\n")
+	return line
+}
+
+// StartPrinted starts the PrintedCommand, with more flags.
+func StartPrinted(t testing.TB, output, program string, flags ...string) *Process {
+	t.Helper()
+	script := "exec " + PrintedCommand(t, output, program) + ` "$@"`
+	return Command(slices.Concat([]string{"sh", "-c", script, "sh"}, flags)...).Start(t)
 }
 
 // Probe returns the healthprobe command that checks this node's gate with its identity.

@@ -41,7 +41,7 @@ func TestScriptModeOnALiveCluster(t *testing.T) {
 func TestDownLeavesNoStandInWhereNothingRuns(t *testing.T) {
 	t.Parallel()
 	n := rig.NewNode(t, rig.NewNomad(t, rig.NomadOptions{}))
-	n.Bootstrap(t, "--ca-key", n.Nomad.CA.KeyFile).Exits(t, 0, "zz-healthcert.hcl", "healthcert-node-1.json")
+	n.Bootstrap(t, "--ca-key", n.Nomad.CA.KeyFile, "--checker", "consul-script").Exits(t, 0, "zz-healthcert.hcl", "healthcert-node-1.json")
 	n.Healthcert(t, "down").Exits(t, 0, "node-1 is down")
 	rig.Lacks(t, rig.Snapshot(t, filepath.Dir(n.Nomad.ConfigDir)), "healthcert")
 }
@@ -52,7 +52,7 @@ func TestTheCheckKeepsALinkInThePathOfHealthprobe(t *testing.T) {
 	current := filepath.Join(rig.Dir(t), "current")
 	rig.Must(t, os.Symlink(filepath.Dir(rig.Binary(t, "healthcert")), current))
 	for _, program := range []string{filepath.Join(current, "healthcert"), "healthcert"} {
-		command := n.Bootstrap(t, "--ca-key", n.Nomad.CA.KeyFile, "--dry-run").With("PATH=" + current)
+		command := n.Bootstrap(t, "--ca-key", n.Nomad.CA.KeyFile, "--checker", "consul-script", "--dry-run").With("PATH=" + current)
 		command.Args = append([]string{"/usr/bin/env", program}, command.Args[1:]...)
 		command.Exits(t, 0, `"`+filepath.Join(current, "healthprobe")+`"`)
 	}

@@ -42,7 +42,7 @@ func TestLeavingAConsulFile(t *testing.T) {
 	consul := rig.StartConsul(t, rig.ConsulOptions{ACL: true, OnlyPassing: true})
 	m := newMachine(t, rig.NewNomad(t, rig.NomadOptions{Consul: consul, ConsulToken: consul.NomadToken(t), ACL: true}))
 	standIn, dropIn := filepath.Join(consul.ConfigDir, "healthcert-node-1.json"), filepath.Join(m.Nomad.ConfigDir, "zz-healthcert.hcl")
-	m.healthcert(t, "bootstrap", append(m.paths(), "--ca-key", m.Nomad.CA.KeyFile)...).Must(t)
+	m.healthcert(t, "bootstrap", append(m.paths(), "--ca-key", m.Nomad.CA.KeyFile, "--checker", "consul-script")...).Must(t)
 	m.Nomad.Start(t)
 	m.Nomad.AwaitHealthy(t)
 	relayAddress, groups := rig.Addr(t), map[string]string{"consul-script": "consul", "consul-http": "healthprobe"}

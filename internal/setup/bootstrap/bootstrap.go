@@ -83,7 +83,11 @@ func Run(ctx context.Context, o Options, out io.Writer, log *slog.Logger) (Resul
 		return Result{}, err
 	}
 	defer unlock()
-	p, err := NewPlan(o, log)
+	p, err := Read(o, log)
+	if err == nil {
+		p.ChooseDefaults(ctx, o, false)
+		err = p.Complete()
+	}
 	if err == nil {
 		err = p.Warn(look.Bootstrap(ctx, p.LookPlan()))
 	}

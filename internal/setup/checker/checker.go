@@ -26,7 +26,7 @@ const (
 	// JWKS is the key publisher. It checks no health, so it can run beside any other kind.
 	JWKS Kind = "jwks"
 
-	// Default is the kind that bootstrap sets up unless told otherwise.
+	// Default is the kind of a plan whose caller skips ChooseDefaults. No command sets a node up that way.
 	Default = ConsulScript
 )
 

@@ -4,11 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 
-	"github.com/healthcert/healthcert/internal/file/group"
 	"github.com/healthcert/healthcert/internal/setup/bootstrap"
-	"github.com/healthcert/healthcert/internal/setup/checker"
 	"github.com/healthcert/healthcert/internal/setup/look"
 )
 
@@ -22,8 +19,8 @@ func (r *run) prepare(ctx context.Context) (err error) {
 	if err := r.checkSupervisor(); err != nil {
 		return err
 	}
-	p.Checker = r.chooseChecker(ctx)
-	r.result.Checker, p.Group = p.Checker, r.chooseGroup()
+	p.ChooseDefaults(ctx, r.Options.Options, r.packaged)
+	r.result.Checker = p.Checker
 	if err := r.checkChangeOfChecker(); err != nil {
 		return err
 	}
@@ -55,41 +52,6 @@ func (r *run) checkSupervisor() error {
 		return bootstrap.Usagef("systemd is not running here; %s", remedy)
 	}
 	return bootstrap.Usagef("the packaged units read only %s; leave out --config, or %s", r.UnitConfig, remedy)
-}
-
-// chooseChecker returns the checker that the flag names, or that the node has, or that suits it.
-// If Nomad is set up for a Consul that is silent, the look refuses the choice.
-func (r *run) chooseChecker(ctx context.Context) checker.Kind {
-	p := r.plan
-	had, _ := checker.Lookup(p.Previous.Checker)
-	// Going back to a file of Consul's once it is undone would need a restart of Nomad.
-	undone := had.DefinesServices && len(p.Previous.Files) == 0
-	switch {
-	case r.Checker != "" || p.NoAgent || p.Previous.Exists() && !undone:
-		return p.Checker
-	case p.Agent.Consul.Mentioned || look.ConsulAnswers(ctx, p.Agent):
-		return checker.Consul
-	}
-	return checker.HTTP
-}
-
-// chooseGroup returns the group of whoever runs the check, or "" to leave the identity's group as it is.
-func (r *run) chooseGroup() string {
-	p := r.plan
-	keep := p.ExistingGroup() != "" && (!r.packaged || p.Checker == p.Previous.Checker)
-	if p.Group != "" || keep || os.Geteuid() != 0 {
-		return p.Group
-	}
-	name := checker.DaemonGroup
-	if spec, _ := checker.Lookup(p.Checker); p.Checker == checker.ConsulScript {
-		name = "consul"
-	} else if spec.Daemon == nil {
-		return ""
-	}
-	if _, err := group.Lookup(name); err != nil {
-		return ""
-	}
-	return name
 }
 
 // checkChangeOfChecker refuses to leave behind the checks of a heartbeat that this run cannot stop.
