@@ -52,12 +52,7 @@ func (s checkedNode) decisions(t testing.TB, decision string) int {
 // startDaemon runs the command that bootstrap printed for the heartbeat or the relay.
 func (s checkedNode) startDaemon(t testing.TB, name string, flags ...string) *rig.Process {
 	t.Helper()
-	_, rest, found := strings.Cut(s.steps, "Start the "+name+": ")
-	if !found {
-		t.Fatalf("no step starts the %s:\n%s", name, s.steps)
-	}
-	command, _, _ := strings.Cut(rest, "\n")
-	return rig.Command("sh", "-c", "exec "+command+" "+strings.Join(flags, " ")).Start(t)
+	return rig.StartPrinted(t, s.steps, name, flags...)
 }
 
 // pageOn returns the page on checkers, to be followed on a host.

@@ -15,7 +15,7 @@ func TestLocalToolsOnAUnixSocket(t *testing.T) {
 	n.Bootstrap(t, "--ca-key", n.Nomad.CA.KeyFile).Must(t)
 	n.StartGate(t)
 	target := "gate+unix://" + socket + "?type=server"
-	rig.Contains(t, n.Healthcert(t, "config", "consul-script").Must(t), target)
+	rig.Contains(t, n.Healthcert(t, "config", "consul").Must(t), "gate+unix://"+socket)
 	n.Healthcert(t, "config", "blackbox").Exits(t, 2, "needs a gate on TCP")
 
 	check := rig.Program(t, "healthprobe", "check", "--identity", n.Identity, target)

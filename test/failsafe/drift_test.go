@@ -13,7 +13,7 @@ import (
 
 func TestAnAgentThatMovesIsFollowedWithNoNewConfig(t *testing.T) {
 	t.Parallel()
-	n := attach(t, startAgent(t, rig.ConsulOptions{}), "consul")
+	n := attach(t, startAgent(t, rig.ConsulOptions{}))
 	n.startHeartbeat(t)
 	agent, port := n.Nomad, rig.Port(t)
 	agent.Kill() // which leaves its old services behind
@@ -38,7 +38,7 @@ func TestBehindNATTheBindAddressIsChecked(t *testing.T) {
 	rig.Edit(t, filepath.Join(agent.ConfigDir, "nomad.hcl"), `http = "127.0.0.1"`, fmt.Sprintf(`http = "127.0.0.9:%d"`, outside)) // where nothing listens
 	agent.Start(t)
 	agent.AwaitHealthy(t)
-	n := attach(t, agent, "consul")
+	n := attach(t, agent)
 	inDNS := rig.All(consul.Resolves("http.nomad", outside), consul.Resolves("nomad-client", outside))
 	rig.Eventually(t, "Nomad registers itself", inDNS)
 	stop := rig.Throughout(t, "the agent is in DNS", inDNS)
@@ -60,7 +60,7 @@ func TestFollowersOutliveAFrozenLeaderAndLeaveHTTPWithoutAQuorum(t *testing.T) {
 	for i := range 3 {
 		agent := rig.NewNomad(t, rig.NomadOptions{Name: fmt.Sprint("server-", i), CA: ca, Expect: 3, Consul: consul})
 		agent.Start(t)
-		nodes = append(nodes, attach(t, agent, "consul"))
+		nodes = append(nodes, attach(t, agent))
 	}
 	for _, n := range nodes {
 		n.Nomad.AwaitHealthy(t)

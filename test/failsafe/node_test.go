@@ -29,7 +29,7 @@ type node struct {
 }
 
 // attach bootstraps a running agent with a token of the least policy, and starts the gate.
-func attach(t *testing.T, agent *rig.Nomad, checker string) *node {
+func attach(t *testing.T, agent *rig.Nomad) *node {
 	t.Helper()
 	n := &node{Node: rig.NewNode(t, agent), consul: agent.Consul}
 	flags := []string{"--ca-key", agent.CA.KeyFile}
@@ -38,15 +38,9 @@ func attach(t *testing.T, agent *rig.Nomad, checker string) *node {
 		n.newToken(t)
 		flags = append(flags, "--consul-token-file", n.tokenFile)
 	}
-	n.choose(t, checker, flags...)
+	n.command = rig.PrintedCommand(t, n.Bootstrap(t, flags...).Must(t), "heartbeat")
 	n.StartGate(t)
 	return n
-}
-
-func (n *node) choose(t *testing.T, checker string, flags ...string) {
-	t.Helper()
-	_, rest, _ := strings.Cut(n.Bootstrap(t, append(flags, "--checker", checker)...).Exits(t, 0, "Start the heartbeat: ").Stdout, "Start the heartbeat: ")
-	n.command, _, _ = strings.Cut(rest, "\n")
 }
 
 func (n *node) newToken(t *testing.T) {

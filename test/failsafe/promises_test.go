@@ -14,7 +14,7 @@ func TestNoFaultOfOursTakesAHealthyAgentOutOfDNS(t *testing.T) {
 	t.Parallel()
 	agent := startAgent(t, rig.ConsulOptions{ACL: true, TLS: true})
 	operators := rig.Snapshot(t, agent.ConfigDir, agent.Consul.ConfigDir)
-	n := attach(t, agent, "consul")
+	n := attach(t, agent)
 	stop := rig.Throughout(t, "the agent is in DNS", n.inDNS)
 	metrics := rig.Addr(t)
 	n.startHeartbeat(t, "--metrics-listen", metrics)
@@ -51,7 +51,7 @@ func TestNoFaultOfOursTakesAHealthyAgentOutOfDNS(t *testing.T) {
 
 func TestAFrozenAgentLeavesDNSAndItsVerdictDoesNotOutliveTheHeartbeat(t *testing.T) {
 	t.Parallel()
-	n := attach(t, startAgent(t, rig.ConsulOptions{}), "consul")
+	n := attach(t, startAgent(t, rig.ConsulOptions{}))
 	for _, end := range []func(){
 		func() {},
 		func() { rig.Equal(t, n.heartbeat.Stop(t), 0) },
@@ -74,40 +74,24 @@ func TestAFrozenAgentLeavesDNSAndItsVerdictDoesNotOutliveTheHeartbeat(t *testing
 
 func TestAReplacedTokenStillCarriesADeathToTheCatalog(t *testing.T) {
 	t.Parallel()
-	for _, checker := range []string{"consul", "consul-ttl"} {
-		t.Run(checker, func(t *testing.T) {
-			t.Parallel()
-			n := attach(t, startAgent(t, rig.ConsulOptions{ACL: true}), checker)
-			address := rig.Addr(t)
-			metrics := rig.Client{Base: "http://" + address}
-			n.heartbeat = n.heartbeatCommand("--metrics-listen", address).Start(t)
-			checks := map[string]int{"consul": 9, "consul-ttl": 4}[checker]
-			rig.Eventually(t, "the checks pass", rig.All(n.consul.Passing(checks), metrics.Answers("/metrics", "\nhealthprobe_consul_refused 0")))
-			stop := rig.Throughout(t, "the agent is in DNS", n.inDNS)
-
-			n.consul.DeleteToken(t, n.token)
-			rig.Eventually(t, "a metric says that Consul refuses", metrics.Answers("/metrics", "\nhealthprobe_consul_refused 1"))
-			n.newToken(t)
-			rig.Eventually(t, "the heartbeat has the new token", rig.All(n.heartbeat.Logged("takes updates again"), metrics.Answers("/metrics", "\nhealthprobe_consul_refused 0")))
-			time.Sleep(2 * time.Second) // for the beat of the agent's other mode
-			stop()
-			n.Nomad.Kill()
-			rig.Within(t, killedWithin, "the killed agent leaves DNS", n.outOfDNS)
-			rig.Lacks(t, n.heartbeat.Log(), n.token)
-		})
+	n := attach(t, startAgent(t, rig.ConsulOptions{ACL: true}))
+	address := rig.Addr(t)
+	refused := func(value string) func() error {
+		return rig.Client{Base: "http://" + address}.Answers("/metrics", "\nhealthprobe_consul_refused "+value)
 	}
-}
+	n.heartbeat = n.heartbeatCommand("--metrics-listen", address).Start(t)
+	rig.Eventually(t, "the checks pass", rig.All(n.consul.Passing(9), refused("0")))
+	stop := rig.Throughout(t, "the agent is in DNS", n.inDNS)
 
-func TestTheFailSafeHeartbeatTakesOverFromTheTTLOne(t *testing.T) {
-	t.Parallel()
-	n := attach(t, startAgent(t, rig.ConsulOptions{}), "consul-ttl")
-	rig.Throughout(t, "the agent is in DNS", n.inDNS)
-	old := n.heartbeatCommand().Start(t)
-	rig.Eventually(t, "the TTL checks pass", n.consul.Passing(4))
-	n.choose(t, "consul")
-	rig.Equal(t, old.Stop(t), 0)
-	n.startHeartbeat(t)
-	rig.Eventually(t, "they have made way", n.consul.Passing(9))
+	n.consul.DeleteToken(t, n.token)
+	rig.Eventually(t, "a metric says that Consul refuses", refused("1"))
+	n.newToken(t)
+	rig.Eventually(t, "the heartbeat has the new token", rig.All(n.heartbeat.Logged("takes updates again"), refused("0")))
+	time.Sleep(2 * time.Second) // for the beat of the agent's other mode
+	stop()
+	n.Nomad.Kill()
+	rig.Within(t, killedWithin, "the killed agent leaves DNS", n.outOfDNS)
+	rig.Lacks(t, n.heartbeat.Log(), n.token)
 }
 
 func TestAClientsPolicyCannotTouchTheServers(t *testing.T) {

@@ -15,7 +15,7 @@ const dropped = 100 * time.Second
 
 func TestSoakAStuckVerdictEndsByItself(t *testing.T) {
 	t.Parallel()
-	n := attach(t, startAgent(t, rig.ConsulOptions{}), "consul")
+	n := attach(t, startAgent(t, rig.ConsulOptions{}))
 	n.startHeartbeat(t)
 	n.Nomad.Signal(t, syscall.SIGSTOP)
 	rig.Eventually(t, "the frozen agent leaves DNS", n.outOfDNS)
@@ -28,7 +28,7 @@ func TestSoakAStuckVerdictEndsByItself(t *testing.T) {
 
 func TestSoakALongFreezeKeepsTheServicesAndAKillDropsThem(t *testing.T) {
 	t.Parallel()
-	n := attach(t, startAgent(t, rig.ConsulOptions{}), "consul")
+	n := attach(t, startAgent(t, rig.ConsulOptions{}))
 	n.startHeartbeat(t)
 	n.Nomad.Signal(t, syscall.SIGSTOP)
 	rig.Eventually(t, "the frozen agent leaves DNS", n.outOfDNS)

@@ -66,7 +66,7 @@ func TestAnAgentWithAnExpiredCertificateIsUnhealthy(t *testing.T) {
 	t.Parallel()
 	consul, ca := rig.StartConsul(t, rig.ConsulOptions{}), rig.NewCA(t)
 	agent := rig.StartNomad(t, rig.NomadOptions{CA: ca, Cert: ca.Agent(t, "server.global.nomad"), Consul: consul})
-	n := attach(t, agent, "consul")
+	n := attach(t, agent)
 	n.startHeartbeat(t)
 	check := n.Probe(t, "--fallback", agent.Address())
 	check.Must(t)
