@@ -4,11 +4,11 @@ package deploy_test
 
 import (
 	"crypto"
-	"errors"
 	"os"
 	"path/filepath"
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/healthcert/healthcert/test/rig"
 )
@@ -30,14 +30,16 @@ func buildImage(t *testing.T, lan *rig.LAN, ca rig.Cert) *rig.Machine {
 	rig.Must(t, os.Remove(image.Path(stray)))
 	build.Exits(t, 0, "The image holds no key and no identity")
 	image.PowerOff(t)
-	rig.Contains(t, rig.Read(t, image.Path("/etc/healthcert/bootstrap.args")), "--checker=consul\n--group=healthprobe\n")
+	rig.Equal(t, rig.Read(t, image.Path(argsFile)), "--issuer-config=/etc/healthcert/issuer.hcl\n")
 	return image
 }
 
+// The clones have the node module's defaults, no consul block in Nomad's config, and a stock
+// Consul, which has script checks off.
 func TestSystemFleet(t *testing.T) {
 	lan, ca, vault := rig.NewLAN(t), rig.NomadCA(t), rig.StartVault(t)
 	image := buildImage(t, lan, ca)
-	logins := output[map[string]rig.Fields](t, provisionVault(t, vault, ca, rig.Fields{"approle_nodes": []string{"node-1", "node-2", "node-3", "node-4", "node-5"}}), "approle")
+	logins := output[map[string]rig.Fields](t, provisionVault(t, vault, ca, rig.Fields{"approle_nodes": []string{"node-1", "node-2", "node-3", "node-4"}}), "approle")
 
 	const secretFile = "/etc/healthcert/secrets/" + odd
 	clone := func(name, kind string, variables rig.Fields) *rig.Machine {
@@ -67,17 +69,16 @@ func TestSystemFleet(t *testing.T) {
 	deliverSecret(client)
 
 	consul := server.Consul(t)
-	healthy := func() error {
-		return errors.Join(consul.Passing(4)(), consul.Resolves("http.nomad", 4646)(), consul.Resolves("nomad-client", 4646)())
-	}
+	// Each of the four services has two checks, and each heartbeat has one.
+	healthy := rig.All(consul.Passing(10), consul.Resolves("http.nomad", 4646), consul.Resolves("nomad-client", 4646))
 	rig.Eventually(t, "both nodes pass in Consul", healthy)
 	server.Sh(t, `test -e "$1"`, "/root/"+odd)
 	for _, m := range []*rig.Machine{server, client} {
 		rig.Equal(t, identityOf(t, m).Leaf().URIs[0].String(), "healthcert://"+m.Name+".global.nomad/health")
-		rig.Eventually(t, "the units run", inState(t, m, "active", "healthgate", "healthcert"))
-		m.Command(t, "healthcert", "verify").Exits(t, 0, "in the catalog with its check")
-		// Each agent started once, after its drop-in was there.
-		rig.Fails(t, logged(t, m, "healthcert-bootstrap", "reloading Consul")())
+		rig.Eventually(t, "the units run", inState(t, m, "active", "healthgate", "healthcert", "healthprobe-heartbeat"))
+		rig.Eventually(t, "verify passes", m.Command(t, "healthcert", "verify").ExitsWith(t, 0))
+		rig.Equal(t, m.Sh(t, "find /etc/nomad.d /etc/consul.d -name '*health*'"), "")
+		// Each agent started once, after first boot.
 		for _, unit := range []string{"nomad", "consul"} {
 			rig.Equal(t, property(t, m, unit, "NRestarts"), "0")
 			rig.Equal(t, changedAt(t, m, unit, "InactiveExit") >= changedAt(t, m, "healthcert-bootstrap", "ActiveEnter"), true)
@@ -85,6 +86,15 @@ func TestSystemFleet(t *testing.T) {
 	}
 	first := identityOf(t, client)
 	rig.Equal(t, first.Key.Public().(interface{ Equal(crypto.PublicKey) bool }).Equal(identityOf(t, server).Key.Public()), false)
+
+	// Without its restart, the killed agent stays dead. The Consul agent beside it goes on running.
+	client.Sh(t, `mkdir -p /run/systemd/system/nomad.service.d
+printf '[Service]\nRestart=no\n' >/run/systemd/system/nomad.service.d/once.conf
+systemctl daemon-reload; systemctl kill --signal=KILL nomad`)
+	rig.Within(t, 10*time.Second, "the killed agent leaves DNS", consul.Resolves("nomad-client"))
+	rig.Must(t, consul.Resolves("http.nomad", 4646)())
+	client.Sh(t, "systemctl start nomad")
+	rig.Eventually(t, "the restarted agent returns", healthy)
 
 	client.PowerOff(t)
 	rig.Eventually(t, "the client leaves DNS", consul.Resolves("nomad-client"))
@@ -116,32 +126,21 @@ func TestSystemFleet(t *testing.T) {
 
 		nomad := property(t, late, "nomad", "MainPID")
 		deliverSecret(late)
-		rig.Eventually(t, "its check passes", own.Answers("/v1/agent/checks", "healthcert-client", `"Status":"passing"`))
+		rig.Eventually(t, "the heartbeat attaches its checks",
+			own.Answers("/v1/agent/checks", "healthcert-verdict-client-", "healthcert-tcp-client-"))
 		rig.Eventually(t, "first boot ends", inState(t, late, "active", "healthcert-bootstrap"))
-		rig.Must(t, logged(t, late, "healthcert-bootstrap", "stays until Nomad next restarts")())
+		rig.Eventually(t, "verify passes", late.Command(t, "healthcert", "verify").ExitsWith(t, 0))
 		rig.Equal(t, property(t, late, "nomad", "MainPID"), nomad)
-		rig.Must(t, own.Answers("/v1/agent/services", "_nomad-client-")())
-
-		late.Sh(t, "systemctl restart nomad")
-		rig.Eventually(t, "no unchecked service is left", late.Command(t, "healthcert", "verify").ExitsWith(t, 0))
 	})
 
-	bootWith := func(t *testing.T, name, checker, unit string) *rig.Machine {
-		m := clone(name, "client", rig.Fields{"checker": checker})
+	t.Run("first boot with the checker http", func(t *testing.T) {
+		m := clone("node-4", "client", rig.Fields{"checker": "http"})
 		makeClient(t, m, server)
 		deliverSecret(m)
 		m.Boot(t)
-		rig.Eventually(t, "the units run", inState(t, m, "active", "healthgate", "healthcert", unit, "nomad", "consul"))
+		rig.Eventually(t, "the units run",
+			inState(t, m, "active", "healthgate", "healthcert", "healthprobe-relay", "nomad", "consul"))
 		rig.Eventually(t, "verify passes", m.Command(t, "healthcert", "verify").ExitsWith(t, 0))
-		rig.Equal(t, m.Sh(t, "find /etc/nomad.d /etc/consul.d -name '*health*'"), "")
-		return m
-	}
-	t.Run("first boot with the checker consul", func(t *testing.T) {
-		m := bootWith(t, "node-4", "consul", "healthprobe-heartbeat")
-		rig.Must(t, m.Consul(t).API().Answers("/v1/agent/checks", "healthcert-verdict-client-", "healthcert-tcp-client-")())
-	})
-	t.Run("first boot with the checker http", func(t *testing.T) {
-		m := bootWith(t, "node-5", "http", "healthprobe-relay")
 		rig.Must(t, rig.Client{Base: "http://" + rig.Loopback(m.Expose(t, 4652))}.Answers("/")())
 	})
 }

@@ -71,7 +71,7 @@ echo -n "${COMPREPLY[*]}"`
 		"healthcert status --config f --js":    "--json",
 		"healthcert bootstrap --node --dr":     "",
 		"healthcert bootstrap --node a --dr":   "--dry-run",
-		"healthcert config consul-s":           "consul-script",
+		"healthcert config consul-p":           "consul-policy",
 		"healthcert --version -- h":            "",
 		"healthgate --copy":                    "--copy-from --copy-to",
 		"healthprobe he":                       "heartbeat",

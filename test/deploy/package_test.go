@@ -39,7 +39,6 @@ func TestSystemPackage(t *testing.T) {
 	makeServer(t, p.Machine)
 	deliverAgentCert(t, p.Machine, p.ca.NomadCert(t, "server"))
 	deliver(t, p.Machine, "/root/ca-key.pem", rig.Read(t, p.ca.KeyFile))
-	rig.Write(t, p.Path("/etc/consul.d/scripts.hcl"), "enable_local_script_checks = true\n")
 	p.Boot(t)
 	p.Sh(t, "systemctl enable --now consul nomad")
 	p.consul = p.Consul(t)
@@ -69,9 +68,10 @@ func TestSystemPackage(t *testing.T) {
 	}
 }
 
-// checked succeeds if Nomad is in DNS with our three checks passing.
+// checked succeeds if Nomad is in DNS and our checks pass: two on each of three services, and
+// the heartbeat's own.
 func (p *packageTest) checked() error {
-	return errors.Join(p.consul.Passing(3)(), p.consul.Resolves("http.nomad", 4646)())
+	return errors.Join(p.consul.Passing(7)(), p.consul.Resolves("http.nomad", 4646)())
 }
 
 // unchecked succeeds if Nomad is in DNS by its own registration, with no check.
@@ -81,12 +81,11 @@ func (p *packageTest) unchecked() error {
 
 // enrol runs bootstrap, and takes the steps that it prints.
 func (p *packageTest) enrol(t *testing.T) {
-	p.Command(t, "healthcert", "bootstrap", "--ca-key", "/root/ca-key.pem", "--group", "consul").Exits(t, 0, "systemctl enable --now healthgate", "systemctl enable --now healthcert")
-	p.Sh(t, "systemctl enable --now healthgate healthcert; consul reload; systemctl restart nomad")
+	p.Command(t, "healthcert", "bootstrap", "--ca-key", "/root/ca-key.pem").
+		Exits(t, 0, "systemctl enable --now", "healthgate", "healthprobe-heartbeat")
+	p.Sh(t, "systemctl enable --now healthgate healthcert healthprobe-heartbeat")
 	rig.Eventually(t, "verify passes", p.Command(t, "healthcert", "verify").ExitsWith(t, 0))
-	// The checks start as passing, and one that ran while Nomad restarted is critical until its next run.
-	const httpCheck = `/v1/agent/checks?filter=CheckID+matches+"^healthcert-server-http"`
-	rig.Eventually(t, "the checks pass", rig.All(p.consul.API().Answers(httpCheck, `"Output":"healthy`), p.checked))
+	rig.Eventually(t, "the checks pass", p.checked)
 }
 
 // fromTheManual returns a page with one of the packages in place of a new build.
@@ -171,7 +170,7 @@ func (p *packageTest) upgrade(t *testing.T, script string) {
 	}
 	before, key, nomad := files(), identityOf(t, p.Machine), property(t, p.Machine, "nomad", "MainPID")
 	p.Sh(t, script)
-	for _, unit := range []string{"healthgate", "healthgate-keys", "healthcert"} {
+	for _, unit := range []string{"healthgate", "healthgate-keys", "healthcert", "healthprobe-heartbeat"} {
 		p.Command(t, "/proc/"+property(t, p.Machine, unit, "MainPID")+"/exe", "--version").Exits(t, 0, "1.0.1")
 	}
 	rig.Eventually(t, "the checks pass", p.checked)
@@ -228,25 +227,32 @@ identity "reader" {
 func (p *packageTest) daemons(t *testing.T) {
 	const dir = "/var/lib/healthcert/" + odd
 	rig.Edit(t, p.Path(configFile), `"/var/lib/healthcert/consul"`, hclString(dir))
-	use := func(checker, group string) {
-		p.Command(t, "healthcert", "bootstrap", "--checker", checker, "--group", group, "--gate-listen", "unix:///run/healthgate/gate.sock").Must(t)
-		p.Sh(t, "systemctl reload healthcert; consul reload")
+	use := func(checker string, flags ...string) {
+		args := []string{"healthcert", "bootstrap", "--checker", checker}
+		p.Command(t, append(args, flags...)...).Must(t)
 	}
-	use("consul-http", "healthprobe")
+	runsWithOddPath := func(unit string) {
+		pid := property(t, p.Machine, unit, "MainPID")
+		rig.Equal(t, p.Sh(t, `ps -o user:32= -p "$1"`, pid), "healthprobe")
+		rig.Contains(t, p.Sh(t, `cat "/proc/$1/cmdline"`, pid), "\x00"+dir+"\x00")
+	}
+	use("consul", "--gate-listen", "unix:///run/healthgate/gate.sock")
 	rig.Edit(t, p.Path(configFile), "gate {\n", "gate {\n  socket_group = \"healthprobe\"\n")
 	rig.Write(t, p.Path("/etc/systemd/system/healthgate.service.d/group.conf"), "[Service]\nSupplementaryGroups=healthprobe\n")
-	p.Sh(t, "systemctl daemon-reload; systemctl restart healthgate; systemctl enable --now healthprobe-relay")
+	p.Sh(t, "systemctl daemon-reload; systemctl reload healthcert; systemctl restart healthgate healthprobe-heartbeat")
 	rig.Equal(t, p.Sh(t, "stat --format='%G %a' /run/healthgate/gate.sock"), "healthprobe 660")
-	rig.Contains(t, p.Sh(t, `cat "/proc/$1/cmdline"`, property(t, p.Machine, "healthprobe-relay", "MainPID")), "\x00"+dir+"\x00")
-	rig.Eventually(t, "the relay's checks pass", p.consul.API().Answers("/v1/agent/checks", "HTTP GET"))
+	runsWithOddPath("healthprobe-heartbeat")
 	rig.Eventually(t, "the checks pass", p.checked)
 
-	use("consul-ttl", "healthprobe")
-	p.Sh(t, "systemctl disable --now healthprobe-relay; systemctl restart nomad; systemctl enable --now healthprobe-heartbeat")
-	rig.Equal(t, p.Sh(t, `ps -o user:32= -p "$1"`, property(t, p.Machine, "healthprobe-heartbeat", "MainPID")), "healthprobe")
-	rig.Eventually(t, "the heartbeat's checks pass", func() error {
-		return errors.Join(p.consul.API().Answers("/v1/agent/checks", `"Type":"ttl"`)(), p.checked())
-	})
+	use("http", "--relay-listen", "127.0.0.1:4652")
+	p.Sh(t, "systemctl enable --now healthprobe-relay")
+	runsWithOddPath("healthprobe-relay")
+	relay := rig.Client{Base: "http://" + rig.Loopback(p.Expose(t, 4652))}
+	rig.Eventually(t, "the relay answers", relay.Answers("/", "healthy"))
+
+	// The next step removes the package from a node with a heartbeat.
+	use("consul")
+	rig.Eventually(t, "the checks pass", p.checked)
 }
 
 // remove removes the package, which must leave Nomad running and in DNS.
@@ -256,23 +262,14 @@ func (p *packageTest) remove(t *testing.T, command string) {
 	rig.Must(t, p.checked())
 	stopPolling := rig.Throughout(t, "the agent is in DNS", p.consul.Resolves("http.nomad", 4646))
 	p.Sh(t, command)
-	if strings.Contains(p.Sh(t, "ls /etc/consul.d"), "healthcert") {
-		rig.Eventually(t, "the stand-in's checks pass", rig.All(p.consul.API().Answers("/v1/agent/checks", "TCP connect"), p.checked))
-		stopPolling()
-		rig.Equal(t, property(t, p.Machine, "nomad", "MainPID"), nomad)
-		// The operator finishes at a time of their choosing.
-		p.Sh(t, "systemctl restart nomad; rm /etc/consul.d/healthcert-node-1.json; consul reload")
-	} else {
-		rig.Equal(t, property(t, p.Machine, "nomad", "MainPID"), nomad)
-	}
+	rig.Equal(t, property(t, p.Machine, "nomad", "MainPID"), nomad)
 	rig.Eventually(t, "the node is in DNS by Nomad's own registration", p.unchecked)
 	stopPolling()
 	rig.Equal(t, p.Sh(t, `find /etc/nomad.d /etc/consul.d /etc/systemd /usr/bin -name '*health*'; ps -eo comm= | grep ^health || true`), "")
 	rig.Equal(t, rig.Snapshot(t, p.Path("/var/lib/healthcert/delegate"), p.Path(configFile)), identity)
 }
 
-// removeDeb removes the package once under a heartbeat, and once under script
-// checks with a config that no longer loads.
+// removeDeb removes the package once as the manual says, and once with a config that no longer loads.
 func (p *packageTest) removeDeb(t *testing.T) {
 	rig.Must(t, os.RemoveAll(p.Path("/etc/systemd/system/healthgate.service.d")))
 	p.remove(t, p.fromTheManual(t, "install.md", p.older).Block(t, "Remove the package", "sh"))
@@ -317,9 +314,9 @@ func (p *packageTest) firstBootArguments(t *testing.T) {
 	rig.Write(t, args, "--dry-run\n")
 	rig.Equal(t, firstBoot.Exits(t, 1, "--dry-run has no place").Stdout, "")
 
-	// The checkers consul and http need no --group.
+	// With no argument at all, first boot chooses a node CA, the checker consul and its group.
 	p.Sh(t, `dpkg --purge healthcert; dpkg --install "$1.deb"`, p.newer)
-	rig.Write(t, args, "--ca-key=/root/ca-key.pem\n--checker\nconsul\n")
+	rig.Write(t, args, "# The defaults.\n")
 	firstBoot.Must(t)
 	rig.Eventually(t, "the heartbeat's checks pass", p.consul.Passing(7))
 	rig.Eventually(t, "verify passes", p.Command(t, "healthcert", "verify").ExitsWith(t, 0))

@@ -39,6 +39,7 @@ func TestPackerTemplates(t *testing.T) {
 		return text
 	}
 	rig.Equal(t, steps("amazon-ebs"), steps("ssh"))
+	rig.Lacks(t, steps("ssh"), "--checker", "--group")
 }
 
 func TestImageCheck(t *testing.T) {
@@ -72,7 +73,7 @@ func TestImageCheck(t *testing.T) {
 			"etc/nomad.d/ca.pem":            rig.Read(t, ca.CertFile),
 			"etc/nomad.d/ca.der":            string(ca.Leaf().Raw),
 			"etc/roots.p12":                 string(certsAlone),
-			"etc/healthcert/bootstrap.args": "--group=consul\n",
+			"etc/healthcert/bootstrap.args": "--node-ca\n",
 			"etc/ssh/ssh_host_ecdsa_key":    pem,
 			"usr/share/doc/sample.pem":      pem,
 			"opt/parser.py":                 `HEADER = "-----BEGIN PRIVATE KEY-----"` + "\n",

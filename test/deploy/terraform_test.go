@@ -139,6 +139,17 @@ type cloudConfig struct {
 	} `json:"write_files"`
 }
 
+const argsFile = "/etc/healthcert/bootstrap.args"
+
+// byPath returns the content of each file.
+func (c cloudConfig) byPath() map[string]string {
+	files := map[string]string{}
+	for _, file := range c.Files {
+		files[file.Path] = file.Content
+	}
+	return files
+}
+
 // decode reads the user data of an applied node module.
 func decode(t *testing.T, w workspace) (config cloudConfig) {
 	t.Helper()
@@ -158,24 +169,28 @@ func TestTerraformNode(t *testing.T) {
 		"approle":      rig.Fields{"mount": "approle", "role_id": "id"},
 		"nomad_config": []string{"/" + odd}, "consul_config_dir": "/" + odd, "commands": [][]string{{"echo", odd}},
 		"crl": []string{"/" + odd}, "public_addresses": []string{"203.0.113.0/24", "2001:db8::1"},
+		"checker": "haproxy", "group": "lb",
 	}
 	text, w := userData(t, good)
 	rig.Equal(t, strings.HasPrefix(text, "#cloud-config\n"), true)
-	config, files := decode(t, w), map[string]string{}
-	for _, file := range config.Files {
-		files[file.Path] = file.Content
-	}
+	config := decode(t, w)
 	rig.Equal(t, config.Commands[0][1], odd)
-	rig.Contains(t, files["/etc/healthcert/bootstrap.args"], "\n--nomad-config=/"+odd+"\n", "\n--group=consul\n", "\n--crl=/"+odd+"\n")
-	rig.Contains(t, files["/"+odd+"/healthcert-script-checks.hcl"], "enable_local_script_checks")
-	rig.Contains(t, files["/etc/systemd/system/healthcert.service.d/addresses.conf"], "IPAddressAllow=203.0.113.0/24 2001:db8::1\n")
+	files := config.byPath()
+	rig.Contains(t, files[argsFile], "\n--nomad-config=/"+odd+"\n", "\n--crl=/"+odd+"\n",
+		"\n--checker=haproxy\n", "\n--group=lb\n", "\n--consul-config-dir=/"+odd+"\n")
+	for _, unit := range []string{"healthcert", "healthcert-renew"} {
+		rig.Equal(t, files["/etc/systemd/system/"+unit+".service.d/addresses.conf"], "[Service]\nIPAddressDeny=any\n"+
+			"IPAddressAllow=localhost link-local 10.0.0.0/8 100.64.0.0/10 172.16.0.0/12 192.168.0.0/16 fc00::/7 "+
+			"203.0.113.0/24 2001:db8::1\n")
+	}
 
-	for _, kind := range []string{"consul", "http"} {
-		chosen := maps.Clone(good)
-		chosen["checker"] = kind
-		text, _ := userData(t, chosen)
-		rig.Contains(t, text, "--checker="+kind+"\n", "--group=healthprobe\n")
-		rig.Lacks(t, text, "enable_local_script_checks")
+	// By default, the module leaves every choice to first boot, and writes only healthcert's own files.
+	w.apply(t, rig.Fields{"name": good["name"], "vault": good["vault"], "approle": good["approle"]})
+	files = decode(t, w).byPath()
+	rig.Equal(t, files[argsFile],
+		"--node=node-1\n--issuer-config=/etc/healthcert/issuer.json\n--nomad-config=/etc/nomad.d\n")
+	for path := range files {
+		rig.Equal(t, filepath.Dir(path), "/etc/healthcert")
 	}
 
 	for _, refusal := range []struct {
@@ -187,6 +202,9 @@ func TestTerraformNode(t *testing.T) {
 		{rig.Fields{"nomad_config": []string{"/etc\n--undo"}}, "control character"},
 		{rig.Fields{"public_addresses": []string{"any\nUser=root"}}, "Give IP addresses"},
 		{rig.Fields{"checker": "nagios"}, "Choose consul, http"},
+		{rig.Fields{"checker": "consul-script"}, "This checker is retired"},
+		{rig.Fields{"checker": "consul-ttl"}, "This checker is retired"},
+		{rig.Fields{"checker": "consul-http"}, "upgrade the package"},
 		{rig.Fields{"approle": nil}, "Set one of"},
 		{rig.Fields{"commands": [][]string{{"echo", rig.Read(t, rig.NewCA(t).KeyFile)}}}, "holds a private key"},
 		{rig.Fields{"commands": [][]string{{"vault", "unwrap", "hvs." + strings.Repeat("a", 24)}}}, "holds a private key"},

@@ -35,7 +35,7 @@ build {
   # The flags are for first boot. Where Consul's ACLs are on, add --consul-token-file=/etc/healthcert/consul-token.
   provisioner "shell" {
     script          = "${path.root}/../install.sh"
-    execute_command = "sudo sh {{ .Path }} /tmp/healthcert.package --checker=consul --group=healthprobe --issuer-config=/etc/healthcert/issuer.hcl && rm /tmp/healthcert.package"
+    execute_command = "sudo sh {{ .Path }} /tmp/healthcert.package --issuer-config=/etc/healthcert/issuer.hcl && rm /tmp/healthcert.package"
   }
 
   # Your own steps go here: Nomad, Consul, their config, and the agent CA's certificate.

@@ -4,26 +4,13 @@ locals {
   role_id_file = "/etc/healthcert/role-id"
   ca_file      = "/etc/healthcert/vault-ca.pem"
 
-  usual_group = {
-    consul        = "healthprobe"
-    http          = "healthprobe"
-    consul-script = "consul"
-    consul-ttl    = "healthprobe"
-    consul-http   = "healthprobe"
-    haproxy       = "haproxy"
-    blackbox      = "prometheus"
-    prometheus    = "prometheus"
-  }
-
   # One argument a line, so nothing needs quoting.
   args = concat(
     [for name in compact([var.name]) : "--node=${name}"],
-    [
-      "--issuer-config=${local.issuer_file}",
-      "--checker=${var.checker}",
-      "--group=${coalesce(var.group, local.usual_group[var.checker])}",
-      "--consul-config-dir=${var.consul_config_dir}",
-    ],
+    ["--issuer-config=${local.issuer_file}"],
+    [for kind in compact([var.checker]) : "--checker=${kind}"],
+    [for group in compact([var.group]) : "--group=${group}"],
+    [for path in compact([var.consul_config_dir]) : "--consul-config-dir=${path}"],
     [for path in var.nomad_config : "--nomad-config=${path}"],
     [for path in compact([var.consul_token_file]) : "--consul-token-file=${path}"],
     [for source in var.crl : "--crl=${source}"],
@@ -56,7 +43,15 @@ locals {
     auth      = merge(local.aws, local.approle)
   } : key => value if value != null }
 
-  allow_addresses = length(var.public_addresses) == 0 ? null : "[Service]\nIPAddressAllow=${join(" ", var.public_addresses)}\n"
+  private_addresses = [
+    "localhost", "link-local", "10.0.0.0/8", "100.64.0.0/10", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7",
+  ]
+
+  restrict_addresses = length(var.public_addresses) == 0 ? null : <<-EOT
+    [Service]
+    IPAddressDeny=any
+    IPAddressAllow=${join(" ", concat(local.private_addresses, var.public_addresses))}
+  EOT
 
   # A file with no content is left out.
   files = {
@@ -65,11 +60,8 @@ locals {
     (local.role_id_file) = var.approle == null ? null : "${var.approle.role_id}\n"
     (local.ca_file)      = var.vault.ca_pem
 
-    # Without this, Consul exits when it reads the script check.
-    "${var.consul_config_dir}/healthcert-script-checks.hcl" = var.checker == "consul-script" ? "enable_local_script_checks = true\n" : null
-
-    "/etc/systemd/system/healthcert.service.d/addresses.conf"       = local.allow_addresses
-    "/etc/systemd/system/healthcert-renew.service.d/addresses.conf" = local.allow_addresses
+    "/etc/systemd/system/healthcert.service.d/addresses.conf"       = local.restrict_addresses
+    "/etc/systemd/system/healthcert-renew.service.d/addresses.conf" = local.restrict_addresses
   }
 
   cloud_config = { for key, value in {

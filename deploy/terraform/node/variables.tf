@@ -52,18 +52,30 @@ variable "aws" {
 }
 
 variable "checker" {
-  description = "The checker that bootstrap sets up. Prefer consul, or http where there is no Consul."
+  description = "The checker that first boot sets up. By default, consul if the node has a sign of Consul, else http."
   type        = string
-  default     = "consul-script"
+  default     = null
 
   validation {
-    condition     = contains(["consul", "http", "consul-script", "consul-ttl", "consul-http", "haproxy", "blackbox", "prometheus"], var.checker)
-    error_message = "Choose consul, http, consul-script, consul-ttl, consul-http, haproxy, blackbox or prometheus."
+    condition     = !contains(["consul-script", "consul-ttl", "consul-http"], coalesce(var.checker, "consul"))
+    error_message = <<-EOT
+      This checker is retired, because it can take a healthy agent out of DNS. Remove checker and group, so that
+      new nodes get the checker consul. With Consul's ACLs on, set consul_token_file too. On each node that
+      already runs, upgrade the package and run "healthcert up".
+    EOT
+  }
+
+  validation {
+    condition = contains([
+      "consul", "http", "haproxy", "blackbox", "prometheus",
+      "consul-script", "consul-ttl", "consul-http", # refused above
+    ], coalesce(var.checker, "consul"))
+    error_message = "Choose consul, http, haproxy, blackbox or prometheus."
   }
 }
 
 variable "group" {
-  description = "The group that may read the identity. By default, that of the checker's usual user."
+  description = "The group that may read the identity. By default, first boot chooses the checker's usual group."
   type        = string
   default     = null
 }
@@ -75,9 +87,9 @@ variable "nomad_config" {
 }
 
 variable "consul_config_dir" {
-  description = "Consul's config directory."
+  description = "Consul's config directory. Setting it is a sign of Consul, for the choice of checker."
   type        = string
-  default     = "/etc/consul.d"
+  default     = null
 }
 
 variable "consul_token_file" {
@@ -93,7 +105,10 @@ variable "crl" {
 }
 
 variable "public_addresses" {
-  description = "Addresses or CIDR blocks outside the private ranges that the renewer must reach: Vault's, and the DNS resolver's. \"any\" allows all."
+  description = <<-EOT
+    If set, the renewer may reach only loopback, link-local and private addresses, and these addresses or CIDR
+    blocks. Name Vault's and the DNS resolver's. By default, the renewer may reach any address.
+  EOT
   type        = list(string)
   default     = []
 
