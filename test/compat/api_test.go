@@ -20,7 +20,8 @@ func TestThePublicPackagesOnlyGrow(t *testing.T) {
 	incompatible := func(releasedPackage, todaysPackage string) string {
 		exports := filepath.Join(t.TempDir(), "exports")
 		inRelease(apidiff, "-w", exports, releasedPackage)
-		return rig.Command(apidiff, "-incompatible", exports, todaysPackage).With("CGO_ENABLED=0").In(rig.Root()).Must(t)
+		compare := rig.Command(apidiff, "-incompatible", exports, todaysPackage)
+		return compare.With("CGO_ENABLED=0").In(rig.Root()).Must(t)
 	}
 	packages := strings.Fields(inRelease("go", "list", "./policy/...", "./issuer/...", "./renew/...", "./guard/..."))
 	for _, pkg := range packages {

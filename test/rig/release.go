@@ -43,7 +43,8 @@ func (r Release) Source(t testing.TB) string {
 func (r Release) Binary(t testing.TB, name string) string {
 	t.Helper()
 	dir := r.cached(t, "bin", func(dir string) {
-		build := Command("go", "build", "-buildvcs=false", "-tags=nobadger,nobbolt,nomysql,nopgx", "-o", dir, "./cmd/...")
+		const tags = "-tags=nobadger,nobbolt,nomysql,nopgx"
+		build := Command("go", "build", "-buildvcs=false", tags, "-o", dir, "./cmd/...")
 		build.With("CGO_ENABLED=0").In(r.Source(t)).Must(t)
 	})
 	return filepath.Join(dir, name)
@@ -53,13 +54,6 @@ func (r Release) Binary(t testing.TB, name string) string {
 func (r Release) Program(t testing.TB, name string, args ...string) Cmd {
 	t.Helper()
 	return Command(slices.Concat([]string{r.Binary(t, name)}, args)...)
-}
-
-// Instead returns the command with the release's program in place of today's.
-func (r Release) Instead(t testing.TB, c Cmd) Cmd {
-	t.Helper()
-	c.Args = slices.Concat([]string{r.Binary(t, filepath.Base(c.Args[0]))}, c.Args[1:])
-	return c
 }
 
 // cached returns a directory that fill has filled. A commit never changes, so the directory is kept
