@@ -39,7 +39,7 @@ func (i Issuer) Sign(ctx context.Context, csr *x509.CertificateRequest, p policy
 	}
 	now, signer := time.Now(), ca.Leaf()
 	switch {
-	case !signer.IsCA:
+	case !pemfile.IsCA(signer):
 		return nil, fmt.Errorf(`%s is not a CA certificate; name a delegate made by "healthcert delegate"`, i.CertFile)
 	case now.After(signer.NotAfter):
 		return nil, fmt.Errorf(`%s expired at %s; make a new one with "healthcert delegate"`, i.CertFile, signer.NotAfter.UTC().Format(time.RFC3339))

@@ -93,7 +93,8 @@ func Verify(der []byte, signers []*x509.Certificate) (*List, error) {
 	unread := &pkix.CertificateList{SignatureAlgorithm: envelope.Algorithm, SignatureValue: envelope.Signature}
 	unread.TBSCertList.Raw = envelope.Signed.Raw
 	i := slices.IndexFunc(signers, func(ca *x509.Certificate) bool {
-		return ca.IsCA && bytes.Equal(ca.RawSubject, envelope.Signed.Issuer.FullBytes) && ca.CheckCRLSignature(unread) == nil
+		return pemfile.IsCA(ca) && bytes.Equal(ca.RawSubject, envelope.Signed.Issuer.FullBytes) &&
+			ca.CheckCRLSignature(unread) == nil
 	})
 	if i < 0 {
 		var issuer pkix.RDNSequence

@@ -131,8 +131,9 @@ func (r Request) template(now time.Time) *x509.Certificate {
 }
 
 func canDelegate(chain []*x509.Certificate, now time.Time) error {
-	if !chain[0].IsCA {
-		return errors.New("the certificate is not a CA; name the agent CA, which is tls.ca_file in Nomad's config")
+	if !pemfile.IsCA(chain[0]) {
+		return errors.New("the certificate is not a CA; name the agent CA, which is tls.ca_file in Nomad's config. " +
+			"If this is that file, " + waysOut)
 	}
 	for depth, cert := range chain {
 		if limited := cert.MaxPathLen > 0 || cert.MaxPathLenZero; limited && cert.MaxPathLen <= depth {

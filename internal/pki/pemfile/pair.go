@@ -59,6 +59,10 @@ func IsRoot(c *x509.Certificate) bool {
 	return bytes.Equal(c.RawSubject, c.RawIssuer) && (len(c.AuthorityKeyId) == 0 || bytes.Equal(c.AuthorityKeyId, c.SubjectKeyId))
 }
 
+// IsCA reports whether a trusted certificate may sign others. One from before version 3 has no extension
+// in which to say so, and crypto/x509, which Nomad verifies with, accepts it as a root.
+func IsCA(c *x509.Certificate) bool { return c.IsCA || c.Version == 1 || c.Version == 2 }
+
 // ReadPair reads a certificate and its key. If they share a file, it is read once.
 func ReadPair(certFile, keyFile string) (Pair, error) {
 	return ReadPairWith(readfile.Bytes, certFile, keyFile, ParseCertificates, parsePlainKey)

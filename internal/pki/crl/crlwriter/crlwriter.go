@@ -86,7 +86,7 @@ func (f File) Add(ctx context.Context, serials []denylist.Serial) (Result, error
 
 func checkMaySign(ca *x509.Certificate) error {
 	switch name := ca.Subject.CommonName; {
-	case !ca.IsCA:
+	case !pemfile.IsCA(ca):
 		return fmt.Errorf("%q is not a CA; name the CA that signed the delegates", name)
 	case ca.KeyUsage&x509.KeyUsageCRLSign == 0 || len(ca.SubjectKeyId) == 0:
 		return fmt.Errorf(`the CA %q cannot sign a CRL without the key usage cRLSign and a subject key ID; issue its certificate again with those, or run "healthcert revoke --serial" on each node`, name)
