@@ -194,6 +194,54 @@ func TestSystemAnsibleCheckMode(t *testing.T) {
 	r.writesNothing(t, "node-2", "--check", onClient, "-e", "healthcert_state=absent")
 }
 
+func TestSystemAnsibleAllow(t *testing.T) {
+	r := startRollout(t)
+	play := func(allow string) string { return r.play(t, onClient, "-e", `{"healthcert_allow": `+allow+`}`) }
+	config := func() string { return rig.Read(t, r.client.Path("/etc/healthcert/healthcert.hcl")) }
+	rig.Equal(t, play(`{"health": ["lb-1", "lb-2"], "metrics": ["prom-1"]}`), "node-2")
+	rig.Contains(t, config(), "lb-1", "lb-2", "prom-1")
+	rig.Equal(t, play(`{"health": ["lb-1", "lb-2"]}`), "")
+
+	rig.Equal(t, play(`{"health": []}`), "node-2")
+	rig.Lacks(t, config(), "lb-1", "lb-2")
+	rig.Contains(t, config(), "prom-1")
+	rig.Equal(t, play(`{"health": []}`), "")
+}
+
+// This runs the role on this machine, against a stand-in for healthcert that records its arguments.
+func TestSystemAnsibleArgumentsOfUp(t *testing.T) {
+	dir := rig.Dir(t)
+	path := func(name string) string { return filepath.Join(dir, name) }
+	rig.Write(t, path("healthcert"), "#!/bin/sh\necho \"$@\" >\"$0.args\"\necho '{\"changed\": false}'\n")
+	rig.Must(t, os.Chmod(path("healthcert"), 0o755))
+	rig.Write(t, path("inventory.yml"), "nomad: {hosts: {node-1: {ansible_connection: local, ansible_become: false}}}")
+	rig.Write(t, path("delegates/node-1@1.pem"), "the delegate")
+	vars := rig.Fields{
+		"ansible_python_interpreter":   "{{ ansible_playbook_python }}",
+		"healthcert_installed_program": path("healthcert"),
+		"healthcert_config_path":       rig.Write(t, path("healthcert.hcl"), ""),
+		"healthcert_delegate_path":     rig.Write(t, path("cert.pem"), "the delegate"),
+	}
+	play := func(allow string) rig.Cmd {
+		return rig.Command(rig.Peer(t, "ansible-playbook"), "-i", "inventory.yml", "-e", vars.JSON(t),
+			"-e", `{"healthcert_allow": `+allow+`}`, inRepo("deploy/ansible/healthcert.yml")).In(dir).
+			With("LC_ALL=C.UTF-8")
+	}
+	for allow, want := range map[string]string{
+		`{}`:                                  "",
+		`{"health": []}`:                      " --allow health=",
+		`{"jwks": [], "health": ["lb-1", 2]}`: " --allow health=lb-1 --allow health=2 --allow jwks=",
+	} {
+		play(allow).Must(t)
+		rig.Equal(t, rig.Read(t, path("healthcert.args")), "up --json --node node-1"+want+"\n")
+	}
+	play(`{"health": "lb-1", "jwks": null}`).Exits(t, 2, "allow.health must be a list", "allow.jwks must be a list")
+
+	// On a node with no config, up with no issuer flag would make a node CA.
+	rig.Must(t, os.Remove(path("healthcert.hcl")))
+	play(`{}`).Exits(t, 2, "This node needs a delegate")
+}
+
 func TestSystemAnsibleStopsAtAFailure(t *testing.T) {
 	r := startRollout(t)
 	r.run(t, r.playbook("-e", "healthcert_ca_key="), 2, "set healthcert_ca_cert and healthcert_ca_key")

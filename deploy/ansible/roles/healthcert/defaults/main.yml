@@ -4,6 +4,7 @@ healthcert_state: up
 healthcert_package: ""
 healthcert_node: "{{ inventory_hostname }}"
 healthcert_consul_token: ""
+healthcert_allow: {}
 healthcert_up_args: []
 healthcert_issuer: delegate
 

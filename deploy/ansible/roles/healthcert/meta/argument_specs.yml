@@ -12,6 +12,9 @@ argument_specs:
         description: The node's name in its certificate. It comes from the inventory, so that no node can ask for another's.
       healthcert_consul_token:
         description: A Consul token with the policy from "healthcert config consul-policy", if Consul has ACLs.
+      healthcert_allow:
+        description: For each role, the list of other nodes that the gate admits. A role that is not named is left alone.
+        type: dict
       healthcert_up_args:
         description: More arguments for "healthcert up".
         type: list

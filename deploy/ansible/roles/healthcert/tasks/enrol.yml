@@ -5,6 +5,13 @@
     fail_msg: Put the issuer block for Vault or step-ca in healthcert_issuer_config
     quiet: true
 
+- name: Check that each role has a list of names
+  ansible.builtin.assert:
+    that: item.value is sequence and item.value is not string and item.value is not mapping
+    fail_msg: healthcert_allow.{{ item.key }} must be a list, such as [lb-1], or [] for nobody
+    quiet: true
+  loop: "{{ healthcert_allow | dict2items }}"
+
 - name: Find out whether the node needs a delegate
   ansible.builtin.import_tasks: delegate_needed.yml
 

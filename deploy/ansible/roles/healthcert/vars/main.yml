@@ -1,11 +1,21 @@
 ---
 healthcert_installed_program: /usr/bin/healthcert
+healthcert_config_path: /etc/healthcert/healthcert.hcl
 healthcert_token_path: /etc/healthcert/consul-token
 healthcert_issuer_path: /etc/healthcert/issuer.hcl
 healthcert_secrets_path: /etc/healthcert/secrets
 healthcert_delegate_path: /var/lib/healthcert/delegate/cert.pem
 healthcert_package_format: "{{ healthcert_package | splitext | last }}"
 healthcert_package_path: /var/cache/healthcert{{ healthcert_package_format }}
+
+# Each name becomes "--allow ROLE=NAME", and an empty list "--allow ROLE=".
+healthcert_allow_pairs: "{{ healthcert_allow | dict2items | subelements('value') }}"
+healthcert_allow_names: >-
+  {{ healthcert_allow_pairs | map(attribute='0.key') | zip(healthcert_allow_pairs | map('last')) | list }}
+healthcert_allow_nobody: >-
+  {{ healthcert_allow | dict2items | rejectattr('value') | map(attribute='key') | product(['']) | list }}
+healthcert_allow_args: >-
+  {{ ['--allow'] | product((healthcert_allow_names + healthcert_allow_nobody) | map('join', '=')) | flatten }}
 
 # The apt module would need python3-apt, which a small image lacks and check mode cannot install.
 # "installed" and "offered" print the same once the node has the package.
