@@ -35,16 +35,21 @@ func TestUnitsAreValid(t *testing.T) {
 
 func TestUnitsAreHardened(t *testing.T) {
 	t.Parallel()
-	atMostTwo := func(unit string) rig.Cmd {
-		return rig.Command(rig.Peer(t, "systemd-analyze"), "security", "--offline=true", "--threshold=20", unit)
+	withinLimit := func(unit string) rig.Cmd {
+		threshold := "--threshold=20"
+		if strings.HasPrefix(filepath.Base(unit), "healthcert") { // the renewer is root, and may reach any address
+			threshold = "--threshold=21"
+		}
+		return rig.Command(rig.Peer(t, "systemd-analyze"), "security", "--offline=true", threshold, unit)
 	}
 	for _, unit := range unitFiles(t, "*.service") {
 		// First boot runs once, and writes wherever the operator's flags say.
 		if filepath.Base(unit) != "healthcert-bootstrap.service" {
-			atMostTwo(unit).Exits(t, 0, "Overall exposure")
+			withinLimit(unit).Exits(t, 0, "Overall exposure")
 		}
 	}
-	atMostTwo(rig.Write(t, filepath.Join(rig.Dir(t), "open.service"), "[Service]\nExecStart=/bin/true\n")).Exits(t, 1, "Overall exposure")
+	open := rig.Write(t, filepath.Join(rig.Dir(t), "open.service"), "[Service]\nExecStart=/bin/true\n")
+	withinLimit(open).Exits(t, 1, "Overall exposure")
 }
 
 // The renewer's service and its timer need the same sandbox, so that a config works under both.
@@ -57,6 +62,42 @@ func TestRenewersShareOneSandbox(t *testing.T) {
 		return text
 	}
 	rig.Equal(t, sandbox("healthcert-renew.service"), sandbox("healthcert.service"))
+}
+
+func TestNoUnitFiltersAddresses(t *testing.T) {
+	t.Parallel()
+	for _, unit := range unitFiles(t, "*") {
+		rig.Lacks(t, rig.Read(t, unit), "\nIPAddressDeny=")
+	}
+}
+
+// systemd 239, which RHEL 8 has, skips a setting that it does not know. But it refuses these two forms.
+func TestNothingThatSystemd239Refuses(t *testing.T) {
+	t.Parallel()
+	for _, unit := range unitFiles(t, "*.service") {
+		if text := rig.Read(t, unit); strings.Contains(text, "\nType=oneshot") {
+			rig.Lacks(t, text, "\nRestart=")
+		}
+	}
+	rig.Lacks(t, rig.Read(t, inRepo("deploy/packages/healthcert.sysusers")), "-:")
+}
+
+func TestSysusersKeepsTheUsersOfAnEarlierRelease(t *testing.T) {
+	t.Parallel()
+	rig.NeedRoot(t)
+	current := inRepo("deploy/packages/healthcert.sysusers")
+	earlier := rig.Write(t, filepath.Join(rig.Dir(t), "earlier.conf"),
+		"u healthgate -\nu healthgate-keys -:healthgate\nu healthprobe -\n")
+	passwdAfter := func(files ...string) string {
+		root := rig.Dir(t)
+		rig.Must(t, os.Mkdir(filepath.Join(root, "etc"), 0o755))
+		for _, file := range files {
+			rig.Command(rig.Peer(t, "systemd-sysusers"), "--root", root, file).Must(t)
+		}
+		return rig.Read(t, filepath.Join(root, "etc/passwd"))
+	}
+	rig.Contains(t, passwdAfter(current), "healthgate:", "healthgate-keys:", "healthprobe:")
+	rig.Equal(t, passwdAfter(earlier, current), passwdAfter(earlier))
 }
 
 func TestGoInstall(t *testing.T) {
