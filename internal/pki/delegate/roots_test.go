@@ -78,7 +78,8 @@ func TestAVersion1RootSignsIdentitiesAndCRLs(t *testing.T) {
 	_, err = policy.Verify(chain, ca.Pool(), time.Now())
 	rig.Must(t, err)
 
-	list, err := x509.CreateRevocationList(rand.Reader, &x509.RevocationList{Number: big.NewInt(1)}, modern.Leaf(), ca.Key)
+	template := &x509.RevocationList{Number: big.NewInt(1)}
+	list, err := x509.CreateRevocationList(rand.Reader, template, modern.Leaf(), ca.Key)
 	rig.Must(t, err)
 	_, err = crl.Verify(list, ca.Chain)
 	rig.Must(t, err)
