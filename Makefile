@@ -54,10 +54,9 @@ mutants:
 SEED ?= 0
 FAULTS ?= 300
 SHARDS ?= 2
-CHECKER ?= consul
 chaos: peers
 	go test -tags=chaos -count=1 -parallel 16 -timeout 3h -v ./test/chaos \
-		-seed=$(SEED) -faults=$(FAULTS) -shards=$(SHARDS) -checker=$(CHECKER) -kinds=$(KINDS)
+		-seed=$(SEED) -faults=$(FAULTS) -shards=$(SHARDS) -kinds=$(KINDS)
 
 include $(wildcard deploy/*.mk)
 

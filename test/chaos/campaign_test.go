@@ -16,11 +16,10 @@ import (
 )
 
 var (
-	seedFlag    = flag.Uint64("seed", 0, "the seed of the campaign, or 0 for a new one")
-	faultsFlag  = flag.Int("faults", 300, "how many faults to inject in all")
-	shardsFlag  = flag.Int("shards", 2, "how many clusters share the faults, side by side")
-	checkerFlag = flag.String("checker", "consul", "consul or consul-ttl")
-	kindsFlag   = flag.String("kinds", "", "the kinds of fault, with commas between them, or nothing for all")
+	seedFlag   = flag.Uint64("seed", 0, "the seed of the campaign, or 0 for a new one")
+	faultsFlag = flag.Int("faults", 300, "how many faults to inject in all")
+	shardsFlag = flag.Int("shards", 2, "how many clusters share the faults, side by side")
+	kindsFlag  = flag.String("kinds", "", "the kinds of fault, with commas between them, or nothing for all")
 )
 
 // A card is one fault of a campaign. Its seed chooses the node and the details.
@@ -55,8 +54,8 @@ func kindNamed(t *testing.T, name string) kind {
 
 func TestCampaign(t *testing.T) {
 	t.Parallel()
-	if *faultsFlag < 1 || *shardsFlag < 1 || !slices.Contains([]string{"consul", "consul-ttl"}, *checkerFlag) {
-		t.Fatal("-faults and -shards must be at least 1, and -checker consul or consul-ttl")
+	if *faultsFlag < 1 || *shardsFlag < 1 {
+		t.Fatal("-faults and -shards must be at least 1")
 	}
 	seed, deck := *seedFlag, allKinds()
 	if seed == 0 {
@@ -68,7 +67,7 @@ func TestCampaign(t *testing.T) {
 			deck = append(deck, kindNamed(t, name))
 		}
 	}
-	again := fmt.Sprintf("make chaos SEED=%d FAULTS=%d SHARDS=%d CHECKER=%s KINDS=%s", seed, *faultsFlag, *shardsFlag, *checkerFlag, *kindsFlag)
+	again := fmt.Sprintf("make chaos SEED=%d FAULTS=%d SHARDS=%d KINDS=%s", seed, *faultsFlag, *shardsFlag, *kindsFlag)
 	t.Log(again)
 	cards, totals := deal(seed, deck, *faultsFlag), newTally()
 	t.Cleanup(func() {
@@ -81,7 +80,7 @@ func TestCampaign(t *testing.T) {
 	for shard := range min(*shardsFlag, len(cards)) {
 		t.Run(fmt.Sprint("shard-", shard), func(t *testing.T) {
 			t.Parallel()
-			c := startCluster(t, *checkerFlag, totals)
+			c := startCluster(t, totals, nil)
 			defer c.stop()
 			for i := shard; i < len(cards); i += *shardsFlag {
 				if found := c.play(cards[i]); len(found) > 0 {
@@ -92,10 +91,11 @@ func TestCampaign(t *testing.T) {
 	}
 }
 
-// The controls show that the campaign can fail: the same faults and the same watcher find each promise broken under consul-ttl.
+// The controls show that the campaign can fail: the same faults and the same watcher find each
+// promise broken by a broken heartbeat.
 func TestControlsBreakEachPromise(t *testing.T) {
 	t.Parallel()
-	c := startCluster(t, "consul-ttl", newTally())
+	c := startCluster(t, newTally(), breakBothPromises)
 	defer c.stop()
 	for i, control := range []struct {
 		kind   string

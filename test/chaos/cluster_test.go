@@ -18,9 +18,10 @@ import (
 
 // A cluster is three Nomad servers and two clients, each with a Consul agent of its own, and a Consul server.
 type cluster struct {
-	t       testing.TB
-	checker string
-	consul  *rig.Consul
+	t      testing.TB
+	consul *rig.Consul
+	// defect is nil, except in the controls.
+	defect defect
 	// nodes has the servers first.
 	nodes    []*node
 	watcher  *watcher
@@ -42,10 +43,10 @@ type quiet struct{ testing.TB }
 
 func (quiet) Failed() bool { return false }
 
-func startCluster(t *testing.T, checker string, totals *tally) *cluster {
+func startCluster(t *testing.T, totals *tally, defect defect) *cluster {
 	rig.NeedRoot(t)             // to mount a tmpfs
 	rig.Binary(t, "healthcert") // so that the build does not starve a running cluster
-	c := &cluster{t: quiet{t}, checker: checker, timeline: new(timeline), totals: totals}
+	c := &cluster{t: quiet{t}, defect: defect, timeline: new(timeline), totals: totals}
 	c.ctx, c.cancel = context.WithCancel(t.Context())
 	c.consul = rig.StartConsul(c.t, rig.ConsulOptions{ACL: true, OnlyPassing: true, NoScripts: true})
 	ca := rig.NomadCA(t)
@@ -110,9 +111,7 @@ func (c *cluster) awaitRecovery() {
 	count := 0
 	for _, n := range c.nodes {
 		checks = append(checks, n.gate.isReady, n.renewer.isReady, n.heartbeat.isReady, n.metric("healthprobe_consul_refused 0"))
-		if count += c.checksPerService() * len(n.services()); c.checker == "consul" {
-			count++ // on the heartbeat's own service
-		}
+		count += 2*len(n.services()) + 1 // two on each service, and one on the heartbeat's own
 	}
 	checks = append(checks, c.watcher.allAreWell, c.checksPass(count))
 	c.await("all is well", rig.All(checks...))
@@ -165,13 +164,6 @@ func (c *cluster) checksPass(count int) func() error {
 		}
 		return nil
 	}
-}
-
-func (c *cluster) checksPerService() int {
-	if c.checker == "consul" {
-		return 2
-	}
-	return 1
 }
 
 func (c *cluster) servers() []*node { return c.nodes[:3] }

@@ -92,11 +92,7 @@ func (c *cluster) edit(path string, change func(old string) string) (undo func()
 
 // awaitCannotTell proves that a fault has cut the heartbeat off from the agent, and lets it linger.
 func (c *cluster) awaitCannotTell(n *node) {
-	if c.checker == "consul" {
-		c.await("the heartbeat cannot tell", n.metric("healthprobe_cannot_tell 1"))
-	} else {
-		c.await("a probe cannot tell", n.Probe(c.t).ExitsWith(c.t, 1))
-	}
+	c.await("the heartbeat cannot tell", n.metric("healthprobe_cannot_tell 1"))
 	time.Sleep(linger)
 }
 
@@ -194,11 +190,7 @@ func breakConfig(c *cluster, n *node) {
 func misaimGate(c *cluster, n *node) {
 	nowhere := rig.Addr(c.t)
 	undo := c.edit(n.Config, func(old string) string { return strings.Replace(old, n.httpAddress.Load().String(), nowhere, 1) })
-	if c.checker == "consul" {
-		c.awaitCannotTell(n)
-	} else {
-		time.Sleep(2 * linger)
-	}
+	c.awaitCannotTell(n)
 	undo()
 }
 
@@ -239,7 +231,7 @@ func rotateTokenKillAgent(c *cluster, n *node) {
 }
 
 func rotateTokenStopHeartbeatKillAgent(c *cluster, n *node) {
-	attached := n.heartbeat.logs("attached a check", c.checksPerService()*len(n.services()))
+	attached := n.heartbeat.logs("attached a check", 2*len(n.services())) // two on each service
 	c.rotateToken(n)
 	c.await("the heartbeat has used the new token", attached)
 	stopHeartbeatKillAgent(c, n)

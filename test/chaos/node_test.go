@@ -122,7 +122,7 @@ func (c *cluster) install(n *node) {
 		return err
 	})
 	c.writeNewToken(n)
-	c.bootstrap(n, "--ca-key", n.Nomad.CA.KeyFile, "--checker", c.checker, "--consul-token-file", n.tokenFile())
+	c.bootstrap(n, "--ca-key", n.Nomad.CA.KeyFile, "--consul-token-file", n.tokenFile())
 
 	gate, renewer := rig.Program(c.t, "healthgate", "--config", n.Config), n.Healthcert(c.t, "renew")
 	heartbeat := func(flags string) func() rig.Cmd {
@@ -134,9 +134,11 @@ func (c *cluster) install(n *node) {
 }
 
 func (c *cluster) bootstrap(n *node, flags ...string) {
-	const lead = "Start the heartbeat: "
-	_, rest, _ := strings.Cut(n.Bootstrap(c.t, flags...).Exits(c.t, 0, lead).Stdout, lead)
-	command, _, _ := strings.Cut(rest, "\n")
+	command := rig.PrintedCommand(c.t, n.Bootstrap(c.t, flags...).Must(c.t), "heartbeat")
+	if c.defect != nil {
+		rig.Contains(c.t, command, n.consul().Address)
+		command = strings.Replace(command, n.consul().Address, c.startDefectiveProxy(n), 1)
+	}
 	n.heartbeatCommand.Store(new(command + " --metrics-listen " + n.metricsAddress))
 	c.timeline.add("bootstrapped %s", n.name())
 }
