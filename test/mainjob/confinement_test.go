@@ -38,9 +38,7 @@ func TestNomadRefusesTheIdentityEverywhere(t *testing.T) {
 	t.Parallel()
 	n := rig.StartNode(t, rig.NomadOptions{Extra: traceLogging})
 	identity, control := rig.LoadIdentity(t, n.Identity), n.Nomad.CA.NomadCert(t, "cli")
-	routes := strings.Fields(rig.Read(t, filepath.Join("testdata", "nomad-routes.txt")))
-	rig.Equal(t, len(routes), 97)
-	for _, route := range routes {
+	for _, route := range rig.NomadRoutes(t) {
 		if r, err := n.Nomad.As(identity).Do(http.MethodGet, route, ""); !network.IsAlert(err) && !network.IsGone(err) {
 			t.Errorf("%s: %d, %v", route, r.Status, err)
 		}
@@ -81,7 +79,7 @@ func TestNomadRefusesTheIdentityEverywhere(t *testing.T) {
 		gate := func(cert rig.Cert) rig.Client {
 			return rig.Client{Base: "https://" + n.GateAddress, TLS: rig.TLSConfig(n.Nomad.CA.Pool(), cert)}
 		}
-		for _, route := range routes {
+		for _, route := range rig.NomadRoutes(t) {
 			r, err := gate(identity).Do(http.MethodGet, route, "")
 			rig.Must(t, err)
 			if want := map[bool]int{true: 200, false: 403}[route == "/v1/agent/health"]; r.Status != want {

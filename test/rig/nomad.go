@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"path/filepath"
+	"strings"
 	"testing"
 )
 
@@ -154,6 +155,14 @@ func (n *Nomad) Start(t testing.TB) {
 func (n *Nomad) AwaitHealthy(t testing.TB) {
 	t.Helper()
 	n.Await(t, "Nomad is healthy", n.API().Answers("/v1/agent/health"))
+}
+
+// NomadRoutes returns every route of Nomad's HTTP API.
+func NomadRoutes(t testing.TB) []string {
+	t.Helper()
+	routes := strings.Fields(Read(t, filepath.Join(Root(), "testdata", "nomad-routes.txt")))
+	Equal(t, len(routes), 97)
+	return routes
 }
 
 // Address returns the HTTP listener's address.
