@@ -64,8 +64,7 @@ func startWhatUpStarts(b *testing.B, n *rig.Node, vault *rig.Vault) map[string]*
 	issuer := rig.Write(b, filepath.Join(n.Dir, "issuer.hcl"), vault.IssuerBlock("pki", vault.AddAppRole(b, "approle", "node-1", "pki").Block()))
 	policy := n.Healthcert(b, "config", "consul-policy", "--nomad-config", n.Nomad.ConfigDir).Must(b)
 	token := rig.Write(b, filepath.Join(n.Dir, "token"), n.Nomad.Consul.Token(b, policy))
-	_, steps, _ := strings.Cut(n.Bootstrap(b, "--issuer-config", issuer, "--checker", "consul", "--consul-token-file", token).Must(b), "Start the heartbeat: ")
-	heartbeat, _, _ := strings.Cut(steps, "\n")
+	steps := n.Bootstrap(b, "--issuer-config", issuer, "--checker", "consul", "--consul-token-file", token).Must(b)
 	n.SetIdentity(b, `ttl = "1h"`) // so that the renewer has to issue
 
 	copies := rig.Dir(b)
@@ -76,7 +75,7 @@ func startWhatUpStarts(b *testing.B, n *rig.Node, vault *rig.Vault) map[string]*
 	return map[string]*rig.Process{
 		"copier": copier, "renewer": renewer,
 		"gate":      rig.Program(b, "healthgate", "--config", n.Config, "--copy-from", copies).Start(b),
-		"heartbeat": rig.Command("sh", "-c", "exec "+heartbeat).Start(b),
+		"heartbeat": rig.StartPrinted(b, steps, "heartbeat"),
 	}
 }
 

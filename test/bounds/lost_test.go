@@ -98,7 +98,7 @@ func TestALinkIsWrittenThrough(t *testing.T) {
 
 func TestBootstrapWritesTheConfigThroughALink(t *testing.T) {
 	n, bootstrap := newSetUp(t)
-	bootstrap("--checker", "haproxy").Must(t)
+	bootstrap().Must(t)
 	kept := filepath.Join(rig.Dir(t), "kept.hcl")
 	rig.Must(t, os.Rename(n.Config, kept))
 	rig.Must(t, os.Symlink(kept, n.Config))
@@ -138,7 +138,7 @@ func TestWhatACrashLeftOfACheckersFileIsRemoved(t *testing.T) {
 
 func TestAReplacedDelegatesKeyIsGone(t *testing.T) {
 	n, bootstrap := newSetUp(t)
-	bootstrap("--checker", "haproxy").Must(t)
+	bootstrap().Must(t)
 	key := rig.Read(t, filepath.Join(n.StateDir, "delegate/key.pem"))
 	rig.Equal(t, len(filesWith(t, n.StateDir, key)), 1)
 	bootstrap("--node", "renamed").Exits(t, 0, "the delegate in")

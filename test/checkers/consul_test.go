@@ -23,7 +23,8 @@ func TestConsul(t *testing.T) {
 	rig.Lacks(t, s.steps+rig.Read(t, s.file("heartbeat.env")), "Restart Nomad", token, nomad.ConsulToken)
 
 	inDNS := rig.All(consul.Resolves("nomad", nomad.HTTP, nomad.RPC, nomad.Serf), consul.Resolves("nomad-client", nomad.HTTP))
-	healthy, gone := rig.All(consul.Passing(9), inDNS), rig.All(consul.Resolves("nomad"), consul.Resolves("nomad-client"))
+	healthy := rig.All(consul.Passing(9), inDNS)
+	gone := rig.All(consul.Resolves("nomad"), consul.Resolves("nomad-client"))
 	rig.Eventually(t, "Nomad registers itself", inDNS)
 	s.Healthcert(t, "verify").Exits(t, 1, "healthprobe-heartbeat")
 

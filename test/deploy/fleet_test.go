@@ -39,7 +39,8 @@ func buildImage(t *testing.T, lan *rig.LAN, ca rig.Cert) *rig.Machine {
 func TestSystemFleet(t *testing.T) {
 	lan, ca, vault := rig.NewLAN(t), rig.NomadCA(t), rig.StartVault(t)
 	image := buildImage(t, lan, ca)
-	logins := output[map[string]rig.Fields](t, provisionVault(t, vault, ca, rig.Fields{"approle_nodes": []string{"node-1", "node-2", "node-3", "node-4"}}), "approle")
+	nodes := rig.Fields{"approle_nodes": []string{"node-1", "node-2", "node-3", "node-4"}}
+	logins := output[map[string]rig.Fields](t, provisionVault(t, vault, ca, nodes), "approle")
 
 	const secretFile = "/etc/healthcert/secrets/" + odd
 	clone := func(name, kind string, variables rig.Fields) *rig.Machine {

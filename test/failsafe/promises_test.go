@@ -86,7 +86,8 @@ func TestAReplacedTokenStillCarriesADeathToTheCatalog(t *testing.T) {
 	n.consul.DeleteToken(t, n.token)
 	rig.Eventually(t, "a metric says that Consul refuses", refused("1"))
 	n.newToken(t)
-	rig.Eventually(t, "the heartbeat has the new token", rig.All(n.heartbeat.Logged("takes updates again"), refused("0")))
+	rig.Eventually(t, "the heartbeat has the new token",
+		rig.All(n.heartbeat.Logged("takes updates again"), refused("0")))
 	time.Sleep(2 * time.Second) // for the beat of the agent's other mode
 	stop()
 	n.Nomad.Kill()

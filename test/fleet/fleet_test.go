@@ -63,9 +63,7 @@ func check(t *testing.T, agent *rig.Nomad, flags ...string) member {
 	token := rig.Write(t, filepath.Join(m.Dir, "token"), agent.Consul.RootToken)
 	steps := m.Bootstrap(t, append(flags, "--checker", "consul", "--ca-key", agent.CA.KeyFile, "--consul-token-file", token)...).Must(t)
 	m.StartGate(t)
-	_, command, _ := strings.Cut(steps, "Start the heartbeat: ")
-	command, _, _ = strings.Cut(command, "\n")
-	m.heartbeat = rig.Command("sh", "-c", "exec "+command+" --ttl 3s").Start(t)
+	m.heartbeat = rig.StartPrinted(t, steps, "heartbeat", "--ttl", "3s")
 	return m
 }
 

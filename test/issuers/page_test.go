@@ -41,13 +41,22 @@ func nodeWithoutAgent(t *testing.T, ca rig.Cert, names ...string) *rig.Node {
 	return rig.NewNode(t, rig.NewNomad(t, rig.NomadOptions{CA: ca, Cert: cert}))
 }
 
-// assertConfined starts the node's gate, and shows that its identity passes there and fails at Nomad.
+// nodeBesideConsul returns a node whose agent runs and registers in a Consul, as assertConfined needs.
+func nodeBesideConsul(t *testing.T, o rig.NomadOptions) *rig.Node {
+	t.Helper()
+	o.Consul = rig.StartConsul(t, rig.ConsulOptions{NoScripts: true})
+	return rig.NewNode(t, rig.StartNomad(t, o))
+}
+
+// assertConfined starts the node's gate and heartbeat, and shows that its identity passes at the
+// gate and fails at Nomad.
 func assertConfined(t *testing.T, n *rig.Node) {
 	t.Helper()
-	n.Bootstrap(t, "--checker", "haproxy").Must(t) // verify fails the default checker where no Consul runs
+	steps := n.Bootstrap(t).Must(t)
 	n.StartGate(t)
 	n.Probe(t).Must(t)
-	n.Healthcert(t, "verify").Must(t)
+	rig.StartPrinted(t, steps, "heartbeat")
+	rig.Eventually(t, "verify passes", n.Healthcert(t, "verify").ExitsWith(t, 0))
 	_, err := n.Nomad.As(rig.LoadIdentity(t, n.Identity)).Get("/v1/agent/health")
 	rig.Fails(t, err)
 	rig.Eventually(t, "Nomad says why", n.Nomad.Logged("incompatible key usage"))
@@ -75,7 +84,7 @@ const unboundLoginMessage = "does not name this node"
 
 func TestLocalDelegateIsConfined(t *testing.T) {
 	t.Parallel()
-	n := rig.NewNode(t, rig.StartNomad(t, rig.NomadOptions{}))
+	n := nodeBesideConsul(t, rig.NomadOptions{})
 	d := n.Nomad.CA.Delegate(t, "node-1")
 	block := fmt.Sprintf("issuer \"local\" {\n  cert_file = %q\n  key_file = %q\n}\n", d.CertFile, d.KeyFile)
 	n.Bootstrap(t, "--issuer-config", rig.Write(t, filepath.Join(n.Dir, "issuer.hcl"), block)).Must(t)

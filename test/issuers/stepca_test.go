@@ -12,7 +12,7 @@ import (
 func TestStepCAPage(t *testing.T) {
 	t.Parallel()
 	const jwk, x5c = "Add a JWK provisioner for each node", "Or one X5C provisioner for the fleet"
-	n, address := rig.NewNode(t, rig.StartNomad(t, rig.NomadOptions{})), rig.Addr(t)
+	n, address := nodeBesideConsul(t, rig.NomadOptions{}), rig.Addr(t)
 	rig.Peer(t, "step")
 	rig.Peer(t, "step-ca")
 	open := func(n *rig.Node) nodePage {

@@ -21,7 +21,7 @@ func openVaultPage(t *testing.T, n *rig.Node, v *rig.Vault) nodePage {
 
 func TestVaultPage(t *testing.T) {
 	t.Parallel()
-	n, v := rig.NewNode(t, rig.StartNomad(t, rig.NomadOptions{})), rig.StartVault(t)
+	n, v := nodeBesideConsul(t, rig.NomadOptions{}), rig.StartVault(t)
 	r := openVaultPage(t, n, v)
 	r.Follow(t, "Give a mount a delegate", "Write the role and the policy", "Log in with AppRole", "Enrol a node")
 	r.saveIssuer(t, "Bootstrap it")
@@ -133,7 +133,7 @@ func enableAppRole(t *testing.T, v *rig.Vault, mount string) string {
 func TestVaultPageWithTheAgentCA(t *testing.T) {
 	t.Parallel()
 	// Unlike the CA of "nomad tls", this one is backdated, so Vault signs with it at once.
-	n := rig.NewNode(t, rig.StartNomad(t, rig.NomadOptions{CA: rig.NewCA(t)}))
+	n := nodeBesideConsul(t, rig.NomadOptions{CA: rig.NewCA(t)})
 	v := rig.StartVault(t)
 	r := openVaultPage(t, n, v)
 	r.Follow(t, "Or use a mount that holds the agent CA", "Write the role and the policy", "Log in with AppRole", "Enrol a node")

@@ -217,7 +217,8 @@ func TestASecondRunKeepsTheOperatorsEditsAndFollowsNomad(t *testing.T) {
 	rig.Write(t, n.Config, rig.Read(t, n.Config)+"\n# for Prometheus\nidentity \"scrape\" {\n  role = \"metrics\"\n}\n")
 	rig.Write(t, filepath.Join(n.Nomad.ConfigDir, "x.hcl"), `name = "renamed" ports { http = 1234 }`)
 
-	n.Healthcert(t, slices.Concat([]string{"bootstrap"}, caKey)...).Exits(t, 0, "healthcert://renamed.global.nomad/health")
+	n.Healthcert(t, slices.Concat([]string{"bootstrap"}, caKey)...).
+		Exits(t, 0, "healthcert://renamed.global.nomad/health")
 	rig.Contains(t, rig.Read(t, n.Config), `"3d"`, "# for Prometheus", `identity "scrape"`, "127.0.0.1:1234", n.GateAddress)
 	rig.Contains(t, rig.Read(t, heartbeatEnv(n)), "renamed", "127.0.0.1:1234")
 	rig.Lacks(t, rig.Read(t, heartbeatEnv(n)), "node-1")

@@ -116,6 +116,7 @@ func TestAgentCARotation(t *testing.T) {
 	t.Parallel()
 	n := rig.NewNode(t, rig.StartNomad(t, rig.NomadOptions{}))
 	n.Bootstrap(t, "--ca-key", n.Nomad.CA.KeyFile, "--checker", "haproxy").Must(t) // a checker that needs no Consul
+	n.ReloadNothing(t)
 	n.StartGate(t)
 	nomad, old, next := n.Nomad, n.Nomad.CA, rig.NomadCA(t)
 	oldIdentity := rig.LoadIdentity(t, n.Identity)

@@ -79,7 +79,7 @@ func TestMetricsAndAlerts(t *testing.T) {
 	rig.Must(t, err)
 	page += rig.Read(t, filepath.Join(n.Dir, "out.prom"))
 
-	for _, command := range [][]string{{"heartbeat"}, {"jwks", "--listen", rig.Addr(t)}} {
+	for _, command := range [][]string{{"heartbeat", "--fail-safe", "--node", "a"}, {"jwks", "--listen", rig.Addr(t)}} {
 		listen := rig.Addr(t)
 		daemon := rig.Program(t, "healthprobe", append(command, "--identity", n.Identity, "--metrics-listen", listen, "gate://"+n.GateAddress)...).With("CONSUL_HTTP_ADDR=" + rig.Addr(t)).Start(t)
 		daemon.Await(t, "it serves metrics", rig.Listening(listen))

@@ -91,7 +91,9 @@ func newBalancer(t *testing.T, agent *rig.Nomad, name string, flags ...string) b
 	n := rig.NewNode(t, agent)
 	n.Identity = filepath.Join(n.StateDir, "haproxy")
 	args := slices.Concat([]string{"bootstrap", "--agent-ca", agent.CA.CertFile, "--state-dir", n.StateDir, "--node", name}, flags)
-	return balancer{n, n.Healthcert(t, args...).Exits(t, 0).Output()}
+	output := n.Healthcert(t, args...).Exits(t, 0).Output()
+	n.ReloadNothing(t)
+	return balancer{n, output}
 }
 
 func issuerConfig(t *testing.T, block string) []string {
@@ -199,7 +201,7 @@ func TestARevokedDelegateIsReplacedAndNeverKept(t *testing.T) {
 	ca, given, list := n.Nomad.CA, filepath.Join(rig.Dir(t), "node-1"), filepath.Join(n.Dir, "fleet.crl")
 	rig.Write(t, list, ca.CRL(t, 1))
 	rig.Program(t, "healthcert", "delegate", "--ca-cert", ca.CertFile, "--ca-key", ca.KeyFile, "--node", "node-1", "--out", given).Must(t)
-	n.Bootstrap(t, "--checker", "haproxy", "--delegate", given, "--crl", list).Must(t)
+	n.Bootstrap(t, "--delegate", given, "--crl", list).Must(t)
 	rig.Must(t, os.RemoveAll(given))
 	before := rig.Snapshot(t, n.Config, n.Identity, filepath.Join(n.StateDir, "delegate"), filepath.Join(n.StateDir, "bootstrap.json"))
 	n.Bootstrap(t, "--delegate", given).Exits(t, 0, "the key that was installed from there is kept")

@@ -1,8 +1,10 @@
 package rig
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -99,6 +101,15 @@ func (n *Node) SetIdentity(t testing.TB, lines string) {
 	t.Helper()
 	const header = "identity \"consul\" {\n"
 	Edit(t, n.Config, header, header+lines+"\n")
+}
+
+// ReloadNothing gives the node's identity an on_renew that does nothing. A test that sets up
+// the checker haproxy and then renews needs it, or the hook would call this machine's systemctl.
+func (n *Node) ReloadNothing(t testing.TB) {
+	t.Helper()
+	Write(t, n.Config, regexp.MustCompile(`(?m)^ *on_renew *=.*\n`).ReplaceAllString(Read(t, n.Config), ""))
+	header := fmt.Sprintf("identity %q {\n", filepath.Base(n.Identity))
+	Edit(t, n.Config, header, header+"  on_renew = [\"true\"]\n")
 }
 
 // LoadIdentity reads the pair in an identity directory.

@@ -20,7 +20,7 @@ func TestScriptModeOnALiveCluster(t *testing.T) {
 	rig.Equal(t, n.agentFiles(t), before)
 
 	for _, flags := range [][]string{append(caKey, "--dry-run"), caKey} {
-		rig.Lacks(t, n.Bootstrap(t, flags...).Exits(t, 0).Output(), a.ConsulToken)
+		rig.Lacks(t, n.Bootstrap(t, append(flags, "--checker", "consul-script")...).Exits(t, 0).Output(), a.ConsulToken)
 	}
 	services := filepath.Join(n.consul.ConfigDir, "healthcert-node-1.json")
 	rig.Contains(t, rig.Read(t, services), a.ConsulToken)
