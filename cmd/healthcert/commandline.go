@@ -98,7 +98,7 @@ func (g givenFlags) ignored(command string) (warnings []string) {
 		case name == "config" && (slices.Contains([]string{"delegate", "trust", "fleet"}, command) || command == "revoke" && g.has("crl") || g.isOn("dev")):
 			why = "this command reads no config file"
 		case g.isOn("undo") && !slices.Contains([]string{"undo", "config", "state-dir", "dry-run"}, name):
-			why = "--undo removes the files that were recorded"
+			why = "--undo removes what was recorded"
 		case name == "ca-key-password-file" && !g.has("ca-key") && (command == "up" || command == "bootstrap"):
 			why = "there is no --ca-key"
 		case name == "wait" && g.isOn("no-start"):

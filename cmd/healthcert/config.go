@@ -8,7 +8,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/healthcert/healthcert/internal/setup/checker"
+	"github.com/healthcert/healthcert/internal/render"
 )
 
 // A configKind is one KIND that the config command can print.
@@ -20,7 +20,7 @@ type configKind struct {
 }
 
 func configKinds() []configKind {
-	nomad := configKind{"nomad", nil, func(*cli.Context) ([]byte, error) { return []byte(checker.NomadDropIn), nil }}
+	nomad := configKind{"nomad", nil, func(*cli.Context) ([]byte, error) { return []byte(render.NomadWithoutServices), nil }}
 	return slices.Concat([]configKind{nomad}, checkerKinds(), issuerKinds())
 }
 
@@ -40,7 +40,10 @@ func configCommand() *cli.Command {
 		BashComplete: func(*cli.Context) { fmt.Println(strings.Join(names, "\n")) },
 		Action: func(c *cli.Context) error {
 			i := slices.Index(names, c.Args().First())
-			if i < 0 || c.NArg() != 1 {
+			if name := c.Args().First(); render.Kind(name).IsRetired() {
+				_, err := render.ParseKind(name)
+				return usagef(c, "%w", err)
+			} else if i < 0 || c.NArg() != 1 {
 				return usagef(c, "give one KIND, from: %s", strings.Join(names, ", "))
 			}
 			kind := configKinds()[i]

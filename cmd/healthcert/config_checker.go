@@ -7,24 +7,23 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/healthcert/healthcert/internal/config"
-	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/network"
+	"github.com/healthcert/healthcert/internal/node"
 	"github.com/healthcert/healthcert/internal/nomad"
 	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
-	"github.com/healthcert/healthcert/internal/setup/bootstrap"
-	"github.com/healthcert/healthcert/internal/setup/checker"
-	"github.com/healthcert/healthcert/internal/setup/record"
+	"github.com/healthcert/healthcert/internal/render"
 	"github.com/healthcert/healthcert/policy"
 )
 
 func checkerFlags() []cli.Flag {
 	return append([]cli.Flag{
-		nomadConfigFlag("by default, those that bootstrap read"),
-		&cli.PathFlag{Name: "consul-token-file", Usage: "a `FILE` with a Consul token for the service definitions, the heartbeat or Prometheus's discovery"},
+		nomadConfigFlag("by default, those that set-up read"),
+		&cli.PathFlag{Name: "consul-token-file", Usage: "a `FILE` with a Consul token for the heartbeat or Prometheus's discovery"},
 		relayListenFlag(),
 		&cli.StringSliceFlag{
 			Name: "gate", Usage: "a gate's `HOST:PORT` for haproxy, blackbox, prometheus or jwks; repeatable (default: those that set-up recorded, or this node's)",
@@ -44,8 +43,8 @@ func checkerFlags() []cli.Flag {
 
 func relayListenFlag() cli.Flag {
 	return &cli.StringFlag{
-		Name: "relay-listen", Usage: "the relay's `HOST:PORT`, for http and consul-http, or the key publisher's, for jwks",
-		DefaultText: "port 4652, for http on Nomad's bind address and else on 127.0.0.1; for jwks, " + checker.DefaultPublisherAddress,
+		Name: "relay-listen", Usage: "the relay's `HOST:PORT`, for http, or the key publisher's, for jwks",
+		DefaultText: "for http, port 4652 on Nomad's bind address; for jwks, " + render.DefaultPublisherAddress,
 		Action:      func(c *cli.Context, address string) error { return checkHostPorts(c, "relay-listen", address) },
 	}
 }
@@ -60,21 +59,17 @@ func checkHostPorts(c *cli.Context, flag string, values ...string) error {
 }
 
 func checkerKinds() (kinds []configKind) {
-	for _, spec := range checker.Specs() {
-		flags := []string{"identity", "nomad-config"}
-		if spec.Kind.UsesConsul() {
-			flags = append(flags, "consul-token-file")
-		} else if spec.Daemon == nil { // the checker asks gates itself, which may be other nodes'
-			flags = append(flags, "gate", "agent-type")
+	for _, kind := range render.Kinds() {
+		flags := append([]string{"identity", "nomad-config"}, discoveryFlagsFor(kind)...)
+		for flag, applies := range map[string]bool{
+			"consul-token-file": kind == render.Consul, "gate": kind.TakesGates(),
+			"agent-type": kind.Daemon() == nil, "relay-listen": kind.Listens(),
+		} {
+			if applies {
+				flags = append(flags, flag)
+			}
 		}
-		flags = append(flags, discoveryFlagsFor(spec.Kind)...)
-		switch spec.Kind {
-		case checker.JWKS:
-			flags = append(flags, "gate", "relay-listen")
-		case checker.HTTP, checker.ConsulHTTP:
-			flags = append(flags, "relay-listen")
-		}
-		kinds = append(kinds, configKind{string(spec.Kind), flags, func(c *cli.Context) ([]byte, error) { return renderChecker(c, spec) }})
+		kinds = append(kinds, configKind{string(kind), flags, func(c *cli.Context) ([]byte, error) { return renderChecker(c, kind) }})
 	}
 	return append(kinds, configKind{"consul-policy", []string{"nomad-config", "agent-type"}, consulPolicy})
 }
@@ -94,45 +89,44 @@ func consulPolicy(c *cli.Context) ([]byte, error) {
 	} else if len(modes) == 0 {
 		modes = []nomad.Mode{nomad.Server, nomad.Client}
 	}
-	return checker.ConsulPolicy(agent.Consul, modes...), nil
+	return render.ConsulPolicy(agent.Consul, modes...), nil
 }
 
 // nomadAgentIfAny reads the Nomad config that is named, recorded or in its usual place. With none it returns Nomad's default names.
 func nomadAgentIfAny(c *cli.Context) (nomadconf.Agent, error) {
 	if c.IsSet("nomad-config") {
-		return nomadconf.Load(c.StringSlice("nomad-config"))
+		return nomadconf.Launch{Config: c.StringSlice("nomad-config")}.Load()
 	}
-	if conf, err := loadConfig(c); err == nil {
-		setup, err := record.LoadSetup(conf, record.Choices{})
-		return setup.Agent, err
-	} else if !errors.Is(err, fs.ErrNotExist) {
-		return nomadconf.Agent{}, err
+	if plan, err := inspect(c); !errors.Is(err, fs.ErrNotExist) {
+		return plan.Facts.Agent, err
 	}
-	if agent, err := nomadconf.Load([]string{"/etc/nomad.d"}); err == nil {
+	if agent, err := (nomadconf.Launch{Config: []string{node.DefaultNomadConfig}}).Load(); err == nil {
 		return agent, nil
 	}
 	return nomadconf.Agent{Consul: nomadconf.Consul{ServerService: nomadconf.DefaultServerService, ClientService: nomadconf.DefaultClientService}}, nil
 }
 
 // renderChecker returns a checker's config, and prints the remaining steps to standard error.
-func renderChecker(c *cli.Context, spec checker.Spec) ([]byte, error) {
-	n, err := checkerNode(c, spec)
+func renderChecker(c *cli.Context, kind render.Kind) ([]byte, error) {
+	in, err := checkerInput(c, kind)
 	if err != nil {
 		return nil, err
 	}
-	text, err := spec.RenderForLoading(n)
+	text, err := kind.Render(in)
 	if err != nil {
 		return nil, err
 	}
-	steps := spec.Steps(n)
-	if spec.ReuseKey && !n.Identity.ReuseKey {
-		steps = append(steps, fmt.Sprintf("Set reuse_key = true in identity %q, or a renewal can fall between the checker's reads of certificate and key", n.Identity.Label))
+	steps, label := kind.Steps(in), in.Identity.Label
+	if kind.ReusesKey() && !in.Identity.ReuseKey {
+		steps = append(steps, fmt.Sprintf(
+			"Set reuse_key = true in identity %q, or a renewal can fall between the checker's reads of certificate and key", label))
 	}
-	if spec.DefinesServices {
-		steps = append(steps, `Add the output of "healthcert config nomad" to Nomad's config`)
+	if hook := kind.OnRenew(); hook != nil && len(in.Identity.OnRenew) == 0 {
+		steps = append(steps, fmt.Sprintf(`Set on_renew = ["%s"] in identity %q, or the checker will keep its certificate until it expires`,
+			strings.Join(hook, `", "`), label))
 	}
-	if d := spec.Daemon; d != nil {
-		steps = append(steps, fmt.Sprintf("Run %s: %s", d.Name(), d.CommandLine(n)))
+	if d := kind.Daemon(); d != nil {
+		steps = append(steps, fmt.Sprintf("Run %s: %s", d.Name, d.CommandLine(node.ProbePath(), in)))
 	}
 	for _, step := range steps {
 		fmt.Fprintln(os.Stderr, "Next:", step)
@@ -140,47 +134,37 @@ func renderChecker(c *cli.Context, spec checker.Spec) ([]byte, error) {
 	return text, nil
 }
 
-// checkerNode gathers what a checker's config is rendered from. It reads a Consul token only
-// from --consul-token-file, never from the recorded file, so that none is printed unasked.
-func checkerNode(c *cli.Context, spec checker.Spec) (n checker.Node, err error) {
-	n.AgentMode = nomad.Mode(c.String("agent-type"))
-	if n.Config, err = loadConfig(c); err != nil {
-		return n, err
-	}
-	if n.Identity, err = identityFor(c, n.Config, spec.Role); err != nil {
-		return n, err
-	}
-	setup, err := record.LoadSetup(n.Config, record.Choices{NomadConfig: c.StringSlice("nomad-config"), RelayListen: c.String("relay-listen"), Gates: c.StringSlice("gate")})
+// checkerInput returns what set-up renders the checker's file from, with this command's flags laid over it.
+func checkerInput(c *cli.Context, kind render.Kind) (in render.Input, err error) {
+	plan, err := inspect(c)
 	if err != nil {
-		return n, err
+		return in, err
 	}
-	n.Agent, n.RelayListen, n.Gates = setup.Agent, setup.RelayListen, setup.Gates
-	if spec.Kind.CanDiscover() {
-		n.Discovery, err = readDiscovery(c, n)
+	in, _ = plan.InputFor(kind)
+	if in.Identity.Label == "" || c.IsSet("identity") {
+		if in.Identity, err = identityFor(c, in.Config, kind.Role()); err != nil {
+			return in, err
+		}
 	}
-	if err != nil || spec.Kind.AsksGates() {
-		return n, err
+	in.AgentMode, in.Listen = nomad.Mode(c.String("agent-type")), cmp.Or(c.String("relay-listen"), in.Listen)
+	if c.IsSet("gate") {
+		in.Gates = c.StringSlice("gate")
+	} else if checkers := plan.Spec.Checkers; !plan.Spec.Has(kind) && kind.Daemon() == nil && len(checkers) > 0 {
+		in.Gates = checkers[0].Gates // a checker that is not set up most likely asks the same gates
 	}
 	switch {
-	case spec.Kind == checker.JWKS:
-		n.Publisher = checker.Publisher{Gates: c.StringSlice("gate"), Listen: c.String("relay-listen")}.Or(setup.Publisher)
-	case len(n.Agent.Services()) == 0:
-		return n, n.Config.Errorf("%s is for a node with a Nomad agent; set cert_file and key_file in the agent block, or give --nomad-config", spec.Kind)
-	case setup.AgentGuessed:
+	case kind.CanDiscover():
+		in.Discovery, err = readDiscovery(c, in)
+	case kind.TakesGates():
+	case len(in.Agent.Services()) == 0:
+		err = in.Config.Errorf("%s is for a node with a Nomad agent; set cert_file and key_file in the agent block, or give --nomad-config", kind)
+	case !plan.Facts.KnowsNomad():
 		logger().Warn("assuming Nomad's default service names and ports; name its config with --nomad-config")
 	}
-	file := c.Path("consul-token-file")
-	if file != "" {
-		if n.ConsulToken, err = readfile.Secret(file); err != nil {
-			return n, err
-		}
-		if file, err = filepath.Abs(file); err != nil {
-			return n, err
-		}
+	if file := c.Path("consul-token-file"); file != "" && err == nil {
+		in.ConsulTokenFile, err = filepath.Abs(file)
 	}
-	n.ConsulTokenFile = cmp.Or(file, setup.ConsulTokenFile)
-	n.Probe, err = bootstrap.FindProbe()
-	return n, err
+	return in, err
 }
 
 // identityFor returns the identity that --identity names, or else the first of the role.

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"os"
 	"path/filepath"
 
 	"github.com/urfave/cli/v2"
@@ -9,7 +10,7 @@ import (
 	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/consul"
 	"github.com/healthcert/healthcert/internal/network"
-	"github.com/healthcert/healthcert/internal/setup/checker"
+	"github.com/healthcert/healthcert/internal/render"
 )
 
 func discoveryFlags() []cli.Flag {
@@ -26,17 +27,17 @@ func discoveryFlags() []cli.Flag {
 }
 
 // discoveryFlagsFor returns --discover and the flags that go with it for a kind, if it has any.
-func discoveryFlagsFor(kind checker.Kind) []string {
+func discoveryFlagsFor(kind render.Kind) []string {
 	if !kind.CanDiscover() {
 		return nil
-	} else if kind == checker.HAProxy {
+	} else if kind == render.HAProxy {
 		return []string{"discover", "gate-port", "consul-service", "consul-dns"}
 	}
 	return []string{"discover", "gate-port", "consul-service", "consul-token-file", "use-dns"}
 }
 
 // readDiscovery returns nil without --discover.
-func readDiscovery(c *cli.Context, n checker.Node) (d *checker.Discovery, err error) {
+func readDiscovery(c *cli.Context, in render.Input) (d *render.Discovery, err error) {
 	if !c.Bool("discover") {
 		for _, flag := range []string{"gate-port", "consul-service", "consul-dns", "consul-token-file", "use-dns"} {
 			if c.IsSet(flag) {
@@ -48,9 +49,9 @@ func readDiscovery(c *cli.Context, n checker.Node) (d *checker.Discovery, err er
 	if err := cmp.Or(atMostOne(c, "discover", "gate"), atMostOne(c, "use-dns", "consul-token-file")); err != nil {
 		return nil, err
 	}
-	d = &checker.Discovery{Service: c.String("consul-service"), UseDNS: c.Bool("use-dns")}
+	d = &render.Discovery{Service: c.String("consul-service"), UseDNS: c.Bool("use-dns")}
 	if !c.IsSet("gate-port") {
-		d.GatePort = usualGatePort(n)
+		d.GatePort = usualGatePort(in)
 	} else if d.GatePort, err = network.ParsePort(c.String("gate-port")); err != nil {
 		return nil, usagef(c, "--gate-port: %w", err)
 	}
@@ -58,7 +59,7 @@ func readDiscovery(c *cli.Context, n checker.Node) (d *checker.Discovery, err er
 		return nil, usagef(c, "--consul-dns: %w", err)
 	}
 	// The token in the environment is the operator's own, and not for Prometheus.
-	d.API = consul.Options{}.WithEnvironment()
+	d.API = consul.FromEnvironment(os.Getenv)
 	d.API.TokenFile = c.Path("consul-token-file")
 	for _, path := range []*string{&d.API.TokenFile, &d.API.CAFile, &d.API.CertFile, &d.API.KeyFile} {
 		if *path != "" && err == nil {
@@ -69,12 +70,12 @@ func readDiscovery(c *cli.Context, n checker.Node) (d *checker.Discovery, err er
 }
 
 // usualGatePort returns the port of the gates that this host knows.
-func usualGatePort(n checker.Node) int {
+func usualGatePort(in render.Input) int {
 	var recorded network.HostPort
-	if len(n.Gates) > 0 {
-		recorded, _ = network.ParseHostPort(n.Gates[0])
+	if len(in.Gates) > 0 {
+		recorded, _ = network.ParseHostPort(in.Gates[0])
 	}
-	own, _ := network.ParseHostPort(n.Config.Gate.Listen.Local().Addr) // a socket has no port
+	own, _ := network.ParseHostPort(in.Config.Gate.Listen.Local().Addr) // a socket has no port
 	usual, _ := network.ParseHostPort(config.DefaultGateListen)
 	return cmp.Or(recorded.Port, own.Port, usual.Port)
 }

@@ -1,7 +1,7 @@
 package main
 
 import (
-	"path/filepath"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -10,16 +10,13 @@ import (
 
 // First boot marks the node as done when bootstrap succeeds, so nothing else may pass for success.
 func TestFirstBootRefusesWhatSetsNothingUp(t *testing.T) {
-	ca, dir := rig.NewCA(t), t.TempDir()
-	t.Chdir(dir)
-	// These arguments fail only at the last one, a missing key. So nothing is written, even if a refusal is lost.
 	run := func(args ...string) error {
-		_, err := bootstrapWithArgs(t.Context(), append([]string{"--agent-ca", ca.CertFile, "--node=a", "--state-dir", filepath.Join(dir, "state"), "--ca-key=missing.pem"}, args...))
+		_, err := firstBootRequest(append([]string{"--node=a"}, args...))
 		return err
 	}
-	t.Setenv("HEALTHCERT_CONFIG", filepath.Join(dir, "healthcert.hcl"))
-	rig.Fails(t, run(), "missing.pem")
-	rig.Fails(t, run("--ca-key", "--dev"), "--dev: no such file")
+	t.Setenv("HEALTHCERT_CONFIG", "healthcert.hcl")
+	rig.Must(t, run())
+	rig.Must(t, run("--ca-key", "--dev"))
 
 	for _, dashes := range []string{"-", "--"} {
 		for _, flag := range []string{"dry-run", "dry-run=true", "undo", "undo=1", "dev", "config=other.hcl"} {
@@ -32,4 +29,14 @@ func TestFirstBootRefusesWhatSetsNothingUp(t *testing.T) {
 	}
 	rig.Fails(t, run("--", "--dry-run"), "unexpected argument")
 	rig.Fails(t, run("help"), "unexpected argument")
+}
+
+func TestFirstBootReadsARetiredCheckerAsConsulAndIgnoresItsGroup(t *testing.T) {
+	for name, want := range map[string]string{
+		"consul-script": "[consul] ", "consul-ttl": "[consul] ", "consul-http": "[consul] ", "haproxy": "[haproxy] consul",
+	} {
+		r, err := firstBootRequest([]string{"--checker=" + name, "--group=consul"})
+		rig.Must(t, err)
+		rig.Equal(t, fmt.Sprint(r.Kinds, " ", r.Group), want)
+	}
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/healthcert/healthcert/internal/consul"
-	"github.com/healthcert/healthcert/internal/setup/fleet"
+	"github.com/healthcert/healthcert/internal/fleet"
 )
 
 func fleetCommand() *cli.Command {
@@ -22,7 +22,7 @@ func fleetCommand() *cli.Command {
 }
 
 func runFleet(c *cli.Context) error {
-	report, err := fleet.Survey(c.Context, consul.Options{}.WithEnvironment(), logger())
+	report, err := fleet.Survey(c.Context, consul.FromEnvironment(os.Getenv), logger())
 	if err != nil {
 		return err
 	}

@@ -30,12 +30,9 @@ func kindHelp(config *cli.Command, kind configKind) *cli.Command {
 // kindSummaries says what each KIND prints.
 func kindSummaries() map[string]string {
 	return map[string]string{
-		"nomad":         "the Nomad config that consul-script and consul-http need, which stops Nomad from registering itself",
+		"nomad":         "the Nomad config that stops Nomad from registering itself, if you define its services in Consul",
 		"consul":        "heartbeat.env, for the heartbeat that attaches checks to Nomad's own services",
 		"http":          "relay.env, for the relay that answers a load balancer's plain HTTP check",
-		"consul-script": "a Consul file that defines the agent's services, with script checks",
-		"consul-ttl":    "heartbeat.env, for a heartbeat whose checks run out if it stops",
-		"consul-http":   "a Consul file that defines the agent's services, with an HTTP check through the relay",
 		"consul-policy": "the least Consul ACL policy for the heartbeat's token",
 		"haproxy":       "an HAProxy backend that checks each agent through its gate",
 		"blackbox":      "a blackbox_exporter module that checks an agent through its gate",

@@ -16,7 +16,7 @@ import (
 
 	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/daemon/version"
-	"github.com/healthcert/healthcert/internal/setup/bootstrap"
+	"github.com/healthcert/healthcert/internal/node"
 )
 
 func main() {
@@ -83,8 +83,8 @@ func newApp() *cli.App {
 
 func exitCode(err error) int {
 	_, inConfig := errors.AsType[*config.Error](err)
-	_, inOptions := errors.AsType[bootstrap.UsageError](err)
-	if _, inUsage := errors.AsType[usageError](err); inConfig || inOptions || inUsage {
+	_, inFlags := errors.AsType[usageError](err)
+	if problem, ok := errors.AsType[*node.Problem](err); inConfig || inFlags || ok && problem.IsUsage {
 		return 2
 	}
 	return 1

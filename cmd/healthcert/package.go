@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"fmt"
 	"os"
 	"time"
@@ -9,8 +8,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/healthcert/healthcert/internal/config"
-	"github.com/healthcert/healthcert/internal/setup/bootstrap"
-	"github.com/healthcert/healthcert/internal/setup/host"
+	"github.com/healthcert/healthcert/internal/node"
 )
 
 // packageCommand holds what the deb and the rpm run, and what their build runs.
@@ -26,20 +24,20 @@ func packageCommand() *cli.Command {
 			{
 				Name:   "after-install",
 				Usage:  "create the users, and restart the units that were running",
-				Action: func(c *cli.Context) error { return host.Local().AfterInstall(c.Context) },
+				Action: func(c *cli.Context) error { return localPackage(c).AfterInstall(c.Context) },
 			},
 			{
 				Name:  "first-boot",
 				Usage: "run bootstrap with the arguments in bootstrap.args, and enable the units",
 				Flags: []cli.Flag{&cli.IntFlag{Name: "patience", Usage: "the `SECONDS` to keep trying for", Value: 60, EnvVars: []string{"HEALTHCERT_PATIENCE"}}},
 				Action: func(c *cli.Context) error {
-					return host.Local().FirstBoot(c.Context, time.Duration(c.Int("patience"))*time.Second, bootstrapWithArgs)
+					return localPackage(c).FirstBoot(c.Context, time.Duration(c.Int("patience"))*time.Second, firstBootRequest)
 				},
 			},
 			{
 				Name:   "before-remove",
 				Usage:  "take the node down, and disable the units",
-				Action: func(c *cli.Context) error { return host.Local().BeforeRemove(c.Context, configPath(c), logger()) },
+				Action: func(c *cli.Context) error { return localPackage(c).BeforeRemove(c.Context) },
 			},
 			{Name: "man", Usage: "print the man page", Action: printManPage},
 			{Name: "fish", Usage: "print the completions for fish", Action: printFishCompletions},
@@ -47,10 +45,16 @@ func packageCommand() *cli.Command {
 	}
 }
 
-// bootstrapWithArgs runs "healthcert bootstrap ARGS" in this process, and returns its result. It refuses the
-// flags with which bootstrap would succeed without setting up what the packaged units use. It looks for
-// them once the arguments are parsed, so that it knows every spelling, and takes no flag's value for one.
-func bootstrapWithArgs(ctx context.Context, args []string) (result bootstrap.Result, err error) {
+func localPackage(c *cli.Context) node.Package {
+	host := localHost(os.Stdout)
+	host.UnitConfig = configPath(c)
+	return node.Package{Host: host, StateDir: config.DefaultStateDir}
+}
+
+// firstBootRequest reads the flags in bootstrap.args as "healthcert bootstrap" does. It refuses those
+// with which bootstrap would succeed without setting up what the packaged units use. It looks for them
+// once the arguments are parsed, so that it knows every spelling, and takes no flag's value for one.
+func firstBootRequest(args []string) (r node.Request, err error) {
 	app := newApp()
 	app.EnableBashCompletion = false
 	command := app.Command("bootstrap")
@@ -63,9 +67,10 @@ func bootstrapWithArgs(ctx context.Context, args []string) (result bootstrap.Res
 				return fmt.Errorf("--%s has no place at first boot; remove it from bootstrap.args", flag)
 			}
 		}
-		result, err = runBootstrap(c)
+		r, err = setupRequest(c, node.FirstBoot)
+		r.CommandLine = nil // a remedy cannot repeat this program's
 		return err
 	}
-	err = app.RunContext(ctx, append([]string{app.Name, command.Name}, args...))
-	return result, err
+	err = app.Run(append([]string{app.Name, command.Name}, args...))
+	return r, err
 }

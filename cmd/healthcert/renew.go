@@ -11,8 +11,8 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/healthcert/healthcert/internal/daemon"
+	"github.com/healthcert/healthcert/internal/node"
 	"github.com/healthcert/healthcert/internal/renewer"
-	"github.com/healthcert/healthcert/internal/setup/record"
 )
 
 func issueCommand() *cli.Command {
@@ -55,7 +55,7 @@ func renewOnce(c *cli.Context) error {
 	}
 	outcomes, err := n.Once(c.Context)
 	// A pass with nothing due adds no file, unless the node is up: verify then demands a sign of a renewer.
-	rec, _ := record.Read(n.Config().StateDir) // renewal does not depend on the record
+	rec, _ := node.ReadRecord(n.Config().StateDir, n.Config()) // renewal does not depend on the record
 	issued := slices.ContainsFunc(outcomes, func(o renewer.Outcome) bool { return o.Changed })
 	if err := renewer.NoteOnce(n.Config(), issued || rec.Up); err != nil {
 		logger().Warn(`cannot write the state file, so "healthcert verify" cannot see that this ran`, "error", err)

@@ -2,7 +2,9 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"slices"
 	"strings"
@@ -11,7 +13,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/healthcert/healthcert/internal/setup/verify"
+	"github.com/healthcert/healthcert/internal/check"
+	"github.com/healthcert/healthcert/internal/node"
 	"github.com/healthcert/healthcert/renew"
 )
 
@@ -35,7 +38,7 @@ func runStatus(c *cli.Context) error {
 		return err
 	}
 	statuses := n.Status()
-	statuses[0].Warnings = slices.Concat(statuses[0].Warnings, verify.Drift(n.Config()), n.CRLs().Warnings())
+	statuses[0].Warnings = slices.Concat(statuses[0].Warnings, drift(c), n.CRLs().Warnings())
 	bad := slices.IndexFunc(statuses, func(s renew.Status) bool { return s.State != renew.Valid })
 	if c.Bool("json") {
 		for i := range statuses { // some readers, such as jq's fromdate, refuse fractions of a second
@@ -58,6 +61,18 @@ func runStatus(c *cli.Context) error {
 		err = fmt.Errorf("identity %q is %s; %s", statuses[bad].Name, statuses[bad].State, advice)
 	}
 	return err
+}
+
+// drift warns of each of set-up's files that no longer fits Nomad's settings, as far as this user may read them.
+func drift(c *cli.Context) []string {
+	switch plan, err := inspect(c); {
+	case errors.Is(err, fs.ErrPermission):
+		return nil
+	case err != nil:
+		return []string{"cannot compare this node's set-up with Nomad's config: " + node.ProblemsOf(err)[0].What}
+	default:
+		return check.Drift(c.Context, plan)
+	}
 }
 
 func printStatuses(statuses []renew.Status) error {

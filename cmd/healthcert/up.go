@@ -1,27 +1,21 @@
 package main
 
 import (
-	"cmp"
-	"io"
-	"log/slog"
-	"os"
-
 	"github.com/urfave/cli/v2"
 
-	"github.com/healthcert/healthcert/internal/config"
-	"github.com/healthcert/healthcert/internal/setup/systemd"
-	"github.com/healthcert/healthcert/internal/setup/up"
+	"github.com/healthcert/healthcert/internal/node"
+	"github.com/healthcert/healthcert/internal/render"
 )
 
 func upCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "up",
 		Usage: "put the health checks on this running node",
-		Description: "Looks at the node, writes what bootstrap writes, starts the units and verifies them. If that fails,\n" +
+		Description: "Checks the node, writes what bootstrap writes, starts the units and verifies them. If they do not work,\n" +
 			"the node is put back as it was. Nomad and Consul are not restarted. Safe to run again.",
 		Flags: append(setupFlags(),
 			&cli.BoolFlag{Name: "no-start", Usage: "start nothing, and print each program's command line", DisableDefaultText: true},
-			&cli.DurationFlag{Name: "wait", Usage: "the `DURATION` that starting and verifying may take", Value: up.DefaultWait},
+			&cli.DurationFlag{Name: "wait", Usage: "the `DURATION` that starting and verifying may take", Value: node.DefaultWait},
 			jsonFlag(),
 		),
 		Action: runUp,
@@ -29,18 +23,14 @@ func upCommand() *cli.Command {
 }
 
 func runUp(c *cli.Context) error {
-	setup, err := setupOptions(c)
+	r, err := setupRequest(c, node.Up)
 	if err != nil {
 		return err
 	} else if c.Duration("wait") <= 0 {
 		return usagef(c, "--wait must be above zero")
 	}
-	o := up.Options{Options: setup, UnitConfig: config.DefaultPath, NoStart: c.Bool("no-start"), Wait: c.Duration("wait")}
-	result, err := up.Up(c.Context, o, textOutput(c), warningLogger())
-	if c.Bool("json") {
-		err = cmp.Or(err, printJSON(result))
-	}
-	return err
+	r.NoStart, r.Wait = c.Bool("no-start"), c.Duration("wait")
+	return run(c, r)
 }
 
 func downCommand() *cli.Command {
@@ -49,6 +39,7 @@ func downCommand() *cli.Command {
 		Usage:       "take the health checks off this node",
 		Description: "Stops the units, and takes our checks and our service out of Consul. A healthy agent stays in DNS.",
 		Flags: []cli.Flag{
+			&cli.StringSliceFlag{Name: "checker", Usage: "remove only this `KIND` of checker, and leave the rest running; repeatable"},
 			&cli.BoolFlag{Name: "purge", Usage: "also remove the config, the identities and the delegate", DisableDefaultText: true},
 			&cli.PathFlag{Name: "state-dir", Usage: "the state `DIR`, for when the config is broken or gone"},
 			dryRunFlag(),
@@ -58,27 +49,24 @@ func downCommand() *cli.Command {
 	}
 }
 
+func downRequest(c *cli.Context) node.Request {
+	return node.Request{Goal: node.Down, ConfigPath: configPath(c), StateDir: c.Path("state-dir"), DryRun: c.Bool("dry-run")}
+}
+
 func runDown(c *cli.Context) error {
-	o := up.DownOptions{
-		ConfigPath: configPath(c), StateDir: c.Path("state-dir"), Systemd: systemd.Local(), UnitConfig: config.DefaultPath,
-		Purge: c.Bool("purge"), DryRun: c.Bool("dry-run"),
+	if err := atMostOne(c, "checker", "purge"); err != nil {
+		return err
 	}
-	result, err := up.Down(c.Context, o, textOutput(c), warningLogger())
-	if c.Bool("json") {
-		err = cmp.Or(err, printJSON(result))
+	r := downRequest(c)
+	if c.Bool("purge") {
+		r.Goal = node.Purge
 	}
-	return err
-}
-
-// warningLogger leaves out the lines of progress, which the summary repeats.
-func warningLogger() *slog.Logger {
-	return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
-}
-
-// textOutput returns where the text for people goes. Under --json, standard output holds the JSON alone.
-func textOutput(c *cli.Context) io.Writer {
-	if c.Bool("json") {
-		return os.Stderr
+	for _, name := range c.StringSlice("checker") {
+		kind, err := render.ParseKind(name)
+		if err != nil {
+			return usagef(c, "--checker: %w", err)
+		}
+		r.Kinds = append(r.Kinds, kind)
 	}
-	return os.Stdout
+	return run(c, r)
 }

@@ -50,12 +50,9 @@ relay:
 
 heartbeat, which finds Consul by the usual CONSUL_* variables:
   --interval DURATION     between checks; default 1s
-  --ttl DURATION          Consul turns a check critical after this silence; default 30s,
-                          or 10s with --fail-safe
+  --ttl DURATION          the service "healthcert" turns critical after this silence;
+                          default 10s. The checks on Nomad's services never run out.
   --metrics-listen ADDR   serve Prometheus metrics at HOST:PORT
-  --fail-safe             no fault of ours takes the agent out of DNS: each service gets a
-                          TCP check and a verdict that never runs out, and only the
-                          service "healthcert" has a TTL. It takes these as well:
   --node NAME             this node's name; default, that in the identity
   --rpc-address ADDR      where this machine reaches a server's RPC port,
   --serf-address ADDR     and its Serf port

@@ -47,7 +47,6 @@ func New(o Options) (*Client, error) {
 		scheme, address = "http", o.Address
 	}
 	t := &transport{options: o}
-	secure := o.TLS || scheme == "https"
 	switch scheme {
 	case "unix":
 		socket := address
@@ -59,7 +58,7 @@ func New(o Options) (*Client, error) {
 	default:
 		return nil, fmt.Errorf("Consul's address %q is not HOST:PORT or an http, https or unix URL", o.Address)
 	}
-	if secure {
+	if o.IsSecure() {
 		config, err := o.tlsConfig()
 		if err != nil {
 			return nil, fmt.Errorf("TLS files for Consul: %w", err)
@@ -112,6 +111,8 @@ func (o Options) tlsConfig() (*tls.Config, error) {
 	}
 	if o.CAFile != "" || o.CAPath != "" {
 		config.RootCAs = all.Pool()
+	} else {
+		config.RootCAs = o.systemRoots()
 	}
 	if o.CertFile != "" {
 		pair, err := pemfile.ReadPair(o.CertFile, cmp.Or(o.KeyFile, o.CertFile))
@@ -121,6 +122,29 @@ func (o Options) tlsConfig() (*tls.Config, error) {
 		config.GetClientCertificate = pair.Present()
 	}
 	return config, nil
+}
+
+// systemRoots returns the system's CAs, with those of SystemCAFile and SystemCADir. As
+// Go does for those variables, it passes over a file that it cannot read.
+func (o Options) systemRoots() *x509.CertPool {
+	pool, err := x509.SystemCertPool()
+	if err != nil {
+		pool = x509.NewCertPool()
+	}
+	files := []string{o.SystemCAFile}
+	for _, dir := range filepath.SplitList(o.SystemCADir) {
+		entries, _ := os.ReadDir(dir)
+		for _, entry := range entries {
+			files = append(files, filepath.Join(dir, entry.Name()))
+		}
+	}
+	for _, file := range files {
+		roots, _ := pemfile.ReadRoots(file)
+		for _, cert := range roots.Certs {
+			pool.AddCert(cert)
+		}
+	}
+	return pool
 }
 
 // acceptSocketNames has config accept a certificate for "localhost", or for
@@ -149,6 +173,12 @@ func StatusOf(err error) int {
 	return refusal.Code
 }
 
+// IsDown reports whether a request failed because nothing accepts connections at Consul's address.
+func IsDown(err error) bool {
+	op, ok := errors.AsType[*net.OpError](err)
+	return ok && op.Op == "dial"
+}
+
 // transport gives each request the credentials in options and nothing from the
 // environment, and bounds each reply.
 type transport struct {
@@ -169,8 +199,12 @@ func (t *transport) RoundTrip(request *http.Request) (response *http.Response, e
 		request.SetBasicAuth(user, password)
 	}
 	query := request.URL.Query()
-	query.Del("ns")
-	query.Del("partition")
+	for parameter, value := range map[string]string{"ns": t.options.Namespace, "partition": t.options.Partition} {
+		query.Del(parameter)
+		if value != "" {
+			query.Set(parameter, value)
+		}
+	}
 	request.URL.RawQuery = query.Encode()
 	if response, err = t.Transport.RoundTrip(request); err != nil {
 		return nil, err
@@ -181,4 +215,19 @@ func (t *transport) RoundTrip(request *http.Request) (response *http.Response, e
 	}
 	response.Body = http.MaxBytesReader(nil, response.Body, limit)
 	return response, nil
+}
+
+// Use calls do with a new client, and closes that afterwards. The token file is read
+// first, so that a fault in it is not taken for a failure to reach Consul.
+func (o Options) Use(do func(*Client) error) (err error) {
+	if o.Token, err = o.CurrentToken(); err != nil {
+		return err
+	}
+	o.TokenFile = ""
+	client, err := New(o)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	return do(client)
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"net/http"
 	"slices"
 	"strings"
@@ -44,19 +43,4 @@ func (c *Client) Allows(ctx context.Context, permissions ...Permission) (bool, e
 // IsUnknownToken reports whether Consul refused a request because it has no such token.
 func IsUnknownToken(err error) bool {
 	return StatusOf(err) == http.StatusForbidden && strings.Contains(err.Error(), "ACL not found")
-}
-
-// RunsLocalScripts reports whether the agent runs the script checks in its config files.
-// The token must be allowed to read the agent.
-func (c *Client) RunsLocalScripts(ctx context.Context) (bool, error) {
-	var self struct {
-		DebugConfig struct{ EnableLocalScriptChecks *bool }
-	}
-	if _, err := c.api.Raw().Query("/v1/agent/self", &self, query(ctx)); err != nil {
-		return false, err
-	}
-	if self.DebugConfig.EnableLocalScriptChecks == nil {
-		return false, errors.New("this Consul does not show the setting")
-	}
-	return *self.DebugConfig.EnableLocalScriptChecks, nil
 }

@@ -88,11 +88,25 @@ func (a Address) String() string {
 }
 
 // Local returns where a client on this machine reaches a listener at the address.
-func (a Address) Local() Address {
+func (a Address) Local() Address { return a.Via(Loopback()) }
+
+// Via is Local for a machine with the given loopback address.
+func (a Address) Via(loopback string) Address {
 	if tcp, err := ParseHostPort(a.Addr); err == nil && (tcp.Host == "" || net.ParseIP(tcp.Host).IsUnspecified()) {
-		return TCP(HostPort{Loopback(), tcp.Port}.String())
+		return TCP(HostPort{loopback, tcp.Port}.String())
 	}
 	return a
+}
+
+// IsLoopback reports whether a host is "localhost" or a loopback address.
+func IsLoopback(host string) bool { return host == "localhost" || net.ParseIP(host).IsLoopback() }
+
+// SameHost reports whether two hosts are the same. It compares IP addresses as addresses, since each has many spellings.
+func SameHost(a, b string) bool {
+	if ip := net.ParseIP(a); ip != nil {
+		return ip.Equal(net.ParseIP(b))
+	}
+	return strings.EqualFold(a, b)
 }
 
 // Listen listens at the address. Every interface means both IPv4 and IPv6, even on a

@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/healthcert/healthcert/internal/setup/shell"
+	"github.com/healthcert/healthcert/internal/render"
 	"github.com/healthcert/healthcert/test/rig"
 )
 
@@ -22,7 +22,7 @@ type nodePage struct {
 func openPage(t *testing.T, name string, n *rig.Node) nodePage {
 	t.Helper()
 	page := rig.OpenPage(t, name, n.Nomad.CA)
-	page.Replacements = []string{"/etc/healthcert", n.Dir, "healthcert bootstrap", shell.Join(n.Bootstrap(t).Args)}
+	page.Replacements = []string{"/etc/healthcert", n.Dir, "healthcert bootstrap", render.Shell(n.Bootstrap(t).Args...)}
 	return nodePage{page, n}
 }
 

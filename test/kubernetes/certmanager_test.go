@@ -14,7 +14,7 @@ import (
 
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/internal/pki/pemfile/keyfile"
-	"github.com/healthcert/healthcert/internal/setup/shell"
+	"github.com/healthcert/healthcert/internal/render"
 	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/test/rig"
 )
@@ -73,7 +73,7 @@ func (c cluster) actAsCertManager(t *testing.T) {
 	follow := func(name string, headings ...string) {
 		page := rig.OpenPage(t, name, ca)
 		page.Env = append(page.Env, v.Env()...)
-		page.Replacements = []string{"https://vault.example.com:8200", v.URL, "vault-ca.pem", v.CAFile, "kubectl --namespace shop", shell.Join(c.kubectl(t).Args)}
+		page.Replacements = []string{"https://vault.example.com:8200", v.URL, "vault-ca.pem", v.CAFile, "kubectl --namespace shop", render.Shell(c.kubectl(t).Args...)}
 		page.Env = append(page.Env, c.kubectl(t).Env...)
 		page.Follow(t, headings...)
 	}

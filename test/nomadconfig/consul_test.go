@@ -28,7 +28,7 @@ func agreeWithNomad(t *testing.T, blocks string, env ...string) {
 	rig.Write(t, filepath.Join(agent.ConfigDir, "nomad.env"), strings.Join(env, "\n"))
 	process := rig.Command(rig.Peer(t, "nomad"), "agent", "-config", agent.ConfigDir).With(env...).Start(t)
 	defer process.Kill()
-	read, err := nomadconf.Load([]string{agent.ConfigDir})
+	read, err := nomadconf.Launch{Config: []string{agent.ConfigDir}}.Load()
 	rig.Must(t, err)
 	client, err := consul.New(read.Consul.Access)
 	rig.Must(t, err)

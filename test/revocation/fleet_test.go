@@ -18,7 +18,7 @@ import (
 	"github.com/healthcert/healthcert/internal/pki/denylist"
 	"github.com/healthcert/healthcert/internal/pki/identitydir"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
-	"github.com/healthcert/healthcert/internal/setup/shell"
+	"github.com/healthcert/healthcert/internal/render"
 	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/test/rig"
 )
@@ -123,7 +123,7 @@ func TestOneRevocationReachesEveryGate(t *testing.T) {
 	f := startFleet(t, agent)
 	page.Follow(t, "Start a CRL")
 	up := func(n *rig.Node, more ...string) rig.Cmd {
-		return page.Command(t, "Point each node at it", "healthcert up", shell.Join(n.Healthcert(t, append([]string{"up", "--no-start"}, more...)...).Args))
+		return page.Command(t, "Point each node at it", "healthcert up", render.Shell(n.Healthcert(t, append([]string{"up", "--no-start"}, more...)...).Args...))
 	}
 	up(f[0]).Exits(t, 0, "answered 403", "without a token")
 	page.Follow(t, "Let the nodes read it")

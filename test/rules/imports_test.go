@@ -30,11 +30,10 @@ func TestImportsRunOneWay(t *testing.T) {
 	rig.Equal(t, strings.Join(imports(t, "issuer"), " "), module+"policy")
 	rig.Equal(t, strings.Join(matching(imports(t, "issuer/..."), module+"renew"), " "), "")
 	rig.Equal(t, strings.Join(matching(imports(t, "renew"), module+"issuer", module+"internal/config"), " "), module+"issuer")
-	rig.Equal(t, strings.Join(matching(imports(t, "internal/setup/verify"), module+"internal/setup/bootstrap"), " "), "")
 }
 
 // The folders of internal/, each of which may import only those after it.
-var layers = []string{"setup", "renewer", "trust", "probe", "gate", "config", "nomad", "consul", "pki", "daemon", "file", "network"}
+var layers = []string{"demo", "check", "node", "render", "fleet", "renewer", "trust", "probe", "gate", "config", "nomad", "consul", "pki", "daemon", "file", "network"}
 
 func TestInternalImportsRunDownTheLayers(t *testing.T) {
 	folder := func(pkg string) string {

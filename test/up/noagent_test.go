@@ -4,7 +4,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/healthcert/healthcert/internal/setup/shell"
+	"github.com/healthcert/healthcert/internal/render"
 	"github.com/healthcert/healthcert/test/rig"
 )
 
@@ -18,14 +18,14 @@ func testAHostWithNoAgent(t *testing.T, m *machine) {
 	page.Follow(t, "Make its delegate")
 	setUp := func(flags ...string) rig.Cmd {
 		up := m.healthcert(t, "up", append(flags, "--state-dir", m.StateDir)...)
-		return page.Command(t, "Set up the host", "healthcert up", shell.Join(up.Args)).With(up.Env...)
+		return page.Command(t, "Set up the host", "healthcert up", render.Shell(up.Args...)).With(up.Env...)
 	}
 
 	empty := m.files(t)
 	setUp("--wait", "3s").Exits(t, 1, "add --allow health=lb-1", "Rolled back")
 	rig.Equal(t, m.files(t), empty)
 
-	page.Command(t, "Let it in on each node", "healthcert up", shell.Join(n.up(t).Args)).Exits(t, 0, "no other host can reach")
+	page.Command(t, "Let it in on each node", "healthcert up", render.Shell(n.up(t).Args...)).Exits(t, 0, "no other host can reach")
 	setUp().Exits(t, 0, "a gate answers the identity", "gate "+dead, "lb-1 is up, with the checker haproxy", "Merge /etc/healthcert/haproxy.cfg")
 	rig.Equal(t, m.units(), "enabled "+renewer+"\nrunning "+renewer)
 	rig.Command(rig.Peer(t, "haproxy"), "-c", "-f", rig.Write(t, filepath.Join(m.Dir, "frontend.cfg"), "frontend in\n  bind "+dead+"\n"), "-f", m.path("etc/healthcert/haproxy.cfg")).Must(t)

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/healthcert/healthcert/internal/setup/shell"
+	"github.com/healthcert/healthcert/internal/render"
 	"github.com/healthcert/healthcert/test/rig"
 )
 
@@ -67,7 +67,7 @@ func startCluster(t *testing.T) *cluster {
 }
 
 func upWithoutSystemd(t *testing.T, n *rig.Node, flags ...string) string {
-	return shell.Join(append(n.Healthcert(t, "up", "--no-start", "--state-dir", n.StateDir).Args, flags...))
+	return render.Shell(append(n.Healthcert(t, "up", "--no-start", "--state-dir", n.StateDir).Args, flags...)...)
 }
 
 // startPublisher sets the Vault server up as the page says, and starts the programs that "up" prints.

@@ -44,13 +44,7 @@ func Private(name string, data []byte, groupID int) File {
 func Write(dir string, file File) error {
 	path := filepath.Join(dir, file.Name)
 	_ = RemoveLeftovers(path, time.Minute) // one that stays must not stop the write
-	pending, err := renameio.NewPendingFile(path, renameio.WithTempDir(dir))
-	if err == nil {
-		defer pending.Cleanup() //nolint:errcheck // a later Write removes a leftover
-		if err = Fill(pending.File, file); err == nil {
-			err = pending.CloseAtomicallyReplace()
-		}
-	}
+	err := replace(path, file, renameio.WithTempDir(dir))
 	if err == nil {
 		err = syncDir(dir)
 	}
@@ -58,6 +52,26 @@ func Write(dir string, file File) error {
 		return fmt.Errorf("writing %s: %w", path, err)
 	}
 	return nil
+}
+
+// WriteIn is Write for a directory that another user may change meanwhile. It writes nothing outside root.
+func WriteIn(root *os.Root, file File) error {
+	if err := replace(file.Name, file, renameio.WithRoot(root)); err != nil {
+		return fmt.Errorf("writing %s: %w", filepath.Join(root.Name(), file.Name), err)
+	}
+	return nil
+}
+
+func replace(path string, file File, where renameio.Option) error {
+	pending, err := renameio.NewPendingFile(path, where)
+	if err != nil {
+		return err
+	}
+	defer pending.Cleanup() //nolint:errcheck // a later Write removes a leftover
+	if err := Fill(pending.File, file); err != nil {
+		return err
+	}
+	return pending.CloseAtomicallyReplace()
 }
 
 // Fill sets a new file's group and mode, whatever the umask, and then writes its content.

@@ -17,32 +17,37 @@ const (
 	DefaultClientService = "nomad-client"
 )
 
-// DropInName is the file that bootstrap adds to Nomad's config. Nomad reads files
-// in name order and the last setting wins, so the name sorts late.
-const DropInName = "zz-healthcert.hcl"
-
 // consulMentioned is set by any consul block, even an empty one, and by any CONSUL_* variable.
 const consulMentioned key = "CONSUL"
 
 // Consul is Nomad's consul block for the default cluster.
 type Consul struct {
-	// Mentioned is true if the config has a consul block, or nomad.env has a CONSUL_*
-	// variable. The block in bootstrap's own drop-in does not count.
+	// Mentioned is true if Nomad has a consul block, a -consul-* flag or a CONSUL_* variable.
 	Mentioned                    bool
 	ServerService, ClientService string
 	Tags                         []string
 	AutoAdvertise                bool
 	// AutoAdvertiseFile is the last file that sets auto_advertise, if any does.
 	AutoAdvertiseFile string
-	// Access is how Nomad reaches Consul, as far as the block and nomad.env say. It has no
-	// defaults filled in. Nomad's token is in Token or in TokenFile: Access.CurrentToken reads either.
+	// Access is how Nomad reaches Consul, with no defaults filled in. It never has Nomad's token or password.
 	Access consul.Options
+	// UsesPassword is true if Nomad logs in to Consul with HTTP basic authentication.
+	UsesPassword bool
+	// EnvironmentErr says why nomad.env could not be read, in which case Access may be incomplete.
+	EnvironmentErr error
 }
 
 func (s settings) consul() (Consul, error) {
+	// Only Consul Enterprise knows these two, even by their default names.
+	unlessDefault := func(k key) string {
+		if s[k].text == "default" {
+			return ""
+		}
+		return s[k].text
+	}
 	access := consul.Options{
-		Token: s[s.firstSet("consul.token", api.HTTPTokenEnvName)].text,
-		Auth:  s[s.firstSet("consul.auth", api.HTTPAuthEnvName)].text,
+		Namespace: unlessDefault(s.firstSet("consul.namespace", api.HTTPNamespaceEnvName)),
+		Partition: unlessDefault(s.firstSet("consul.partition", api.HTTPPartitionEnvName)),
 		// Consul's client reads this variable again, so "ssl = false" does not overrule it.
 		TLS:        s.boolean("consul.ssl", false) || s.boolean(api.HTTPSSLEnvName, false),
 		SkipVerify: !s.boolean(s.firstSet("consul.verify_ssl", api.HTTPSSLVerifyEnvName), true),
@@ -51,10 +56,6 @@ func (s settings) consul() (Consul, error) {
 		CertFile:   s.path(s.firstSet("consul.cert_file", api.HTTPClientCert)),
 		KeyFile:    s.path(s.firstSet("consul.key_file", api.HTTPClientKey)),
 		ServerName: s[api.HTTPTLSServerName].text,
-	}
-	// The token file comes after the block's token, and before the variable's.
-	if file := s.path(api.HTTPTokenFileEnvName); file != "" && access.Token == s[api.HTTPTokenEnvName].text {
-		access.Token, access.TokenFile = "", file
 	}
 	if address := s[s.firstSet("consul.address", api.HTTPAddrEnvName)]; strings.Contains(address.text, "{{") {
 		addresses, err := evalAddress(address)
@@ -67,7 +68,12 @@ func (s settings) consul() (Consul, error) {
 	} else {
 		access.Address = address.text
 	}
+	if access.IsSecure() {
+		access.SystemCAFile, access.SystemCADir = s.path(consul.SystemCAFileVariable), s.path(consul.SystemCADirVariable)
+	}
+	_, hasPasswordVariable := s[api.HTTPAuthEnvName]
 	return Consul{
+		UsesPassword:      hasPasswordVariable || s["consul.auth"].text != "",
 		Mentioned:         s.boolean(consulMentioned, false),
 		ServerService:     s.text("consul.server_service_name", DefaultServerService),
 		ClientService:     s.text("consul.client_service_name", DefaultClientService),
@@ -85,8 +91,6 @@ func (s settings) consulWarnings() (warnings []string) {
 		switch name, value := string(k), s[k].text; {
 		case value == "":
 			continue
-		case slices.Contains([]key{"consul.namespace", "consul.partition", api.HTTPNamespaceEnvName, api.HTTPPartitionEnvName}, k) && value != "default":
-			instead = "it works in the namespace and partition of its Consul token"
 		case strings.HasPrefix(name, "consul.") && strings.HasSuffix(name, "_check_name"):
 			instead = "its checks have names of their own"
 		case strings.HasPrefix(name, "consul.") && strings.Contains(name, "_failures_before_") && value != "0":

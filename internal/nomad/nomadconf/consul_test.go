@@ -19,11 +19,12 @@ func loadWith(t *testing.T, config, name, text string) nomadconf.Agent {
 	dir := t.TempDir()
 	rig.Write(t, filepath.Join(dir, "nomad.hcl"), client+config)
 	rig.Write(t, filepath.Join(dir, name), text)
-	a, err := nomadconf.Load([]string{dir})
+	a, err := nomadconf.Launch{Config: []string{dir}}.Load()
 	rig.Must(t, err)
 	return a
 }
 
+// No case has a token or a password in its result, though Nomad has one.
 func TestTheConfigComesBeforeTheEnvironment(t *testing.T) {
 	const env = "CONSUL_HTTP_ADDR=env:1\nCONSUL_HTTP_TOKEN=env\nCONSUL_HTTP_SSL=true\nCONSUL_HTTP_SSL_VERIFY=false\nCONSUL_CACERT=/env.pem\n"
 	const block = `consul { address = "block:1" token = "block" ssl = false verify_ssl = true ca_file = "/block.pem" }`
@@ -32,9 +33,12 @@ func TestTheConfigComesBeforeTheEnvironment(t *testing.T) {
 		config, env string
 		want        consul.Options
 	}{
-		{"", env, consul.Options{Address: "env:1", Token: "env", TLS: true, SkipVerify: true, CAFile: "/env.pem"}},
-		{block, env + file, consul.Options{Address: "block:1", Token: "block", TLS: true, CAFile: "/block.pem"}},
-		{`consul { token = "" }`, file + "CONSUL_HTTP_TOKEN=env", consul.Options{TokenFile: "/token"}},
+		{"", env, consul.Options{Address: "env:1", TLS: true, SkipVerify: true, CAFile: "/env.pem"}},
+		{block, env + file, consul.Options{Address: "block:1", TLS: true, CAFile: "/block.pem"}},
+		{`consul { auth = "me:secret" }`, file + "CONSUL_HTTP_AUTH=me:secret", consul.Options{}},
+		{`consul { namespace = "x" partition = "default" }`, "CONSUL_NAMESPACE=y", consul.Options{Namespace: "x"}},
+		{"", "SSL_CERT_FILE=/ca.pem", consul.Options{}},
+		{`consul { ssl = true }`, "SSL_CERT_FILE=/ca.pem", consul.Options{TLS: true, SystemCAFile: "/ca.pem"}},
 		{"", `CONSUL_HTTP_ADDR={{ "127.0.0.9" }}:1`, consul.Options{Address: "127.0.0.9:1"}},
 	} {
 		rig.Equal(t, loadWith(t, c.config, "nomad.env", c.env).Consul.Access, c.want)
@@ -53,8 +57,8 @@ func TestTheEnvironmentFileHasSystemdsSyntax(t *testing.T) {
 		"T=a\nOTHER='\nT=b\n'":              "a",
 		"T=a\nT=\nOTHER=b":                  "",
 	} {
-		text = strings.NewReplacer("OTHER", "OTHER", "T", "CONSUL_HTTP_TOKEN").Replace(text)
-		rig.Equal(t, loadWith(t, "", "nomad.env", text).Consul.Access.Token, want)
+		text = strings.NewReplacer("OTHER", "OTHER", "T", "CONSUL_TLS_SERVER_NAME").Replace(text)
+		rig.Equal(t, loadWith(t, "", "nomad.env", text).Consul.Access.ServerName, want)
 	}
 }
 
@@ -68,7 +72,7 @@ func TestWhatMentionsConsul(t *testing.T) {
 		{"a.hcl", `consul { name = "other" }`, true},
 		{"nomad.env", "CONSUL_GRPC_ADDR=a:1", true},
 		{"nomad.env", "#CONSUL_HTTP_ADDR=a:1\nVAULT_ADDR=b", false},
-		{nomadconf.DropInName, "consul { auto_advertise = false }", false},
+		{"nomad.env", "SSL_CERT_FILE=/ca.pem", false},
 	} {
 		if got := loadWith(t, "", c.name, c.text).Consul.Mentioned; got != c.want {
 			t.Errorf("%s with %q: got %t", c.name, c.text, got)
@@ -77,10 +81,10 @@ func TestWhatMentionsConsul(t *testing.T) {
 }
 
 func TestWhatIsNotFollowedIsNamed(t *testing.T) {
-	for _, name := range []string{"namespace", "partition", "client_http_check_name", "server_rpc_check_name",
+	for _, name := range []string{"client_http_check_name", "server_rpc_check_name",
 		"client_failures_before_critical", "server_failures_before_warning", "checks_use_advertise"} {
-		a := loadWith(t, "consul { "+name+" = 1 }", "nomad.env", "CONSUL_PARTITION=edge")
-		rig.Contains(t, strings.Join(a.Warnings, "\n"), "nomad.hcl sets consul."+name, "nomad.env sets CONSUL_PARTITION")
+		a := loadWith(t, "consul { "+name+" = 1 }", "nomad.env", "")
+		rig.Contains(t, strings.Join(a.Warnings, "\n"), "nomad.hcl sets consul."+name)
 	}
 	rig.Equal(t, len(loadWith(t, `consul { namespace = "default" client_failures_before_critical = 0 }`, "nomad.env", "").Warnings), 0)
 }
@@ -88,9 +92,9 @@ func TestWhatIsNotFollowedIsNamed(t *testing.T) {
 func TestAnUnreadableEnvironmentFileIsNamed(t *testing.T) {
 	dir := t.TempDir()
 	rig.Must(t, os.Mkdir(filepath.Join(dir, "nomad.env"), 0o700))
-	a, err := nomadconf.Load([]string{rig.Write(t, filepath.Join(dir, "nomad.hcl"), client)})
+	a, err := nomadconf.Launch{Config: []string{rig.Write(t, filepath.Join(dir, "nomad.hcl"), client)}}.Load()
 	rig.Must(t, err)
-	rig.Contains(t, strings.Join(a.Warnings, "\n"), "cannot read", "nomad.env")
+	rig.Fails(t, a.Consul.EnvironmentErr, "cannot read", "nomad.env")
 }
 
 func TestAnEmptyStringTurnsABooleanOff(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/healthcert/healthcert/internal/consul"
 	"github.com/healthcert/healthcert/internal/file/readfile"
 )
 
@@ -26,8 +27,32 @@ var (
 	bareEscape   = regexp.MustCompile(`\\(?:\n|(.))`)
 )
 
-// addEnvironment adds the CONSUL_* variables from the nomad.env in each config directory,
-// or beside each config file. Their keys are their names, which no setting has.
+// keepVariable adds a variable to env if it bears on how Nomad reaches Consul. Of one that may hold a secret, such
+// as Nomad's token or the path of its token file, it keeps only the name.
+func keepVariable(env map[string]string, name, value string) {
+	switch {
+	case consul.IsPlainVariable(name):
+		env[name] = value
+	case strings.HasPrefix(name, "CONSUL_"):
+		env[name] = ""
+	}
+}
+
+// addVariables adds what keepVariable keeps. The keys are the variables' names, which no setting has.
+func (s settings) addVariables(all map[string]string, source string) {
+	kept := map[string]string{}
+	for name, value := range all {
+		keepVariable(kept, name, value)
+	}
+	for name, value := range kept {
+		s[key(name)] = setting{text: value, file: source}
+		if strings.HasPrefix(name, "CONSUL_") {
+			s[consulMentioned] = setting{text: "true"}
+		}
+	}
+}
+
+// addEnvironment adds the variables from the nomad.env in each config directory, or beside each config file.
 func (s settings) addEnvironment(configPaths []string) error {
 	var problem error
 	for _, dir := range configPaths {
@@ -35,21 +60,17 @@ func (s settings) addEnvironment(configPaths []string) error {
 			dir = filepath.Dir(dir)
 		}
 		path := filepath.Join(dir, environmentFile)
-		text, err := readfile.Text(path, readfile.MaxConfig)
+		text, err := readfile.Foreign(path, readfile.MaxConfig)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			problem = err
 		}
-		for name, value := range parseEnvironment(string(text)) {
-			if strings.HasPrefix(name, "CONSUL_") {
-				s[key(name)] = setting{text: value, file: path}
-				s[consulMentioned] = setting{text: "true"}
-			}
-		}
+		s.addVariables(ParseEnvironment(string(text)), path)
 	}
 	return problem
 }
 
-func parseEnvironment(text string) map[string]string {
+// ParseEnvironment returns the variables in a systemd EnvironmentFile.
+func ParseEnvironment(text string) map[string]string {
 	variables := map[string]string{}
 	for _, match := range assignment.FindAllStringSubmatch(text, -1) {
 		var value strings.Builder

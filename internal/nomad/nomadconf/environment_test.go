@@ -21,12 +21,12 @@ func TestTheEnvironmentFileIsLimitedInSize(t *testing.T) {
 func FuzzEnvironment(f *testing.F) {
 	f.Add("A=1\n B = 'x y'\"z\\\"\" rest\\\nmore\n# C=3\n")
 	f.Fuzz(func(t *testing.T, text string) {
-		for name, value := range parseEnvironment(text) {
+		for name, value := range ParseEnvironment(text) {
 			if name == "" || len(value) > len(text) {
 				t.Fatalf("%q gave %q = %q", text, name, value)
 			}
 		}
 		escaped := strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(text)
-		rig.Equal(t, parseEnvironment(`A="` + escaped + `"`)["A"], text)
+		rig.Equal(t, ParseEnvironment(`A="` + escaped + `"`)["A"], text)
 	})
 }

@@ -28,78 +28,65 @@ type Agent struct {
 	BindHost string
 	TLS      TLS
 	Consul   Consul
-	// Warnings name what the operator set and healthcert cannot read or does not follow.
+	// Warnings name what the operator set and healthcert does not follow.
 	Warnings []string
 }
 
 // Endpoints are an agent's three listeners. A client has only the first.
 type Endpoints struct{ HTTP, RPC, Serf network.HostPort }
 
-// A File is a config file that is not on disk yet.
-type File struct {
-	Path string
-	Text []byte
-}
-
-// Load reads files and directories in the order of Nomad's -config flags. It reads the
-// pending files as if they were written: in name order if they are in one of the
-// directories, and otherwise last. It also reads the nomad.env beside them.
-func Load(paths []string, pending ...File) (Agent, error) {
-	files, err := configFiles(paths, pending)
+// Load reads the agent's settings as Nomad does: the files and directories in
+// order, then the flags. It leaves out the files in skipped.
+func (l Launch) Load(skipped ...string) (Agent, error) {
+	files, err := configFiles(l.Config, skipped)
 	if err != nil {
 		return Agent{}, err
 	}
-	merged := settings{}
-	for _, file := range files {
-		if file.Text == nil {
-			if file.Text, err = readfile.Text(file.Path, readfile.MaxConfig); err != nil {
-				return Agent{}, err
-			}
+	merged := settings{workingDir: {text: l.Dir}}
+	for _, path := range files {
+		text, err := readfile.Foreign(path, readfile.MaxConfig)
+		if err != nil {
+			return Agent{}, err
 		}
-		s, err := parse(file.Path, file.Text)
+		s, err := parse(path, text)
 		if err != nil {
 			return Agent{}, err
 		}
 		merged.merge(s)
 	}
-	// The file may be root's alone, which must not stop another user's "healthcert status".
-	unreadable := merged.addEnvironment(paths)
-	a, err := merged.agent()
-	if unreadable != nil {
-		a.Warnings = append(a.Warnings, "Nomad's CONSUL_* variables are unknown: "+unreadable.Error())
+	merged.merge(l.flagSettings())
+	merged.addVariables(l.Env, "Nomad's environment")
+	var unreadable error
+	if l.Env == nil {
+		// The file may be root's alone, which must not stop another user's "healthcert status".
+		unreadable = merged.addEnvironment(l.Config)
 	}
+	a, err := merged.agent()
+	a.Consul.EnvironmentErr = unreadable
 	return a, err
 }
 
-func configFiles(paths []string, pending []File) ([]File, error) {
-	var files []File
-	for _, path := range paths {
-		names, err := filesAt(path, pending)
+func configFiles(paths, skipped []string) ([]string, error) {
+	isSkipped := func(path string) bool { return slices.Contains(skipped, path) }
+	var files []string
+	for _, path := range slices.DeleteFunc(slices.Clone(paths), isSkipped) {
+		names, err := filesAt(path)
 		if err != nil {
 			return nil, err
 		}
-		for _, name := range names {
-			files = append(files, File{Path: name})
-		}
-	}
-	for _, p := range pending {
-		if i := slices.IndexFunc(files, func(f File) bool { return f.Path == p.Path }); i >= 0 {
-			files[i] = p
-		} else {
-			files = append(files, p)
-		}
+		files = append(files, slices.DeleteFunc(names, isSkipped)...)
 	}
 	if len(files) == 0 {
-		return nil, fmt.Errorf("there is no .hcl or .json file in %s; name Nomad's config with --nomad-config", strings.Join(paths, " or "))
+		return nil, fmt.Errorf("there is no .hcl or .json file in Nomad's config, %q", paths)
 	}
 	return files, nil
 }
 
 // filesAt returns path if it is a file. For a directory it returns the files that Nomad would read, in Nomad's order.
-func filesAt(path string, pending []File) ([]string, error) {
+func filesAt(path string) ([]string, error) {
 	info, err := os.Stat(path)
 	if err != nil {
-		return nil, fmt.Errorf("cannot read Nomad's config: %w; name it with --nomad-config", err)
+		return nil, fmt.Errorf("cannot read Nomad's config: %w", err)
 	} else if !info.IsDir() {
 		return []string{path}, nil
 	}
@@ -114,13 +101,7 @@ func filesAt(path string, pending []File) ([]string, error) {
 			names = append(names, filepath.Join(path, name))
 		}
 	}
-	for _, p := range pending {
-		if filepath.Dir(p.Path) == filepath.Clean(path) {
-			names = append(names, p.Path)
-		}
-	}
-	slices.Sort(names)
-	return slices.Compact(names), nil
+	return names, nil
 }
 
 func (s settings) agent() (Agent, error) {
@@ -133,7 +114,7 @@ func (s settings) agent() (Agent, error) {
 		Warnings: s.consulWarnings(),
 	}
 	if !a.Server && !a.Client {
-		return Agent{}, errors.New("Nomad's config enables neither server nor client; pass every -config path of the agent as --nomad-config")
+		return Agent{}, errors.New("Nomad's config enables neither server nor client")
 	}
 	var err error
 	if a.Region, err = nomad.ParseRegion(s.text("region", "global")); err != nil {
@@ -155,13 +136,17 @@ func (s settings) agent() (Agent, error) {
 	return a, err
 }
 
-// path returns a setting as an absolute path. Nomad resolves a relative path against its
-// working directory, which the config does not state. So path tries the config file's
-// directory, our working directory, and then /, where systemd starts Nomad.
+// workingDir is the key under which Launch.Dir is kept among the settings.
+const workingDir key = "WORKING DIRECTORY"
+
+// path returns a setting as an absolute path. Nomad resolves a relative path against its working directory. Where
+// that is unknown, path tries the config file's directory, our working directory, and /, where systemd starts Nomad.
 func (s settings) path(k key) string {
 	v := s[k]
 	if v.text == "" || filepath.IsAbs(v.text) {
 		return v.text
+	} else if dir := s[workingDir].text; dir != "" {
+		return filepath.Join(dir, v.text)
 	}
 	var candidates []string
 	for _, dir := range []string{filepath.Dir(v.file), ".", "/"} {

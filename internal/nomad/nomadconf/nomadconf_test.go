@@ -16,7 +16,7 @@ import (
 
 func load[T string | []byte](t *testing.T, text T) (nomadconf.Agent, error) {
 	t.Helper()
-	return nomadconf.Load([]string{rig.Write(t, filepath.Join(t.TempDir(), "nomad.hcl"), text)})
+	return nomadconf.Launch{Config: []string{rig.Write(t, filepath.Join(t.TempDir(), "nomad.hcl"), text)}}.Load()
 }
 
 // A real Nomad reads the same files, and its /v1/agent/self gives the expected values.
@@ -60,7 +60,7 @@ func TestFilesMergeAsNomadMergesThem(t *testing.T) {
 	}
 	rig.Must(t, json.Unmarshal([]byte(body), &self))
 
-	got, err := nomadconf.Load([]string{nomad.ConfigDir})
+	got, err := nomadconf.Launch{Config: []string{nomad.ConfigDir}}.Load()
 	rig.Must(t, err)
 	want, consul := self.Config, self.Config.Consuls[0]
 	rig.Equal(t,
@@ -131,14 +131,14 @@ func TestErrorsNameTheMistake(t *testing.T) {
 		_, err := load(t, text)
 		rig.Fails(t, err, want)
 	}
-	_, err := nomadconf.Load([]string{t.TempDir()})
+	_, err := nomadconf.Launch{Config: []string{t.TempDir()}}.Load()
 	rig.Fails(t, err, "no .hcl or .json file")
 }
 
 func TestARelativePathIsFoundInTheConfigFilesDirectory(t *testing.T) {
 	dir := t.TempDir()
 	ca := rig.Write(t, filepath.Join(dir, "tls", "ca.pem"), "")
-	a, err := nomadconf.Load([]string{rig.Write(t, filepath.Join(dir, "nomad.hcl"), server+`tls { ca_file = "tls/ca.pem" }`)})
+	a, err := nomadconf.Launch{Config: []string{rig.Write(t, filepath.Join(dir, "nomad.hcl"), server+`tls { ca_file = "tls/ca.pem" }`)}}.Load()
 	rig.Must(t, err)
 	rig.Equal(t, a.TLS.CAFile, ca)
 }

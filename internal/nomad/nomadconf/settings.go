@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -71,7 +70,7 @@ func (s settings) merge(later settings) {
 	for k, v := range later {
 		switch {
 		case k == "consul.tags":
-			v.list = slices.Concat(s[k].list, v.list)
+			v.list = append(s[k].list, v.list...)
 		case v.text == "", strings.HasPrefix(string(k), "ports.") && v.text == "0":
 			continue
 		case slices.Contains([]key{"server.enabled", "client.enabled", "tls.http", "tls.rpc", "tls.verify_https_client", "tls.verify_server_hostname"}, k) && s.boolean(k, false):
@@ -112,9 +111,7 @@ func parse(path string, text []byte) (s settings, err error) {
 			maps.Copy(s, block)
 			continue
 		}
-		if filepath.Base(path) != DropInName {
-			s[consulMentioned] = setting{text: "true"}
-		}
+		s[consulMentioned] = setting{text: "true"}
 		// Nomad merges the consul blocks of one file as it merges files. The agent registers
 		// only in the default cluster, so those of Nomad Enterprise's other clusters are skipped.
 		if block.text("consul.name", "default") == "default" {
@@ -124,10 +121,16 @@ func parse(path string, text []byte) (s settings, err error) {
 	return s, nil
 }
 
+// maxKey is far longer than any key that healthcert reads. Skipping longer ones keeps the work linear in the file's size.
+const maxKey = 100
+
 func (s settings) add(path string, prefix key, item *ast.ObjectItem) {
 	k := prefix
 	for _, part := range item.Keys {
 		k += key("." + strings.ToLower(literal(part.Token)))
+		if len(k) > maxKey {
+			return
+		}
 	}
 	s.addValue(path, key(strings.TrimPrefix(string(k), ".")), item.Val)
 }

@@ -103,5 +103,5 @@ func (s *stats) write(p *metrics.Page) {
 	p.Single("healthprobe_last_success_timestamp_seconds", metrics.Gauge, "When a beat last left Consul up to date, or 0.", float64(s.lastSuccess.Load()))
 	p.Single("healthprobe_consul_failures_total", metrics.Counter, "Beats in which Consul refused a request or could not be reached.", float64(s.failures.Load()))
 	p.Single("healthprobe_consul_refused", metrics.Gauge, "1 while Consul refuses the token.", metrics.Bool(s.refused.Load()))
-	p.Single("healthprobe_cannot_tell", metrics.Gauge, "1 while a fail-safe heartbeat has no verdict from the agent.", metrics.Bool(s.cannotTell.Load()))
+	p.Single("healthprobe_cannot_tell", metrics.Gauge, "1 while the heartbeat has no verdict from the agent.", metrics.Bool(s.cannotTell.Load()))
 }

@@ -3,13 +3,12 @@ package heartbeat
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/healthcert/healthcert/internal/consul"
 	"github.com/healthcert/healthcert/internal/probe"
 )
 
-// Clear sets a fail-safe heartbeat's verdicts to passing and its own service to warning,
+// Clear sets the heartbeat's verdicts to passing and its own service to warning,
 // since nothing will correct them any more. The TCP checks go on catching a killed agent.
 func Clear(ctx context.Context, o Options) error {
 	client, err := consul.New(o.Consul)
@@ -29,38 +28,36 @@ func Clear(ctx context.Context, o Options) error {
 	return errors.Join(errs...)
 }
 
-// Detach takes out of Consul all that a node's heartbeat has put there, in either way of running. The
-// heartbeat must have stopped. ports are the agent's, by which its services are known if a check has no owner.
-// It returns how many checks and services it removed.
-func Detach(ctx context.Context, client *consul.Client, node string, ports []int) (removed int, err error) {
-	checks, err := client.LocalChecks(ctx, consul.CheckPrefix, TrialPrefix)
-	if err != nil {
-		return 0, err
+// Local returns the services of Nomad's agents and of healthcert at the Consul agent, and healthcert's checks.
+func Local(ctx context.Context, client *consul.Client) (local consul.Registry, err error) {
+	if local.Services, err = AgentAndOwnServices(ctx, client); err != nil {
+		return local, err
 	}
-	services, err := AgentAndOwnServices(ctx, client)
-	if err != nil {
-		return 0, err
-	}
-	var errs []error
-	count := func(err error) {
-		if errs = append(errs, err); err == nil {
-			removed++
+	local.Checks, err = client.LocalChecks(ctx, consul.CheckPrefix)
+	return local, err
+}
+
+// ChecksOf returns the IDs of the checks that a node's heartbeat has registered. A TTLCheck names no
+// owner. It counts for every node, since one that is left behind takes a healthy agent out of DNS.
+func ChecksOf(node string, local consul.Registry) (ids []string) {
+	for id, check := range local.Checks {
+		if Owns(node, check) || id == TTLCheck.ID(check.ServiceID) {
+			ids = append(ids, id)
 		}
 	}
-	// If the ports are out of date, every TTL check counts: one that is left behind would run out.
-	portsAreCurrent := false
-	for id, s := range services {
-		_, hasTTL := checks[TTLCheck.ID(id)]
-		portsAreCurrent = portsAreCurrent || hasTTL && slices.Contains(ports, s.Port)
-	}
-	for id, check := range checks {
-		ownTTL := id == TTLCheck.ID(check.ServiceID) && (!portsAreCurrent || slices.Contains(ports, services[check.ServiceID].Port))
-		if ownTTL || id == TrialPrefix+check.ServiceID || Owns(node, check) && id != ServiceID(node) {
-			count(client.Deregister(ctx, id))
+	return ids
+}
+
+// Detach takes out of Consul all that a node's heartbeat has put there. The heartbeat must have stopped.
+func Detach(ctx context.Context, client *consul.Client, node string) error {
+	local, err := Local(ctx, client)
+	errs := []error{err}
+	for _, id := range ChecksOf(node, local) {
+		if id == ServiceID(node) {
+			errs = append(errs, client.DeregisterService(ctx, id))
+		} else {
+			errs = append(errs, client.Deregister(ctx, id))
 		}
 	}
-	if _, exists := services[ServiceID(node)]; exists {
-		count(client.DeregisterService(ctx, ServiceID(node)))
-	}
-	return removed, errors.Join(errs...)
+	return errors.Join(errs...)
 }

@@ -7,12 +7,8 @@ import (
 	"github.com/healthcert/healthcert/internal/nomad"
 )
 
-// ServiceName is the name of a fail-safe heartbeat's own service.
+// ServiceName is the name of the heartbeat's own service.
 const ServiceName = "healthcert"
-
-// TrialPrefix starts the IDs of what set-up registers for a moment, to try a token. It is
-// not consul.CheckPrefix, so that neither a heartbeat nor verify takes one for a real check.
-const TrialPrefix = "trial-healthcert-"
 
 // ServiceID returns the ID of a node's own service, which is also that of its one check.
 func ServiceID(node string) string { return consul.CheckPrefix + "heartbeat-" + node }
@@ -32,7 +28,7 @@ type CheckKind string
 
 // The kinds of check.
 const (
-	// TTLCheck runs out unless it is updated. A fail-safe heartbeat has the other two in its place.
+	// TTLCheck is what the retired checker consul-ttl registered. It runs out, so the heartbeat removes it.
 	TTLCheck CheckKind = "ttl"
 	// TCPCheck is run by Consul, and so catches a killed agent with no heartbeat running.
 	TCPCheck CheckKind = "tcp"
@@ -62,11 +58,24 @@ func checkName(mode nomad.Mode, s consul.Service) string {
 	return "Nomad " + string(mode) + " liveness"
 }
 
-// ownerNote starts the notes of the checks that a node's fail-safe heartbeat registers.
-// Several Nomad agents can share one Consul agent, and each heartbeat leaves the others' checks alone.
-func ownerNote(node string) string { return "Attached by healthprobe for " + node + " at " }
+const (
+	beforeOwner = "Attached by healthprobe for "
+	afterOwner  = " at "
+)
 
-// Owns reports whether a node's fail-safe heartbeat registered a check.
-func Owns(node string, check consul.Check) bool {
-	return strings.HasPrefix(check.Notes, ownerNote(node))
+// ownerNote starts the notes of the checks that a node's heartbeat registers.
+// Several Nomad agents can share one Consul agent, and each heartbeat leaves the others' checks alone.
+func ownerNote(node string) string { return beforeOwner + node + afterOwner }
+
+// OwnerOf returns the node whose heartbeat registered a check, or "".
+func OwnerOf(check consul.Check) string {
+	rest, isOurs := strings.CutPrefix(check.Notes, beforeOwner)
+	if !isOurs {
+		return ""
+	}
+	node, _, _ := strings.Cut(rest, afterOwner)
+	return node
 }
+
+// Owns reports whether a node's heartbeat registered a check.
+func Owns(node string, check consul.Check) bool { return node != "" && OwnerOf(check) == node }

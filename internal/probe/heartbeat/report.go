@@ -4,7 +4,9 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"log/slog"
 	"maps"
+	"net/http"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -23,6 +25,9 @@ import (
 // known, warns while one is not, and turns critical when the heartbeat is gone.
 type reporter struct {
 	Options
+	log *slog.Logger
+	// refused is when Consul last refused to register the service, or zero.
+	refused time.Time
 	// files are those that meta was read from.
 	files      watch.Files
 	meta       map[string]string
@@ -30,16 +35,22 @@ type reporter struct {
 	updated    time.Time
 }
 
-// Digest sums up the settings that set-up chooses for a fail-safe heartbeat.
+// Digest sums up the settings that set-up chooses for the heartbeat.
 func (o Options) Digest() string {
 	c := o.Checker
 	settings := []string{c.Target.String(), c.Credentials.CertFile, c.ServerName, c.Fallback, o.RPC.String(), o.Serf.String(), o.Consul.TokenFile}
 	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendf(nil, "%q", settings)))
 }
 
-func (r *reporter) registerAgain() { r.registered = false }
+// retryRefusal is how long the reporter waits before it tries a refused registration again.
+const retryRefusal = time.Minute
+
+func (r *reporter) registerAgain() { r.registered, r.refused = false, time.Time{} }
 
 func (r *reporter) update(ctx context.Context, client *consul.Client, services map[string]consul.Service, checks map[string]consul.Check, doubts []string) error {
+	if time.Since(r.refused) < retryRefusal {
+		return nil
+	}
 	id, result := ServiceID(r.Node), probe.Resultf(probe.Healthy, "watching the agent")
 	if len(doubts) > 0 {
 		slices.Sort(doubts)
@@ -52,7 +63,16 @@ func (r *reporter) update(ctx context.Context, client *consul.Client, services m
 			CheckID: id, Name: "healthcert heartbeat", TTL: r.TTL.String(), Status: status,
 			Notes: ownerNote(r.Node) + time.Now().UTC().Format(time.RFC3339),
 		}}
-		if err := client.RegisterService(ctx, service); err != nil {
+		err := client.RegisterService(ctx, service)
+		if consul.StatusOf(err) == http.StatusForbidden && hasVerdict(r.Node, checks) {
+			// The token of the retired checker consul-ttl may write only Nomad's services. That is enough for the verdicts.
+			if r.refused.IsZero() {
+				r.log.Warn("the token may not write the service "+ServiceName+`, so the agent is checked but "healthcert fleet" cannot see that`,
+					"fix", `give it the policy from "healthcert config consul-policy"`)
+			}
+			r.refused = time.Now()
+			return nil
+		} else if err != nil {
 			return fmt.Errorf("registering the service %s: %w", ServiceName, err)
 		}
 		r.registered = true
@@ -65,6 +85,12 @@ func (r *reporter) update(ctx context.Context, client *consul.Client, services m
 	}
 	r.updated = now
 	return nil
+}
+
+func hasVerdict(node string, checks map[string]consul.Check) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(checks)), func(c consul.Check) bool {
+		return c.CheckID == VerdictCheck.ID(c.ServiceID) && Owns(node, c)
+	})
 }
 
 func (r *reporter) identityDir() identitydir.Dir {

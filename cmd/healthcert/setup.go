@@ -1,0 +1,126 @@
+package main
+
+import (
+	"cmp"
+	"io"
+	"log/slog"
+	"os"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/healthcert/healthcert/internal/check"
+	"github.com/healthcert/healthcert/internal/config"
+	"github.com/healthcert/healthcert/internal/network"
+	"github.com/healthcert/healthcert/internal/node"
+	"github.com/healthcert/healthcert/internal/render"
+)
+
+// localHost returns this machine. Its log leaves out the lines of progress, which the output repeats.
+func localHost(out io.Writer) node.Host {
+	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
+	return node.Host{Systemd: node.LocalSystemd(), UnitConfig: config.DefaultPath, Checks: check.All(), Out: out, Log: log}
+}
+
+// run carries out a request that changes the node. Under --json, standard output holds the JSON alone.
+func run(c *cli.Context, r node.Request) error {
+	if !c.Bool("json") {
+		_, err := localHost(os.Stdout).Run(c.Context, r)
+		return err
+	}
+	outcome, err := localHost(os.Stderr).Run(c.Context, r)
+	return cmp.Or(err, printJSON(outcome))
+}
+
+// inspect reads the node's files, and asks no server.
+func inspect(c *cli.Context) (node.Plan, error) {
+	r := node.Request{Goal: node.Inspect, ConfigPath: configPath(c), NomadConfig: c.StringSlice("nomad-config")}
+	return localHost(io.Discard).PlanOffline(c.Context, r)
+}
+
+// setupFlags returns the flags that bootstrap and up share.
+func setupFlags() []cli.Flag {
+	const defaultChecker = "the node's, or else consul, or http where there is no Consul"
+	return []cli.Flag{
+		nomadConfigFlag("repeat it in Nomad's order (default: those of nomad.service, else " + node.DefaultNomadConfig + ")"),
+		&cli.PathFlag{Name: "ca-key", Usage: "the agent CA's key `FILE`, used once to make a delegate and never copied"},
+		&cli.PathFlag{Name: "ca-key-password-file", Usage: "a `FILE` with the password of --ca-key"},
+		&cli.PathFlag{Name: "delegate", Usage: "a `DIR` made by \"healthcert delegate\""},
+		&cli.PathFlag{Name: "issuer-config", Usage: "a `FILE` with one issuer block"},
+		&cli.BoolFlag{Name: "node-ca", Usage: "make a CA here that only this node's gate trusts, so that no secret has to be brought", DefaultText: "on for a new node that names no other issuer"},
+		&cli.PathFlag{Name: "identity-ca", Usage: "a `FILE` of CAs that may sign identities besides the agent CA"},
+		&cli.StringSliceFlag{Name: "allow", Usage: "let another host's identity through the gate, as `ROLE=NODE`; repeat it for all of a role's nodes, or give ROLE= for none"},
+		&cli.StringSliceFlag{Name: "crl", TakesFile: true, KeepSpace: true, Usage: "a `SOURCE` of CRLs, file or URL, for the gate to obey; repeatable"},
+		&cli.PathFlag{Name: "agent-ca", Usage: "the agent CA's certificate `FILE`, on a host that has no agent"},
+		&cli.StringFlag{Name: "region", Usage: "with --agent-ca, the Nomad `REGION`", DefaultText: "global"},
+		&cli.StringSliceFlag{Name: "gate", Usage: "a gate for the checker to ask, as `HOST:PORT`; repeatable", DefaultText: "this node's"},
+		&cli.StringFlag{Name: "node", Usage: "the node's `NAME` in its certificate", DefaultText: "Nomad's name, or the host's"},
+		&cli.PathFlag{Name: "state-dir", Usage: "the `DIR` for the delegate and the identity", DefaultText: config.DefaultStateDir},
+		&cli.StringFlag{Name: "group", Usage: "the checker's group, by `NAME` or number, which may read the identity's key", DefaultText: "that of the checker's usual user"},
+		&cli.StringSliceFlag{
+			Name: "checker", Usage: "a `KIND` of checker to add; repeatable",
+			DefaultText: "those that the node has, or else consul, or http where there is no sign of Consul",
+		},
+		&cli.PathFlag{Name: "consul-config-dir", Usage: "Consul's config `DIR`, as a sign that the node has Consul; nothing is written there"},
+		&cli.PathFlag{Name: "consul-token-file", Usage: "a `FILE` with the heartbeat's Consul token"},
+		&cli.StringFlag{Name: "gate-listen", Usage: "the gate's `ADDR`, HOST:PORT or unix:///PATH", DefaultText: config.DefaultGateListen},
+		relayListenFlag(),
+		dryRunFlag(),
+	}
+}
+
+func dryRunFlag() cli.Flag {
+	return &cli.BoolFlag{Name: "dry-run", Usage: "show the changes and make none", DisableDefaultText: true}
+}
+
+// setupRequest reads the setupFlags.
+func setupRequest(c *cli.Context, goal node.Goal) (r node.Request, err error) {
+	if err := atMostOne(c, "ca-key", "delegate", "issuer-config", "node-ca"); err != nil {
+		return r, err
+	}
+	// An empty value, from an unset shell variable perhaps, must not fall back on a node CA.
+	for _, flag := range []string{"ca-key", "delegate", "issuer-config"} {
+		if c.IsSet(flag) && c.Path(flag) == "" {
+			return r, usagef(c, "--%s needs a path", flag)
+		}
+	}
+	r = node.Request{
+		Goal: goal, ConfigPath: configPath(c), DryRun: c.Bool("dry-run"), CommandLine: os.Args,
+		Node: c.String("node"), StateDir: c.Path("state-dir"), NomadConfig: c.StringSlice("nomad-config"),
+		AgentCA: c.Path("agent-ca"), Region: c.String("region"),
+		Issuer: node.IssuerFlags{
+			CAKey: c.Path("ca-key"), CAKeyPasswordFile: c.Path("ca-key-password-file"),
+			Delegate: c.Path("delegate"), ConfigFile: c.Path("issuer-config"), NodeCA: c.Bool("node-ca"),
+		},
+		IdentityCA: c.Path("identity-ca"), GateListen: c.String("gate-listen"),
+		Group: c.String("group"), Gates: c.StringSlice("gate"), RelayListen: c.String("relay-listen"),
+		ConsulTokenFile: c.Path("consul-token-file"), ConsulConfigDir: c.Path("consul-config-dir"),
+	}
+	if _, err := network.ParseAddress(r.GateListen); r.GateListen != "" && err != nil {
+		return r, usagef(c, "--gate-listen: %w", err)
+	}
+	if err := checkHostPorts(c, "gate", r.Gates...); err != nil {
+		return r, err
+	}
+	if r.Allow, err = node.ParseAllow(c.StringSlice("allow")); err != nil {
+		return r, usagef(c, "--allow: %w", err)
+	}
+	for _, text := range c.StringSlice("crl") {
+		source, err := config.ParseCRLSource(text, ".")
+		if err != nil {
+			return r, usagef(c, "--crl: %w", err)
+		}
+		r.CRLs = append(r.CRLs, source)
+	}
+	for _, name := range c.StringSlice("checker") {
+		if goal == node.FirstBoot && render.Kind(name).IsRetired() { // a launch template cannot be upgraded with the package
+			logger().Warn("bootstrap.args names a retired checker, which is read as consul, and its --group is ignored", "checker", name)
+			name, r.Group = string(render.Consul), ""
+		}
+		kind, err := render.ParseKind(name)
+		if err != nil {
+			return r, usagef(c, "--checker: %w", err)
+		}
+		r.Kinds = append(r.Kinds, kind)
+	}
+	return r, nil
+}

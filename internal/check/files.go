@@ -1,0 +1,107 @@
+package check
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/healthcert/healthcert/internal/node"
+	"github.com/healthcert/healthcert/internal/render"
+)
+
+// writable checks that this user may make every change, so that Apply does not stop halfway.
+func writable(_ context.Context, p node.Plan) (findings []node.Finding) {
+	for _, c := range p.Changes {
+		if p.Spec.DryRun || c.Action != node.Write && c.Action != node.SaveRecord {
+			continue
+		}
+		dir := filepath.Dir(c.Target)
+		if err := node.CanWriteIn(dir); err != nil {
+			return one(ask("disk", "write").fail("run this as root", "cannot write in %s as user ID %d: %v", dir, os.Geteuid(), err))
+		}
+	}
+	return nil
+}
+
+// Drift returns a warning for each of set-up's files that no longer fits Nomad's settings. It passes over one that is gone.
+func Drift(ctx context.Context, p node.Plan) (warnings []string) {
+	if len(p.Facts.Have.Files) == 0 {
+		p.Want.Files = nil // the node is down
+	}
+	for _, f := range slices.Concat(configIsCurrent(ctx, p), filesAreCurrent(ctx, p)) {
+		if f.Result == node.Fail {
+			warnings = append(warnings, f.String())
+		}
+	}
+	return warnings
+}
+
+// configIsCurrent compares our config with what set-up would write now. A config that was written by hand has no such thing.
+func configIsCurrent(_ context.Context, p node.Plan) []node.Finding {
+	switch {
+	case !p.Spec.Stored.Exists():
+		return nil
+	case p.DesireErr != nil:
+		problem := node.ProblemsOf(p.DesireErr)[0]
+		return one(compareRow(p.Spec.ConfigPath).fail(problem.Fix, "%s", problem.What))
+	}
+	return one(compareFile(p.Facts.Have.ConfigFile, p.Want.ConfigFile, "once Nomad runs on its config, run "+p.SetUpAgain()))
+}
+
+func filesAreCurrent(_ context.Context, p node.Plan) (findings []node.Finding) {
+	if p.DesireErr != nil {
+		return nil
+	}
+	for _, want := range p.Want.Files {
+		fix := "run " + p.SetUpAgain()
+		if !p.Spec.Stored.Up {
+			fix += ", and then restart what reads the file"
+		}
+		if err := p.Facts.Agent.Consul.EnvironmentErr; errors.Is(err, fs.ErrPermission) && filepath.Base(want.Path) == render.Consul.FileName() {
+			findings = append(findings, compareRow(want.Path).unknown("run this as root", "%v", err))
+		} else {
+			findings = append(findings, compareFile(p.Facts.Have.File(want.Path), want, fix))
+		}
+	}
+	return findings
+}
+
+func compareRow(path string) row { return ask("disk", "compare "+filepath.Base(path)) }
+
+func compareFile(have, want node.File, fix string) node.Finding {
+	r := compareRow(want.Path)
+	extra, missing := render.Compare(have.Text, want.Text)
+	var differences []string
+	if len(extra) > 0 {
+		differences = append(differences, fmt.Sprintf("it has %.400s", strings.Join(extra, ", ")))
+	}
+	if len(missing) > 0 {
+		differences = append(differences, fmt.Sprintf("it should have %.400s", strings.Join(missing, ", ")))
+	}
+	switch {
+	case have.Path == "":
+		return r.fail(fix, "%s is missing", want.Path)
+	case len(differences) > 0:
+		return r.fail(fix, "%s is out of date: %s", want.Path, strings.Join(differences, ", and "))
+	case string(have.Text) != string(want.Text):
+		return r.note("", "%s has the right settings, and the next set-up rewrites it in this release's form", want.Path)
+	}
+	return r.pass("it fits Nomad's settings")
+}
+
+// startsAtBoot finds a unit that runs now, and would not after a reboot.
+func startsAtBoot(_ context.Context, p node.Plan) (findings []node.Finding) {
+	for _, unit := range slices.Sorted(maps.Keys(p.Facts.Have.Units)) {
+		state := p.Facts.Have.Units[unit]
+		if p.Spec.Stored.Up && state.Active && !state.Enabled && unit != node.PublisherUnit { // its socket starts that one
+			findings = append(findings, ask("systemd", string(unit)).fail("systemctl enable "+string(unit), "it runs, but would not start at boot"))
+		}
+	}
+	return findings
+}

@@ -1,0 +1,149 @@
+package check
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"math"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/healthcert/healthcert/internal/config"
+	"github.com/healthcert/healthcert/internal/network"
+	"github.com/healthcert/healthcert/internal/node"
+	"github.com/healthcert/healthcert/internal/probe/jwks"
+	"github.com/healthcert/healthcert/internal/render"
+)
+
+// gateRuntimeDir is the directory that the gate's packaged unit creates as it starts.
+const gateRuntimeDir = "/run/healthgate"
+
+// A listener is an address at which one of our programs listens.
+type listener struct {
+	// setting names the address in a message.
+	setting string
+	address network.Address
+	// unit holds the address while it runs.
+	unit node.Unit
+	// moveTo returns the command that gives it another address. It is nil if no flag does that.
+	moveTo func(address string) string
+}
+
+// listeners returns where the programs listen under a config with some checkers.
+func listeners(p node.Plan, c *config.Config, checkers []node.Checker) (all []listener) {
+	addMetrics := func(block string, at network.HostPort, unit node.Unit) {
+		if at != (network.HostPort{}) {
+			all = append(all, listener{block + ".metrics_listen", network.TCP(at.String()), unit, nil})
+		}
+	}
+	if c.HasAgent() {
+		all = append(all, listener{"gate.listen", c.Gate.Listen, node.GateUnit, func(to string) string { return rerun(p, "gate-listen", to) }})
+	}
+	addMetrics("gate", c.Gate.MetricsListen, node.GateUnit)
+	addMetrics("renew", c.Renew.MetricsListen, node.RenewerUnit)
+	for _, checker := range checkers {
+		moveTo := func(to string) string { return rerunFor(p, checker.Kind, "relay-listen", to) }
+		switch in := p.Input(checker); checker.Kind {
+		case render.Consul:
+			addMetrics("heartbeat", c.Heartbeat.MetricsListen, node.HeartbeatUnit)
+		case render.HTTP:
+			all = append(all, listener{"the relay's address", network.TCP(in.RelayAddress()), node.RelayUnit, moveTo})
+		case render.JWKS:
+			addMetrics("jwks", c.JWKS.MetricsListen, node.PublisherUnit)
+			all = append(all, listener{"the key publisher's address", network.TCP(in.PublisherAddress()), node.PublisherSocket, moveTo})
+		}
+	}
+	return all
+}
+
+// isHeldByUs reports whether the node's own program may be what holds a listener's address.
+func isHeldByUs(p node.Plan, l listener) bool {
+	stored := p.Spec.Stored
+	if stored.Config == nil || p.Spec.ManagesUnits && !p.Facts.Have.Units[l.unit].Active {
+		return false
+	}
+	checkers := stored.Checkers
+	if stored.Retired != "" { // it may have run either daemon
+		checkers = slices.Concat(checkers, []node.Checker{{Kind: render.Consul}, {Kind: render.HTTP}})
+	}
+	return slices.ContainsFunc(listeners(p, stored.Config, checkers), func(before listener) bool {
+		isSame := before.address == l.address || !l.address.IsSocket() && before.address.Port() == l.address.Port()
+		return before.setting == l.setting && isSame
+	})
+}
+
+// portsAreFree checks that each program can listen where it is told to.
+func portsAreFree(_ context.Context, p node.Plan) (findings []node.Finding) {
+	planned := listeners(p, p.Config(), p.Spec.Checkers)
+	for _, l := range planned {
+		var err error
+		if l.address.IsSocket() {
+			err = trySocket(l.address.Addr, p.Spec.ManagesUnits)
+		} else if socket, listenErr := net.Listen("tcp", l.address.Addr); listenErr == nil {
+			defer socket.Close() // held until the end, so that two of our own settings cannot share a port
+		} else {
+			err = listenErr
+		}
+		switch r := ask("port", l.address.String()); {
+		case err == nil || errors.Is(err, syscall.EADDRINUSE) && isHeldByUs(p, l):
+		case errors.Is(err, syscall.EADDRINUSE):
+			findings = append(findings, r.fail(move(p, l, planned), "%s is %s, which is in use", l.setting, l.address))
+		case errors.Is(err, fs.ErrNotExist):
+			mkdir := render.Shell("mkdir", "-p", filepath.Dir(l.address.Addr))
+			findings = append(findings, r.fail(mkdir, "%s is %s, whose directory does not exist", l.setting, l.address))
+		default:
+			findings = append(findings, r.fail(move(p, l, planned), "%s cannot be %s: %v", l.setting, l.address, err))
+		}
+	}
+	return findings
+}
+
+// trySocket returns the error that listening on a unix socket would give, without creating it.
+func trySocket(path string, isPackaged bool) error {
+	info, err := os.Lstat(path)
+	switch {
+	case err != nil && isPackaged && filepath.Dir(path) == gateRuntimeDir:
+		return nil
+	case err != nil:
+		_, err = os.Stat(filepath.Dir(path))
+		return err
+	case info.Mode().Type() != fs.ModeSocket:
+		return errors.New("a file that is not a socket is there")
+	}
+	conn, err := net.DialTimeout("unix", path, time.Second)
+	if errors.Is(err, syscall.ECONNREFUSED) { // the gate removes a socket that a killed process left
+		return nil
+	} else if err == nil {
+		_ = conn.Close()
+	}
+	return syscall.EADDRINUSE
+}
+
+// move returns the command that gives a listener another address: the next free port, if it has a flag.
+func move(p node.Plan, l listener, planned []listener) string {
+	const portsToTry = 100
+	at, err := network.ParseHostPort(l.address.Addr)
+	switch {
+	case l.moveTo == nil:
+		return `"${EDITOR:-vi}" ` + render.Shell(p.Spec.ConfigPath)
+	case err != nil:
+		return l.moveTo(config.DefaultGateListen)
+	case os.Geteuid() != 0:
+		at.Port = max(at.Port, jwks.FirstOpenPort)
+	}
+	for port := at.Port + 1; port <= min(at.Port+portsToTry, math.MaxUint16); port++ {
+		next := network.HostPort{Host: at.Host, Port: port}.String()
+		if socket, err := net.Listen("tcp", next); err == nil {
+			_ = socket.Close()
+			if !slices.ContainsFunc(planned, func(other listener) bool { return other.address.Port() == port }) {
+				return l.moveTo(next)
+			}
+		}
+	}
+	// No port works, so the host is not one of this machine's.
+	return l.moveTo(network.HostPort{Host: p.Facts.Loopback, Port: at.Port}.String())
+}

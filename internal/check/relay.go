@@ -1,0 +1,40 @@
+package check
+
+import (
+	"context"
+	"strings"
+
+	"github.com/healthcert/healthcert/internal/network"
+	"github.com/healthcert/healthcert/internal/network/httpclient"
+	"github.com/healthcert/healthcert/internal/node"
+	"github.com/healthcert/healthcert/internal/probe"
+	"github.com/healthcert/healthcert/internal/render"
+)
+
+// relayAnswers asks the relay as a load balancer would.
+func relayAnswers(ctx context.Context, p node.Plan) []node.Finding {
+	in, has := p.InputFor(render.HTTP)
+	if !has {
+		return nil
+	}
+	address := network.TCP(in.RelayAddress()).Local().Addr
+	reply, err := getPlain(ctx, address, "/", in.CheckerTimeout())
+	return one(relayReply(address, reply, err))
+}
+
+// relayReply goes by the body, since the relay also answers 200 when it cannot tell.
+func relayReply(address string, reply httpclient.Reply, err error) node.Finding {
+	r, fix := ask("relay", "GET /"), restart(node.RelayUnit)
+	if err != nil {
+		return r.fail(fix, "no answer at %s, so even a healthy agent fails its check: %v", address, err)
+	}
+	switch word := strings.TrimSpace(string(reply.Body)); word {
+	case probe.Healthy.String(), probe.Unhealthy.String():
+		return r.pass("%d: the agent is %s", reply.Status, word)
+	case probe.Unknown.String():
+		return r.fail(fix, "the relay cannot tell how the agent is, and its log says why. "+
+			"If the gate's rows pass, it cannot read the identity or has old settings")
+	}
+	return r.fail("stop it and run "+fix+", or choose another address with --relay-listen",
+		"another program answers at %s, with status %d", address, reply.Status)
+}

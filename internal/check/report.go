@@ -1,0 +1,55 @@
+package check
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/healthcert/healthcert/internal/node"
+)
+
+// A Report is what verify has found. Its JSON is what "healthcert verify --json" prints.
+type Report struct {
+	OK     bool        `json:"ok"`
+	Checks []ReportRow `json:"checks"`
+}
+
+// A ReportRow is one Finding.
+type ReportRow struct {
+	Caller  string      `json:"caller"`
+	Target  string      `json:"target"`
+	Request string      `json:"request"`
+	Result  node.Result `json:"result"`
+	// Detail is what was found, followed by Fix.
+	Detail string `json:"detail"`
+	Fix    string `json:"fix,omitempty"`
+}
+
+// NewReport returns the report of some findings. A note counts as skipped, so that scripts meet no new result.
+func NewReport(findings []node.Finding) Report {
+	r := Report{OK: true}
+	for _, f := range findings {
+		row := ReportRow{cmp.Or(f.Caller, "verify"), f.Target, f.Request, f.Result, f.String(), f.Fix}
+		if f.Result == node.Note {
+			row.Result, row.Detail = node.Skipped, "note: "+row.Detail
+		}
+		r.OK, r.Checks = r.OK && !f.Result.IsProblem(), append(r.Checks, row)
+	}
+	return r
+}
+
+// Print writes the report as a table.
+func (r Report) Print(out io.Writer) error {
+	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(w, "RESULT\tCALLER\tTO\tREQUEST\tANSWER")
+	for _, row := range r.Checks {
+		result := string(row.Result)
+		if row.Result.IsProblem() {
+			result = strings.ToUpper(result)
+		}
+		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\n", result, row.Caller, row.Target, row.Request, row.Detail)
+	}
+	return w.Flush()
+}

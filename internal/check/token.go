@@ -1,0 +1,106 @@
+package check
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/healthcert/healthcert/internal/consul"
+	"github.com/healthcert/healthcert/internal/node"
+	"github.com/healthcert/healthcert/internal/probe/heartbeat"
+	"github.com/healthcert/healthcert/internal/render"
+)
+
+// heartbeatToken checks that the heartbeat's token may write our checks. Consul copies a check to the catalog with the
+// token that registered it. Without that right nothing shows until the agent dies, and then DNS keeps it as passing.
+func heartbeatToken(ctx context.Context, p node.Plan) []node.Finding {
+	if !p.Spec.Has(render.Consul) {
+		return nil
+	}
+	r, way, token := ask("Consul", "token"), p.Facts.Consul.Heartbeat, "a caller with no token"
+	if way.TokenFile != "" {
+		token = "the token in " + way.TokenFile
+	}
+	// At provisioning the token may still be on its way. The heartbeat reads the file again and again.
+	weak := r.fail
+	if p.Spec.Goal == node.Provision || p.Spec.Goal == node.FirstBoot {
+		weak = r.note
+	}
+	if _, err := way.CurrentToken(); err != nil {
+		return one(weak(newToken(p), "the Consul token cannot be read: %v", err))
+	} else if !p.Facts.Consul.Answers() {
+		return nil
+	}
+
+	var lacks []string
+	err := way.Use(func(client *consul.Client) (err error) {
+		// Consul refuses an unknown token and a blocked route alike on the route that lackedRights uses, but not on this one.
+		if _, err = heartbeat.AgentAndOwnServices(ctx, client); err == nil {
+			lacks, err = lackedRights(ctx, p, client)
+		}
+		return err
+	})
+	switch {
+	case consul.IsUnknownToken(err):
+		return one(r.fail(newToken(p), "Consul does not know %s, so a dead agent would stay in DNS", token))
+	case consul.StatusOf(err) == http.StatusUnauthorized:
+		return one(r.skip("Consul has ACLs off"))
+	case err != nil:
+		return one(r.skip("Consul does not say what %s may do: %v", token, err))
+	case len(lacks) > 0:
+		return one(weak(newToken(p), "Consul does not let %s %s", token, strings.Join(lacks, ", or ")))
+	}
+	return one(r.pass("%s may write our checks", token))
+}
+
+// lackedRights names what the heartbeat and verify need, and the client's token may not do.
+func lackedRights(ctx context.Context, p node.Plan, client *consul.Client) (lacks []string, err error) {
+	services := []string{heartbeat.ServiceName}
+	for _, s := range p.Facts.Agent.Services() {
+		services = append(services, s.Name)
+	}
+	for _, name := range slices.Compact(services) {
+		allowed, err := client.Allows(ctx, consul.Permission{Resource: "service", Segment: name, Access: "write"})
+		if err != nil {
+			return nil, err
+		} else if !allowed {
+			lacks = append(lacks, fmt.Sprintf("write the service %q", name))
+		}
+	}
+	// The catalog shows an instance only to a token that may read its node. A rule for that one node is enough.
+	for _, s := range p.Facts.Agent.Services() {
+		if instances, _ := client.Instances(ctx, s.Name); len(instances) > 0 { // with an error there are none
+			return lacks, nil
+		}
+	}
+	allowed, err := client.Allows(ctx, consul.Permission{Resource: "node", Access: "read"})
+	if err == nil && !allowed {
+		lacks = append(lacks, "read nodes")
+	}
+	return lacks, err
+}
+
+// newToken returns the commands that make a token, save it without printing it, and set
+// the node up with it. The token suits any kind of node. If none is made, no file is touched.
+func newToken(p node.Plan) string {
+	names := p.Facts.Agent.Consul
+	create := []string{"consul", "acl", "token", "create"}
+	for _, service := range slices.Compact([]string{names.ServerService, names.ClientService, heartbeat.ServiceName}) {
+		create = append(create, "-service-identity", service)
+	}
+	return fmt.Sprintf(`token=$(%s) && echo "$token" | awk '/^SecretID/ {print $2}' | %s`, render.Shell(create...), installToken(p, "/dev/stdin"))
+}
+
+// installToken returns the commands that copy a token beside the config, for the heartbeat's group, and set the node up with it.
+func installToken(p node.Plan, from string) string {
+	in, _ := p.InputFor(render.Consul)
+	group := cmp.Or(in.Identity.Group, p.Facts.Groups[render.Consul], strconv.Itoa(os.Getegid()))
+	path := filepath.Join(filepath.Dir(p.Spec.ConfigPath), "consul-token")
+	return render.Shell("install", "-D", "-m", "0640", "-g", group, from, path) + " && " + rerun(p, "consul-token-file", path)
+}

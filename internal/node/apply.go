@@ -1,0 +1,273 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/healthcert/healthcert/internal/config"
+	"github.com/healthcert/healthcert/internal/consul"
+	"github.com/healthcert/healthcert/internal/file/atomicdir"
+	"github.com/healthcert/healthcert/internal/file/atomicfile"
+	"github.com/healthcert/healthcert/internal/pki/delegate"
+	"github.com/healthcert/healthcert/internal/probe/heartbeat"
+	"github.com/healthcert/healthcert/internal/renewer"
+	"github.com/healthcert/healthcert/renew"
+)
+
+// ErrStillAttached means that Consul did not let go of the heartbeat's checks.
+var ErrStillAttached = errors.New("our checks are still in Consul")
+
+// An applier makes the changes of one Plan.
+type applier struct {
+	Host
+	plan Plan
+	// changed is true once anything has changed.
+	changed bool
+	// steps are what the changes have left to the operator.
+	steps                          []string
+	stoppedHeartbeat, wroteStandIn bool
+
+	// undo holds the changes that undo those made so far, the latest first.
+	undo []Change
+	// resume brings back what was running. It comes after the rest of the undo, which puts its files back.
+	resume []Change
+}
+
+// Apply makes the changes in order, and prints each. It stops at the first error, and
+// returns the changes that undo what it has done or begun. Those never bring back what
+// was erased, and never touch the deny list, the CRLs, an unwrapped secret ID or the stand-in.
+func (a *applier) Apply(ctx context.Context, changes []Change) (undo []Change, err error) {
+	a.undo, a.resume = nil, nil
+	for _, c := range changes {
+		if err = context.Cause(ctx); err == nil {
+			err = a.apply(ctx, c)
+		}
+		if err != nil {
+			break
+		}
+	}
+	// If the record was written first, it is put back last.
+	at := len(a.undo)
+	if at > 0 && changes[0].Action == SaveRecord {
+		at--
+	}
+	return slices.Insert(a.undo, at, a.resume...), err
+}
+
+// Undo tries every change of an undo, whatever became of those before it.
+func (a *applier) Undo(ctx context.Context, undo []Change) error {
+	quiet := &applier{Host: a.Host, plan: a.plan}
+	quiet.Out = io.Discard
+	var errs []error
+	for _, c := range undo {
+		errs = append(errs, quiet.apply(ctx, c))
+	}
+	return errors.Join(errs...)
+}
+
+func (a *applier) apply(ctx context.Context, c Change) (err error) {
+	if err := a.prepareUndo(c); err != nil {
+		return err
+	}
+	switch c.Action {
+	case Issue:
+		return a.issue(ctx, c)
+	case Attach:
+		return nil
+	case SaveRecord:
+		err = saveRecord(c)
+	case Write:
+		err = writeFile(c.Target, c.Text)
+	case Remove:
+		err = removeFile(c.Target)
+	case InstallSigner:
+		err = installSigner(ctx, c)
+	case Erase:
+		err = a.erase(c.Target)
+	case Start, Stop, Restart, Reload:
+		err = a.changeUnit(ctx, c)
+	case Detach:
+		err = a.detach(ctx, c.Target)
+	case WriteStandIn:
+		err = a.writeStandIn(ctx)
+	case RemoveStandIn:
+		err = a.removeStandIn(ctx, c.Target)
+	case restore:
+		err = c.saved.restore(ctx)
+	}
+	if err == nil {
+		a.changed = true
+		c.print(a.Out, false)
+	}
+	return err
+}
+
+// prepareUndo notes how to undo a change before it is begun, since it may fail halfway.
+func (a *applier) prepareUndo(c Change) error {
+	push := func(undo Change) { a.undo = slices.Insert(a.undo, 0, undo) }
+	save := func(take func(string) (*snapshot, error), path string) error {
+		saved, err := take(path)
+		if err == nil {
+			push(Change{Action: restore, Target: path, saved: saved})
+		}
+		return err
+	}
+	switch c.Action {
+	case SaveRecord, Write, Remove:
+		if !a.plan.Spec.Goal.takesDown() { // that is never undone, and must get past a file that cannot be read
+			return save(snapshotFile, c.Target)
+		}
+	case InstallSigner, Issue:
+		return save(snapshotDir, c.Target)
+	case Attach:
+		push(Change{Action: Detach, Target: c.Target})
+	case Start:
+		if Unit(c.Target) == RenewerUnit && !c.From.Active {
+			if err := save(snapshotFile, filepath.Join(a.plan.Spec.StateDir, renewer.StateFile)); err != nil {
+				return err
+			}
+		}
+		push(Change{Action: Stop, Target: c.Target, From: c.To, To: c.From})
+	case Stop:
+		a.resume = slices.Insert(a.resume, 0, Change{Action: Start, Target: c.Target, From: c.To, To: c.From})
+	case Restart, Reload:
+		a.resume = append(a.resume, c)
+	}
+	return nil
+}
+
+// saveRecord writes the record, or removes it together with a state directory that is then empty.
+func saveRecord(c Change) error {
+	if c.Text != nil {
+		return writeFile(c.Target, c.Text)
+	}
+	err := removeFile(c.Target)
+	_ = os.Remove(filepath.Dir(c.Target)) // fails if something is kept there
+	return err
+}
+
+// writeFile writes through a link of root's, since the operator may keep the file elsewhere.
+func writeFile(path string, text []byte) error {
+	if err := atomicfile.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	return errors.Join(atomicfile.RemoveLeftovers(path, 0), atomicfile.WriteThrough(path, text))
+}
+
+func removeFile(path string) error {
+	err := os.Remove(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = nil
+	}
+	return errors.Join(err, atomicfile.RemoveLeftovers(path, 0))
+}
+
+func installSigner(ctx context.Context, c Change) error {
+	files, err := delegate.Files(c.Signer)
+	if err != nil {
+		return err
+	}
+	dir, err := atomicdir.Lock(ctx, c.Target, 0o700)
+	if err != nil {
+		return err
+	}
+	defer dir.Unlock()
+	if err := dir.Replace(files); err != nil {
+		return err
+	}
+	return dir.RemovePrevious()
+}
+
+// erase removes our files from a directory. The directory itself goes too if it is in the state directory.
+func (a *applier) erase(path string) error {
+	if atomicdir.InUse(path) {
+		if err := atomicdir.Clear(path); err != nil {
+			return err
+		}
+	}
+	if filepath.Dir(path) != a.plan.Spec.StateDir {
+		return nil
+	}
+	return os.RemoveAll(path)
+}
+
+// issue lets the renewer's own code decide whether a new certificate is needed.
+func (a *applier) issue(ctx context.Context, c Change) error {
+	conf, id := *c.Config, identityIn(c.Config, c.Label)
+	if _, err := atomicdir.Resolve(id.Dir); err != nil {
+		id.OnRenew = nil // no checker holds an earlier certificate, and the checker may not even be installed yet
+	}
+	conf.Identities = slices.Clone(conf.Identities)
+	conf.Identities[slices.IndexFunc(conf.Identities, func(other config.Identity) bool { return other.Label == id.Label })] = id
+	identities, err := renewer.New(&conf, a.Log, c.Label)
+	if err != nil {
+		return err
+	}
+	run := identities.Once
+	if c.Force {
+		run = identities.Issue
+	}
+	outcomes, err := run(ctx)
+	outcome := outcomes[0]
+	if outcome.Changed {
+		a.changed = true
+		c.print(a.Out, false)
+	}
+	if err != nil && outcome.Changed && outcome.State == renew.Valid { // only the hook has failed, and the renewer tries again
+		a.Log.Warn(err.Error())
+		return nil
+	}
+	return err
+}
+
+func (a *applier) changeUnit(ctx context.Context, c Change) (err error) {
+	unit, systemd := Unit(c.Target), a.Systemd
+	if a.plan.Spec.Goal == FirstBoot { // the units are ordered after first boot, so waiting for them would never end
+		systemd = systemd.NoBlock()
+	}
+	switch c.Action {
+	case Restart:
+		err = systemd.Restart(ctx, unit)
+	case Reload:
+		err = systemd.Reload(ctx, unit)
+	default:
+		err = systemd.Set(ctx, unit, c.To)
+		a.stoppedHeartbeat = a.stoppedHeartbeat || unit == HeartbeatUnit && c.From.Active && !c.To.Active
+	}
+	if err != nil {
+		return problemf("journalctl -u "+c.Target, "%s did not %s: %w", unit, c.Action, cmp.Or(context.Cause(ctx), err))
+	}
+	return nil
+}
+
+// detach takes a node's checks out of Consul. It goes by what Consul shows afterwards, since any one token may be too weak.
+func (a *applier) detach(ctx context.Context, name string) error {
+	access := a.plan.Facts.Consul.ConsulAccess
+	var errs []error
+	for _, way := range access.Ways {
+		errs = append(errs, way.Use(func(client *consul.Client) error { return heartbeat.Detach(ctx, client, name) }))
+	}
+	if !a.stoppedHeartbeat && slices.Contains(errs, nil) {
+		// A heartbeat under another supervisor may still be running. If so, its next beat shows it.
+		time.Sleep(heartbeat.DefaultInterval * 3 / 2)
+	}
+	const stopIt = "Stop it, and at once run this command again"
+	switch now, failure := access.read(ctx), errors.Join(errs...); {
+	case now.Err == nil && len(heartbeat.ChecksOf(name, now.Local)) == 0:
+		return nil
+	case now.Err != nil || failure != nil:
+		return problemf("run this again once Consul answers, with a token that it takes in CONSUL_HTTP_TOKEN",
+			"%w: %w", ErrStillAttached, cmp.Or(now.Err, failure))
+	case a.plan.Spec.Goal == Down && a.plan.Spec.stopsAll():
+		a.steps = append(a.steps, "The heartbeat is still running, and attaches its checks again. "+stopIt)
+		return nil
+	}
+	return problemf(stopIt, "%w: the heartbeat is still running, and attaches them again", ErrStillAttached)
+}

@@ -1,0 +1,215 @@
+package node
+
+import (
+	"bytes"
+	"crypto/tls"
+	"path/filepath"
+	"slices"
+	"unicode/utf8"
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/hclwrite"
+	"github.com/zclconf/go-cty/cty"
+	"golang.org/x/text/unicode/norm"
+
+	"github.com/healthcert/healthcert/internal/config"
+	"github.com/healthcert/healthcert/internal/config/hclfile"
+	"github.com/healthcert/healthcert/internal/pki/delegate"
+	"github.com/healthcert/healthcert/internal/render"
+	"github.com/healthcert/healthcert/policy"
+)
+
+const configHeader = render.Marker + ` bootstrap. Running it again updates node, the agent's
+# address and files, and whatever its flags name, and keeps your other edits.
+
+`
+
+// editConfig edits the stored text, so that the identities, hooks and comments that the operator added survive.
+func editConfig(s Spec, edit func(root *hclwrite.Body)) (File, *config.Config, error) {
+	text := s.Stored.ConfigText
+	if text == nil {
+		text = []byte(configHeader)
+	}
+	file, diags := hclwrite.ParseConfig(text, s.ConfigPath, hcl.InitialPos)
+	if diags.HasErrors() {
+		return File{}, nil, diags
+	}
+	edit(file.Body())
+	c, err := config.Parse(s.ConfigPath, file.Bytes())
+	return File{s.ConfigPath, file.Bytes()}, c, err
+}
+
+// configFile returns the config that the node should have.
+func configFile(s Spec, f Facts) (File, *config.Config, error) {
+	if err := checkNamesSurvive(s, f); err != nil {
+		return File{}, nil, err
+	}
+	return editConfig(s, func(root *hclwrite.Body) {
+		stored := s.Stored.Config
+		if s.Goal != Inspect {
+			setString(root, "node", f.Name.Node())
+			setString(root, "state_dir", s.StateDir)
+		}
+		editIdentityCAs(root, s, f)
+		editAgent(ensureBlock(root, "agent"), s, f)
+		if issuer := issuerBlock(s, f); stored == nil || !bytes.Equal(sourceText(issuer), sourceText(stored.Issuer.Source)) {
+			replaceBlock(root, issuer)
+		}
+		editIdentities(root, s)
+		if s.HasAgent && s.Goal != Inspect {
+			editGate(ensureBlock(root, "gate"), s, f)
+		}
+		if len(s.CRLs) > 0 {
+			setStrings(ensureBlock(root, "revocation"), "crl", s.CRLs)
+		}
+	})
+}
+
+// configFileWithout returns the config without the identities of the checkers that are removed.
+func configFileWithout(s Spec) (File, *config.Config, error) {
+	return editConfig(s, func(root *hclwrite.Body) {
+		for _, gone := range s.Stored.Checkers {
+			block := root.FirstMatchingBlock("identity", []string{gone.Identity})
+			isUsed := slices.ContainsFunc(s.Checkers, func(c Checker) bool { return c.Identity == gone.Identity })
+			switch {
+			case block == nil || isUsed:
+			case gone.Identity != HealthLabel:
+				root.RemoveBlock(block)
+			default: // the node keeps this identity, but the checker's user may no longer read it
+				block.Body().RemoveAttribute("group")
+				if gone.Kind.OnRenew() != nil {
+					block.Body().RemoveAttribute("on_renew")
+				}
+			}
+		}
+	})
+}
+
+func editIdentityCAs(root *hclwrite.Body, s Spec, f Facts) {
+	var files []string
+	if s.IdentityCA != "" {
+		files = append(files, s.IdentityCA)
+	}
+	if f.Issuer.IsNodeCA {
+		files = append(files, s.nodeCAPath())
+	}
+	// A node CA that is the only identity CA takes the first key.
+	for i, key := range []string{"identity_ca_file", "node_ca_file"} {
+		if i < len(files) {
+			setString(root, key, files[i])
+		} else {
+			root.RemoveAttribute(key)
+		}
+	}
+}
+
+// editAgent sets the agent block's keys from Nomad's config.
+func editAgent(block *hclwrite.Body, s Spec, f Facts) {
+	theirs := f.Agent.TLS
+	if s.HasAgent {
+		setString(block, "address", f.Agent.Local.HTTP.String())
+	}
+	setString(block, "region", f.Agent.Region.String())
+	setString(block, "ca_file", theirs.CAFile)
+	if !s.HasAgent {
+		return
+	}
+	setString(block, "cert_file", theirs.CertFile)
+	setString(block, "key_file", theirs.KeyFile)
+
+	optional := func(key string, value cty.Value, wanted bool) {
+		if wanted {
+			block.SetAttributeValue(key, value)
+		} else if s.Goal != Inspect { // a setting that Nomad no longer calls for is no fault
+			block.RemoveAttribute(key)
+		}
+	}
+	isDefault := s.Goal == Inspect && theirs.MinVersion == "tls12" && s.Stored.Config.Agent.TLSMinVersion == tls.VersionTLS12
+	optional("server_name", cty.StringVal(f.ServerName), f.ServerName != "")
+	optional("tls_min_version", cty.StringVal(theirs.MinVersion), theirs.MinVersion != "" && !isDefault)
+	optional("tls_cipher_suites", stringList(theirs.CipherSuites), theirs.CipherSuites != nil)
+}
+
+func issuerBlock(s Spec, f Facts) *hclfile.Source {
+	if source := f.Issuer.Remote.Source; source != nil {
+		return source
+	}
+	return &hclfile.Source{Type: "issuer", Labels: []string{"local"}, Keys: []hclfile.SourceKey{
+		{Name: "cert_file", Value: cty.StringVal(filepath.Join(s.DelegateDir(), delegate.CertFile))},
+		{Name: "key_file", Value: cty.StringVal(filepath.Join(s.DelegateDir(), delegate.KeyFile))},
+	}}
+}
+
+func editIdentities(root *hclwrite.Body, s Spec) {
+	identity := func(label string, role policy.Role) *hclwrite.Body {
+		block := ensureBlock(root, "identity", label)
+		if s.Stored.Identity(label).Label == "" {
+			setString(block, "role", string(role))
+		}
+		return block
+	}
+	if s.HasAgent {
+		block := identity(HealthLabel, policy.Health)
+		if s.Stored.Identity(HealthLabel).Label == "" || s.Stored.Config.StateDir != s.StateDir {
+			setString(block, "dir", filepath.Join(s.StateDir, HealthLabel))
+		}
+	}
+	for _, c := range s.Checkers {
+		block := identity(c.Identity, c.Kind.Role())
+		if c.Kind.ReusesKey() {
+			block.SetAttributeValue("reuse_key", cty.True)
+		}
+		if hook := c.Kind.OnRenew(); hook != nil && len(s.Stored.Identity(c.Identity).OnRenew) == 0 {
+			setStrings(block, "on_renew", hook)
+		}
+	}
+	for _, label := range sortedKeys(s.Groups) {
+		if block := ensureBlock(root, "identity", label); s.Groups[label] == "" {
+			block.RemoveAttribute("group")
+		} else {
+			setString(block, "group", s.Groups[label])
+		}
+	}
+}
+
+// editGate leaves one allow block for each role that the flags give nodes, and none for a role that they empty.
+func editGate(gate *hclwrite.Body, s Spec, f Facts) {
+	if s.Stored.Config == nil || s.GateListen != "" {
+		setString(gate, "listen", s.gateListen(f))
+	}
+	for _, role := range sortedKeys(s.Allow) {
+		var kept *hclwrite.Body
+		if nodes := union(s.Allow[role]); len(nodes) > 0 {
+			kept = ensureBlock(gate, "allow", string(role))
+			setStrings(kept, "nodes", nodes)
+		}
+		for _, b := range gate.Blocks() {
+			if b.Type() == "allow" && slices.Equal(b.Labels(), []string{string(role)}) && b.Body() != kept {
+				gate.RemoveBlock(b)
+			}
+		}
+	}
+}
+
+// checkNamesSurvive refuses a name that the config file cannot hold. HCL turns every string into Unicode's
+// composed form, and to Linux that is another file, though the two look alike.
+func checkNamesSurvive(s Spec, f Facts) error {
+	files := f.Agent.TLS
+	names := []string{s.StateDir, s.IdentityCA, files.CAFile, files.CertFile, files.KeyFile, s.Group, s.GateListen}
+	for _, source := range s.CRLs {
+		names = append(names, string(source))
+	}
+	dir := filepath.Dir(s.Issuer.ConfigFile)
+	if hasRelativePaths := bytes.Contains(sourceText(f.Issuer.Remote.Source), norm.NFC.Bytes([]byte(dir))); hasRelativePaths {
+		names = append(names, dir)
+	}
+	for _, name := range names {
+		if composed := norm.NFC.String(name); composed != name {
+			return usagef("rename it to that, or use ASCII",
+				"%+q has a decomposed accent, which the config file would turn into %+q, another name", name, composed)
+		} else if !utf8.ValidString(name) {
+			return usagef("rename it", "%+q is not UTF-8, so the config file cannot hold it", name)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,221 @@
+package node
+
+import (
+	"bytes"
+	"path/filepath"
+	"slices"
+
+	"github.com/healthcert/healthcert/internal/config"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
+)
+
+// An Action is a kind of Change.
+type Action string
+
+// The actions. A Change's Target is a path, unless the comment says otherwise.
+const (
+	SaveRecord    Action = "record" // with no Text, it removes the record
+	Write         Action = "write"
+	Remove        Action = "remove"
+	InstallSigner Action = "install"
+	Issue         Action = "issue"
+	Erase         Action = "erase" // an identity directory, or one of the Leftovers
+
+	Start   Action = "start" // a unit, like the next three
+	Stop    Action = "stop"
+	Restart Action = "restart"
+	Reload  Action = "reload"
+
+	Attach Action = "attach" // a node name; the heartbeat does the work, and Apply only notes how to undo it
+	Detach Action = "detach" // a node name
+
+	WriteStandIn  Action = "stand in"
+	RemoveStandIn Action = "remove stand-in"
+
+	restore Action = "restore" // only in an undo
+)
+
+// A Change is one step from one State to another.
+type Change struct {
+	Action Action
+	Target string
+
+	// Text is the new content, for Write and SaveRecord.
+	Text []byte
+	// Signer is for InstallSigner.
+	Signer pemfile.Pair
+	// Config and Label say what to Issue. Force issues even if the certificate is not due.
+	Config *config.Config
+	Label  string
+	Force  bool
+	// From and To are a unit's state before and after Start or Stop.
+	From, To UnitState
+	// saved is what restore puts back.
+	saved *snapshot
+}
+
+// Diff returns the changes that take a node from one State to another. It is pure. Their order is what makes
+// set-up safe, also when it is cut short: whatever has been done by then, the next Diff finds the rest.
+func Diff(have, want State) []Change {
+	changes := slices.Concat(
+		// A new group would lock a retired checker out of its identity, so Consul must stop running that first.
+		diffStandIn(have, want),
+		// Issuing comes before any config, so that if the CA refuses, no checker is left without its identity.
+		diffKeys(have, want),
+		diffWrites(have, want),
+		// A heartbeat that still ran would attach its checks again.
+		diffStops(have, want),
+		diffAttached(have, want),
+		diffStarts(have, want),
+		diffRemovals(have, want),
+	)
+	if have.StandIn.Path != "" && want.StandIn.Path == "" {
+		changes = append(changes, Change{Action: RemoveStandIn, Target: have.StandIn.Path})
+	}
+	// The record is written before the first secret, and removed after the last.
+	before, during, after := recordText(have.Record), recordText(interimRecord(have, want)), recordText(want.Record)
+	if len(changes) == 0 {
+		during = before
+	}
+	path := recordPath(want.StateDir)
+	if !bytes.Equal(before, during) {
+		changes = slices.Insert(changes, 0, Change{Action: SaveRecord, Target: path, Text: during})
+	}
+	if !bytes.Equal(during, after) {
+		changes = append(changes, Change{Action: SaveRecord, Target: path, Text: after})
+	}
+	return changes
+}
+
+func recordText(r Record) []byte {
+	if !r.Exists() {
+		return nil
+	}
+	return r.encode()
+}
+
+// interimRecord returns the record for the time between two states. It lists whatever either of them has.
+func interimRecord(have, want State) Record {
+	if want.Config == nil || !want.Record.Exists() {
+		return have.Record
+	}
+	r := want.Record
+	r.Checkers = slices.Clone(r.Checkers)
+	for _, c := range have.Record.Checkers {
+		if !r.Has(c.Kind) {
+			r.Checkers = append(r.Checkers, c)
+		}
+	}
+	r.Files = slices.Concat(r.Files, without(have.Record.Files, r.Files...))
+	r.Up, r.Migration = r.Up || have.Record.Up, have.Record.Migration
+	r.Outdated = outdatedUnits(have, want)
+	r.FormerNames = union(r.FormerNames, have.Record.FormerNames, without(have.Attached, want.Config.Node))
+	if have.Config != nil { // these two describe the config, which has yet to change
+		r.NomadName, r.CopiedIdentityCA = have.Record.NomadName, have.Record.CopiedIdentityCA
+	}
+	return r
+}
+
+func diffKeys(have, want State) (changes []Change) {
+	isNew := want.Signer.Key != nil && !pemfile.SameCertificates(have.Signer.Chain, want.Signer.Chain)
+	if isNew || want.Signer.Key != nil && have.Signer.KeepsEarlierKey != want.Signer.KeepsEarlierKey {
+		dir := filepath.Join(want.StateDir, config.DelegateDir)
+		changes = append(changes, Change{Action: InstallSigner, Target: dir, Signer: want.Signer.Pair})
+	}
+	changes = append(changes, diffFile(have.NodeCAFile, want.NodeCAFile)...)
+	for _, dir := range sortedKeys(want.Identities) {
+		was, existed := have.Identities[dir]
+		id := want.Identities[dir]
+		if !id.IsCurrent || was == id && !isNew {
+			continue
+		}
+		// Until now nothing has told the checker of a renewal, so the certificate that it holds may be about to expire.
+		gainsHook := existed && was.Terms != "" && !was.HasHook && id.HasHook && want.Units != nil
+		changes = append(changes, Change{Action: Issue, Target: dir, Config: want.Config, Label: id.Label, Force: gainsHook})
+	}
+	return changes
+}
+
+func diffFile(have, want File) []Change {
+	if want.Path == "" || have.Path != "" && bytes.Equal(have.Text, want.Text) {
+		return nil
+	}
+	return []Change{{Action: Write, Target: want.Path, Text: want.Text}}
+}
+
+func diffWrites(have, want State) []Change {
+	changes := diffFile(have.ConfigFile, want.ConfigFile)
+	for _, file := range want.Files {
+		changes = append(changes, diffFile(have.File(file.Path), file)...)
+	}
+	return changes
+}
+
+// mustStop reports whether a unit is no longer wanted, or is a heartbeat whose checks are to be removed.
+func mustStop(unit Unit, have, want State) bool {
+	isDetached := unit == HeartbeatUnit && len(without(have.Attached, want.Attached...)) > 0
+	return want.Units != nil && have.Units[unit] != UnitState{} && (want.Units[unit] == UnitState{} || isDetached)
+}
+
+func diffStops(have, want State) (changes []Change) {
+	for _, unit := range slices.Backward(unitsInStartOrder()) {
+		if mustStop(unit, have, want) {
+			changes = append(changes, Change{Action: Stop, Target: string(unit), From: have.Units[unit]})
+		}
+	}
+	return changes
+}
+
+func diffAttached(have, want State) (changes []Change) {
+	for _, name := range without(have.Attached, want.Attached...) {
+		changes = append(changes, Change{Action: Detach, Target: name})
+	}
+	for _, name := range without(want.Attached, have.Attached...) {
+		changes = append(changes, Change{Action: Attach, Target: name})
+	}
+	return changes
+}
+
+func diffStarts(have, want State) (changes []Change) {
+	outdated := without(outdatedUnits(have, want), want.Record.Outdated...)
+	hasNewConfig := len(diffFile(have.ConfigFile, want.ConfigFile))+len(diffFile(have.NodeCAFile, want.NodeCAFile)) > 0
+	for _, unit := range unitsInStartOrder() {
+		from, to := have.Units[unit], want.Units[unit]
+		if to == (UnitState{}) {
+			continue
+		} else if mustStop(unit, have, want) {
+			from = UnitState{}
+		}
+		if from.Active && slices.Contains(outdated, unit) {
+			changes = append(changes, Change{Action: Restart, Target: string(unit)})
+		} else if from.Active && hasNewConfig && (unit == GateUnit || unit == RenewerUnit) {
+			changes = append(changes, Change{Action: Reload, Target: string(unit)})
+		}
+		if from != to {
+			changes = append(changes, Change{Action: Start, Target: string(unit), From: from, To: to})
+		}
+	}
+	return changes
+}
+
+// diffRemovals removes the identities while the config still names them, and the config
+// before its signer. A node that is left halfway is then either whole, or new.
+func diffRemovals(have, want State) (changes []Change) {
+	remove := func(have, want File) {
+		if have.Path != "" && want.Path == "" {
+			changes = append(changes, Change{Action: Remove, Target: have.Path})
+		}
+	}
+	for _, file := range have.Files {
+		remove(file, want.File(file.Path))
+	}
+	for _, dir := range without(sortedKeys(have.Identities), sortedKeys(want.Identities)...) {
+		changes = append(changes, Change{Action: Erase, Target: dir})
+	}
+	remove(have.ConfigFile, want.ConfigFile)
+	remove(have.NodeCAFile, want.NodeCAFile)
+	for _, path := range without(have.Leftovers, want.Leftovers...) {
+		changes = append(changes, Change{Action: Erase, Target: path})
+	}
+	return changes
+}

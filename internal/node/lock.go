@@ -1,0 +1,103 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/healthcert/healthcert/internal/file/atomicfile"
+	"github.com/healthcert/healthcert/internal/file/filelock"
+	"github.com/healthcert/healthcert/internal/renewer"
+)
+
+// A lock keeps two commands from changing one node at once.
+//
+// Its file lies beside the config, and names the state directory. It stays for as long as that directory holds
+// the record or a secret and there is no config to name it, so that "down --purge" finds what a crash has left.
+type lock struct {
+	configPath string
+	held       *filelock.Lock
+	// made are the directories that were made for the file, the deepest first.
+	made []string
+}
+
+func lockPath(configPath string) string {
+	return filepath.Join(filepath.Dir(configPath), "."+filepath.Base(configPath)+".lock")
+}
+
+// stateDirInLock returns the state directory that the lock file names, or "".
+func stateDirInLock(configPath string) string {
+	text, _ := os.ReadFile(lockPath(configPath)) // there is usually none
+	return string(text)
+}
+
+// takeLock waits for the node. It locks nothing in a dry run, or where this user could change nothing anyway.
+func takeLock(ctx context.Context, r Request) (*lock, error) {
+	l, dir := &lock{configPath: r.ConfigPath}, filepath.Dir(r.ConfigPath)
+	if r.DryRun || CanWriteIn(dir) != nil {
+		return l, nil
+	}
+	for missing := dir; isMissing(missing); missing = filepath.Dir(missing) {
+		l.made = append(l.made, missing)
+	}
+	for {
+		if err := atomicfile.MkdirAll(dir, 0o755); err != nil {
+			return nil, err
+		}
+		held, err := filelock.File(ctx, lockPath(r.ConfigPath))
+		if errors.Is(err, fs.ErrNotExist) { // the previous holder has just removed the directory
+			continue
+		} else if err != nil {
+			return nil, fmt.Errorf("waiting for another healthcert: %w", err)
+		}
+		// The previous holder may have removed the file between our opening and our locking it.
+		ours, _ := held.Stat()
+		if current, err := os.Stat(lockPath(r.ConfigPath)); err == nil && os.SameFile(ours, current) {
+			l.held = &held
+			return l, nil
+		}
+		held.Unlock()
+	}
+}
+
+// name writes the state directory into the file.
+func (l *lock) name(stateDir string) error {
+	if l.held == nil || stateDirInLock(l.configPath) == stateDir {
+		return nil
+	}
+	return os.WriteFile(lockPath(l.configPath), []byte(stateDir), 0o600)
+}
+
+func (l *lock) release() {
+	if l.held == nil {
+		return
+	}
+	defer l.held.Unlock()
+	stateDir := stateDirInLock(l.configPath)
+	hasState := stateDir != "" && (!isMissing(recordPath(stateDir)) || !isMissing(filepath.Join(stateDir, renewer.UnwrapDir)))
+	if hasState && isMissing(l.configPath) {
+		return
+	}
+	for _, path := range append([]string{lockPath(l.configPath)}, l.made...) {
+		_ = os.Remove(path) // fails for a directory that now has files
+	}
+}
+
+func isMissing(path string) bool {
+	_, err := os.Lstat(path)
+	return errors.Is(err, fs.ErrNotExist)
+}
+
+// CanWriteIn returns an error unless this user can create files in dir, or create dir if it is missing.
+func CanWriteIn(dir string) error {
+	err := unix.Access(dir, unix.W_OK|unix.X_OK)
+	if parent := filepath.Dir(dir); errors.Is(err, fs.ErrNotExist) && parent != dir {
+		return CanWriteIn(parent)
+	}
+	return err
+}

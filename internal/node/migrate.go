@@ -1,0 +1,345 @@
+package node
+
+// This file moves a node from a retired checker to the checker consul. The move goes one way only.
+//
+// consul-script and consul-http defined the agent's services in a file of Consul's, and a drop-in stopped Nomad from
+// registering them. Nomad registers itself only when it starts. So that file stays until then, as a stand-in with
+// TCP checks alone, which keeps the agent in DNS without any of our programs. consul-ttl needs no stand-in.
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/healthcert/healthcert/internal/consul"
+	"github.com/healthcert/healthcert/internal/file/atomicfile"
+	"github.com/healthcert/healthcert/internal/file/readfile"
+	"github.com/healthcert/healthcert/internal/network"
+	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
+	"github.com/healthcert/healthcert/internal/probe"
+	"github.com/healthcert/healthcert/internal/probe/heartbeat"
+	"github.com/healthcert/healthcert/internal/render"
+)
+
+// reloadWait is how long Consul may take to load a file once it has been told to.
+const reloadWait = 10 * time.Second
+
+// A Migration is what the record keeps of a retired checker.
+type Migration struct {
+	// Retired is the retired checker, until "healthcert up" has moved the node.
+	Retired render.Kind `json:"retired_checker,omitempty"`
+	// ServicesFile is our file in Consul's directory, and DropIn our file in Nomad's.
+	ServicesFile string `json:"stand_in,omitempty"`
+	DropIn       string `json:"drop_in,omitempty"`
+}
+
+// A StandIn is the state of those two files. It is zero if the node has neither.
+type StandIn struct {
+	Path string
+	// IsPending is true while Consul may still run the retired checker's checks.
+	IsPending bool
+}
+
+// StandInCheckID returns the ID of the one check that the stand-in file gives a service.
+func StandInCheckID(serviceID string) string { return serviceID + "-port" }
+
+// noteRetired takes a retired checker's two files out of a record of format 1.
+func (r *Record) noteRetired(kind render.Kind) {
+	r.Retired = kind
+	for _, path := range r.Files {
+		switch filepath.Ext(path) {
+		case ".json":
+			r.ServicesFile = path
+		case ".hcl":
+			r.DropIn = path
+		}
+	}
+	r.Files = without(r.Files, r.ServicesFile, r.DropIn)
+}
+
+// movesToConsul reports whether this command replaces a retired checker. Only "up" may replace one that is in use.
+func (s Spec) movesToConsul() bool {
+	isInUse := s.Stored.DropIn != "" || len(s.Stored.Files) > 0
+	return s.Stored.Retired != "" && (s.Goal == Up || !isInUse)
+}
+
+// keepRetired keeps the files of a retired checker that the command does not replace. Those
+// cannot be rendered again, so it refuses any change to the node apart from its issuer.
+func (want *State) keepRetired(s Spec, f Facts) error {
+	if s.Retired == "" || s.Stored.Config == nil {
+		return nil
+	}
+	sameIssuer, sameIssuerFacts := s, f
+	sameIssuer.IdentityCA = s.storedIdentityCA()
+	sameIssuerFacts.Issuer = IssuerFacts{Remote: s.Stored.Config.Issuer, IsNodeCA: s.hadNodeCA()}
+	sameIssuerFacts.Agent.TLS.MinVersion, sameIssuerFacts.Agent.TLS.CipherSuites = "", nil // format 1 lacks these
+	file, _, err := configFile(sameIssuer, sameIssuerFacts)
+	_, added := render.Compare(s.Stored.ConfigText, file.Text)
+	if len(s.Checkers) > len(s.Stored.Checkers) || s.ConsulTokenFile != s.Stored.ConsulTokenFile {
+		added = append(added, "a checker or a token")
+	}
+	if err == nil && len(added) > 0 {
+		err = usagef("run "+s.Command("healthcert", "up")+" with these flags, which also moves the node to the checker consul",
+			"this node has the retired checker %s, so bootstrap may change only its issuer, and not %q", s.Retired, added)
+	}
+	want.Files = f.Have.Files
+	return err
+}
+
+func (want *State) desireStandIn(s Spec, f Facts) {
+	want.Record.Retired = s.Retired
+	if s.Goal == Purge {
+		want.Record.Retired = ""
+	}
+	if s.Goal == Inspect || s.Retired != "" && !s.stopsAll() {
+		return
+	}
+	want.StandIn.IsPending, want.Record.DropIn = false, ""
+	if f.StandInCanGo || want.StandIn.Path == "" {
+		want.StandIn, want.Record.ServicesFile = StandIn{}, ""
+	}
+}
+
+func diffStandIn(have, want State) []Change {
+	if have.StandIn.IsPending && !want.StandIn.IsPending {
+		return []Change{{Action: WriteStandIn, Target: have.StandIn.Path}}
+	}
+	return nil
+}
+
+// servicesFile is our file in Consul's config directory.
+type servicesFile struct {
+	Services []fileService `json:"services"`
+}
+
+type fileService struct {
+	ID      string            `json:"id"`
+	Name    string            `json:"name"`
+	Tags    []string          `json:"tags"`
+	Address string            `json:"address,omitempty"`
+	Port    int               `json:"port"`
+	Meta    map[string]string `json:"meta,omitempty"`
+	// Token stays in the file, for Consul alone.
+	Token  string      `json:"token,omitempty"`
+	Checks []fileCheck `json:"checks"`
+}
+
+type fileCheck struct {
+	ID       string `json:"id"`
+	Name     string `json:"name"`
+	TCP      string `json:"tcp,omitempty"`
+	Interval string `json:"interval"`
+	Timeout  string `json:"timeout"`
+	// Status holds until the check first runs. Consul's default, critical, would leave a gap in DNS.
+	Status string `json:"status,omitempty"`
+}
+
+// readServicesFile reads the file in dir, which may be the user consul's. So it follows no link.
+func readServicesFile(dir *os.Root, name string) (file servicesFile, info fs.FileInfo, err error) {
+	if info, err = dir.Lstat(name); err != nil {
+		return file, nil, err
+	} else if !info.Mode().IsRegular() {
+		return file, nil, errors.New("it is not a regular file")
+	}
+	opened, err := dir.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return file, nil, err
+	}
+	defer opened.Close()
+	if now, err := opened.Stat(); err != nil || !os.SameFile(info, now) {
+		return file, nil, errors.New("it was replaced just now")
+	}
+	text, err := io.ReadAll(io.LimitReader(opened, int64(readfile.MaxConfig)))
+	if err != nil {
+		return file, nil, err
+	}
+	return file, info, json.Unmarshal(readfile.Decode(text), &file)
+}
+
+// definedServices returns the services in the file at path, or none if that cannot be read.
+func definedServices(path string) []fileService {
+	dir, err := os.OpenRoot(filepath.Dir(path))
+	if err != nil {
+		return nil
+	}
+	defer dir.Close()
+	file, _, _ := readServicesFile(dir, filepath.Base(path)) // writeStandIn reports the error
+	return file.Services
+}
+
+func observeStandIn(m Migration) StandIn {
+	if _, err := os.Lstat(m.ServicesFile); err != nil && m.DropIn == "" {
+		return StandIn{}
+	}
+	// The record keeps the drop-in until Consul has loaded the stand-in.
+	return StandIn{Path: m.ServicesFile, IsPending: m.DropIn != ""}
+}
+
+// runsRetiredChecks reports whether Consul shows a check of the retired checker's. Those have their services' IDs.
+func runsRetiredChecks(local consul.Registry, services []fileService) bool {
+	return slices.ContainsFunc(services, func(s fileService) bool { return local.Checks[s.ID].CheckID != "" })
+}
+
+// observeStandInInConsul finds out whether Consul has loaded the stand-in, and whether that is still needed.
+func observeStandInInConsul(ctx context.Context, m Migration, f *Facts) {
+	if f.Have.StandIn.Path == "" {
+		return
+	}
+	standIns := definedServices(m.ServicesFile)
+	f.Have.StandIn.IsPending = f.Have.StandIn.IsPending || runsRetiredChecks(f.Consul.Local, standIns)
+	if consul.IsDown(f.Consul.Err) && f.KnowsNomad() { // where neither agent runs, as in an image, there is no gap to bridge
+		f.StandInCanGo = probe.LookAtAgent(f.Agent.Local.HTTP.String(), time.Second) == probe.AgentRefuses
+		return
+	}
+	nomads := maps.Clone(f.Consul.Local.Services)
+	maps.DeleteFunc(nomads, func(id string, _ consul.Service) bool { return !strings.HasPrefix(id, heartbeat.NomadPrefix) })
+	// If Nomad was restarted with another service name or port, the services in its config count instead.
+	configured := f.Agent.Services()
+	replacesAll := len(standIns) > 0 && !slices.ContainsFunc(standIns, func(s fileService) bool { return lacks(nomads, s.Name, s.Port) })
+	hasConfigured := len(configured) > 0 &&
+		!slices.ContainsFunc(configured, func(s nomadconf.Service) bool { return lacks(nomads, s.Name, s.Endpoint.Port) })
+	f.StandInCanGo = (replacesAll || hasConfigured) &&
+		!slices.ContainsFunc(standIns, func(s fileService) bool { return isAloneInDNS(ctx, f.Consul.Reader, s, nomads) })
+}
+
+// lacks reports whether none of the services has this name and port.
+func lacks(services map[string]consul.Service, name string, port int) bool {
+	return !slices.ContainsFunc(slices.Collect(maps.Values(services)), func(s consul.Service) bool {
+		return s.Service == name && s.Port == port
+	})
+}
+
+// isAloneInDNS reports whether a stand-in passes in the catalog while Nomad's own service on that port
+// does not. That is so for some seconds after Nomad starts, since its own checks start as critical.
+func isAloneInDNS(ctx context.Context, way consul.Options, standIn fileService, nomads map[string]consul.Service) bool {
+	var instances []consul.Instance
+	if way.Use(func(client *consul.Client) (err error) {
+		instances, err = client.Instances(ctx, standIn.Name)
+		return err
+	}) != nil {
+		return true
+	}
+	var standInPasses, nomadPasses bool
+	for _, i := range instances {
+		fails := slices.ContainsFunc(i.Checks, func(c consul.Check) bool { return c.Status != consul.Passing })
+		if fails || i.Service.Port != standIn.Port {
+			continue
+		}
+		own, isNomads := nomads[i.Service.ID]
+		standInPasses = standInPasses || i.Service.ID == standIn.ID && i.Service.Address == standIn.Address
+		nomadPasses = nomadPasses || isNomads && i.Service.Address == own.Address
+	}
+	return standInPasses && !nomadPasses && !lacks(nomads, standIn.Name, standIn.Port)
+}
+
+// writeStandIn rewrites our Consul file, has Consul load it, and removes Nomad's drop-in.
+func (a *applier) writeStandIn(ctx context.Context) error {
+	m := a.plan.Spec.Stored.Migration
+	services, isNew, err := rewriteAsStandIn(m.ServicesFile, a.plan.Facts.Agent)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return problemf("delete it, restart Nomad, and run this again", "%s cannot be made a stand-in: %w", m.ServicesFile, err)
+	}
+	a.wroteStandIn, a.changed = true, a.changed || isNew
+	// If Consul cannot be reloaded from here, the operator may have done that since an earlier run wrote the file.
+	if err := a.reloadConsul(ctx, services); err != nil && (isNew || runsRetiredChecks(a.plan.Facts.Consul.Local, services)) {
+		return problemf(`run "consul reload", and then this command again`,
+			"Consul still runs the retired checker's checks, and could not be reloaded: %w", err)
+	}
+	if m.DropIn == "" {
+		return nil
+	}
+	if !slices.Contains(a.plan.Facts.Launch.Config, filepath.Dir(m.DropIn)) {
+		a.steps = append(a.steps, "If Nomad's command line names "+m.DropIn+", take that out before Nomad next starts")
+	}
+	printAction(a.Out, "removed", m.DropIn)
+	return removeFile(m.DropIn)
+}
+
+// rewriteAsStandIn gives each service in the file a TCP check alone. isNew is false if it had that already.
+func rewriteAsStandIn(path string, agent nomadconf.Agent) (services []fileService, isNew bool, err error) {
+	dir, err := os.OpenRoot(filepath.Dir(path))
+	if err != nil {
+		return nil, false, err
+	}
+	defer dir.Close()
+	file, info, err := readServicesFile(dir, filepath.Base(path))
+	if err != nil {
+		return nil, false, err
+	}
+	// As Nomad's own checks do, these dial the bind address, since a node behind NAT cannot reach the advertised one.
+	bound := map[network.HostPort]network.HostPort{
+		agent.Advertised.HTTP: agent.Local.HTTP, agent.Advertised.RPC: agent.Local.RPC, agent.Advertised.Serf: agent.Local.Serf,
+	}
+	for i, s := range file.Services {
+		registered := network.HostPort{Host: s.Address, Port: s.Port}
+		check := fileCheck{StandInCheckID(s.ID), "Nomad port", cmp.Or(bound[registered], registered).String(), "1s", "5s", consul.Passing}
+		isNew = isNew || !slices.Equal(s.Checks, []fileCheck{check})
+		file.Services[i].Checks = []fileCheck{check}
+	}
+	if !isNew {
+		return file.Services, false, nil
+	}
+	text, err := json.MarshalIndent(file, "", "  ")
+	if err != nil {
+		return nil, false, err
+	}
+	_, gid := entry{info: info}.owner()
+	standIn := atomicfile.File{Name: filepath.Base(path), Data: append(text, '\n'), Mode: info.Mode().Perm(), Group: gid}
+	return file.Services, true, atomicfile.WriteIn(dir, standIn)
+}
+
+// reloadConsul reloads a running Consul, through systemd or else its API, and waits until it has dropped the retired checks.
+func (a *applier) reloadConsul(ctx context.Context, services []fileService) (err error) {
+	seen := a.plan.Facts.Consul
+	isReloaded := a.Systemd.IsActive(ctx, ConsulUnit) && a.Systemd.Reload(ctx, ConsulUnit) == nil
+	if !isReloaded && consul.IsDown(seen.Err) && a.plan.Facts.KnowsNomad() {
+		return nil // it reads the file when it starts
+	}
+	for _, way := range seen.Ways {
+		if !isReloaded {
+			err = way.Use((*consul.Client).Reload)
+			isReloaded = err == nil
+		}
+	}
+	if !isReloaded {
+		return err
+	}
+	// A reload through systemd returns before Consul has read the file.
+	for deadline := time.Now().Add(reloadWait); runsRetiredChecks(seen.read(ctx).Local, services); {
+		if time.Now().After(deadline) {
+			return errors.New("it did not load the file, and its log says why")
+		}
+		time.Sleep(50 * time.Millisecond)
+	}
+	printAction(a.Out, "reloaded", "Consul")
+	return nil
+}
+
+// removeStandIn removes the file, and takes its services out of Consul without a reload.
+func (a *applier) removeStandIn(ctx context.Context, path string) error {
+	services := definedServices(path)
+	if err := removeFile(path); err != nil {
+		return err
+	}
+	for _, s := range services {
+		isOurs := strings.HasPrefix(s.ID, consul.CheckPrefix) // the user consul may have edited the file
+		if isOurs && !slices.ContainsFunc(a.plan.Facts.Consul.Ways, func(way consul.Options) bool {
+			err := way.Use(func(client *consul.Client) error { return client.DeregisterService(ctx, s.ID) })
+			return err == nil || consul.IsDown(err)
+		}) {
+			a.steps = append(a.steps, "Reload Consul, which still has the stand-in's services: consul reload")
+			break
+		}
+	}
+	return nil
+}

@@ -1,0 +1,173 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"slices"
+	"strconv"
+
+	"github.com/healthcert/healthcert/internal/config"
+	"github.com/healthcert/healthcert/internal/config/gateconfig"
+	"github.com/healthcert/healthcert/internal/gate/protocol"
+	"github.com/healthcert/healthcert/internal/network"
+	"github.com/healthcert/healthcert/internal/nomad"
+	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
+	"github.com/healthcert/healthcert/policy"
+)
+
+// DefaultNomadConfig is where Nomad's packages keep its config.
+const DefaultNomadConfig = "/etc/nomad.d"
+
+const nameNomadConfig = "check Nomad's config, and name each of the agent's -config paths with --nomad-config"
+
+// AgentFacts are what is known of the Nomad agent.
+type AgentFacts struct {
+	// Launch is zero if Nomad's settings were not read. Agent then holds what our config says, and Nomad's defaults.
+	Launch nomadconf.Launch
+	Agent  nomadconf.Agent
+	// Name is the node's health identity.
+	Name policy.Name
+	// Roots are the agent's CAs.
+	Roots pemfile.Roots
+	// ServerName is the name in the agent's certificate, or "" if it has one of the usual names.
+	ServerName string
+}
+
+// KnowsNomad reports whether Agent comes from Nomad's own settings.
+func (a AgentFacts) KnowsNomad() bool { return len(a.Launch.Config)+len(a.Launch.Flags) > 0 }
+
+func (h Host) observeAgent(ctx context.Context, s Spec) (a AgentFacts, err error) {
+	switch isUnknown := len(s.NomadConfig)+len(s.Stored.Launch.Config) == 0; {
+	case s.Goal.SetsUp() && !s.HasAgent:
+		a.Agent, err = remoteAgents(s)
+	case !s.Goal.SetsUp() && isUnknown:
+		a.Agent, err = guessAgent(s.Stored.Config)
+	default:
+		a.Launch, a.Agent, err = h.readNomad(ctx, s)
+	}
+	if err != nil || s.Goal.takesDown() {
+		return a, err
+	}
+	if a.Name, err = nodeName(s, a.Agent); err != nil {
+		return a, err
+	}
+	if s.Stored.Config != nil {
+		a.ServerName = s.Stored.Config.Agent.ServerName
+	}
+	if s.Goal == Inspect { // the checks make requests with the agent's files, and so find any fault in them
+		return a, nil
+	}
+	return a, a.readTLSFiles(s.HasAgent)
+}
+
+// readNomad decides which settings are the agent's, and reads them. The process of nomad.service knows best,
+// unless it has none of the -config paths that are named or recorded. Then it is another agent on this host.
+func (h Host) readNomad(ctx context.Context, s Spec) (launch nomadconf.Launch, agent nomadconf.Agent, err error) {
+	launch = s.Stored.Launch
+	if len(s.NomadConfig) > 0 && !slices.Equal(s.NomadConfig, launch.Config) {
+		launch = nomadconf.Launch{Config: s.NomadConfig}
+	}
+	pid, _ := strconv.Atoi(h.Systemd.Property(ctx, NomadUnit, "MainPID")) // 0 if it is not running
+	running, err := nomadconf.LaunchOf(pid)
+	sharesPath := len(without(launch.Config, running.Config...)) < len(launch.Config)
+	switch isOurs := sharesPath || len(launch.Config) == 0; {
+	case isOurs && err == nil:
+		launch = running
+	case isOurs && !errors.Is(err, nomadconf.ErrNoAgent):
+		return launch, agent, problemf("start Nomad from config files alone", "%w", err)
+	case len(launch.Config) == 0:
+		launch.Config = []string{DefaultNomadConfig}
+	}
+	if agent, err = launch.Load(s.Stored.DropIn); err != nil {
+		return launch, agent, problemf(nameNomadConfig, "%w", err)
+	}
+	return launch, agent, nil
+}
+
+// remoteAgents describes the agents to a host that has none. All that it knows of them is their CA and their region.
+func remoteAgents(s Spec) (nomadconf.Agent, error) {
+	region, err := nomad.ParseRegion(cmp.Or(s.Region, "global"))
+	if err != nil {
+		return nomadconf.Agent{}, usagef("give the region that is in Nomad's config", "--region: %w", err)
+	}
+	hostname, _ := os.Hostname() // nodeName refuses an empty name
+	return nomadconf.Agent{Name: hostname, Region: region, TLS: nomadconf.TLS{CAFile: s.AgentCA}}, nil
+}
+
+// guessAgent describes an agent with Nomad's default ports and service names. Its
+// certificate shows whether it is a server or a client. The advertised host stays empty.
+func guessAgent(c *config.Config) (nomadconf.Agent, error) {
+	if c == nil {
+		return nomadconf.Agent{}, nil
+	}
+	http := c.Agent.Address
+	ports := func(host string) nomadconf.Endpoints {
+		return nomadconf.Endpoints{
+			HTTP: network.HostPort{Host: host, Port: http.Port},
+			RPC:  network.HostPort{Host: host, Port: nomadconf.DefaultRPCPort},
+			Serf: network.HostPort{Host: host, Port: nomadconf.DefaultSerfPort},
+		}
+	}
+	a := nomadconf.Agent{
+		Name: c.Node, Region: c.Agent.Region, Local: ports(http.Host), Advertised: ports(""),
+		TLS:    nomadconf.TLS{CAFile: c.Agent.CAFile},
+		Consul: nomadconf.Consul{ServerService: nomadconf.DefaultServerService, ClientService: nomadconf.DefaultClientService},
+	}
+	if !c.HasAgent() {
+		return a, nil
+	}
+	mode := nomadconf.ModeOf(c.Agent.ServerName, a.Region)
+	a.Server, a.Client = mode == nomad.Server, mode == nomad.Client
+	certs, err := pemfile.Certificates(c.Agent.CertFile)
+	for _, cert := range certs {
+		a.Server = a.Server || cert.VerifyHostname(a.Region.AgentName(nomad.Server)) == nil
+		a.Client = a.Client || cert.VerifyHostname(a.Region.AgentName(nomad.Client)) == nil
+	}
+	return a, err
+}
+
+// nodeName chooses the name in the node's certificate. The --node flag comes first, then a
+// name that the operator chose earlier, then Nomad's. So when Nomad is renamed, the next
+// set-up follows, unless the new name cannot go in a certificate.
+func nodeName(s Spec, agent nomadconf.Agent) (policy.Name, error) {
+	name, err := policy.NewName(cmp.Or(s.Node, agent.Name), agent.Region.String(), policy.Health)
+	if c := s.Stored.Config; s.Node == "" && c != nil && (err != nil || c.Node != s.Stored.NomadName || s.Goal == Inspect) {
+		name, err = policy.NewName(c.Node, agent.Region.String(), policy.Health)
+	}
+	if err != nil {
+		return name, usagef("set node to a name that does, with --node", "%w", err)
+	}
+	return name, nil
+}
+
+// readTLSFiles reads the agent's CAs, and checks that a gate could serve with its certificate.
+func (a *AgentFacts) readTLSFiles(hasAgent bool) (err error) {
+	tls := a.Agent.TLS
+	switch {
+	case hasAgent && !tls.HTTP:
+		return problemf("let Consul check the agent as it is, or set tls.http = true",
+			"TLS is off for Nomad's HTTP API (tls.http is not true), so healthcert is not needed")
+	case hasAgent && (tls.CAFile == "" || tls.CertFile == "" || tls.KeyFile == ""):
+		return problemf(nameNomadConfig, "Nomad's tls block needs ca_file, cert_file and key_file")
+	}
+	if a.Roots, err = pemfile.ReadRoots(tls.CAFile); err != nil || !hasAgent {
+		return err
+	}
+	pair, err := pemfile.ReadPair(tls.CertFile, tls.KeyFile)
+	if err != nil {
+		return err
+	}
+	// The operator may have chosen another of the certificate's names.
+	if a.ServerName == "" || pair.Leaf().VerifyHostname(a.ServerName) != nil {
+		a.ServerName = a.Agent.ServerName(pair.Leaf())
+	}
+	names := gateconfig.Agent{Region: a.Agent.Region, ServerName: a.ServerName}.Names()
+	if err := protocol.VerifyAgent(pair.Chain, a.Roots.Pool(), names); err != nil {
+		return problemf(`give the agent a certificate as "nomad tls cert create" makes it`,
+			"the gate could not serve with %s: %w", tls.CertFile, err)
+	}
+	return nil
+}

@@ -1,0 +1,202 @@
+package node
+
+import (
+	"cmp"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/healthcert/healthcert/internal/config"
+	"github.com/healthcert/healthcert/internal/pki/crl"
+	"github.com/healthcert/healthcert/internal/pki/delegate"
+	"github.com/healthcert/healthcert/internal/pki/denylist"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/pemfile/keyfile"
+	"github.com/healthcert/healthcert/policy"
+)
+
+// IssuerFacts say what is to sign the node's identities. A new delegate or node CA exists only in memory until Apply.
+type IssuerFacts struct {
+	// Remote is the block from --issuer-config or from the stored config. It is zero if the Signer signs.
+	Remote config.Issuer
+	// Signer is the delegate or node CA that should be installed. It is zero to leave that as it is.
+	Signer   pemfile.Pair
+	IsNodeCA bool
+	// Err says why the chosen issuer cannot be used. It does not stop the planning, so that one run finds every problem.
+	Err      error
+	Warnings []string
+}
+
+// A signerSearch finds the delegate or node CA that a node should have.
+type signerSearch struct {
+	Spec
+	agent     AgentFacts
+	installed pemfile.Pair
+	// trusted are the CAs under which the gate admits an identity, apart from a node CA.
+	trusted []*x509.Certificate
+	denied  denylist.List
+	crls    crl.Set
+	// warnings are added to as the search goes on.
+	warnings []string
+}
+
+func observeIssuer(s Spec, f Facts) (found IssuerFacts) {
+	c := s.Stored.Config
+	hadIssuer := c != nil && c.Issuer.Source != nil
+	hadSigner := hadIssuer && c.Issuer.Local != nil && s.moved(filepath.Dir(c.Issuer.Local.CertFile)) == s.DelegateDir()
+	keeps := !s.Issuer.namesOne()
+	found.IsNodeCA = s.Issuer.NodeCA || keeps && hadSigner && s.hadNodeCA()
+	if keeps && hadIssuer && !hadSigner {
+		found.Remote = c.Issuer
+	}
+	if !s.Goal.SetsUp() {
+		return found
+	}
+
+	search, err := newSignerSearch(s, f)
+	switch {
+	case err != nil:
+	case s.Issuer.ConfigFile != "":
+		found.Remote, err = config.LoadIssuer(s.Issuer.ConfigFile)
+	case s.Issuer.CAKey != "":
+		found.Signer, err = search.fromCAKey()
+	case s.Issuer.Delegate != "":
+		found.Signer, err = search.fromDirectory()
+	case found.IsNodeCA:
+		found.Signer, err = search.nodeCA()
+	case hadIssuer:
+	case search.canSign(search.installed) == nil: // a set-up that was cut short has left it
+	case !s.HasAgent:
+		err = usagef("add --delegate or --issuer-config", "a host with no agent needs an identity that other nodes' gates trust")
+	default:
+		found.IsNodeCA = true
+		found.Signer, err = search.nodeCA()
+	}
+	found.Err, found.Warnings = err, search.warnings
+	return found
+}
+
+func newSignerSearch(s Spec, f Facts) (search *signerSearch, err error) {
+	search = &signerSearch{Spec: s, agent: f.AgentFacts, installed: f.Have.Signer.Pair, trusted: f.Roots.Certs}
+	if s.IdentityCA != "" {
+		roots, err := pemfile.ReadRoots(s.IdentityCA)
+		if err != nil && !errors.Is(err, pemfile.ErrNoCertificate) { // the operator may have removed the last one
+			return search, problemf("name a file of CA certificates with --identity-ca", "%w", err)
+		}
+		search.trusted = slices.Concat(search.trusted, roots.Certs)
+	}
+	if c := s.Stored.Config; c != nil {
+		search.crls, _ = search.crls.Reload(s.moved(c.CRLDir)) // the next fetch replaces a damaged copy
+		search.denied, err = denylist.Read(s.moved(c.Gate.DenyFile))
+	}
+	return search, err
+}
+
+func readSigner(dir string) (pemfile.Pair, error) {
+	return pemfile.ReadPair(filepath.Join(dir, delegate.CertFile), filepath.Join(dir, delegate.KeyFile))
+}
+
+// canSign checks that a delegate is not revoked, and that a gate which also trusts
+// moreRoots would accept a certificate from it. It signs one in memory to find out.
+func (s *signerSearch) canSign(ca pemfile.Pair, moreRoots ...*x509.Certificate) error {
+	if ca.Key == nil {
+		return errors.New("there is none")
+	}
+	v, err := delegate.TryIdentity(ca, s.agent.Name, pemfile.Pool(slices.Concat(s.trusted, moreRoots)...), time.Now())
+	return cmp.Or(err, s.denied.Check(ca.Chain), s.crls.Check(v.Chain))
+}
+
+// nodeCA keeps the installed node CA if that can still sign for this node, and otherwise makes one.
+func (s *signerSearch) nodeCA() (pemfile.Pair, error) {
+	if old := s.installed; old.Key != nil && delegate.IsNodeCA(old.Leaf()) && s.canSign(old, old.Leaf()) == nil {
+		return old, nil
+	}
+	return delegate.NewNodeCA(s.agent.Name, time.Now())
+}
+
+// fromCAKey keeps the installed delegate if this CA made it for this node, it
+// lasts as long as the CA and it can still sign. Otherwise it makes a new one.
+func (s *signerSearch) fromCAKey() (pemfile.Pair, error) {
+	ca, caFile, err := s.readCA()
+	if err != nil {
+		return pemfile.Pair{}, err
+	}
+	request := delegate.Request{Scope: delegate.NodeScope(s.agent.Name)}
+	if old := s.installed; s.canSign(old) == nil && request.Scope.Covers(old.Leaf()) &&
+		delegate.HasIssuer(old.Leaf(), ca.Chain[:1]) && !old.Leaf().NotAfter.Before(ca.Leaf().NotAfter) {
+		return old, nil
+	}
+	var fresh pemfile.Pair
+	if err = delegate.Prove(ca, request, s.trusted, time.Now()); err == nil {
+		fresh, err = delegate.New(ca, request, time.Now())
+	}
+	if err == nil {
+		err = s.canSign(fresh)
+	}
+	if err != nil {
+		return pemfile.Pair{}, problemf("use the key of another CA, or --node-ca", "%s: %w", caFile, err)
+	}
+	return fresh, nil
+}
+
+// readCA returns the CA whose key --ca-key names, and the file with its certificate.
+// An issuing CA under a root is often kept after the agent's own certificate.
+func (s *signerSearch) readCA() (pemfile.Pair, string, error) {
+	files := without([]string{s.agent.Agent.TLS.CAFile, s.IdentityCA, s.agent.Agent.TLS.CertFile}, "")
+	for _, file := range files {
+		ca, err := keyfile.ReadPair(file, s.Issuer.CAKey, s.Issuer.CAKeyPasswordFile, "--ca-key-password-file")
+		if errors.Is(err, pemfile.ErrMismatch) {
+			continue
+		} else if err != nil {
+			return ca, file, problemf("name the agent CA's key with --ca-key, or leave that out for a node CA", "%w", err)
+		}
+		return ca, file, nil
+	}
+	return pemfile.Pair{}, "", problemf("name the key that was made with the agent CA",
+		"the CA key %s does not match any certificate in %q", s.Issuer.CAKey, files)
+}
+
+// fromDirectory handles --delegate.
+func (s *signerSearch) fromDirectory() (pemfile.Pair, error) {
+	dir, name := s.Issuer.Delegate, s.agent.Name
+	given, err := readSigner(dir)
+	switch {
+	case errors.Is(err, fs.ErrNotExist) && dir == s.Stored.DelegateFrom:
+		return s.keepInstalled(err)
+	case err != nil:
+		return pemfile.Pair{}, problemf(remakeDelegate(name), "%w", err)
+	case !delegate.Is(given.Leaf()):
+		return pemfile.Pair{}, problemf(remakeDelegate(name), "%s holds no delegate, and set-up copies no other CA's key", dir)
+	}
+	if err := s.canSign(given); err != nil {
+		return pemfile.Pair{}, problemf(remakeDelegate(name), "the delegate in %s cannot sign for this node: %w", dir, err)
+	}
+	if !delegate.NodeScope(name).Covers(given.Leaf()) {
+		s.warnings = append(s.warnings, "this delegate can name other nodes too; "+remakeDelegate(name))
+	}
+	return given, nil
+}
+
+// keepInstalled handles the same --delegate as last time, once the operator has removed that copy of the key.
+func (s *signerSearch) keepInstalled(gone error) (pemfile.Pair, error) {
+	err := s.canSign(s.installed)
+	left, _ := pemfile.Certificates(filepath.Join(s.Issuer.Delegate, delegate.CertFile)) // it may be gone too
+	if err == nil && len(left) > 0 && !slices.ContainsFunc(left, s.installed.Leaf().Equal) {
+		err = errors.New("the certificate that is there is another delegate's")
+	}
+	if err != nil {
+		return pemfile.Pair{}, problemf(remakeDelegate(s.agent.Name),
+			"%w, and the delegate that was installed from there cannot be kept: %w", gone, err)
+	}
+	s.warnings = append(s.warnings,
+		"the delegate is no longer in "+s.Issuer.Delegate+", so the key that was installed from there is kept")
+	return s.installed, nil
+}
+
+func remakeDelegate(name policy.Name) string {
+	return fmt.Sprintf(`make one with "healthcert delegate --node %s --region %s"`, name.Node(), name.Region())
+}

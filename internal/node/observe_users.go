@@ -1,0 +1,126 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"os/user"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/healthcert/healthcert/internal/file/group"
+	"github.com/healthcert/healthcert/internal/render"
+)
+
+// The accounts with which the packaged units run.
+const (
+	GateAccount  = "healthgate"
+	ProbeAccount = "healthprobe"
+)
+
+// A User is the user and the groups with which a program opens files.
+type User struct {
+	// Name is "" if only the group is known.
+	Name string
+	syscall.Credential
+}
+
+// LookupUser returns a user, given by name or ID, with the groups that the system gives it. It returns nil if there is none.
+func LookupUser(name string) *User {
+	lookup := user.Lookup
+	if len(parseIDs(name)) == 1 {
+		lookup = user.LookupId
+	}
+	account, err := lookup(name)
+	if err != nil {
+		return nil
+	}
+	groups, _ := account.GroupIds() // with none, only the main group counts
+	ids := parseIDs(account.Uid, account.Gid)
+	return &User{account.Username, syscall.Credential{Uid: ids[0], Gid: ids[1], Groups: parseIDs(groups...)}}
+}
+
+// parseIDs returns those of the words that are user or group IDs.
+func parseIDs(words ...string) (ids []uint32) {
+	for _, word := range words {
+		if id, err := strconv.ParseUint(word, 10, 32); err == nil {
+			ids = append(ids, uint32(id))
+		}
+	}
+	return ids
+}
+
+// IsIn reports whether the user is in a group.
+func (u *User) IsIn(gid int) bool {
+	return int(u.Gid) == gid || slices.ContainsFunc(u.Groups, func(g uint32) bool { return int(g) == gid })
+}
+
+// GroupName returns the name of the user's main group, or else its ID.
+func (u *User) GroupName() string {
+	id := strconv.Itoa(int(u.Gid))
+	if group, err := user.LookupGroupId(id); err == nil {
+		return group.Name
+	}
+	return id
+}
+
+// usualNames returns the names under which a checker's packages install its unit and its account.
+// HAProxy has none here, because it reads its certificate as root.
+func usualNames(kind render.Kind) []string {
+	switch kind {
+	case render.Prometheus:
+		return []string{"prometheus"}
+	case render.Blackbox:
+		return []string{"prometheus-blackbox-exporter", "blackbox_exporter", "blackbox-exporter", "prometheus"}
+	}
+	return nil
+}
+
+func (h Host) observeUsers(ctx context.Context, s Spec, f *Facts) {
+	// Another supervisor runs our programs as users that we cannot know.
+	willBeStarted := s.Goal == Provision && h.Systemd.Installed && s.ConfigPath == h.UnitConfig && LookupUser(ProbeAccount) != nil
+	f.Packaged = s.ManagesUnits || willBeStarted || s.Goal == Inspect && len(f.Have.Units) > 0
+	f.Users, f.Groups = map[render.Kind]*User{}, map[render.Kind]string{}
+	if os.Geteuid() != 0 || s.Goal.takesDown() { // only root can give a key to another user's group
+		return
+	}
+	for _, kind := range render.Kinds() {
+		var found *User
+		if kind.Daemon() != nil {
+			found = LookupUser(ProbeAccount)
+		} else if s.Stored.Has(kind) || slices.Contains(s.Kinds, kind) {
+			found = h.userOf(ctx, usualNames(kind))
+		}
+		if found != nil && found.Uid != 0 {
+			f.Groups[kind] = found.GroupName()
+		}
+		isOurUnit := f.Packaged && (s.Goal.SetsUp() || f.Have.Units[unitOf(kind)].Enabled)
+		if kind.Daemon() == nil || isOurUnit {
+			f.Users[kind] = found
+		}
+	}
+}
+
+// userOf returns the user of the first of the names that is a unit, or else an account. It returns nil if none is.
+func (h Host) userOf(ctx context.Context, names []string) *User {
+	for _, name := range names {
+		unit := Unit(name + ".service")
+		if !h.Systemd.HasUnit(ctx, unit) {
+			if found := LookupUser(name); found != nil {
+				return found
+			}
+			continue
+		}
+		found := LookupUser(cmp.Or(h.Systemd.Property(ctx, unit, "User"), "root"))
+		groups := h.Systemd.Property(ctx, unit, "Group") + " " + h.Systemd.Property(ctx, unit, "SupplementaryGroups")
+		for name := range strings.FieldsSeq(groups) {
+			if id, err := group.Lookup(name); err == nil && found != nil {
+				found.Groups = append(found.Groups, parseIDs(strconv.Itoa(id))...)
+			}
+		}
+		return found
+	}
+	return nil
+}

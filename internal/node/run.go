@@ -1,0 +1,153 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/healthcert/healthcert/internal/render"
+)
+
+const (
+	// DefaultWait is how long up waits for the node to work, unless told otherwise.
+	DefaultWait     = 30 * time.Second
+	rollBackTimeout = time.Minute
+)
+
+// An Outcome says how a command went. Its JSON is what "healthcert up --json" and "healthcert down --json" print.
+type Outcome struct {
+	OK bool `json:"ok"`
+	// Changed is true if the node is not as it was, or in a dry run if a real run would change it.
+	Changed bool `json:"changed"`
+	// Checker is the first of Checkers.
+	Checker  render.Kind   `json:"checker"`
+	Checkers []render.Kind `json:"checkers"`
+	Problems []Problem     `json:"problems"`
+	// Steps are what is left to the operator.
+	Steps []string `json:"steps"`
+}
+
+// Run carries out a request that changes the node. If a set-up fails or ctx ends, it puts the node back as it was.
+func (h Host) Run(ctx context.Context, r Request) (Outcome, error) {
+	a := &applier{Host: h}
+	afterword, err := a.run(ctx, r)
+	outcome := Outcome{
+		OK: err == nil, Changed: a.changed, Checkers: a.plan.kinds(), Problems: ProblemsOf(err), Steps: append([]string{}, a.steps...),
+	}
+	if len(outcome.Checkers) > 0 {
+		outcome.Checker = outcome.Checkers[0]
+	}
+	if err != nil && afterword != "" {
+		err = fmt.Errorf("%w\n%s", err, afterword)
+	}
+	return outcome, err
+}
+
+// run returns with its error a sentence on the state in which that has left the node.
+func (a *applier) run(ctx context.Context, r Request) (afterword string, err error) {
+	if r, err = r.withAbsolutePaths(); err != nil {
+		return "", err
+	}
+	lock, err := takeLock(ctx, r)
+	if err != nil {
+		return "", err
+	}
+	defer lock.release()
+	if a.plan, err = a.Plan(ctx, r); err == nil && r.Goal.SetsUp() {
+		err = a.preflight(ctx)
+	}
+	if err = cmp.Or(context.Cause(ctx), err); err != nil {
+		return "Nothing was written", err
+	}
+	a.printChoices()
+	if r.DryRun {
+		a.preview()
+		return "", nil
+	}
+	if err := lock.name(a.plan.Spec.StateDir); err != nil {
+		return "Nothing was written", err
+	}
+	undo, err := a.applyAndCheck(ctx)
+	switch {
+	case err == nil:
+		a.printSummary()
+		return "", nil
+	case r.Goal.takesDown():
+		return "", err
+	}
+	return a.rollBack(ctx, undo), err
+}
+
+// preflight returns every problem that stands in the way, and logs the notes.
+func (a *applier) preflight(ctx context.Context) error {
+	phases := Static
+	if a.plan.Spec.Goal == Up {
+		phases |= Before
+	}
+	errs := []error{a.plan.Facts.Issuer.Err}
+	for _, f := range slices.Compact(a.runChecks(ctx, phases, a.plan)) {
+		if f.Result.IsProblem() && !f.IsEffect {
+			errs = append(errs, &Problem{What: f.What, Fix: f.Fix})
+		} else if f.Result == Note {
+			a.Log.Warn(f.String())
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// applyAndCheck makes the changes. If that starts the programs, it waits until they work.
+func (a *applier) applyAndCheck(ctx context.Context) (undo []Change, err error) {
+	s := a.plan.Spec
+	if undo, err = a.Apply(ctx, a.plan.Changes); err != nil || s.Goal != Up || !s.ManagesUnits {
+		return undo, err
+	}
+	wait := cmp.Or(s.Wait, DefaultWait)
+	waiting, cancel := context.WithTimeoutCause(ctx, wait,
+		problemf("correct what follows, or give a longer --wait", "the node did not come up within %s", wait))
+	defer cancel()
+	findings, err := a.awaitChecks(waiting, Request{Goal: Inspect, ConfigPath: s.ConfigPath}, func(f Finding) bool { return f.IsVital })
+	var vital []error
+	for _, f := range findings {
+		if f.Result.IsProblem() && f.IsVital {
+			vital = append(vital, &Problem{What: f.Target + ", " + f.Request + ": " + f.What, Fix: f.Fix})
+		}
+	}
+	if len(vital) > 0 || len(findings) == 0 || ctx.Err() != nil {
+		return undo, errors.Join(append([]error{err}, vital...)...)
+	}
+	// Any other problem was there before, or lies elsewhere. It must not block a change that may be urgent.
+	for _, f := range findings {
+		if f.Result.IsProblem() || f.Result == Note {
+			a.Log.Warn(f.Target + ": " + f.String())
+		}
+	}
+	printAction(a.Out, "verified", a.plan.proof())
+	return undo, nil
+}
+
+// rollBack undoes a set-up, and says how that went.
+func (a *applier) rollBack(ctx context.Context, undo []Change) string {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), rollBackTimeout)
+	defer cancel()
+	if err := a.Undo(ctx, undo); err != nil {
+		a.changed = true
+		return fmt.Sprintf("The roll-back failed too, so run %q: %v", a.plan.Spec.Command("healthcert", "down"), err)
+	}
+	a.changed = a.wroteStandIn
+	if a.wroteStandIn {
+		return "Rolled back, apart from the stand-in: " + a.plan.Facts.Have.StandIn.Path + " now has TCP checks alone"
+	}
+	return "Rolled back: the node is as it was"
+}
+
+// kinds returns the node's checkers, with a retired one first.
+func (p Plan) kinds() []render.Kind {
+	kinds := without([]render.Kind{p.Spec.Retired}, "")
+	for _, c := range p.Spec.Checkers {
+		kinds = append(kinds, c.Kind)
+	}
+	return kinds
+}

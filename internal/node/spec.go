@@ -1,0 +1,211 @@
+package node
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"io/fs"
+	"path/filepath"
+	"slices"
+
+	"github.com/healthcert/healthcert/internal/config"
+	"github.com/healthcert/healthcert/internal/config/gateconfig"
+	"github.com/healthcert/healthcert/internal/config/hclfile"
+	"github.com/healthcert/healthcert/internal/render"
+)
+
+// HealthLabel is the label of the health identity that every node with an agent has.
+const HealthLabel = "consul"
+
+// A Spec is every choice about a node: a command's flags, laid over what is stored.
+type Spec struct {
+	// Request has its StateDir, IdentityCA, ConsulTokenFile, AgentCA and Region filled in from what is stored.
+	Request
+	Stored Stored
+	// HasAgent is false on a host that only asks the gates of others.
+	HasAgent bool
+	// ManagesUnits is true if this command starts and stops the packaged units.
+	ManagesUnits bool
+
+	// The rest depends on the Facts, and is filled in by withDefaults.
+
+	Checkers        Checkers
+	AssumesNoConsul bool
+	// Groups holds the group to give each identity, by label. "" means none. Any other identity keeps its own.
+	Groups map[string]string
+	// Retired is the retired checker that the node still has after this command, or "".
+	Retired render.Kind
+}
+
+// Stored is what earlier commands have left.
+type Stored struct {
+	// Config is nil if there is no config file, or if it is broken and the goal is to take the node down.
+	Config     *config.Config
+	ConfigText []byte
+	Record
+}
+
+// IsByHand reports whether the operator wrote the config, so that there is nothing of set-up's to compare or remove.
+func (s Stored) IsByHand() bool { return s.ConfigText != nil && !s.Exists() && !s.hasOurConfig() }
+
+func (s Stored) hasOurConfig() bool {
+	return bytes.Contains(s.ConfigText, []byte(render.Marker)) && !hclfile.IsJSON(s.ConfigText)
+}
+
+// Identity returns the stored config's identity with a label. It is zero if there is none.
+func (s Stored) Identity(label string) config.Identity { return identityIn(s.Config, label) }
+
+func identityIn(c *config.Config, label string) config.Identity {
+	if c != nil {
+		for _, id := range c.Identities {
+			if id.Label == label {
+				return id
+			}
+		}
+	}
+	return config.Identity{}
+}
+
+// Has reports whether the node has a checker of the kind once this command is done.
+func (s Spec) Has(kind render.Kind) bool { return s.Checkers.Has(kind) }
+
+// readSpec reads the config and the record, and lays the request over them.
+func (h Host) readSpec(r Request) (s Spec, err error) {
+	if s.Request, err = r.withAbsolutePaths(); err != nil {
+		return s, err
+	}
+	if err := s.readStored(h.UnitConfig); err != nil {
+		return s, err
+	}
+	if s.ManagesUnits, err = h.managesUnits(s.Request); err != nil {
+		return s, err
+	}
+	s.ConsulTokenFile = cmp.Or(s.ConsulTokenFile, s.Stored.ConsulTokenFile)
+	s.IdentityCA = cmp.Or(s.IdentityCA, s.storedIdentityCA())
+	return s, s.decideIfAgent()
+}
+
+func (s *Spec) readStored(unitConfig string) (err error) {
+	text, configErr := gateconfig.ReadFile(s.ConfigPath)
+	isMissing := errors.Is(configErr, fs.ErrNotExist)
+	if !isMissing {
+		s.Stored.ConfigText = append([]byte{}, text...)
+	}
+	if configErr == nil && s.Goal.SetsUp() && !s.Stored.hasOurConfig() {
+		return usagef("move it away, or name another with --config",
+			"%s was not written by bootstrap, which never edits your files", s.ConfigPath)
+	}
+	if configErr == nil {
+		s.Stored.Config, configErr = config.Parse(s.ConfigPath, text)
+	}
+	if configErr != nil && !s.Goal.takesDown() && (!isMissing || s.Goal == Inspect) {
+		return configErr
+	}
+
+	c := s.Stored.Config
+	if c != nil {
+		s.StateDir = cmp.Or(s.StateDir, c.StateDir)
+	}
+	s.StateDir = cmp.Or(s.StateDir, stateDirInLock(s.ConfigPath))
+	// To take down a node whose --config is mistyped, the default state directory would be another node's.
+	if s.Goal.SetsUp() || s.ConfigPath == unitConfig {
+		s.StateDir = cmp.Or(s.StateDir, config.DefaultStateDir)
+	}
+	if s.StateDir != "" {
+		if s.Stored.Record, err = ReadRecord(s.StateDir, c); err != nil {
+			return err
+		}
+	}
+	switch {
+	case c == nil && !isMissing && !s.Stored.Exists():
+		return problemf("correct the config, or give --state-dir to go on without it", "%w", configErr)
+	case c != nil && c.StateDir != s.StateDir && !s.Stored.Exists():
+		// A new, empty state directory would lose the earlier choices and the deny list.
+		return usagef("move that directory to "+s.StateDir+" first", "this node's state is in %s", c.StateDir)
+	}
+	return nil
+}
+
+// managesUnits refuses an "up" that should start the programs and cannot.
+func (h Host) managesUnits(r Request) (bool, error) {
+	const otherSupervisor = "add --no-start, and start the programs yourself"
+	isUnitConfig := r.ConfigPath == h.UnitConfig
+	switch {
+	case r.Goal == Inspect || r.Goal == Provision || r.NoStart:
+		return false, nil
+	case r.Goal != Up:
+		return h.Systemd.Installed && isUnitConfig, nil
+	case r.DryRun || h.Systemd.Running && isUnitConfig:
+		return h.Systemd.Running && isUnitConfig, nil
+	case !h.Systemd.Running:
+		return false, usagef(otherSupervisor, "systemd is not running here")
+	}
+	return false, usagef("leave out --config, or "+otherSupervisor, "the packaged units read only %s", h.UnitConfig)
+}
+
+// decideIfAgent sets HasAgent, from the flags or else from the stored config.
+func (s *Spec) decideIfAgent() error {
+	c := s.Stored.Config
+	hadNone := c != nil && !c.HasAgent()
+	s.HasAgent = s.AgentCA == "" && (!hadNone || len(s.NomadConfig) > 0)
+	switch {
+	case s.HasAgent && s.Region != "":
+		return usagef("leave it out: a node with an agent takes its region from Nomad's config", "--region needs --agent-ca")
+	case s.HasAgent:
+		return nil
+	case c != nil && !hadNone:
+		return usagef(`leave it out, or first run "healthcert down --purge"`,
+			"--agent-ca is for a host with no agent, and %s is for a node that has one", s.ConfigPath)
+	case c != nil:
+		s.AgentCA, s.Region = cmp.Or(s.AgentCA, c.Agent.CAFile), cmp.Or(s.Region, c.Agent.Region.String())
+	}
+	given := map[string]bool{
+		"nomad-config": len(s.NomadConfig) > 0, "node-ca": s.Issuer.NodeCA, "allow": len(s.Allow) > 0,
+		"gate-listen": s.GateListen != "", "consul-config-dir": s.ConsulConfigDir != "",
+		"consul-token-file": s.ConsulTokenFile != "",
+	}
+	for _, flag := range sortedKeys(given) {
+		if given[flag] && s.Goal.SetsUp() {
+			return usagef("leave it out", "--%s is for a node with an agent and a gate, and this host has neither", flag)
+		}
+	}
+	return nil
+}
+
+// DelegateDir returns the directory of the delegate or the node CA.
+func (s Spec) DelegateDir() string { return filepath.Join(s.StateDir, config.DelegateDir) }
+
+// nodeCAPath returns the file with the node CA's certificate. The gate may not enter the directory with its key.
+func (s Spec) nodeCAPath() string { return filepath.Join(s.StateDir, "node-ca.pem") }
+
+// filePath returns the path of a checker's file.
+func (s Spec) filePath(kind render.Kind) string {
+	return filepath.Join(filepath.Dir(s.ConfigPath), kind.FileName())
+}
+
+// moved maps an entry of the stored config's state directory to the same
+// entry of this command's. It returns any other path unchanged.
+func (s Spec) moved(path string) string {
+	if filepath.Dir(path) == s.Stored.Config.StateDir {
+		return filepath.Join(s.StateDir, filepath.Base(path))
+	}
+	return path
+}
+
+// hadNodeCA reports whether the stored config trusts a node CA.
+func (s Spec) hadNodeCA() bool {
+	c := s.Stored.Config
+	return c != nil && slices.Contains([]string{s.moved(c.IdentityCAFile), s.moved(c.NodeCAFile)}, s.nodeCAPath())
+}
+
+// storedIdentityCA returns the operator's own file of identity CAs, or "".
+func (s Spec) storedIdentityCA() string {
+	switch c := s.Stored.Config; {
+	case c == nil:
+		return ""
+	case s.moved(c.IdentityCAFile) == s.nodeCAPath():
+		return s.Stored.CopiedIdentityCA
+	default:
+		return c.IdentityCAFile
+	}
+}

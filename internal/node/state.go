@@ -1,0 +1,92 @@
+package node
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/healthcert/healthcert/internal/config"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
+)
+
+// A State is everything on a node that set-up is in charge of: either as it is, or as it should be.
+type State struct {
+	// StateDir holds the record, the signer and the Leftovers.
+	StateDir string
+	Record   Record
+	// Config is nil if ConfigFile is missing or broken.
+	Config *config.Config
+	// ConfigFile and NodeCAFile are zero if the node has none.
+	ConfigFile, NodeCAFile File
+	// Files are the checkers' files.
+	Files []File
+
+	Signer Signer
+	// Identities are the identity directories, by path.
+	Identities map[string]Identity
+	// Leftovers are the other paths that a purge removes, such as the signer's directory and an unwrapped secret ID.
+	Leftovers []string
+
+	// Units holds the packaged units that are enabled or running. In a desired State, nil leaves every unit alone.
+	Units map[Unit]UnitState
+	// Attached are the node names under which a heartbeat has checks in Consul.
+	Attached []string
+	StandIn  StandIn
+}
+
+// A File is a file that anyone may read.
+type File struct {
+	Path string
+	Text []byte
+}
+
+// File returns the checker's file at a path. It is zero if there is none.
+func (s State) File(path string) File {
+	for _, f := range s.Files {
+		if f.Path == path {
+			return f
+		}
+	}
+	return File{}
+}
+
+// A Signer is the delegate or node CA in the state directory. It is zero if there is none that can be read.
+type Signer struct {
+	pemfile.Pair
+	// KeepsEarlierKey is true if a crash has left the key that this one replaced.
+	KeepsEarlierKey bool
+}
+
+// An Identity says whether an identity directory needs a new certificate.
+type Identity struct {
+	Label string
+	// Terms sums up the settings under which it is issued.
+	Terms string
+	// IsCurrent is true if it is valid under those settings, and not due.
+	IsCurrent bool
+	HasHook   bool
+}
+
+// currentIdentity returns an identity of a config, as it is when it needs no new certificate.
+func currentIdentity(c *config.Config, id config.Identity) Identity {
+	terms := fmt.Sprintln(id.Profile, id.Group, c.Agent.CAFile, c.IdentityCAFile, c.NodeCAFile, c.Revocation.Sources)
+	digest := sha256.Sum256(append([]byte(terms), sourceText(c.Issuer.Source)...))
+	return Identity{Label: id.Label, Terms: fmt.Sprintf("%.8x", digest), IsCurrent: true, HasHook: len(id.OnRenew) > 0}
+}
+
+// A UnitState says whether a unit starts at boot, and whether it runs.
+type UnitState struct{ Enabled, Active bool }
+
+func sortedKeys[K cmp.Ordered, V any](m map[K]V) []K { return slices.Sorted(maps.Keys(m)) }
+
+// union returns the items of all the lists, sorted and each once.
+func union[T cmp.Ordered](lists ...[]T) []T {
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(lists...))))
+}
+
+// without returns the items of a list that are not among the others.
+func without[T comparable](list []T, others ...T) []T {
+	return slices.DeleteFunc(slices.Clone(list), func(item T) bool { return slices.Contains(others, item) })
+}

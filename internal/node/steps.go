@@ -1,0 +1,138 @@
+package node
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/healthcert/healthcert/internal/config"
+	"github.com/healthcert/healthcert/internal/render"
+)
+
+// ProbePath returns the path of healthprobe in this program's directory, or else its bare name. The directory
+// is named as it was to start this program, since a link such as "current" outlives an upgrade.
+func ProbePath() string {
+	const name = "healthprobe"
+	self, _ := exec.LookPath(os.Args[0]) // without it, the bare name is the best guess
+	if path, err := filepath.Abs(filepath.Join(filepath.Dir(self), name)); self != "" && err == nil && !isMissing(path) {
+		return path
+	}
+	return name
+}
+
+// A program is one of ours that the node must keep running.
+type program struct {
+	name        string
+	units       []Unit
+	commandLine string
+}
+
+func (p Plan) programs() (all []program) {
+	if p.Spec.HasAgent {
+		all = append(all, program{"the gate", []Unit{GateUnit}, p.Spec.Command("healthgate")})
+	}
+	all = append(all, program{"the renewer", []Unit{RenewerUnit}, p.Spec.Command("healthcert", "renew")})
+	for _, c := range p.Spec.Checkers {
+		if d := c.Kind.Daemon(); d != nil {
+			all = append(all, program{d.Name, unitsOf(c.Kind), d.CommandLine(ProbePath(), p.Input(c))})
+		}
+	}
+	return all
+}
+
+// steps returns what the command leaves to the operator.
+func (p Plan) steps() (steps []string) {
+	s := p.Spec
+	if s.Goal.takesDown() {
+		return p.stepsForDown()
+	}
+	isUnitConfig := s.ConfigPath == config.DefaultPath
+	if isUnitConfig && !s.NoStart && p.Writes(s.ConfigPath) && !strings.HasPrefix(s.StateDir+"/", config.DefaultStateDir+"/") {
+		steps = append(steps, "Let the renewer write in "+s.StateDir+`: add it to ReadWritePaths=, in "systemctl edit healthcert"`)
+	}
+	for _, program := range p.programs() {
+		if s.Goal == Provision && isUnitConfig {
+			units := strings.Trim(strings.ReplaceAll(fmt.Sprint(program.units), ".service", ""), "[]")
+			steps = append(steps, fmt.Sprintf("Start %s: systemctl enable --now %s (without systemd: %s)", program.name, units, program.commandLine))
+		} else if s.Goal == Provision {
+			steps = append(steps, "Start "+program.name+": "+program.commandLine)
+		}
+	}
+	for _, c := range s.Checkers {
+		steps = append(steps, p.stepsFor(c)...)
+	}
+	if !s.ManagesUnits {
+		steps = append(steps, "Prove it: "+s.Command("healthcert", "verify"))
+	}
+	return steps
+}
+
+// stepsFor returns the steps for one checker. They are given once, unless the command is bootstrap.
+func (p Plan) stepsFor(c Checker) (steps []string) {
+	s, in, path := p.Spec, p.Input(c), p.Spec.filePath(c.Kind)
+	if d := c.Kind.Daemon(); d != nil && !s.ManagesUnits && p.Writes(path) && p.Facts.Have.File(path).Path != "" {
+		steps = append(steps, "Restart "+d.Name+", whose arguments have changed")
+	}
+	had := s.Stored.Identity(c.Identity)
+	if c.Kind.OnRenew() != nil && !s.ManagesUnits && len(had.OnRenew) == 0 {
+		steps = append(steps, fmt.Sprintf("If %q does not reload the checker here, change on_renew in identity %q. Reload it once now, if it runs",
+			render.Shell(in.Identity.OnRenew...), c.Identity))
+	}
+	if s.Goal != Provision && s.Stored.Has(c.Kind) && !p.Writes(path) {
+		return steps
+	}
+	if !s.HasAgent || len(c.Gates) > 0 {
+		steps = append(steps, fmt.Sprintf("On each node whose gate this host asks, add to healthcert up: --allow %s=%s", c.Kind.Role(), in.Config.Node))
+	}
+	if s.LacksGates(c) {
+		steps = append(steps, "Make the checker's config with --gate HOST:PORT, or for haproxy and prometheus with --discover: "+
+			s.Command("healthcert", "config", string(c.Kind)))
+	} else if c.Kind.Daemon() == nil {
+		steps = append(steps, "Merge "+path+" into the checker's own config")
+	}
+	return append(steps, c.Kind.Steps(in)...)
+}
+
+// removedKinds returns the checkers whose files the plan removes.
+func (p Plan) removedKinds() []render.Kind {
+	return slices.DeleteFunc(render.Kinds(), func(kind render.Kind) bool { return !p.does(Remove, p.Spec.filePath(kind)) })
+}
+
+func (p Plan) stepsForDown() (steps []string) {
+	var running []string
+	for _, kind := range p.removedKinds() {
+		if d := kind.Daemon(); d != nil {
+			running = append(running, `"healthprobe `+d.Command+`"`)
+		} else {
+			steps = append(steps, "Take what came from "+kind.FileName()+" out of the checker's own config")
+		}
+	}
+	wasSetUp := len(p.removedKinds()) > 0 || p.Spec.Stored.Up || p.Facts.Have.StandIn.IsPending
+	if p.Spec.stopsAll() && wasSetUp {
+		ours := `"healthcert renew"`
+		if p.Spec.HasAgent {
+			ours = "healthgate and " + ours
+		}
+		running = append(running, ours)
+	}
+	if len(running) > 0 && (!p.Spec.ManagesUnits || !p.Systemd.Running) {
+		steps = append(steps, "Stop these, if they still run: "+strings.Join(running, ", "))
+	}
+	return steps
+}
+
+// warningsForDown say who else will notice that a checker has gone.
+func (p Plan) warningsForDown() (warnings []string) {
+	if p.Spec.Stored.Has(render.HTTP) && slices.Contains(p.removedKinds(), render.HTTP) {
+		warnings = append(warnings,
+			"the load balancer's check on this node fails once the relay has stopped; remove that check, or the node leaves the pool")
+	}
+	if slices.Contains(p.removedKinds(), render.JWKS) {
+		warnings = append(warnings,
+			"a Vault or Consul that gets Nomad's keys from this host can no longer fetch them, and logins by workload identity will fail")
+	}
+	return warnings
+}
