@@ -56,6 +56,8 @@ func All() []node.Check {
 	}
 }
 
+const restartNomad = "systemctl restart nomad"
+
 type checkFunc = func(context.Context, node.Plan) []node.Finding
 
 // vital marks a check without which the node does not work, so that up puts the node back if it fails.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/http"
 	"net/url"
 	"os"
 	"slices"
@@ -19,45 +20,76 @@ import (
 	"github.com/healthcert/healthcert/internal/render"
 )
 
+// showMembers is the first thing to try when Consul runs but does not work.
+const showMembers = "consul members"
+
 // seesConsul reports whether the node has the checker consul, and Consul has shown its services and checks.
 func seesConsul(p node.Plan) bool { return p.Spec.Has(render.Consul) && p.Facts.Consul.Err == nil }
 
-// consulAnswers says why Consul showed nothing.
+// consulAnswers checks that Consul has shown its services, on a node that needs it to.
 func consulAnswers(_ context.Context, p node.Plan) []node.Finding {
-	seen := p.Facts.Consul
-	if !p.Spec.Has(render.Consul) && p.Spec.Retired == "" || seen.Err == nil {
+	needsConsul := p.Spec.Has(render.Consul) || p.Spec.Retired != ""
+	if !needsConsul || p.Facts.Consul.Err == nil {
 		return nil
 	}
-	r, way := ask("Consul", "catalog"), seen.Reader
-	address := cmp.Or(way.Address, consul.DefaultAddress)
-	_, tokenErr := way.CurrentToken()
-	transit, inTransit := errors.AsType[*url.Error](seen.Err)
-	switch {
-	case tokenErr != nil || consul.IsUnknownToken(seen.Err):
-		return one(r.unknown(newToken(p), "Consul at %s cannot be asked: %v", address, seen.Err))
-	case consul.IsDown(seen.Err):
-		return one(r.fail("systemctl start consul", "Consul does not answer at %s: %v%s", address, transit.Err, whyConsul(p, address)))
-	case inTransit && network.IsTimeout(seen.Err):
-		return one(r.fail("consul members", "Consul at %s takes the connection, but does not answer in time", address))
-	case inTransit:
-		return one(r.fail("make Nomad's ssl, ca_file, cert_file and key_file for Consul, or its CONSUL_* variables, fit that listener",
-			"something listens at Consul's address %s, but the request fails: %v", address, transit.Err))
-	case consul.StatusOf(seen.Err) == 0:
-		return one(r.fail("correct them, or choose another --checker", "Nomad's settings for Consul cannot be used: %v", seen.Err))
-	case way.Namespace != "" || way.Partition != "":
-		return one(r.fail("remove that setting from Nomad's, or give a token that is valid there",
-			"Consul at %s refuses Nomad's namespace %q or partition %q: %v", address, way.Namespace, way.Partition, seen.Err))
-	}
-	return one(r.fail("consul members", "Consul at %s answers, but cannot serve: %v", address, seen.Err))
+	return one(consulFailure(p, p.Facts.Consul.Reader, p.Facts.Consul.Err))
 }
 
-// whyConsul tells an operator who did not ask for the checker consul, or who has another address in mind, what set-up went by.
-func whyConsul(p node.Plan, address string) (text string) {
-	if shells := os.Getenv("CONSUL_HTTP_ADDR"); shells != "" && shells != address {
+// consulFailure explains the error of a request that was made with the given options.
+func consulFailure(p node.Plan, options consul.Options, err error) node.Finding {
+	const fixTLS = "make Nomad's ssl, ca_file, cert_file and key_file for Consul, " +
+		"or its CONSUL_* variables, fit that listener"
+	r := ask("Consul", "catalog")
+	address := cmp.Or(options.Address, consul.DefaultAddress)
+	_, tokenErr := options.CurrentToken()
+	status := consul.StatusOf(err)
+	urlErr, isTransportError := errors.AsType[*url.Error](err)
+	if isTransportError {
+		err = urlErr.Err // the URL only makes the message longer
+	}
+	// This is how a Go server with TLS, such as Consul, answers plain HTTP.
+	wantsTLS := status == http.StatusBadRequest && strings.Contains(err.Error(), "HTTPS server")
+	isScoped := options.Namespace != "" || options.Partition != ""
+
+	switch {
+	case tokenErr != nil || consul.IsUnknownToken(err):
+		return r.unknown(newToken(p), "Consul at %s cannot be asked: %v", address, err)
+	case consul.IsDown(err):
+		return r.fail("systemctl start consul", "Consul does not answer at %s: %v%s", address, err, whyThisConsul(p))
+	case isTransportError && network.IsTimeout(urlErr):
+		return r.fail(showMembers, "Consul at %s takes the connection, but does not answer in time", address)
+	case isTransportError || wantsTLS:
+		return r.fail(fixTLS, "something listens at Consul's address %s, but the request fails: %v", address, err)
+	case status == 0:
+		return r.fail("correct them, or choose another --checker", "Nomad's settings for Consul cannot be used: %v", err)
+	case isScoped && status < http.StatusInternalServerError:
+		return r.fail("remove that setting from Nomad's config, or give a token that is valid there",
+			"Consul at %s refuses Nomad's %s: %v", address, describeScope(options), err)
+	}
+	return r.fail(showMembers, "Consul at %s answers, but cannot serve: %v", address, err)
+}
+
+// describeScope names the namespace and the partition, where they are set.
+func describeScope(options consul.Options) string {
+	var parts []string
+	if options.Namespace != "" {
+		parts = append(parts, fmt.Sprintf("namespace %q", options.Namespace))
+	}
+	if options.Partition != "" {
+		parts = append(parts, fmt.Sprintf("partition %q", options.Partition))
+	}
+	return strings.Join(parts, " or ")
+}
+
+// whyThisConsul returns more sentences for an operator who expects another address, or did not ask for Consul at all.
+func whyThisConsul(p node.Plan) (text string) {
+	shell := consul.FromEnvironment(os.Getenv)
+	if shell.Address != "" && shell.Endpoint() != p.Facts.Consul.Reader.Endpoint() {
 		text = ". The heartbeat goes by Nomad's settings, and not by this shell's CONSUL_HTTP_ADDR"
 	}
-	if !p.Spec.Stored.Has(render.Consul) && !slices.Contains(p.Spec.Kinds, render.Consul) && p.Facts.ConsulSign != "" {
-		text += ". The checker is consul because " + p.Facts.ConsulSign + "; if this node has no Consul, add --checker http"
+	wasAskedFor := p.Spec.Stored.Has(render.Consul) || slices.Contains(p.Spec.Kinds, render.Consul)
+	if sign := p.Facts.ConsulSign; !wasAskedFor && sign != "" {
+		text += ". The checker is consul because " + sign + "; if this node has no Consul, add --checker http"
 	}
 	return text
 }
@@ -130,33 +162,52 @@ func compareServices(a, b consul.Service) []difference {
 }
 
 // withoutHeartbeat checks the agent's services on a node that lacks the checker consul.
-func withoutHeartbeat(_ context.Context, p node.Plan) (findings []node.Finding) {
-	r, s, seen := ask("Consul", "catalog"), p.Spec, p.Facts.Consul
-	up := "run " + s.Command("healthcert", "up")
+func withoutHeartbeat(_ context.Context, p node.Plan) []node.Finding {
+	r, spec, consulErr := ask("Consul", "catalog"), p.Spec, p.Facts.Consul.Err
+	runUp := "run " + spec.Command("healthcert", "up")
 	switch {
-	case s.Has(render.Consul) || s.Retired != "" && seen.Err != nil:
+	case spec.Has(render.Consul):
 		return nil
-	case !s.HasAgent:
+	case spec.Retired != "" && consulErr != nil: // consulAnswers reports the error
+		return nil
+	case !spec.HasAgent:
 		return one(r.skip("this host has no agent"))
-	case s.AssumesNoConsul && seen.Answers() && p.Facts.Agent.Consul.AutoAdvertise:
-		return one(r.fail(up+", which adds the checker consul, or "+s.Command("healthcert", "up", "--checker", "http")+" to do without",
-			"this node was set up with no sign of Consul, and now Nomad registers in one with no check, so a dead agent would stay in DNS"))
-	case s.Retired != "":
-		findings = append(findings, r.note(up+", which moves it to consul", "the checker %s is retired", s.Retired))
-	case s.Stored.Exists():
+	case spec.AssumesNoConsul && nomadUsesConsul(p):
+		chooseHTTP := spec.Command("healthcert", "up", "--checker", "http")
+		return one(r.fail(runUp+", which adds the checker consul, or "+chooseHTTP+" to do without",
+			"this node was set up with no sign of Consul, and now Nomad registers in one with no check, "+
+				"so a dead agent would stay in DNS"))
+	case spec.Retired != "":
+		retired := r.note(runUp+", which moves it to consul", "the checker %s is retired", spec.Retired)
+		return append(one(retired), servicesHaveSomeCheck(p, runUp)...)
+	case spec.Stored.Exists():
 		return one(r.skip("the node has no checker for Consul"))
+	// What is left is a config that the operator wrote.
 	case !p.Facts.KnowsNomad():
 		return one(r.skip("the agent's services are unknown; name its config with --nomad-config"))
-	case seen.Err != nil:
-		return one(r.skip("Consul cannot be asked, and no checker that needs it was set up: %v", seen.Err))
+	case consulErr != nil:
+		return one(r.skip("Consul cannot be asked, and no checker that needs it was set up: %v", consulErr))
 	}
+	return servicesHaveSomeCheck(p, runUp)
+}
+
+// nomadUsesConsul reports whether Nomad registers in a Consul, or is set up to. An answer alone
+// would not tell, because verify never asks an address that Nomad has been given since set-up.
+func nomadUsesConsul(p node.Plan) bool {
+	settings := p.Facts.Agent.Consul
+	return settings.AutoAdvertise && (settings.Mentioned || p.Facts.Consul.Answers())
+}
+
+func servicesHaveSomeCheck(p node.Plan, fix string) (findings []node.Finding) {
+	local := p.Facts.Consul.Local
 	for _, want := range p.Facts.Agent.Services() {
-		r, found := ask("Consul", dnsName(want)), registrationsOf(want, seen.Local)
-		if len(found) == 0 && s.Retired != "" {
-			findings = append(findings, r.unknown("under ACLs, set CONSUL_HTTP_ADDR and CONSUL_HTTP_TOKEN; or "+up, "Consul does not show it"))
+		r, found := ask("Consul", dnsName(want)), registrationsOf(want, local)
+		if len(found) == 0 && p.Spec.Retired != "" {
+			const giveToken = "under ACLs, set CONSUL_HTTP_ADDR and CONSUL_HTTP_TOKEN; or "
+			findings = append(findings, r.unknown(giveToken+fix, "Consul does not show it"))
 		}
 		for _, service := range found {
-			findings = append(findings, hasSomeCheck(r, service.ID, seen.Local, up))
+			findings = append(findings, hasSomeCheck(r, service.ID, local, fix))
 		}
 	}
 	return findings

@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hashicorp/hcl/v2/hclwrite"
+
 	"github.com/healthcert/healthcert/internal/node"
 	"github.com/healthcert/healthcert/internal/render"
 )
@@ -51,7 +53,9 @@ func configIsCurrent(_ context.Context, p node.Plan) []node.Finding {
 		problem := node.ProblemsOf(p.DesireErr)[0]
 		return one(compareRow(p.Spec.ConfigPath).fail(problem.Fix, "%s", problem.What))
 	}
-	return one(compareFile(p.Facts.Have.ConfigFile, p.Want.ConfigFile, "once Nomad runs on its config, run "+p.SetUpAgain()))
+	have := p.Facts.Have.ConfigFile
+	have.Text = hclwrite.Format(have.Text) // the operator's spacing is no difference
+	return one(compareFile(have, p.Want.ConfigFile, "once Nomad runs on its config, run "+p.SetUpAgain()))
 }
 
 func filesAreCurrent(_ context.Context, p node.Plan) (findings []node.Finding) {

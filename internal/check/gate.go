@@ -68,20 +68,24 @@ func ownRoute(r row, role policy.Role, reply httpclient.Reply, err error) node.F
 		return r.unknown("see that healthgate is running: "+gateLog, "%v", err)
 	case protocol.ResultOf(reply.Header) != protocol.FromAgent:
 		return r.fail(gateLog, "%d %.200s", reply.Status, reply.Body)
-	case !isNomads(role, reply):
+	case !isFromNomad(role, reply):
 		return r.fail("see that agent.address in that node's config is Nomad's HTTP port",
 			"%d from behind the gate, which is not how Nomad answers: %.200q", reply.Status, reply.Body)
 	}
 	return r.pass("%d from the agent", reply.Status)
 }
 
-// isNomads reports whether a reply is one that Nomad gives on a role's route: JSON with 200, or 500 if it is unwell.
-func isNomads(role policy.Role, reply httpclient.Reply) bool {
-	if reply.Status != http.StatusOK {
-		return reply.Status == http.StatusInternalServerError
+// isFromNomad reports whether a reply is one that Nomad gives on a role's route, whether or not it is healthy.
+func isFromNomad(role policy.Role, reply httpclient.Reply) bool {
+	isWell, isUnwell := reply.Status == http.StatusOK, reply.Status == http.StatusInternalServerError
+	if role != policy.Health { // these routes give an error as plain text
+		return isUnwell || isWell && json.Valid(reply.Body)
 	}
 	var health struct{ Server, Client json.RawMessage }
-	return json.Unmarshal(reply.Body, &health) == nil && (role != policy.Health || health.Server != nil || health.Client != nil)
+	if err := json.Unmarshal(reply.Body, &health); err != nil {
+		return false
+	}
+	return (isWell || isUnwell) && (health.Server != nil || health.Client != nil)
 }
 
 // forbiddenRoute passes only the gate's own refusal. One from the agent means that the request got through.

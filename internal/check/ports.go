@@ -79,18 +79,19 @@ func isHeldByUs(p node.Plan, l listener) bool {
 // portsAreFree checks that each program can listen where it is told to.
 func portsAreFree(_ context.Context, p node.Plan) (findings []node.Finding) {
 	planned := listeners(p, p.Config(), p.Spec.Checkers)
-	for _, l := range planned {
-		var err error
-		if l.address.IsSocket() {
-			err = trySocket(l.address.Addr, p.Spec.ManagesUnits)
-		} else if socket, listenErr := net.Listen("tcp", l.address.Addr); listenErr == nil {
-			defer socket.Close() // held until the end, so that two of our own settings cannot share a port
-		} else {
-			err = listenErr
+	for i, l := range planned {
+		r := ask("port", l.address.String())
+		if j := slices.IndexFunc(planned[:i], l.overlaps); j >= 0 {
+			findings = append(findings, r.fail(move(p, l, planned),
+				"%s is %s, and %s has that port too", l.setting, l.address, planned[j].setting))
+			continue
 		}
-		switch r := ask("port", l.address.String()); {
-		case err == nil || errors.Is(err, syscall.EADDRINUSE) && isHeldByUs(p, l):
-		case errors.Is(err, syscall.EADDRINUSE):
+		err := tryListening(l.address, p.Spec.ManagesUnits)
+		isInUse := errors.Is(err, syscall.EADDRINUSE)
+		switch {
+		case err == nil || isInUse && isHeldByUs(p, l):
+			continue
+		case isInUse:
 			findings = append(findings, r.fail(move(p, l, planned), "%s is %s, which is in use", l.setting, l.address))
 		case errors.Is(err, fs.ErrNotExist):
 			mkdir := render.Shell("mkdir", "-p", filepath.Dir(l.address.Addr))
@@ -100,6 +101,29 @@ func portsAreFree(_ context.Context, p node.Plan) (findings []node.Finding) {
 		}
 	}
 	return findings
+}
+
+// overlaps reports whether two listeners have the same TCP port at an address that both cover.
+func (l listener) overlaps(other listener) bool {
+	if l.address.IsSocket() || other.address.IsSocket() || l.address.Port() != other.address.Port() {
+		return false
+	}
+	host, _, _ := net.SplitHostPort(l.address.Addr)
+	otherHost, _, _ := net.SplitHostPort(other.address.Addr)
+	isWildcard := func(host string) bool { return host == "" || net.ParseIP(host).IsUnspecified() }
+	return isWildcard(host) || isWildcard(otherHost) || network.SameHost(host, otherHost)
+}
+
+// tryListening returns the error that a program would get from listening at an address.
+func tryListening(address network.Address, isPackaged bool) error {
+	if address.IsSocket() {
+		return trySocket(address.Addr, isPackaged)
+	}
+	socket, err := net.Listen("tcp", address.Addr)
+	if err != nil {
+		return err
+	}
+	return socket.Close()
 }
 
 // trySocket returns the error that listening on a unix socket would give, without creating it.

@@ -1,0 +1,154 @@
+package check_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/healthcert/healthcert/internal/config"
+	"github.com/healthcert/healthcert/test/rig"
+)
+
+// The IDs of some users, and of their groups.
+const (
+	gateID = iota + 64001
+	probeID
+	prometheusID
+	otherID
+)
+
+// A machine is a node whose commands see an /etc of their own, with the package's users, and a running systemd.
+type machine struct {
+	*node
+	etc string
+}
+
+func newMachine(t *testing.T, agent *rig.Nomad) machine {
+	t.Helper()
+	rig.NeedRoot(t)
+	m := machine{newNode(t, agent), rig.Dir(t)}
+	const script = `mount --bind "$0" /etc && mount -t tmpfs tmpfs /run/systemd && mkdir /run/systemd/system && exec "$@"`
+	m.wrapper = []string{rig.Peer(t, "unshare"), "--mount", "sh", "-c", script, m.etc}
+	m.Config = config.DefaultPath
+	for name, id := range map[string]int{"root": 0, "healthgate": gateID, "healthprobe": probeID, "other": otherID} {
+		m.addUser(t, name, id)
+	}
+	return m
+}
+
+func (m machine) addUser(t *testing.T, name string, id int) {
+	t.Helper()
+	for file, format := range map[string]string{"passwd": "%s:x:%[2]d:%[2]d::/:\n", "group": "%s:x:%d:\n"} {
+		text, _ := os.ReadFile(filepath.Join(m.etc, file)) // the first user creates it
+		rig.Write(t, filepath.Join(m.etc, file), fmt.Appendf(text, format, name, id))
+	}
+}
+
+func (m machine) installUnit(t *testing.T, unit string, properties ...string) {
+	t.Helper()
+	rig.Write(t, filepath.Join(m.units, unit+".properties"), "LoadState=loaded\n"+strings.Join(properties, "\n"))
+}
+
+func (c *cluster) testUnitUsers(t *testing.T) {
+	m := newMachine(t, c.server)
+	dir := rig.Dir(t)
+	copyOf := func(path, name string) string { return rig.Write(t, filepath.Join(dir, name), rig.Read(t, path)) }
+	ca, key := copyOf(c.consul.CA.CertFile, "ca"), copyOf(c.consul.Cert.KeyFile, "key")
+	m.editNomad(t, "consul {\n ca_file = %q\n key_file = %q\n cert_file = %q\n}", ca, key, copyOf(c.consul.Cert.CertFile, "cert"))
+	token, link := rig.Write(t, filepath.Join(rig.Dir(t), "it's secret", "token"), c.token), filepath.Join(dir, "link")
+	rig.Must(t, os.Symlink(token, link))
+
+	m.shell(t, refuses(t, m.dryRun(t, "--consul-token-file", link, "--group", "other"),
+		"the identity's key", "--group healthprobe")).Must(t)
+	up := m.dryRun(t, "--consul-token-file", link)
+	for path, want := range map[string]string{
+		token:               "the heartbeat's user (healthprobe) cannot read " + link,
+		filepath.Dir(token): "cannot enter " + filepath.Dir(token) + ", on the way to " + link,
+		key:                 "cannot read " + key,
+		ca:                  "cannot read " + ca,
+	} {
+		rig.Must(t, os.Chmod(path, 0o700))
+		m.shell(t, refuses(t, up, want)).Must(t)
+		accepts(t, up)
+	}
+	rig.Command("cat", token).As(probeID, probeID).Exits(t, 0)
+	rig.Command("cat", token).As(gateID, gateID).Exits(t, 1)
+
+	// The state directory does not exist yet, and both programs must pass through the one above.
+	rig.Must(t, os.Chmod(m.Dir, 0o700))
+	r := up.Exits(t, 1, "the gate's user (healthgate) cannot enter "+m.Dir, "on the way to "+m.StateDir)
+	m.shell(t, outcomeOf(t, r).Problems[0].Fix).Must(t)
+	accepts(t, up)
+
+	// A key that another group reads, such as Consul's, must keep that group.
+	rig.Must(t, os.Chown(key, 0, otherID))
+	rig.Lacks(t, refuses(t, up, "cannot read "+key), "chgrp")
+}
+
+func (c *cluster) testSandbox(t *testing.T) {
+	m := newMachine(t, c.server)
+	key := rig.Write(t, filepath.Join(rig.Dir(t), "key"), rig.Read(t, c.consul.Cert.KeyFile))
+	cert := rig.Write(t, filepath.Join(rig.Dir(t), "cert"), rig.Read(t, c.consul.Cert.CertFile))
+	ca := rig.Write(t, filepath.Join(rig.Dir(t), "ca"), rig.Read(t, c.consul.CA.CertFile))
+	m.editNomad(t, "consul {\n ca_file = %q\n key_file = %q\n cert_file = %q\n}", ca, key, cert)
+	for _, dir := range []string{"secrets", "secrets-not"} {
+		rig.Write(t, filepath.Join(m.etc, "healthcert", dir, "token"), c.token)
+	}
+	accepts(t, m.dryRun(t, "--consul-token-file", "/etc/healthcert/secrets-not/token"))
+	fix := refuses(t, m.dryRun(t, "--consul-token-file", "/etc/healthcert/secrets/token"),
+		"the heartbeat cannot see /etc/healthcert/secrets/token, because its unit hides /etc/healthcert/secrets")
+	m.shell(t, fix).Must(t)
+	for _, dir := range []string{"/home", "/var/tmp"} {
+		m.dryRun(t, "--consul-token-file", dir+"/no-such-token").Exits(t, 1, "because its unit hides "+dir)
+	}
+}
+
+func testPrometheusGroup(t *testing.T, m machine) {
+	readKey := rig.Command("cat", filepath.Join(m.StateDir, "prometheus", "combined.pem"))
+	refuses(t, m.up(t, "--checker", "prometheus"), "only root could read", "--group")
+	refuses(t, m.up(t, "--checker", "blackbox"), "only root could read", "--group")
+	accepts(t, m.dryRun(t, "--checker", "prometheus", "--group", "0"))
+	accepts(t, m.dryRun(t, "--checker", "prometheus", "--group", "other"))
+
+	m.addUser(t, "prometheus", prometheusID)
+	for _, group := range []string{"other", "0"} {
+		refuses(t, m.up(t, "--checker", "prometheus", "--group", group), "not in the key's group", "--group prometheus")
+	}
+	accepts(t, m.up(t, "--checker", "prometheus"))
+	readKey.As(prometheusID, prometheusID).Exits(t, 0)
+	readKey.As(otherID, otherID).Exits(t, 1)
+
+	// The unit knows better than the account's name.
+	m.installUnit(t, "prometheus.service", "User=other")
+	m.startGate(t)
+	m.says(t, "read "+filepath.Join(m.StateDir, "prometheus"), "fail", "prometheus's user (other)")
+	m.shell(t, refuses(t, m.up(t), "not in the key's group", "--group other")).Must(t)
+	readKey.As(otherID, otherID).Exits(t, 0)
+	m.installUnit(t, "prometheus.service", "User=prometheus", "SupplementaryGroups=other")
+	accepts(t, m.up(t))
+}
+
+// testUnrelatedProblem runs the real up. The stand-in for systemctl starts nothing, so the test starts the programs.
+func testUnrelatedProblem(t *testing.T, m machine) {
+	m.setUp(t, "--checker", "haproxy")
+	m.startGate(t)
+	m.shell(t, "systemctl enable --now healthgate.service").Must(t)
+
+	// There is no haproxy.service for the hook to reload.
+	rig.Contains(t, accepts(t, m.healthcert(t, "up", "--allow", "health=lb-1")), "no haproxy.service")
+	rig.Contains(t, m.shell(t, "cat "+m.Config).Must(t), "lb-1")
+	m.says(t, "on_renew of consul", "fail", "no haproxy.service")
+	m.installUnit(t, "haproxy.service")
+	m.healthcert(t, "verify").Must(t)
+
+	m.shell(t, "systemctl disable healthgate.service").Must(t)
+	m.shell(t, m.says(t, "healthgate.service", "fail", "would not start at boot")).Must(t)
+	m.healthcert(t, "verify").Must(t)
+
+	// The control: if the gate does not work, up puts the node back.
+	m.Gate.Kill()
+	m.healthcert(t, "up", "--allow", "health=lb-2", "--wait", "3s").Exits(t, 1, "Rolled back")
+	rig.Lacks(t, m.shell(t, "cat "+m.Config).Must(t), "lb-2")
+}
