@@ -60,7 +60,7 @@ func TestCommandLines(t *testing.T) {
 		{"check --on-unknown passing http://DEAD", 2, "unhealthy: "},
 		{"relay UP", 2, "needs --listen"},
 		{"relay --listen TAKEN UP", 1, "free the address"},
-		{"heartbeat --ttl 10s UP", 2, "at least 13.5s"},
+		{"heartbeat --ttl 2s UP", 2, "at least 3s"},
 		{"heartbeat --interval 0 UP", 2, "above zero"},
 	} {
 		healthprobe(t, names.Replace(c.line)).With("CONSUL_HTTP_ADDR="+dead).Exits(t, c.code, c.says)

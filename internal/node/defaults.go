@@ -18,7 +18,7 @@ func (s Spec) withDefaults(f Facts) (Spec, error) {
 	// Format 1 did not say why http was chosen. If Nomad is set up for Consul, only the operator can have chosen it.
 	s.AssumesNoConsul = s.Stored.AssumesNoConsul && (s.Stored.Format > 1 || !f.Agent.Consul.Mentioned)
 	if s.Goal.takesDown() {
-		return s, s.removeCheckers()
+		return s, cmp.Or(s.removeCheckers(), s.checkTTLChecksCanGo(f))
 	} else if !s.Goal.SetsUp() {
 		return s, nil
 	}

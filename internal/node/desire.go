@@ -200,10 +200,11 @@ func outdatedUnits(have, want State) (units []Unit) {
 
 func (want *State) desireAttached(s Spec, have State) {
 	switch {
-	case s.Goal.takesDown():
-		if s.stopsAll() || slices.Contains(s.Kinds, render.Consul) {
-			want.Attached, want.Record.FormerNames = nil, nil
-		}
+	case s.stopsAll() && !s.ManagesUnits: // the heartbeat may still run under a former name, so the record keeps those
+		want.Attached = nil
+	case s.stopsAll() || s.Goal == Down && slices.Contains(s.Kinds, render.Consul):
+		want.Attached, want.Record.FormerNames = nil, nil
+	case s.Goal == Down:
 	case s.ManagesUnits:
 		want.Attached, want.Record.FormerNames = nil, nil
 		if s.Has(render.Consul) {

@@ -73,6 +73,16 @@ func (s Spec) movesToConsul() bool {
 	return s.Stored.Retired != "" && (s.Goal == Up || !isInUse)
 }
 
+// checkTTLChecksCanGo refuses to stop the heartbeat of consul-ttl while Consul is silent. Any of its
+// earlier checks that Consul still has would run out, and take a healthy agent out of DNS.
+func (s Spec) checkTTLChecksCanGo(f Facts) error {
+	if s.Retired != "consul-ttl" || !s.stopsAll() || f.Consul.Err == nil || !f.Have.Units[HeartbeatUnit].Active {
+		return nil
+	}
+	return problemf(`run this again once Consul answers, or if it is gone for good, first "systemctl stop healthprobe-heartbeat"`,
+		"the checks of consul-ttl cannot be removed: %w", f.Consul.Err)
+}
+
 // keepRetired keeps the files of a retired checker that the command does not replace. Those
 // cannot be rendered again, so it refuses any change to the node apart from its issuer.
 func (want *State) keepRetired(s Spec, f Facts) error {

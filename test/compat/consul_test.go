@@ -114,7 +114,7 @@ func TestARetiredCheckerMovesToConsul(t *testing.T) {
 		identities := n.identities(t)
 		n.upgrade(t)
 		n.start(t)
-		n.healthcert("up", "--no-start", "--checker", "consul").Must(t)
+		n.healthcert("up", "--no-start").Must(t)
 		n.stop(t)
 		n.start(t)
 		n.awaitVerify(t)
@@ -183,7 +183,7 @@ func TestTheConsulCheckerWithAKeyPublisherOpens(t *testing.T) {
 func TestAStandInFileStaysUntilNomadRegistersItself(t *testing.T) {
 	t.Parallel()
 	n := startRetired(t, rig.SecondRelease, "consul-script")
-	n.healthcert("up", "--no-start", "--checker", "consul").Must(t)
+	n.healthcert("up", "--no-start").Must(t)
 	standIn := rig.Read(t, n.consulFile())
 
 	n.upgrade(t)

@@ -24,6 +24,7 @@ func TestALiveCluster(t *testing.T) {
 	t.Run("identity CA", func(t *testing.T) { testIdentityCA(t, newNode(t, agent)) })
 	t.Run("a host with no agent", func(t *testing.T) { testAHostWithNoAgent(t, newMachine(t, agent)) })
 	t.Run("the key publisher", func(t *testing.T) { testThePublisherBesideAChecker(t, newMachine(t, agent)) })
+	t.Run("several checkers", func(t *testing.T) { testSeveralCheckers(t, newMachine(t, agent)) })
 	t.Run("refusals", func(t *testing.T) { testRefusals(t, agent) })
 	stop()
 	rig.Equal(t, newNode(t, agent).agentFiles(t), before)
@@ -47,10 +48,21 @@ func testWithoutSystemd(t *testing.T, n *node) {
 	rig.Equal(t, runJSON(t, n.up(t, n.firstFlags()...), 0).Changed, false)
 	rig.Equal(t, runJSON(t, n.up(t, "--dry-run"), 0).Changed, false)
 	rig.Equal(t, rig.Snapshot(t, n.Config, n.Identity, filepath.Join(n.Dir, "heartbeat.env"), filepath.Join(n.StateDir, "bootstrap.json")), files)
-	n.up(t, "--checker", "http").Exits(t, 1, "stop the heartbeat, and first run", "Nothing was written")
+
+	// The heartbeat's service under the old name goes once the heartbeat runs under the new one.
+	renamed := n.up(t, "--node", "renamed", "--ca-key", n.Nomad.CA.KeyFile).Exits(t, 0, "Restart the heartbeat").Stdout
+	for _, program := range programs {
+		program.Kill()
+	}
+	programs = startPrinted(t, renamed)
+	rig.Eventually(t, "only the new name is left", rig.All(n.attached, n.consul.API().Answers("/v1/agent/checks", "heartbeat-renamed")))
+
+	// If it is never restarted, down finds the checks under the old name.
+	n.up(t, "--node", "again", "--ca-key", n.Nomad.CA.KeyFile).Must(t)
+	n.Healthcert(t, "down", "--purge").Exits(t, 1, "the heartbeat is still running")
 
 	n.Healthcert(t, "down").Exits(t, 0, "The heartbeat is still running", `"healthprobe heartbeat", healthgate and "healthcert renew"`)
-	rig.Eventually(t, "the heartbeat attaches again", n.attached)
+	rig.Eventually(t, "the heartbeat attaches again", n.consul.Resolves("healthcert", 0))
 	for _, program := range programs {
 		rig.Equal(t, program.Stop(t), 0)
 	}
@@ -86,10 +98,11 @@ func testWithUnits(t *testing.T, m *machine) {
 
 	m.healthcert(t, "down", "--dry-run").Exits(t, 0, "would stop")
 	rig.Equal(t, m.units(), units)
-	// With the heartbeat's token gone, down uses Nomad's.
+	// With the heartbeat's token gone, down needs the operator's, and never takes Nomad's.
 	m.healthcert(t, "up", "--consul-token-file", m.tokenFile).Must(t)
 	rig.Must(t, os.Remove(m.tokenFile))
-	m.healthcert(t, "down").Exits(t, 0, "node-1 is down.")
+	m.healthcert(t, "down").Exits(t, 1, "still in Consul", "CONSUL_HTTP_TOKEN")
+	m.healthcert(t, "down").With("CONSUL_HTTP_TOKEN="+m.consul.RootToken).Exits(t, 0, "node-1 is down.")
 	rig.Equal(t, m.units(), "")
 	rig.Eventually(t, "Consul has nothing of ours", m.detached)
 	m.healthcert(t, "down").Exits(t, 0, "Nothing to do")

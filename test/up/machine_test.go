@@ -32,12 +32,14 @@ func allUnits() []string { return []string{gate, renewer, heartbeat, relay, keys
 type machine struct {
 	*node
 	root string
+	// bin may hold programs that come before those of the working tree.
+	bin string
 }
 
 func newMachine(t *testing.T, agent *rig.Nomad) *machine {
 	t.Helper()
 	rig.NeedRoot(t)
-	m := &machine{newNode(t, agent), rig.Dir(t)}
+	m := &machine{node: newNode(t, agent), root: rig.Dir(t), bin: rig.Dir(t)}
 	rig.Write(t, m.path("etc/passwd"), fmt.Sprintf("root:x:0:0::/:\nhealthgate:x:64001:64001::/:\nhealthprobe:x:%[1]d:%[1]d::/:\n", probeID))
 	rig.Write(t, m.path("etc/group"), fmt.Sprintf("root:x:0:\nhealthgate:x:64001:\nhealthprobe:x:%d:\nconsul:x:64003:\n", probeID))
 	rig.Must(t, os.MkdirAll(m.path("systemd/system"), 0o755))
@@ -65,7 +67,7 @@ func (m *machine) run(t *testing.T, args ...string) rig.Cmd {
 	t.Helper()
 	const script = `mount --bind "$0/etc" /etc && mount --bind "$0/systemd" /run/systemd && exec "$@"`
 	return rig.Command(slices.Concat([]string{rig.Peer(t, "unshare"), "--mount", "sh", "-c", script, m.root}, args)...).
-		With(pathWith(t, filepath.Join(rig.Root(), "test/up/testdata")), "UNITS="+m.path("units"))
+		With(pathWith(t, m.bin, filepath.Join(rig.Root(), "test/up/testdata")), "UNITS="+m.path("units"))
 }
 
 func (m *machine) healthcert(t *testing.T, command string, flags ...string) rig.Cmd {

@@ -115,6 +115,7 @@ func (n *node) attached() error {
 type report struct {
 	OK, Changed bool
 	Checker     string
+	Checkers    []string
 	Problems    []struct{ What, Fix string }
 }
 

@@ -3,6 +3,7 @@ package up_test
 import (
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -58,6 +59,7 @@ func testIdentityCA(t *testing.T, n *node) {
 	separate := rig.NewCA(t)
 	n.Bootstrap(t, "--checker", "haproxy", "--ca-key", separate.KeyFile).Exits(t, 1, "does not match")
 	n.Bootstrap(t, "--checker", "haproxy", "--ca-key", separate.KeyFile, "--identity-ca", separate.CertFile, "--allow", "health=lb-1").Must(t)
+	n.ReloadNothing(t)
 	n.StartGate(t)
 	n.Healthcert(t, "verify").Must(t)
 	balancer := separate.Identity(t, rig.Name(t, "lb-1", policy.Health))
@@ -72,8 +74,18 @@ func testIdentityCA(t *testing.T, n *node) {
 	rig.Must(t, n.ask(balancer)())
 	rig.Write(t, separate.CertFile, whole)
 
-	n.Bootstrap(t, "--node-ca").Exits(t, 0, "reads a copy")
+	n.Bootstrap(t, "--node-ca").Must(t)
 	rig.Eventually(t, "the gate trusts both", rig.All(n.ask(rig.LoadIdentity(t, n.Identity)), n.ask(balancer)))
+	rig.Write(t, separate.CertFile, rig.Read(t, rig.NewCA(t).CertFile))
+	rig.Eventually(t, "a CA that is removed from the file is no longer trusted", func() error {
+		if n.ask(balancer)() == nil {
+			return errors.New("its identity is admitted")
+		}
+		return nil
+	})
+	n.Healthcert(t, "verify").Must(t)
+	rig.Write(t, separate.CertFile, whole)
+	rig.Eventually(t, "it is trusted again", n.ask(balancer))
 	assertVouchesForNoAgent(t, n, separate)
 }
 

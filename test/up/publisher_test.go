@@ -3,7 +3,6 @@ package up_test
 import (
 	"net"
 	"net/http"
-	"regexp"
 	"testing"
 
 	"github.com/healthcert/healthcert/test/rig"
@@ -44,9 +43,7 @@ func testThePublisherBesideAChecker(t *testing.T, m *machine) {
 	m.healthcert(t, "up").Must(t)
 	rig.Must(t, rig.All(servesKeys, m.attached)())
 
-	config := m.path("etc/healthcert/healthcert.hcl")
-	rig.Write(t, config, regexp.MustCompile(`identity "jwks" \{[^}]*\}`).ReplaceAllString(rig.Read(t, config), ""))
-	m.healthcert(t, "up").Exits(t, 0, "with the checker consul.", "jwks.env")
+	m.healthcert(t, "down", "--checker", "jwks").Exits(t, 0, "with the checker consul.", "jwks.env")
 	rig.Equal(t, m.units(), units)
 	m.healthcert(t, "down", "--purge").Must(t)
 }

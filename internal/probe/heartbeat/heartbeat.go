@@ -8,7 +8,6 @@ package heartbeat
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -53,8 +52,6 @@ func (o Options) Validate() error {
 		return fmt.Errorf("--interval must be above zero, not %s", o.Interval)
 	case o.TTL < shortest:
 		return fmt.Errorf("--ttl %s could lapse between two beats; with this --interval it must be at least %s", o.TTL, shortest)
-	case !o.Checker.Target.IsGate():
-		return errors.New("the heartbeat needs a gate as its TARGET")
 	}
 	return nil
 }
