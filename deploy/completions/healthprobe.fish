@@ -1,2 +1,2 @@
 complete -c healthprobe -n __fish_use_subcommand -f -a 'check relay heartbeat jwks'
-complete -c healthprobe -a '--identity --ca-file --cert-file --key-file --server-name --insecure-skip-verify --header --header-file --service --timeout --liveness --fallback --on-unknown --listen --interval --ttl --liveness-path --metrics-listen --fail-safe --node --rpc-address --serf-address --clear --tls-cert-file --tls-key-file --version --help'
+complete -c healthprobe -a '--identity --ca-file --cert-file --key-file --server-name --insecure-skip-verify --header --header-file --service --timeout --liveness --fallback --on-unknown --listen --interval --ttl --liveness-path --metrics-listen --node --rpc-address --serf-address --clear --tls-cert-file --tls-key-file --version --help'
