@@ -10,14 +10,12 @@ import (
 	"github.com/healthcert/healthcert/test/rig"
 )
 
-// openPage returns a page whose commands run on the machine, with Nomad's and Consul's config at their usual paths.
+// openPage returns a page whose commands run on the machine, with Nomad's config at its usual path.
 // The state directory and the gate's port are the node's own, since tests share both defaults.
 func (m *machine) openPage(t *testing.T, name string) *rig.Page {
 	t.Helper()
-	for link, target := range map[string]string{"nomad.d": m.Nomad.ConfigDir, "consul.d": m.consul.ConfigDir} {
-		_ = os.Remove(m.path("etc/" + link)) // from an earlier page
-		rig.Must(t, os.Symlink(target, m.path("etc/"+link)))
-	}
+	_ = os.Remove(m.path("etc/nomad.d")) // from an earlier page
+	rig.Must(t, os.Symlink(m.Nomad.ConfigDir, m.path("etc/nomad.d")))
 	if _, err := os.Lstat(m.path("etc/alternatives")); err != nil { // Debian's awk is a link into it
 		rig.Must(t, os.CopyFS(m.path("etc/alternatives"), os.DirFS("/etc/alternatives")))
 	}
@@ -38,18 +36,23 @@ func TestThePagesOnSettingUp(t *testing.T) {
 
 	t.Run("up.md", func(t *testing.T) {
 		m := newMachine(t, agent)
-		page := m.openPage(t, "up.md")
+		page, tokenFile := m.openPage(t, "up.md"), m.path("etc/healthcert/consul-token")
 		page.Command(t, "Turn it on").Exits(t, 1, "/etc/healthcert/consul-token", "Nothing was written")
-		page.Follow(t, "Make the heartbeat's token")
+		makeToken(t, page, tokenFile)
 		// The one remaining step is for this test's own state directory.
 		output, _, _ := strings.Cut(page.Command(t, "Turn it on").Must(t), "\nRemaining steps:")
 		rig.Equal(t, strings.ReplaceAll(output, m.StateDir, "/var/lib/healthcert"), page.Block(t, "Turn it on", ""))
 		rig.Must(t, m.attached())
 
-		m.healthcert(t, "up", "--checker", "consul-ttl").Must(t)
-		rig.Eventually(t, "only the TTL checks are there", m.consul.Passing(3))
-		page.Follow(t, "Moving from an older checker")
-		rig.Eventually(t, "the TTL checks are replaced", m.attached)
+		m.openPage(t, "bootstrap.md").Command(t, "Make the node's delegate").In(page.Dir).Must(t)
+		page.Command(t, "Use the agent CA").Exits(t, 0, "the delegate in", "verified")
+
+		page.Command(t, "Add a checker", "--checker http", "--checker http --relay-listen "+rig.Addr(t)).
+			Exits(t, 0, "node-1 is up, with the checkers consul and http")
+		rig.Contains(t, m.units(), "running "+relay)
+		page.Follow(t, "Remove a checker")
+		rig.Lacks(t, m.units(), relay)
+		rig.Must(t, m.attached())
 
 		page.Follow(t, "Turn it off")
 		rig.Eventually(t, "Consul has nothing of ours", m.detached)
@@ -58,42 +61,73 @@ func TestThePagesOnSettingUp(t *testing.T) {
 	t.Run("bootstrap.md", func(t *testing.T) {
 		m := newMachine(t, agent)
 		page := m.openPage(t, "bootstrap.md")
-		page.Replacements[1] += " --consul-token-file " + m.tokenFile
 		page.Replacements[3] += " --consul-token-file " + m.tokenFile
-		page.Follow(t, "Make the node's delegate", "Set the node up")
-		m.run(t, "systemctl", "enable", "--now", gate, renewer, heartbeat).Must(t)
-		rig.Eventually(t, "the node is checked", rig.All(m.attached, m.healthcert(t, "verify").ExitsWith(t, 0)))
-		m.healthcert(t, "down", "--purge").Must(t)
-
-		page.Follow(t, "With no secret at all")
-		rig.Eventually(t, "the node is checked", m.attached)
-		m.healthcert(t, "down").Must(t)
+		for _, headings := range [][]string{{"Make the node's delegate", "Set the node up"}, {"With no secret at all"}} {
+			page.Follow(t, headings...)
+			m.run(t, "systemctl", "enable", "--now", gate, renewer, heartbeat).Must(t)
+			rig.Eventually(t, "the node is checked", rig.All(m.attached, m.healthcert(t, "verify").ExitsWith(t, 0)))
+			m.healthcert(t, "down", "--purge").Must(t)
+		}
 	})
+
+	// The rest of this page needs Ansible and real systemd, and is in the system tests.
+	t.Run("the token of rollout.md", func(t *testing.T) {
+		page := newMachine(t, agent).openPage(t, "rollout.md")
+		makeToken(t, page, filepath.Join(page.Dir, "consul-token"))
+	})
+}
+
+// makeToken follows a page's recipe for the heartbeat's token, and shows that a failed attempt leaves the file alone.
+func makeToken(t *testing.T, page *rig.Page, file string) {
+	t.Helper()
+	const heading = "Make the heartbeat's token"
+	page.Follow(t, heading)
+	token := rig.Read(t, file)
+	rig.Equal(t, len(strings.Fields(token)), 1)
+	// An operator's shell has neither of these options.
+	page.Command(t, heading, "token=$(", "set +e +o pipefail; token=$(").With("CONSUL_HTTP_TOKEN=").Exits(t, 1, "Permission denied")
+	rig.Equal(t, rig.Read(t, file), token)
+}
+
+func TestThePageOnUpgrading(t *testing.T) {
+	t.Parallel()
+	consul := rig.StartConsul(t, rig.ConsulOptions{ACL: true, OnlyPassing: true})
+	m := newMachine(t, rig.NewNomad(t, rig.NomadOptions{Consul: consul, ConsulToken: consul.NomadToken(t), ACL: true}))
+	earlier := func(command string, flags ...string) rig.Cmd {
+		return m.run(t, slices.Concat([]string{rig.SecondRelease.Binary(t, "healthcert"), command}, flags)...)
+	}
+	earlier("bootstrap", append(m.paths(), "--ca-key", m.Nomad.CA.KeyFile, "--checker", "consul-script", "--group", "consul")...).Must(t)
+	m.Nomad.Start(t)
+	m.Nomad.AwaitHealthy(t)
+	m.run(t, "systemctl", "enable", "--now", gate, renewer).Must(t)
+	consul.Reload(t)
+	rig.Eventually(t, "the script checks pass", rig.All(consul.Passing(3), inDNS(m.Nomad)))
+	stop := rig.Throughout(t, "the agent is in DNS", inDNS(m.Nomad))
+
+	page := m.openPage(t, "upgrade.md")
+	m.openPage(t, "up.md").Follow(t, "Make the heartbeat's token")
+	page.Command(t, "Move from a retired checker").Exits(t, 0, "the stand-in", "node-1 is up, with the checker consul")
+	m.healthcert(t, "verify").Must(t)
+
+	stop()
+	rig.Equal(t, m.Nomad.Stop(t), 0)
+	m.Nomad.Start(t)
+	m.Nomad.AwaitHealthy(t)
+	rig.Eventually(t, "up removes the stand-in", func() error {
+		m.healthcert(t, "up").Must(t)
+		return m.attached()
+	})
+
+	setUpEarlier := earlier("up", append(m.firstFlags(), "--checker", "consul")...)
+	setUpEarlier.Exits(t, 1, "from a later release")
+	page.Command(t, "Go back to an earlier release", "/var/lib/healthcert", m.StateDir).Must(t)
+	setUpEarlier.Exits(t, 0, "node-1 is up")
 }
 
 func TestThePageOnCheckers(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t, startAgent(t, rig.ConsulOptions{}, false))
-	page, relayAddress := m.openPage(t, "checkers.md"), rig.Addr(t)
-	page.Replacements = append(page.Replacements, "--checker http", "--checker http --relay-listen "+relayAddress,
-		"--checker consul-http", "--checker consul-http --relay-listen "+relayAddress)
-	startOver := func() {
-		m.healthcert(t, "down", "--purge").Must(t)
-		rig.Eventually(t, "Consul has nothing of ours", m.detached)
-	}
-
-	page.Follow(t, "http")
+	relayAddress := rig.Addr(t)
+	m.openPage(t, "checkers.md").Command(t, "http", "--checker http", "--checker http --relay-listen "+relayAddress).Must(t)
 	rig.Must(t, rig.Client{Base: "http://" + relayAddress}.Answers("/", "healthy")())
-	startOver()
-
-	page.Follow(t, "Consul TTL")
-	rig.Eventually(t, "the TTL checks pass", rig.All(m.consul.Passing(3), m.consul.API().Answers("/v1/agent/checks", `"Type":"ttl"`)))
-	startOver()
-
-	page.Follow(t, "Consul script")
-	rig.Contains(t, rig.Read(t, filepath.Join(m.consul.ConfigDir, "healthcert-node-1.json")), `"args"`)
-
-	page.Follow(t, "Consul HTTP")
-	m.consul.Reload(t)
-	rig.Eventually(t, "the relay's check passes", rig.All(m.consul.Passing(3), m.consul.API().Answers("/v1/agent/checks", relayAddress+"/: 200 OK")))
 }
