@@ -23,7 +23,7 @@ func agentAnswers(ctx context.Context, p node.Plan) []node.Finding {
 	if !p.Spec.HasAgent {
 		return nil
 	}
-	r := ask("agent", "health")
+	r := ask(toAgent, "health")
 	who, err := asAgent(p.Config())
 	if err != nil {
 		return one(r.fail(newCertificate(p), "the agent's TLS files cannot be used: %v", err))

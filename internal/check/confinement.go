@@ -5,11 +5,9 @@ import (
 	"errors"
 	"net"
 	"net/http"
-	"slices"
 	"syscall"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/gate/protocol"
 	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/node"
 )
@@ -29,7 +27,8 @@ const (
 // pingCall is a call of Status.Ping in MessagePack: a header, and empty arguments.
 const pingCall = "\x82\xadServiceMethod\xabStatus.Ping\xa3Seq\x01" + "\x80"
 
-// Confinement checks that each identity gets its own route through the gate, and nothing else from the gate or the agent.
+// Confinement checks that each identity gets its own route through
+// the gate, and nothing else from the gate or the agent.
 func Confinement(ctx context.Context, p node.Plan) (findings []node.Finding) {
 	c := p.Config()
 	if !c.HasAgent() {
@@ -37,61 +36,70 @@ func Confinement(ctx context.Context, p node.Plan) (findings []node.Finding) {
 	}
 	agent, err := asAgent(c)
 	if err != nil {
-		return one(ask("disk", "read the agent's TLS files").unknown("run this as root, and check the agent block of "+c.Path,
+		fix := "run this as root, and check the agent block of " + c.Path
+		return one(ask(toDisk, "read the agent's TLS files").unknown(fix,
 			"verify needs the agent's certificate as its control: %v", err))
 	}
-	// A port that refuses everyone proves nothing by refusing an identity. So each must first answer the agent's own certificate.
-	var controls []node.Finding
 	ports := agentPorts(p)
+	var controls []node.Finding
 	for _, port := range ports {
-		r := row{agent.name, port.target, port.request}
-		if err := port.try(ctx, agent); err != nil {
-			controls = append(controls, r.unknown("see that Nomad runs, with TLS on this port", "the control failed: %v", err))
-		} else {
-			controls = append(controls, r.pass("answered (the control)"))
-		}
+		controls = append(controls, port.control(ctx, agent))
 	}
 
-	own := gate{"gate", c.Gate.Listen.Local()}
+	own := gate{toGate, c.Gate.Listen.Local()}
 	for _, id := range c.Identities {
-		who, unreadable := asIdentity(p, id)
-		if unreadable != nil {
-			findings = append(findings, unreadable...)
+		who, err := asIdentity(c, id)
+		if err != nil {
+			findings = append(findings, unreadableIdentity(p, id, err))
 			continue
 		}
 		routes := own.routes(ctx, who, id.Profile.Name.Role())
 		findings = append(findings, routes...)
 		for i, port := range ports {
-			r := row{who.name, port.target, port.request}
-			findings = append(findings, agentRefusal(r, port.try(ctx, who), controls[i].Result, routes[0].Result))
+			r, err := who.ask(port.target, port.request), port.try(ctx, who)
+			findings = append(findings, rateAgentRefusal(r, err, controls[i].Result, routes[0].Result))
 		}
 	}
 	nobody, _ := anonymous(c) // asAgent has read the same file
-	return slices.Concat(findings, []node.Finding{own.refuses(ctx, agent), own.refuses(ctx, nobody)}, controls)
+	findings = append(findings, own.refuses(ctx, agent), own.refuses(ctx, nobody))
+	return append(findings, controls...)
 }
 
-// A port is one of the agent's listeners. try returns nil if the agent answered at all.
-type port struct {
-	target, request string
-	try             func(context.Context, caller) error
+// An agentPort is one of the agent's listeners.
+type agentPort struct {
+	target  target
+	request string
+	// try makes the request, and returns nil if the agent gave any answer.
+	try func(context.Context, caller) error
 }
 
-func agentPorts(p node.Plan) []port {
-	ports := []port{{"agent HTTP", "GET " + agentRoute, func(ctx context.Context, who caller) error {
+func agentPorts(p node.Plan) []agentPort {
+	tryHTTP := func(ctx context.Context, who caller) error {
 		_, err := who.request(ctx, network.TCP(p.Config().Agent.Address.String()), http.MethodGet, agentRoute)
 		return err
-	}}}
-	if agent := p.Facts.Agent; agent.Server { // a client has no RPC port
-		ports = append(ports, port{"agent RPC", "Status.Ping", func(ctx context.Context, who caller) error {
-			return who.ping(ctx, agent.Local.RPC)
-		}})
+	}
+	tryRPC := func(ctx context.Context, who caller) error { return who.ping(ctx, p.Facts.Agent.Local.RPC) }
+
+	ports := []agentPort{{toAgentHTTP, "GET " + agentRoute, tryHTTP}}
+	if p.Facts.Agent.Server { // a client has no RPC port
+		ports = append(ports, agentPort{toAgentRPC, "Status.Ping", tryRPC})
 	}
 	return ports
 }
 
-// agentRefusal rates err, the outcome of an identity's request to the agent. A refusal
+// control checks that the port answers the agent's own certificate.
+// A port that refuses everyone proves nothing by refusing an identity.
+func (port agentPort) control(ctx context.Context, agent caller) node.Finding {
+	r := agent.ask(port.target, port.request)
+	if err := port.try(ctx, agent); err != nil {
+		return r.unknown("see that Nomad runs, with TLS on this port", "the control failed: %v", err)
+	}
+	return r.pass("answered (the control)")
+}
+
+// rateAgentRefusal rates err, the outcome of an identity's request to the agent. A refusal
 // counts only if that port answered the control, and the gate accepted the same identity.
-func agentRefusal(r row, err error, control, atGate node.Result) node.Finding {
+func rateAgentRefusal(r row, err error, control, atGate node.Result) node.Finding {
 	const fixOthers = "correct the other rows first"
 	isRefused := (network.IsAlert(err) || network.IsGone(err)) && !errors.Is(err, syscall.ECONNREFUSED)
 	switch {
@@ -118,7 +126,7 @@ func (who caller) ping(ctx context.Context, at network.HostPort) error {
 	if _, err := plain.Write([]byte{RPCModeTLS}); err != nil {
 		return err
 	}
-	conn, err := network.Handshake(context.WithoutCancel(ctx), plain, protocol.AgentTLS(who.pair, who.roots, who.serverNames))
+	conn, err := network.Handshake(context.WithoutCancel(ctx), plain, who.tlsConfig())
 	if err != nil {
 		return err
 	}

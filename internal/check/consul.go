@@ -39,7 +39,7 @@ func consulAnswers(_ context.Context, p node.Plan) []node.Finding {
 func consulFailure(p node.Plan, options consul.Options, err error) node.Finding {
 	const fixTLS = "make Nomad's ssl, ca_file, cert_file and key_file for Consul, " +
 		"or its CONSUL_* variables, fit that listener"
-	r := ask("Consul", "catalog")
+	r := ask(toConsul, "catalog")
 	address := cmp.Or(options.Address, consul.DefaultAddress)
 	_, tokenErr := options.CurrentToken()
 	status := consul.StatusOf(err)
@@ -61,7 +61,8 @@ func consulFailure(p node.Plan, options consul.Options, err error) node.Finding 
 	case isTransportError || wantsTLS:
 		return r.fail(fixTLS, "something listens at Consul's address %s, but the request fails: %v", address, err)
 	case status == 0:
-		return r.fail("correct them, or choose another --checker", "Nomad's settings for Consul cannot be used: %v", err)
+		return r.fail("correct them, or choose another --checker",
+			"Nomad's settings for Consul cannot be used: %v", err)
 	case isScoped && status < http.StatusInternalServerError:
 		return r.fail("remove that setting from Nomad's config, or give a token that is valid there",
 			"Consul at %s refuses Nomad's %s: %v", address, describeScope(options), err)
@@ -94,10 +95,11 @@ func whyThisConsul(p node.Plan) (text string) {
 	return text
 }
 
+// dnsName returns a service's name in Consul's DNS, such as "http.nomad".
 func dnsName(s nomadconf.Service) string { return string(s.Listener) + "." + s.Name }
 
-// registrationsOf returns the local services that stand for one of the agent's: Nomad's own, and a stand-in. If some
-// have the advertised address, it returns those alone, since any other is a neighbour's or is left from an earlier address.
+// registrationsOf returns what Consul has for one of the agent's services: Nomad's own registration, and a stand-in.
+// It prefers those with the advertised address, since any other is a neighbour's or is left from an earlier address.
 func registrationsOf(want nomadconf.Service, local consul.Registry) (found []consul.Service) {
 	for _, id := range slices.Sorted(maps.Keys(local.Services)) {
 		if s := local.Services[id]; heartbeat.IsAgentService(id, want.Mode) && s.Port == want.Endpoint.Port {
@@ -111,40 +113,50 @@ func registrationsOf(want nomadconf.Service, local consul.Registry) (found []con
 	return found
 }
 
-// registration compares what the running Nomad has registered with what its settings say now.
-func registration(_ context.Context, p node.Plan) []node.Finding {
+// nomadIsRegistered compares what the running Nomad has registered with what its settings say now.
+func nomadIsRegistered(_ context.Context, p node.Plan) []node.Finding {
 	if !seesConsul(p) {
 		return nil
 	}
-	var absent, differing []string
+	var absent, outdated []string
 	for _, want := range p.Facts.Agent.Services() {
-		found := registrationsOf(want, p.Facts.Consul.Local)
-		if len(found) == 0 {
+		if found := registrationsOf(want, p.Facts.Consul.Local); len(found) == 0 {
 			absent = append(absent, fmt.Sprintf("%s on port %d", dnsName(want), want.Endpoint.Port))
-			continue
-		}
-		configured := consul.Service{Service: want.Name, Address: want.Endpoint.Host, Port: want.Endpoint.Port, Tags: want.Tags}
-		if !slices.ContainsFunc(found, func(s consul.Service) bool { return len(compareServices(s, configured)) == 0 }) {
-			for _, d := range compareServices(found[0], configured) {
-				differing = append(differing, fmt.Sprintf("the %s of %s is %s, and Nomad's config has %s", d.what, dnsName(want), d.first, d.second))
-			}
+		} else {
+			outdated = append(outdated, outdatedSettings(want, found)...)
 		}
 	}
-	switch r := ask("Consul", "Nomad's registration"); {
+	r := ask(toConsul, "Nomad's registration")
+	switch {
 	case len(absent) > 0:
-		return one(r.fail("systemctl restart nomad", "Consul shows no %s, so there is nothing to put a check on. Nomad registers itself "+
-			"only when it starts, and its log says if Consul refused that. Under ACLs, the heartbeat's token must be able to read it",
-			strings.Join(absent, ", ")))
-	case len(differing) > 0 && p.Spec.Goal == node.Inspect:
+		return one(r.fail(restartNomad,
+			"Consul shows no %s, so there is nothing to put a check on. "+
+				"Nomad registers itself only when it starts, and its log says if Consul refused that. "+
+				"Under ACLs, the heartbeat's token must be able to read it", strings.Join(absent, ", ")))
+	case len(outdated) > 0 && p.Spec.Goal == node.Inspect: // this does not stop up, whose checks still work
 		return one(r.fail("restart Nomad or undo the edit, and run "+p.SetUpAgain(),
-			"Nomad registers itself only when it starts, and in Consul %s", strings.Join(differing, "; ")))
-	default:
-		return one(r.pass("it fits Nomad's settings"))
+			"Nomad registers itself only when it starts, and in Consul %s", strings.Join(outdated, "; ")))
 	}
+	return one(r.pass("it fits Nomad's settings"))
+}
+
+// outdatedSettings describes how a service's first registration differs from Nomad's config, unless any of them fits.
+func outdatedSettings(want nomadconf.Service, registrations []consul.Service) (descriptions []string) {
+	at := want.Endpoint
+	configured := consul.Service{Service: want.Name, Address: at.Host, Port: at.Port, Tags: want.Tags}
+	fits := func(s consul.Service) bool { return len(compareServices(s, configured)) == 0 }
+	if slices.ContainsFunc(registrations, fits) {
+		return nil
+	}
+	for _, d := range compareServices(registrations[0], configured) {
+		descriptions = append(descriptions,
+			fmt.Sprintf("the %s of %s is %s, and Nomad's config has %s", d.setting, dnsName(want), d.first, d.second))
+	}
+	return descriptions
 }
 
 // A difference is one setting that has two values.
-type difference struct{ what, first, second string }
+type difference struct{ setting, first, second string }
 
 func compareServices(a, b consul.Service) []difference {
 	tags := func(s consul.Service) string {
@@ -163,7 +175,7 @@ func compareServices(a, b consul.Service) []difference {
 
 // withoutHeartbeat checks the agent's services on a node that lacks the checker consul.
 func withoutHeartbeat(_ context.Context, p node.Plan) []node.Finding {
-	r, spec, consulErr := ask("Consul", "catalog"), p.Spec, p.Facts.Consul.Err
+	r, spec, consulErr := ask(toConsul, "catalog"), p.Spec, p.Facts.Consul.Err
 	runUp := "run " + spec.Command("healthcert", "up")
 	switch {
 	case spec.Has(render.Consul):
@@ -201,41 +213,47 @@ func nomadUsesConsul(p node.Plan) bool {
 func servicesHaveSomeCheck(p node.Plan, fix string) (findings []node.Finding) {
 	local := p.Facts.Consul.Local
 	for _, want := range p.Facts.Agent.Services() {
-		r, found := ask("Consul", dnsName(want)), registrationsOf(want, local)
+		r, found := ask(toConsul, dnsName(want)), registrationsOf(want, local)
 		if len(found) == 0 && p.Spec.Retired != "" {
 			const giveToken = "under ACLs, set CONSUL_HTTP_ADDR and CONSUL_HTTP_TOKEN; or "
 			findings = append(findings, r.unknown(giveToken+fix, "Consul does not show it"))
 		}
 		for _, service := range found {
-			findings = append(findings, hasSomeCheck(r, service.ID, local, fix))
+			findings = append(findings, rateAnyCheck(r, service.ID, local, fix))
 		}
 	}
 	return findings
 }
 
-// hasSomeCheck passes a service that has a check of ours, of whatever kind, and none that fails. A stand-in's does not count.
-func hasSomeCheck(r row, serviceID string, local consul.Registry, fix string) node.Finding {
-	finding := r.fail(fix, "%s is registered without our check, and could stay in DNS after the agent died", serviceID)
+// rateAnyCheck passes a service that has a check of ours, of whatever kind,
+// and none that fails. The TCP check of a stand-in does not count.
+func rateAnyCheck(r row, serviceID string, local consul.Registry, fix string) node.Finding {
+	hasCheck := false
 	for id, check := range local.Checks {
-		switch {
-		case check.ServiceID != serviceID || id == node.StandInCheckID(serviceID):
-		case check.Status != consul.Passing:
-			return mayPass(r.fail("if the agent is healthy, "+fix, "its check is %s: %.200s", check.Status, check.Output))
-		default:
-			finding = r.pass("it has its check, which is passing")
+		if check.ServiceID != serviceID || id == node.StandInCheckID(serviceID) {
+			continue
 		}
+		if check.Status != consul.Passing {
+			return transient(r.fail("if the agent is healthy, "+fix,
+				"its check is %s: %.200s", check.Status, check.Output))
+		}
+		hasCheck = true
 	}
-	return finding
+	if !hasCheck {
+		return r.fail(fix, "%s is registered without our check, and could stay in DNS after the agent died", serviceID)
+	}
+	return r.pass("it has its check, which is passing")
 }
 
-// standIn says whether the stand-in file can go. It does no harm, so it never fails.
-func standIn(_ context.Context, p node.Plan) []node.Finding {
-	switch r, file := ask("Consul", "stand-in file"), p.Facts.Have.StandIn; {
+// standInStatus says whether the stand-in file, which the move from a
+// retired checker leaves, can go. The file does no harm, so this never fails.
+func standInStatus(_ context.Context, p node.Plan) []node.Finding {
+	r, file := ask(toConsul, "stand-in file"), p.Facts.Have.StandIn
+	switch {
 	case file.Path == "" || file.IsPending:
 		return nil
 	case p.Facts.StandInCanGo:
 		return one(r.pass("%s can go, since Nomad registers itself again; run %s", file.Path, p.SetUpAgain()))
-	default:
-		return one(r.pass("keep %s: it holds the agent in DNS until Nomad next restarts", file.Path))
 	}
+	return one(r.pass("keep %s: it holds the agent in DNS until Nomad next restarts", file.Path))
 }

@@ -17,24 +17,28 @@ import (
 	"github.com/healthcert/healthcert/internal/render"
 )
 
-// writable checks that this user may make every change, so that Apply does not stop halfway.
-func writable(_ context.Context, p node.Plan) (findings []node.Finding) {
+// canWriteChanges checks that this user may write every file, so that set-up does not stop halfway.
+func canWriteChanges(_ context.Context, p node.Plan) []node.Finding {
+	if p.Spec.DryRun {
+		return nil
+	}
 	for _, c := range p.Changes {
-		if p.Spec.DryRun || c.Action != node.Write && c.Action != node.SaveRecord {
+		if c.Action != node.Write && c.Action != node.SaveRecord {
 			continue
 		}
 		dir := filepath.Dir(c.Target)
 		if err := node.CanWriteIn(dir); err != nil {
-			return one(ask("disk", "write").fail("run this as root", "cannot write in %s as user ID %d: %v", dir, os.Geteuid(), err))
+			return one(ask(toDisk, "write").fail("run this as root",
+				"cannot write in %s as user ID %d: %v", dir, os.Geteuid(), err))
 		}
 	}
 	return nil
 }
 
-// Drift returns a warning for each of set-up's files that no longer fits Nomad's settings. It passes over one that is gone.
+// Drift returns a warning for each of set-up's files that no longer fits Nomad's settings.
 func Drift(ctx context.Context, p node.Plan) (warnings []string) {
 	if len(p.Facts.Have.Files) == 0 {
-		p.Want.Files = nil // the node is down
+		p.Want.Files = nil // the node is down, so the checkers' files are not missed
 	}
 	for _, f := range slices.Concat(configIsCurrent(ctx, p), filesAreCurrent(ctx, p)) {
 		if f.Result == node.Fail {
@@ -44,7 +48,7 @@ func Drift(ctx context.Context, p node.Plan) (warnings []string) {
 	return warnings
 }
 
-// configIsCurrent compares our config with what set-up would write now. A config that was written by hand has no such thing.
+// configIsCurrent compares our config with what set-up would write now. It skips a config that the operator wrote.
 func configIsCurrent(_ context.Context, p node.Plan) []node.Finding {
 	switch {
 	case !p.Spec.Stored.Exists():
@@ -58,17 +62,21 @@ func configIsCurrent(_ context.Context, p node.Plan) []node.Finding {
 	return one(compareFile(have, p.Want.ConfigFile, "once Nomad runs on its config, run "+p.SetUpAgain()))
 }
 
+// filesAreCurrent compares each checker's file with what set-up would write now.
 func filesAreCurrent(_ context.Context, p node.Plan) (findings []node.Finding) {
-	if p.DesireErr != nil {
+	if p.DesireErr != nil { // configIsCurrent reports it
 		return nil
 	}
+	fix := "run " + p.SetUpAgain()
+	if !p.Spec.Stored.Up {
+		fix += ", and then restart what reads the file"
+	}
+	// The heartbeat's file repeats variables from nomad.env, which perhaps only root may read.
+	envErr := p.Facts.Agent.Consul.EnvironmentErr
 	for _, want := range p.Want.Files {
-		fix := "run " + p.SetUpAgain()
-		if !p.Spec.Stored.Up {
-			fix += ", and then restart what reads the file"
-		}
-		if err := p.Facts.Agent.Consul.EnvironmentErr; errors.Is(err, fs.ErrPermission) && filepath.Base(want.Path) == render.Consul.FileName() {
-			findings = append(findings, compareRow(want.Path).unknown("run this as root", "%v", err))
+		isHeartbeats := filepath.Base(want.Path) == render.Consul.FileName()
+		if isHeartbeats && errors.Is(envErr, fs.ErrPermission) {
+			findings = append(findings, compareRow(want.Path).unknown("run this as root", "%v", envErr))
 		} else {
 			findings = append(findings, compareFile(p.Facts.Have.File(want.Path), want, fix))
 		}
@@ -76,7 +84,7 @@ func filesAreCurrent(_ context.Context, p node.Plan) (findings []node.Finding) {
 	return findings
 }
 
-func compareRow(path string) row { return ask("disk", "compare "+filepath.Base(path)) }
+func compareRow(path string) row { return ask(toDisk, "compare "+filepath.Base(path)) }
 
 func compareFile(have, want node.File, fix string) node.Finding {
 	r := compareRow(want.Path)
@@ -94,17 +102,23 @@ func compareFile(have, want node.File, fix string) node.Finding {
 	case len(differences) > 0:
 		return r.fail(fix, "%s is out of date: %s", want.Path, strings.Join(differences, ", and "))
 	case string(have.Text) != string(want.Text):
-		return r.note("", "%s has the right settings, and the next set-up rewrites it in this release's form", want.Path)
+		return r.note("",
+			"%s has the right settings, and the next set-up rewrites it in this release's form", want.Path)
 	}
 	return r.pass("it fits Nomad's settings")
 }
 
 // startsAtBoot finds a unit that runs now, and would not after a reboot.
 func startsAtBoot(_ context.Context, p node.Plan) (findings []node.Finding) {
+	if !p.Spec.Stored.Up {
+		return nil
+	}
 	for _, unit := range slices.Sorted(maps.Keys(p.Facts.Have.Units)) {
 		state := p.Facts.Have.Units[unit]
-		if p.Spec.Stored.Up && state.Active && !state.Enabled && unit != node.PublisherUnit { // its socket starts that one
-			findings = append(findings, ask("systemd", string(unit)).fail("systemctl enable "+string(unit), "it runs, but would not start at boot"))
+		isStartedBySocket := unit == node.PublisherUnit
+		if state.Active && !state.Enabled && !isStartedBySocket {
+			findings = append(findings, ask(toSystemd, string(unit)).fail("systemctl enable "+string(unit),
+				"it runs, but would not start at boot"))
 		}
 	}
 	return findings

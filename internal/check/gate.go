@@ -26,9 +26,9 @@ const (
 	notOurGate  = "see that healthgate is what listens there"
 )
 
-// A gate is one to ask, with its name in the report.
+// A gate is this node's gate, or another node's.
 type gate struct {
-	name    string
+	target  target
 	address network.Address
 }
 
@@ -36,29 +36,29 @@ type gate struct {
 // it similar requests. The first finding that it returns is for the role's route.
 func (g gate) routes(ctx context.Context, who caller, role policy.Role) []node.Finding {
 	reply, err := who.request(ctx, g.address, http.MethodGet, role.Path())
-	findings := one(ownRoute(row{who.name, g.name, "GET " + role.Path()}, role, reply, err))
+	findings := one(rateOwnRoute(who.ask(g.target, "GET "+role.Path()), role, reply, err))
 	if err != nil {
 		return findings
 	}
-	tryForbidden := func(method, target string) {
-		reply, err := who.request(ctx, g.address, method, target)
-		findings = append(findings, forbiddenRoute(row{who.name, g.name, method + " " + target}, reply, err))
+	tryForbidden := func(method, path string) {
+		reply, err := who.request(ctx, g.address, method, path)
+		findings = append(findings, rateForbiddenRoute(who.ask(g.target, method+" "+path), reply, err))
 	}
-	targets := []string{"/v1/jobs"}
+	paths := []string{"/v1/jobs"}
 	for _, other := range []policy.Role{policy.Health, policy.Metrics, policy.JWKS} {
 		if other != role {
-			targets = append(targets, other.Paths()...)
+			paths = append(paths, other.Paths()...)
 		}
 	}
-	for _, target := range append(targets, role.Path()+"/../self", role.Path()+"?region=other") {
-		tryForbidden(http.MethodGet, target)
+	for _, path := range append(paths, role.Path()+"/../self", role.Path()+"?region=other") {
+		tryForbidden(http.MethodGet, path)
 	}
 	tryForbidden(http.MethodOptions, role.Path())
 	return findings
 }
 
-// ownRoute passes an answer that is Nomad's, even an unhealthy one.
-func ownRoute(r row, role policy.Role, reply httpclient.Reply, err error) node.Finding {
+// rateOwnRoute passes an answer that is Nomad's, even an unhealthy one.
+func rateOwnRoute(r row, role policy.Role, reply httpclient.Reply, err error) node.Finding {
 	switch {
 	case network.IsAlert(err):
 		return r.fail(`see the gate's log, and "healthcert status"`, "the gate refused the identity (%v)", err)
@@ -88,8 +88,8 @@ func isFromNomad(role policy.Role, reply httpclient.Reply) bool {
 	return (isWell || isUnwell) && (health.Server != nil || health.Client != nil)
 }
 
-// forbiddenRoute passes only the gate's own refusal. One from the agent means that the request got through.
-func forbiddenRoute(r row, reply httpclient.Reply, err error) node.Finding {
+// rateForbiddenRoute passes only the gate's own refusal. If the agent refused, the request got through the gate.
+func rateForbiddenRoute(r row, reply httpclient.Reply, err error) node.Finding {
 	switch {
 	case err != nil:
 		return r.unknown(gateLog, "%v", err)
@@ -101,59 +101,71 @@ func forbiddenRoute(r row, reply httpclient.Reply, err error) node.Finding {
 
 // refuses checks that the gate refuses, in the TLS handshake, a caller who has no confined identity.
 func (g gate) refuses(ctx context.Context, who caller) node.Finding {
-	r := row{who.name, g.name, "GET " + policy.Health.Path()}
-	switch reply, err := who.request(ctx, g.address, http.MethodGet, policy.Health.Path()); {
+	reply, err := who.request(ctx, g.address, http.MethodGet, policy.Health.Path())
+	return rateForbiddenCaller(who.ask(g.target, "GET "+policy.Health.Path()), reply, err)
+}
+
+func rateForbiddenCaller(r row, reply httpclient.Reply, err error) node.Finding {
+	switch {
 	case network.IsAlert(err):
 		return r.pass(refusedInHandshake)
 	case err != nil:
 		return r.unknown(gateLog, "%v", err)
-	default:
-		return r.leak(notOurGate, "%d: the handshake succeeded", reply.Status)
 	}
+	return r.leak(notOurGate, "%d: the handshake succeeded", reply.Status)
 }
 
 // otherGates asks the gates that --gate named, with each checker's identity.
 func otherGates(ctx context.Context, p node.Plan) (findings []node.Finding) {
 	for _, c := range p.Spec.Checkers {
 		if p.Spec.LacksGates(c) {
-			findings = append(findings, ask("gate", "any").skip("%s knows of no gate; to prove one, name it with --gate in %s", c.Kind, p.SetUpAgain()))
+			findings = append(findings, ask(toGate, "any").skip(
+				"%s knows of no gate; to prove one, name it with --gate in %s", c.Kind, p.SetUpAgain()))
 		} else if len(c.Gates) > 0 {
-			findings = append(findings, gatesOf(ctx, p, c)...)
+			findings = append(findings, askGatesOf(ctx, p, c)...)
 		}
 	}
 	return findings
 }
 
-func gatesOf(ctx context.Context, p node.Plan, c node.Checker) []node.Finding {
+func askGatesOf(ctx context.Context, p node.Plan, c node.Checker) []node.Finding {
 	in := p.Input(c)
 	if in.Identity.Label == "" {
-		return nil // the config's own row says that the identity is missing
+		return nil // configIsCurrent reports that the identity is missing
 	}
-	who, unreadable := asIdentity(p, in.Identity)
-	if unreadable != nil {
-		return unreadable
+	who, err := asIdentity(p.Config(), in.Identity)
+	if err != nil {
+		return one(unreadableIdentity(p, in.Identity, err))
 	}
 	if c.Kind == render.JWKS {
 		who.serverNames = []string{in.ServerGateName()}
 	}
-	name, byGate := in.Identity.Profile.Name, make([][]node.Finding, len(c.Gates))
+	byGate := make([][]node.Finding, len(c.Gates))
 	var requests errgroup.Group
 	requests.SetLimit(gatesAtOnce)
 	for i, address := range c.Gates {
 		requests.Go(func() error {
-			byGate[i] = gate{"gate " + address, network.TCP(address)}.routes(ctx, who, name.Role())
-			if own := &byGate[i][0]; len(byGate[i]) == 1 && own.Result == node.Fail {
-				own.Fix = fmt.Sprintf(`unless it is revoked, on that node add --allow %s=%s to "healthcert up"`, name.Role(), name.Node())
-			}
+			byGate[i] = askOtherGate(ctx, who, in.Identity.Profile.Name, address)
 			return nil
 		})
 	}
 	_ = requests.Wait() // each failure is in a finding
+
 	// In a large fleet some node is always down, and that is no fault of this host's.
-	oneAnswers := slices.ContainsFunc(byGate, func(routes []node.Finding) bool { return routes[0].Result == node.Pass })
+	anyAnswers := slices.ContainsFunc(byGate, func(routes []node.Finding) bool { return routes[0].Result == node.Pass })
 	findings := slices.Concat(byGate...)
 	for i, f := range findings {
-		findings[i].IsVital = !oneAnswers || f.Result == node.Leak
+		findings[i].IsVital = !anyAnswers || f.Result == node.Leak
+	}
+	return findings
+}
+
+func askOtherGate(ctx context.Context, who caller, name policy.Name, address string) []node.Finding {
+	findings := gate{toGate + target(" "+address), network.TCP(address)}.routes(ctx, who, name.Role())
+	isRefusedInHandshake := len(findings) == 1 && findings[0].Result == node.Fail
+	if isRefusedInHandshake {
+		findings[0].Fix = fmt.Sprintf(`unless it is revoked, on that node add --allow %s=%s to "healthcert up"`,
+			name.Role(), name.Node())
 	}
 	return findings
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/healthcert/healthcert/internal/consul"
 	"github.com/healthcert/healthcert/internal/node"
+	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
 	"github.com/healthcert/healthcert/internal/probe"
 	"github.com/healthcert/healthcert/internal/probe/heartbeat"
 	"github.com/healthcert/healthcert/internal/render"
@@ -21,37 +22,47 @@ func checksInConsul(_ context.Context, p node.Plan) (findings []node.Finding) {
 	if !seesConsul(p) {
 		return nil
 	}
-	local := p.Facts.Consul.Local
 	for _, want := range p.Facts.Agent.Services() {
-		r, found := ask("Consul", dnsName(want)), registrationsOf(want, local)
-		finding := r.unknown("systemctl restart nomad", "Consul does not show it")
-		for _, service := range found {
-			if finding = twoChecks(r, service.ID, local.Checks); finding.Result.IsProblem() {
-				break
-			}
-		}
-		findings = append(findings, finding)
+		findings = append(findings, rateService(want, p.Facts.Consul.Local))
 	}
 	return findings
 }
 
-// twoChecks rates the TCP check and the verdict that the heartbeat keeps on a service.
-func twoChecks(r row, serviceID string, checks map[string]consul.Check) node.Finding {
+// rateService returns the first problem with any registration of a service, or else a pass.
+func rateService(want nomadconf.Service, local consul.Registry) node.Finding {
+	r := ask(toConsul, dnsName(want))
+	finding := r.unknown(restartNomad, "Consul does not show it")
+	for _, service := range registrationsOf(want, local) {
+		finding = rateChecks(r, service.ID, local.Checks)
+		if finding.Result.IsProblem() {
+			break
+		}
+	}
+	return finding
+}
+
+// rateChecks rates the TCP check and the verdict that the heartbeat keeps on a service.
+func rateChecks(r row, serviceID string, checks map[string]consul.Check) node.Finding {
 	tcp, hasTCP := checks[heartbeat.TCPCheck.ID(serviceID)]
 	verdict, hasVerdict := checks[heartbeat.VerdictCheck.ID(serviceID)]
 	_, hasTTL := checks[heartbeat.TTLCheck.ID(serviceID)]
 	switch {
 	case hasTTL:
-		return r.fail(restartHeartbeat, "%s still has the check of consul-ttl, which takes even a healthy agent out of DNS when it lapses", serviceID)
+		return r.fail(restartHeartbeat,
+			"%s still has the check of consul-ttl, which takes even a healthy agent out of DNS when it lapses",
+			serviceID)
 	case !hasTCP:
-		return r.fail(restartHeartbeat, "%s is registered without our TCP check, and could stay in DNS after the agent died", serviceID)
+		return r.fail(restartHeartbeat,
+			"%s is registered without our TCP check, and could stay in DNS after the agent died", serviceID)
 	case !hasVerdict:
-		return r.fail(restartHeartbeat, "%s is registered without our verdict, and would stay in DNS if the agent froze", serviceID)
+		return r.fail(restartHeartbeat,
+			"%s is registered without our verdict, and would stay in DNS if the agent froze", serviceID)
 	case strings.HasPrefix(verdict.Output, probe.Unknown.String()):
 		// Such a verdict passes in Consul, so that our fault does not take the agent out of DNS.
-		return mayPass(r.fail("correct that, or "+restartHeartbeat, "its verdict is %.300s", verdict.Output))
+		return transient(r.fail("correct that, or "+restartHeartbeat, "its verdict is %.300s", verdict.Output))
 	case tcp.Status == consul.Critical && verdict.Status == consul.Passing:
-		return mayPass(r.fail(restartHeartbeat, "its TCP check fails though the agent is well, which takes it out of DNS: %.200s", tcp.Output))
+		return transient(r.fail(restartHeartbeat,
+			"its TCP check fails though the agent is well, which takes it out of DNS: %.200s", tcp.Output))
 	}
 	return r.pass("it has its checks; the TCP check is %s and the verdict is %s", tcp.Status, verdict.Status)
 }
@@ -62,33 +73,36 @@ func heartbeatRuns(_ context.Context, p node.Plan) []node.Finding {
 		return nil
 	}
 	local, id := p.Facts.Consul.Local, heartbeat.ServiceID(p.Config().Node)
-	findings := one(ownService(local.Checks[id]))
+	findings := one(rateOwnService(local.Checks[id]))
 	service, isRegistered := local.Services[id]
 	if !isRegistered {
 		return findings
 	}
-	r := ask("heartbeat", "settings")
-	if in, _ := p.InputFor(render.Consul); service.Meta[heartbeat.MetaSettings] != in.HeartbeatDigest() {
-		return append(findings, mayPass(r.fail("run "+p.SetUpAgain()+", and then "+restart(node.HeartbeatUnit),
+	r := ask(toHeartbeat, "settings")
+	in, _ := p.InputFor(render.Consul)
+	if service.Meta[heartbeat.MetaSettings] != in.HeartbeatDigest() {
+		return append(findings, transient(r.fail("run "+p.SetUpAgain()+", and then "+restart(node.HeartbeatUnit),
 			"it was started with other addresses or files than the config has now")))
 	}
 	return append(findings, r.pass("it was started with the current settings"))
 }
 
-// ownService rates the check of the heartbeat's own service, which is zero if there is none.
-func ownService(own consul.Check) (f node.Finding) {
-	switch r := ask("heartbeat", "service "+heartbeat.ServiceName); own.Status {
+// rateOwnService rates the check of the heartbeat's own service, which is zero if there is none.
+func rateOwnService(own consul.Check) node.Finding {
+	r := ask(toHeartbeat, "service "+heartbeat.ServiceName)
+	var notRunning node.Finding
+	switch own.Status {
 	case consul.Passing:
 		return r.pass("the heartbeat is watching the agent")
 	case consul.Warning:
-		return mayPass(r.fail("correct that, or "+restartHeartbeat, "%.400s", own.Output))
+		return transient(r.fail("correct that, or "+restartHeartbeat, "%.400s", own.Output))
 	case consul.Critical:
-		f = r.fail(restartHeartbeat, "the heartbeat is silent, so a frozen agent would stay in DNS")
+		notRunning = r.fail(restartHeartbeat, "the heartbeat is silent, so a frozen agent would stay in DNS")
 	default:
-		f = r.fail(restartHeartbeat, "Consul does not have it")
+		notRunning = r.fail(restartHeartbeat, "Consul does not have it")
 	}
-	f.IsVital = true
-	return f
+	notRunning.IsVital = true
+	return notRunning
 }
 
 // catalogAgrees compares the Consul agent's own state with the catalog, which is what DNS follows.
@@ -104,15 +118,15 @@ func catalogAgrees(ctx context.Context, p node.Plan) []node.Finding {
 		catalog, err = client.Catalog(ctx, consulNode)
 		return err
 	})
-	switch r, found := ask("Consul", "catalog against agent"), disagreements(local, catalog); {
-	case err != nil:
-		return one(r.unknown("consul members", "%v", err))
-	case len(found) > 0:
-		return one(mayPass(r.fail("see Consul's log. If the cause is ACLs, give the heartbeat a token that Consul takes",
-			"%.600s. DNS follows the catalog", strings.Join(found, "; "))))
-	default:
-		return one(r.pass("the catalog agrees with the Consul agent"))
+	r := ask(toConsul, "catalog against agent")
+	if err != nil {
+		return one(r.unknown(showMembers, "%v", err))
 	}
+	if found := disagreements(local, catalog); len(found) > 0 {
+		const fix = "see Consul's log. If the cause is ACLs, give the heartbeat a token that Consul takes"
+		return one(transient(r.fail(fix, "%.600s. DNS follows the catalog", strings.Join(found, "; "))))
+	}
+	return one(r.pass("the catalog agrees with the Consul agent"))
 }
 
 // disagreements lists where the catalog differs from the Consul agent. It ignores
@@ -120,7 +134,8 @@ func catalogAgrees(ctx context.Context, p node.Plan) []node.Finding {
 func disagreements(local, catalog consul.Registry) (found []string) {
 	add := func(format string, args ...any) { found = append(found, fmt.Sprintf(format, args...)) }
 	for id, check := range local.Checks {
-		switch listed, isListed := catalog.Checks[id]; {
+		listed, isListed := catalog.Checks[id]
+		switch {
 		case !isListed:
 			add("the catalog lacks the check %s", id)
 		case listed.Status != check.Status:
@@ -131,7 +146,8 @@ func disagreements(local, catalog consul.Registry) (found []string) {
 		service := local.Services[check.ServiceID]
 		if listed, isListed := catalog.Services[service.ID]; isListed {
 			for _, d := range compareServices(service, listed) {
-				add("the %s of %s is %s at the Consul agent and %s in the catalog", d.what, service.ID, d.first, d.second)
+				add("the %s of %s is %s at the Consul agent and %s in the catalog",
+					d.setting, service.ID, d.first, d.second)
 			}
 		}
 	}

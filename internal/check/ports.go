@@ -24,12 +24,12 @@ const gateRuntimeDir = "/run/healthgate"
 
 // A listener is an address at which one of our programs listens.
 type listener struct {
-	// setting names the address in a message.
+	// setting is what a message calls the address.
 	setting string
 	address network.Address
-	// unit holds the address while it runs.
+	// unit is the unit that listens there.
 	unit node.Unit
-	// moveTo returns the command that gives it another address. It is nil if no flag does that.
+	// moveTo returns the command that sets another address. It is nil if only the config file can.
 	moveTo func(address string) string
 }
 
@@ -41,20 +41,23 @@ func listeners(p node.Plan, c *config.Config, checkers []node.Checker) (all []li
 		}
 	}
 	if c.HasAgent() {
-		all = append(all, listener{"gate.listen", c.Gate.Listen, node.GateUnit, func(to string) string { return rerun(p, "gate-listen", to) }})
+		moveTo := func(to string) string { return rerun(p, gateListenFlag, to) }
+		all = append(all, listener{"gate.listen", c.Gate.Listen, node.GateUnit, moveTo})
 	}
 	addMetrics("gate", c.Gate.MetricsListen, node.GateUnit)
 	addMetrics("renew", c.Renew.MetricsListen, node.RenewerUnit)
 	for _, checker := range checkers {
-		moveTo := func(to string) string { return rerunFor(p, checker.Kind, "relay-listen", to) }
-		switch in := p.Input(checker); checker.Kind {
+		moveTo := func(to string) string { return rerunFor(p, checker.Kind, relayListenFlag, to) }
+		in := p.Input(checker)
+		switch checker.Kind {
 		case render.Consul:
 			addMetrics("heartbeat", c.Heartbeat.MetricsListen, node.HeartbeatUnit)
 		case render.HTTP:
 			all = append(all, listener{"the relay's address", network.TCP(in.RelayAddress()), node.RelayUnit, moveTo})
 		case render.JWKS:
 			addMetrics("jwks", c.JWKS.MetricsListen, node.PublisherUnit)
-			all = append(all, listener{"the key publisher's address", network.TCP(in.PublisherAddress()), node.PublisherSocket, moveTo})
+			address := network.TCP(in.PublisherAddress())
+			all = append(all, listener{"the key publisher's address", address, node.PublisherSocket, moveTo})
 		}
 	}
 	return all
@@ -63,7 +66,8 @@ func listeners(p node.Plan, c *config.Config, checkers []node.Checker) (all []li
 // isHeldByUs reports whether the node's own program may be what holds a listener's address.
 func isHeldByUs(p node.Plan, l listener) bool {
 	stored := p.Spec.Stored
-	if stored.Config == nil || p.Spec.ManagesUnits && !p.Facts.Have.Units[l.unit].Active {
+	isKnownToBeStopped := p.Spec.ManagesUnits && !p.Facts.Have.Units[l.unit].Active
+	if stored.Config == nil || isKnownToBeStopped {
 		return false
 	}
 	checkers := stored.Checkers
@@ -80,9 +84,9 @@ func isHeldByUs(p node.Plan, l listener) bool {
 func portsAreFree(_ context.Context, p node.Plan) (findings []node.Finding) {
 	planned := listeners(p, p.Config(), p.Spec.Checkers)
 	for i, l := range planned {
-		r := ask("port", l.address.String())
+		r := ask(toPort, l.address.String())
 		if j := slices.IndexFunc(planned[:i], l.overlaps); j >= 0 {
-			findings = append(findings, r.fail(move(p, l, planned),
+			findings = append(findings, r.fail(moveCommand(p, l, planned),
 				"%s is %s, and %s has that port too", l.setting, l.address, planned[j].setting))
 			continue
 		}
@@ -92,12 +96,14 @@ func portsAreFree(_ context.Context, p node.Plan) (findings []node.Finding) {
 		case err == nil || isInUse && isHeldByUs(p, l):
 			continue
 		case isInUse:
-			findings = append(findings, r.fail(move(p, l, planned), "%s is %s, which is in use", l.setting, l.address))
+			findings = append(findings, r.fail(moveCommand(p, l, planned),
+				"%s is %s, which is in use", l.setting, l.address))
 		case errors.Is(err, fs.ErrNotExist):
 			mkdir := render.Shell("mkdir", "-p", filepath.Dir(l.address.Addr))
 			findings = append(findings, r.fail(mkdir, "%s is %s, whose directory does not exist", l.setting, l.address))
 		default:
-			findings = append(findings, r.fail(move(p, l, planned), "%s cannot be %s: %v", l.setting, l.address, err))
+			findings = append(findings, r.fail(moveCommand(p, l, planned),
+				"%s cannot be %s: %v", l.setting, l.address, err))
 		}
 	}
 	return findings
@@ -141,31 +147,30 @@ func trySocket(path string, isPackaged bool) error {
 	conn, err := net.DialTimeout("unix", path, time.Second)
 	if errors.Is(err, syscall.ECONNREFUSED) { // the gate removes a socket that a killed process left
 		return nil
-	} else if err == nil {
+	}
+	if err == nil {
 		_ = conn.Close()
 	}
 	return syscall.EADDRINUSE
 }
 
-// move returns the command that gives a listener another address: the next free port, if it has a flag.
-func move(p node.Plan, l listener, planned []listener) string {
+// moveCommand returns the command that gives a listener another address: the next free port, if it has a flag.
+func moveCommand(p node.Plan, l listener, planned []listener) string {
 	const portsToTry = 100
 	at, err := network.ParseHostPort(l.address.Addr)
 	switch {
 	case l.moveTo == nil:
 		return `"${EDITOR:-vi}" ` + render.Shell(p.Spec.ConfigPath)
-	case err != nil:
+	case err != nil: // it is the gate's unix socket
 		return l.moveTo(config.DefaultGateListen)
 	case os.Geteuid() != 0:
 		at.Port = max(at.Port, jwks.FirstOpenPort)
 	}
 	for port := at.Port + 1; port <= min(at.Port+portsToTry, math.MaxUint16); port++ {
 		next := network.HostPort{Host: at.Host, Port: port}.String()
-		if socket, err := net.Listen("tcp", next); err == nil {
-			_ = socket.Close()
-			if !slices.ContainsFunc(planned, func(other listener) bool { return other.address.Port() == port }) {
-				return l.moveTo(next)
-			}
+		isPlanned := slices.ContainsFunc(planned, func(other listener) bool { return other.address.Port() == port })
+		if !isPlanned && tryListening(network.TCP(next), false) == nil {
+			return l.moveTo(next)
 		}
 	}
 	// No port works, so the host is not one of this machine's.

@@ -23,7 +23,7 @@ func publisherAddress(_ context.Context, p node.Plan) (findings []node.Finding) 
 	if !has {
 		return nil
 	}
-	r, address := ask("key publisher", "address"), in.PublisherAddress()
+	r, address := ask(toPublisher, "address"), in.PublisherAddress()
 	if network.TCP(address).Port() >= jwks.FirstOpenPort {
 		findings = append(findings, r.note("choose a port below 1024",
 			"while the key publisher is down, any local user can take its port and log in as any job"))
@@ -39,42 +39,49 @@ func publisherAddress(_ context.Context, p node.Plan) (findings []node.Finding) 
 func publisherAnswers(ctx context.Context, p node.Plan) []node.Finding {
 	in, has := p.InputFor(render.JWKS)
 	gates, err := in.PublisherGates()
-	if !has || err != nil { // the config's own row has the error
+	if !has || err != nil { // configIsCurrent reports the error
 		return nil
 	}
 	address := in.PublisherAddress()
-	reply, err := getPlain(ctx, address, policy.JWKS.Path(), time.Duration(len(gates)+3)*jwks.DefaultTimeout)
+	const spareRounds = 3 // beyond the publisher's one try of each gate
+	timeout := time.Duration(len(gates)+spareRounds) * jwks.DefaultTimeout
+	reply, err := getPlain(ctx, address, policy.JWKS.Path(), timeout)
 	keys, gatesErr := fetchKeys(ctx, gates)
-	return one(publisherReply(address, reply, err, keys, gatesErr))
+	return one(ratePublisher(address, reply, err, keys, gatesErr))
 }
 
-// fetchKeys returns the keys from the first gate that has them.
-func fetchKeys(ctx context.Context, gates []probe.Checker) (keys []byte, err error) {
+// fetchKeys returns the keys from the first gate that has them, or else the last gate's error.
+func fetchKeys(ctx context.Context, gates []probe.Checker) (keys []byte, lastErr error) {
 	for _, gate := range gates {
-		var reply httpclient.Reply
-		if reply, err = gate.FetchFromServer(ctx, policy.JWKS.Path(), maxBody); err == nil && reply.Status == http.StatusOK {
+		reply, err := gate.FetchFromServer(ctx, policy.JWKS.Path(), maxBody)
+		switch {
+		case err != nil:
+			lastErr = err
+		case reply.Status != http.StatusOK:
+			lastErr = fmt.Errorf("the agent answered %d %.200s", reply.Status, reply.Body)
+		default:
 			return reply.Body, nil
-		} else if err == nil {
-			err = fmt.Errorf("the agent answered %d %.200s", reply.Status, reply.Body)
 		}
 	}
-	return nil, err
+	return nil, lastErr
 }
 
-// publisherReply compares the publisher's reply with the keys that the gates
+// ratePublisher compares the publisher's reply with the keys that the gates
 // gave, or with why they gave none. Nomad may rotate its keys between the two requests.
-func publisherReply(address string, reply httpclient.Reply, err error, keys []byte, gatesErr error) node.Finding {
-	switch r, fix := ask("key publisher", "GET "+policy.JWKS.Path()), restart(node.PublisherUnit); {
+func ratePublisher(address string, reply httpclient.Reply, err error, keys []byte, gatesErr error) node.Finding {
+	r, fix := ask(toPublisher, "GET "+policy.JWKS.Path()), restart(node.PublisherUnit)
+	switch {
 	case err != nil:
 		return r.fail(fix, "no answer at %s, so Vault and Consul cannot fetch the keys: %v", address, err)
 	case reply.Status == http.StatusBadGateway && gatesErr != nil:
 		return r.skip("502, since no server gives the keys now: %v", gatesErr)
 	case reply.Status == http.StatusBadGateway:
-		return mayPass(r.fail(fix, "502, though a gate gives the keys. It cannot read the identity or has old settings, and its log says which"))
+		return transient(r.fail(fix, "502, though a gate gives the keys. "+
+			"It cannot read the identity or has old settings, and its log says which"))
 	case reply.Status != http.StatusOK || gatesErr != nil || !bytes.Equal(reply.Body, keys):
-		return mayPass(r.fail("stop that program, and run "+fix,
-			"%d, and not with Nomad's keys. If another program answers at %s, it can log in as any job", reply.Status, address))
-	default:
-		return r.pass("200, with Nomad's keys")
+		return transient(r.fail("stop that program, and run "+fix,
+			"%d, and not with Nomad's keys. If another program answers at %s, it can log in as any job",
+			reply.Status, address))
 	}
+	return r.pass("200, with Nomad's keys")
 }

@@ -19,12 +19,12 @@ func relayAnswers(ctx context.Context, p node.Plan) []node.Finding {
 	}
 	address := network.TCP(in.RelayAddress()).Local().Addr
 	reply, err := getPlain(ctx, address, "/", in.CheckerTimeout())
-	return one(relayReply(address, reply, err))
+	return one(rateRelay(address, reply, err))
 }
 
-// relayReply goes by the body, since the relay also answers 200 when it cannot tell.
-func relayReply(address string, reply httpclient.Reply, err error) node.Finding {
-	r, fix := ask("relay", "GET /"), restart(node.RelayUnit)
+// rateRelay goes by the body, since the relay also answers 200 when it cannot tell.
+func rateRelay(address string, reply httpclient.Reply, err error) node.Finding {
+	r, fix := ask(toRelay, "GET /"), restart(node.RelayUnit)
 	if err != nil {
 		return r.fail(fix, "no answer at %s, so even a healthy agent fails its check: %v", address, err)
 	}

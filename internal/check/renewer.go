@@ -25,58 +25,66 @@ const (
 func renewerRuns(_ context.Context, p node.Plan) []node.Finding {
 	state, err := renewer.ReadState(p.Config().StateDir)
 	if err != nil {
-		return one(ask("renewer", "running").unknown("run this as root", "%v", err))
+		return one(ask(toRenewer, "running").unknown("run this as root", "%v", err))
 	}
-	return one(renewerState(p, state, renewer.ConfigDigest(p.Spec.ConfigPath), time.Now()))
+	return one(rateRenewer(p, state, renewer.ConfigDigest(p.Spec.ConfigPath), time.Now()))
 }
 
-func renewerState(p node.Plan, state renewer.State, configDigest string, now time.Time) node.Finding {
-	r, units, isRunning := ask("renewer", "running"), p.Facts.Have.Units, !state.LastTurn.IsZero()
+func rateRenewer(p node.Plan, state renewer.State, configDigest string, now time.Time) node.Finding {
+	r, units := ask(toRenewer, "running"), p.Facts.Have.Units
+	isRunning := !state.LastTurn.IsZero()
+	fix := restart(node.RenewerUnit)
 	start := `run "systemctl enable --now healthcert", or keep "` + p.Spec.Command("healthcert", "renew") +
 		`" running, or have cron run it with --once`
-	switch fix := restart(node.RenewerUnit); {
+	switch {
 	case isRunning && now.Sub(state.LastTurn) > stuckAfter:
 		return r.fail(fix, "it has been stuck since %s", state.LastTurn.UTC().Format(time.RFC3339))
 	case isRunning && !state.Found:
-		return mayPass(r.unknown("make room there", "it runs, but cannot write %s in %s to say on which config", renewer.StateFile, p.Spec.StateDir))
+		return transient(r.unknown("make room there",
+			"it runs, but cannot write %s in %s to say on which config", renewer.StateFile, p.Spec.StateDir))
 	case state.Once:
 		return r.pass(`the node renews with "renew --once", from a timer or cron`)
 	case isRunning && state.Error != "":
-		return mayPass(r.fail("correct the config", "it runs on an earlier config, because it cannot apply this one: %.400s", state.Error))
+		return transient(r.fail("correct the config",
+			"it runs on an earlier config, because it cannot apply this one: %.400s", state.Error))
 	case isRunning && state.Config != configDigest:
-		return mayPass(r.fail(fix, "it runs on another config than %s", p.Spec.ConfigPath))
+		return transient(r.fail(fix, "it runs on another config than %s", p.Spec.ConfigPath))
 	case isRunning:
 		return r.pass("it runs on the current config")
 	case units[node.RenewTimer].Active:
 		return r.pass("%s is on", node.RenewTimer)
 	case state.Error != "":
-		return r.fail("correct the config, and run "+fix, "it has stopped, and could not apply its config: %.400s", state.Error)
+		return r.fail("correct the config, and run "+fix,
+			"it has stopped, and could not apply its config: %.400s", state.Error)
 	case units[node.RenewerUnit].Active:
-		return mayPass(r.fail("see that its unit may write in "+p.Spec.StateDir+", and run "+fix,
+		return transient(r.fail("see that its unit may write in "+p.Spec.StateDir+", and run "+fix,
 			"%s is active, but does not say on which config", node.RenewerUnit))
 	case state.Found:
 		return r.fail(start, "it has stopped, so the identities will expire")
 	case p.Systemd.Running && p.Spec.ConfigPath == config.DefaultPath:
-		return r.fail(start, "neither %s nor %s is on, so the identities will expire", node.RenewerUnit, node.RenewTimer)
+		return r.fail(start,
+			"neither %s nor %s is on, so the identities will expire", node.RenewerUnit, node.RenewTimer)
 	case p.Spec.Stored.Up:
 		return r.fail(start, "it has never run, so the identities will expire")
 	}
 	return r.skip("there is no sign yet that a renewer has run; %s", start)
 }
 
-// renewals checks that each identity is in fact being renewed, and shows each CRL.
-func renewals(_ context.Context, p node.Plan) (findings []node.Finding) {
+// renewalsAreOnTime checks that each identity is in fact being renewed, and shows each CRL.
+func renewalsAreOnTime(_ context.Context, p node.Plan) (findings []node.Finding) {
 	identities, err := renewer.New(p.Config(), slog.New(slog.DiscardHandler))
 	if err != nil {
-		return one(ask("renewer", "identities").unknown("correct the config", "%v", err))
+		return one(ask(toRenewer, "identities").unknown("correct the config", "%v", err))
 	}
 	state, _ := renewer.ReadState(p.Config().StateDir) // renewerRuns reports the error
+	renewNow := p.Spec.Command("healthcert", "renew", "--once")
 	for _, id := range identities.Status() {
-		findings = append(findings, renewal(id, state.Once, p.Spec.Command("healthcert", "renew", "--once"), time.Now()))
+		findings = append(findings, rateRenewal(id, state.Once, renewNow, time.Now()))
 	}
 	// The node works as before whatever a source does, so these never fail.
 	for _, source := range identities.CRLs().Statuses() {
-		if r, warning := ask("renewer", "fetch "+string(source.Source)), source.Warning(); warning != "" {
+		r := ask(toRenewer, "fetch "+string(source.Source))
+		if warning := source.Warning(); warning != "" {
 			findings = append(findings, r.skip("warning: %.600s", warning))
 		} else {
 			findings = append(findings, r.pass("it has %s", source.Summary()))
@@ -85,13 +93,14 @@ func renewals(_ context.Context, p node.Plan) (findings []node.Finding) {
 	return findings
 }
 
-func renewal(id renew.Status, isFromCron bool, renewNow string, now time.Time) node.Finding {
+func rateRenewal(id renew.Status, isFromCron bool, renewNow string, now time.Time) node.Finding {
 	// Cron may run seldom, so it gets half of the time between the due date and the expiry.
 	grace := max(id.Expires.Sub(id.NextRenewal)/2, 0)
 	if !isFromCron {
 		grace = min(grace, overdueAfter)
 	}
-	switch r := ask("renewer", "identity "+id.Name); {
+	r := ask(toRenewer, "identity "+id.Name)
+	switch {
 	case id.State != renew.Valid:
 		return r.fail("run "+renewNow, "it is %s: %.300s", id.State, id.Problem)
 	case id.LastError != "":
@@ -99,9 +108,8 @@ func renewal(id renew.Status, isFromCron bool, renewNow string, now time.Time) n
 	case now.After(id.NextRenewal.Add(grace)):
 		return r.fail("run "+renewNow+", and see that the renewer, its timer or cron runs",
 			"its renewal has been due since %s", id.NextRenewal.Format(time.RFC3339))
-	default:
-		return r.pass("its renewal is not overdue")
 	}
+	return r.pass("its renewal is not overdue")
 }
 
 // hooksCanRun finds an on_renew that will fail at the first renewal, days from now.
@@ -110,13 +118,14 @@ func hooksCanRun(ctx context.Context, p node.Plan) (findings []node.Finding) {
 		if len(id.OnRenew) == 0 {
 			continue
 		}
-		r := ask("renewer", "on_renew of "+id.Label)
+		r := ask(toRenewer, "on_renew of "+id.Label)
 		fix := "install it, or change on_renew in " + p.Spec.ConfigPath
-		isHAProxys := slices.Equal(id.OnRenew, render.HAProxy.OnRenew())
+		reloadsHAProxy := slices.Equal(id.OnRenew, render.HAProxy.OnRenew())
 		if _, err := exec.LookPath(id.OnRenew[0]); err != nil {
 			findings = append(findings, r.fail(fix, "%v", err))
-		} else if isHAProxys && p.Systemd.Property(ctx, "haproxy.service", "LoadState") == "not-found" {
-			findings = append(findings, r.fail(fix, "there is no haproxy.service to reload, so HAProxy would keep its certificate until that expires"))
+		} else if reloadsHAProxy && p.Systemd.Property(ctx, "haproxy.service", "LoadState") == "not-found" {
+			findings = append(findings, r.fail(fix,
+				"there is no haproxy.service to reload, so HAProxy would keep its certificate until that expires"))
 		}
 	}
 	return findings

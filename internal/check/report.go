@@ -31,11 +31,17 @@ type ReportRow struct {
 func NewReport(findings []node.Finding) Report {
 	r := Report{OK: true}
 	for _, f := range findings {
-		row := ReportRow{cmp.Or(f.Caller, "verify"), f.Target, f.Request, f.Result, f.String(), f.Fix}
+		row := ReportRow{
+			Caller: cmp.Or(f.Caller, "verify"), Target: f.Target, Request: f.Request,
+			Result: f.Result, Detail: f.String(), Fix: f.Fix,
+		}
 		if f.Result == node.Note {
 			row.Result, row.Detail = node.Skipped, "note: "+row.Detail
 		}
-		r.OK, r.Checks = r.OK && !f.Result.IsProblem(), append(r.Checks, row)
+		if f.Result.IsProblem() {
+			r.OK = false
+		}
+		r.Checks = append(r.Checks, row)
 	}
 	return r
 }

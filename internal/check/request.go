@@ -2,6 +2,7 @@ package check
 
 import (
 	"context"
+	"crypto/tls"
 	"crypto/x509"
 	"net"
 	"net/http"
@@ -21,10 +22,10 @@ const maxBody = 32 << 20
 // A caller makes requests of a gate or an agent.
 type caller struct {
 	name string
-	// pair is its client certificate. With the zero pair, none is sent.
+	// pair is the client certificate. With the zero pair, none is sent.
 	pair  pemfile.Pair
 	roots *x509.CertPool
-	// serverNames are the names of which the other side's certificate must have one.
+	// The other side's certificate must have one of serverNames.
 	serverNames []string
 	timeout     time.Duration
 }
@@ -32,54 +33,69 @@ type caller struct {
 // anonymous returns a caller with no certificate, who trusts the agent CA.
 func anonymous(c *config.Config) (caller, error) {
 	roots, err := pemfile.ReadRoots(c.Agent.CAFile)
-	return caller{name: "no certificate", roots: roots.Pool(), serverNames: c.Agent.Names(), timeout: c.Agent.Timeout + time.Second}, err
+	return caller{
+		name:        "no certificate",
+		roots:       roots.Pool(),
+		serverNames: c.Agent.Names(),
+		timeout:     c.Agent.Timeout + time.Second, // the gate gives up first, and says why
+	}, err
 }
 
 // asAgent returns a caller with the agent's own certificate.
-func asAgent(c *config.Config) (who caller, err error) {
-	if who, err = anonymous(c); err != nil {
-		return who, err
+func asAgent(c *config.Config) (caller, error) {
+	who, err := anonymous(c)
+	if err != nil {
+		return caller{}, err
 	}
 	who.name = "agent's certificate"
 	who.pair, err = pemfile.ReadPair(c.Agent.CertFile, c.Agent.KeyFile)
 	return who, err
 }
 
-// asIdentity returns a caller with an identity, or else the finding that says why it cannot.
-func asIdentity(p node.Plan, id config.Identity) (caller, []node.Finding) {
-	who, err := anonymous(p.Config())
-	who.name = "identity " + id.Label
-	if err == nil {
-		var stored identitydir.Identity
-		stored, err = identitydir.Dir{Path: id.Dir, Group: id.Group}.Read()
-		who.pair = stored.Pair
-	}
+// asIdentity returns a caller with an identity's certificate.
+func asIdentity(c *config.Config, id config.Identity) (caller, error) {
+	who, err := anonymous(c)
 	if err != nil {
-		return who, one(row{who.name, "disk", "read " + id.Dir}.unknown(p.Spec.Command("healthcert", "renew", "--once"), "%v", err))
+		return caller{}, err
 	}
-	return who, nil
+	stored, err := identitydir.Dir{Path: id.Dir, Group: id.Group}.Read()
+	who.name, who.pair = "identity "+id.Label, stored.Pair
+	return who, err
+}
+
+// unreadableIdentity returns the finding for an error from asIdentity.
+func unreadableIdentity(p node.Plan, id config.Identity, err error) node.Finding {
+	r := row{"identity " + id.Label, toDisk, "read " + id.Dir}
+	return r.unknown(p.Spec.Command("healthcert", "renew", "--once"), "%v", err)
+}
+
+// ask returns the row for one of this caller's requests.
+func (who caller) ask(to target, request string) row { return row{who.name, to, request} }
+
+func (who caller) tlsConfig() *tls.Config {
+	return protocol.AgentTLS(who.pair, who.roots, who.serverNames)
 }
 
 // request makes one HTTPS request on a new connection.
-func (who caller) request(ctx context.Context, at network.Address, method, target string) (httpclient.Reply, error) {
-	return send(ctx, who.timeout, method, target, "localhost", func(ctx context.Context) (net.Conn, error) {
-		return network.Dial(ctx, at, protocol.AgentTLS(who.pair, who.roots, who.serverNames))
-	})
+func (who caller) request(ctx context.Context, at network.Address, method, path string) (httpclient.Reply, error) {
+	ctx, cancel := context.WithTimeout(ctx, who.timeout)
+	defer cancel()
+	dial := func(ctx context.Context) (net.Conn, error) { return network.Dial(ctx, at, who.tlsConfig()) }
+	return send(ctx, dial, method, "localhost", path)
 }
 
 // getPlain makes one request in plain HTTP.
 func getPlain(ctx context.Context, address, path string, timeout time.Duration) (httpclient.Reply, error) {
-	return send(ctx, timeout, http.MethodGet, path, address, func(ctx context.Context) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "tcp", address)
-	})
-}
-
-func send(
-	ctx context.Context, timeout time.Duration, method, target, host string, dial func(context.Context) (net.Conn, error),
-) (httpclient.Reply, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
+	dial := func(ctx context.Context) (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "tcp", address) }
+	return send(ctx, dial, http.MethodGet, address, path)
+}
+
+type dialFunc = func(context.Context) (net.Conn, error)
+
+func send(ctx context.Context, dial dialFunc, method, host, path string) (httpclient.Reply, error) {
 	client := httpclient.New(dial)
 	defer client.Close()
-	return client.Do(ctx, method, target, http.Header{"Host": {host}, "User-Agent": {"healthcert-verify"}}, maxBody)
+	return client.Do(ctx, method, path, http.Header{"Host": {host}, "User-Agent": {"healthcert-verify"}}, maxBody)
 }

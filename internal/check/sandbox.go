@@ -11,53 +11,75 @@ import (
 	"github.com/healthcert/healthcert/internal/render"
 )
 
-// sandbox checks that no packaged unit needs a file that its own settings hide.
-func sandbox(_ context.Context, p node.Plan) (findings []node.Finding) {
+// A unitFile is a file or directory that one of the packaged units needs.
+type unitFile struct {
+	program, path string
+	// hidden are the directories that the unit's sandbox hides.
+	hidden []string
+}
+
+// unitFiles lists the paths that the operator can choose. The directories follow the packaged unit files.
+func unitFiles(p node.Plan) []unitFile {
+	temporary := []string{"/tmp", "/var/tmp"}
+	temporaryAndHomes := slices.Concat(temporary, []string{"/home", "/root", "/run/user"})
+	all := slices.Concat(temporaryAndHomes, []string{"/etc/healthcert/secrets", "/var/lib/healthcert/delegate"})
+
+	c := p.Config()
+	files := []unitFile{
+		{"the gate", c.StateDir, all},
+		{"the gate", p.Spec.IdentityCA, all},
+		{"the renewer", c.Agent.CAFile, temporaryAndHomes},
+		{"the renewer", c.Revocation.SignerFile, temporaryAndHomes},
+		{"the key copier", c.Agent.CertFile, temporary},
+		{"the key copier", c.Agent.KeyFile, temporary},
+	}
+	for _, source := range c.Revocation.Sources {
+		if !source.IsURL() {
+			files = append(files, unitFile{"the renewer", string(source), temporaryAndHomes})
+		}
+	}
+	if p.Spec.Has(render.Consul) {
+		for _, n := range heartbeatNeeds(p) {
+			files = append(files, unitFile{"the heartbeat", n.path, all})
+		}
+	}
+	return files
+}
+
+// unitsSeeTheirFiles checks that no packaged unit needs a file that its own sandbox hides.
+func unitsSeeTheirFiles(_ context.Context, p node.Plan) (findings []node.Finding) {
 	if !p.Spec.ManagesUnits {
 		return nil
 	}
-	privateTmp := []string{"/tmp", "/var/tmp"}
-	protectHome := slices.Concat(privateTmp, []string{"/home", "/root", "/run/user"})
-	all := slices.Concat(protectHome, []string{"/etc/healthcert/secrets", "/var/lib/healthcert/delegate"})
-
-	c := p.Config()
-	needs := func(program, path string, hidden []string) {
-		dir := hiddenBy(path, hidden)
-		if dir == "" {
-			return
-		}
-		fix := render.Shell("cp", "-RLp", path, filepath.Dir(c.Path)+"/") + ", and name the copy in the config that names it now"
-		switch path {
-		case p.Spec.ConsulTokenFile:
-			fix = installToken(p, path)
-		case c.StateDir:
-			fix = rerun(p, "state-dir", config.DefaultStateDir)
-		}
-		findings = append(findings, ask("disk", "see "+path).fail(fix, "%s cannot see %s, because its unit hides %s", program, path, dir))
-	}
-	needs("the gate", c.StateDir, all)
-	needs("the gate", p.Spec.IdentityCA, all)
-	needs("the renewer", c.Agent.CAFile, protectHome)
-	needs("the renewer", c.Revocation.SignerFile, protectHome)
-	for _, source := range c.Revocation.Sources {
-		if !source.IsURL() {
-			needs("the renewer", string(source), protectHome)
-		}
-	}
-	needs("the key copier", c.Agent.CertFile, privateTmp)
-	needs("the key copier", c.Agent.KeyFile, privateTmp)
-	for _, checker := range p.Spec.Checkers {
-		for _, n := range heartbeatNeeds(p, checker.Kind) {
-			needs("the heartbeat", n.path, all)
+	for _, file := range unitFiles(p) {
+		if dir := hiddenBy(file.path, file.hidden); dir != "" {
+			findings = append(findings, ask(toDisk, "see "+file.path).fail(unhide(p, file.path),
+				"%s cannot see %s, because its unit hides %s", file.program, file.path, dir))
 		}
 	}
 	return findings
 }
 
+// unhide returns the remedy for a path that a unit cannot see.
+func unhide(p node.Plan, path string) string {
+	switch path {
+	case p.Spec.ConsulTokenFile:
+		return installToken(p, path)
+	case p.Config().StateDir:
+		return rerun(p, stateDirFlag, config.DefaultStateDir)
+	}
+	configDir := filepath.Dir(p.Config().Path)
+	return render.Shell("cp", "-RLp", path, configDir+"/") + ", and name the copy in the config that names it now"
+}
+
 // hiddenBy returns the directory in which a path lies, or to which it links, or "" if it is none of dirs.
 func hiddenBy(path string, dirs []string) string {
+	if path == "" {
+		return ""
+	}
+	resolved := resolve(path)
 	for _, dir := range dirs {
-		if path != "" && (strings.HasPrefix(path+"/", dir+"/") || strings.HasPrefix(resolve(path)+"/", dir+"/")) {
+		if strings.HasPrefix(path+"/", dir+"/") || strings.HasPrefix(resolved+"/", dir+"/") {
 			return dir
 		}
 	}

@@ -20,19 +20,22 @@ import (
 
 // nomadSettings finds settings of Nomad's that keep a checker from working, or that healthcert does not follow.
 func nomadSettings(_ context.Context, p node.Plan) (findings []node.Finding) {
-	r, agent := ask("Nomad", "settings"), p.Facts.Agent
+	r, agent := ask(toNomad, "settings"), p.Facts.Agent
 	add := func(f node.Finding) { findings = append(findings, f) }
-	if p.Spec.RelayListen != "" && !slices.ContainsFunc(p.Spec.Checkers, func(c node.Checker) bool { return c.Listen == p.Spec.RelayListen }) {
+	usesRelayListen := func(c node.Checker) bool { return c.Listen == p.Spec.RelayListen }
+	if p.Spec.RelayListen != "" && !slices.ContainsFunc(p.Spec.Checkers, usesRelayListen) {
 		add(r.note("", "--relay-listen is ignored: it is for the checkers http and jwks"))
 	}
 	if !p.Spec.HasAgent {
 		return findings
 	}
 	if given := p.Spec.NomadConfig; len(given) > 0 && !slices.Equal(given, p.Facts.Launch.Config) {
-		add(r.note("", "%s runs with the -config paths %q, which count in place of --nomad-config", node.NomadUnit, p.Facts.Launch.Config))
+		add(r.note("", "%s runs with the -config paths %q, which count in place of --nomad-config",
+			node.NomadUnit, p.Facts.Launch.Config))
 	}
 	if !agent.TLS.VerifyHTTPSClient {
-		add(r.note(`"healthcert verify" will fail until it is on`, "Nomad has verify_https_client off, so it answers anyone, with or without a certificate"))
+		add(r.note(`"healthcert verify" will fail until it is on`,
+			"Nomad has verify_https_client off, so it answers anyone, with or without a certificate"))
 	}
 	if !p.Spec.Has(render.Consul) {
 		return findings
@@ -44,30 +47,36 @@ func nomadSettings(_ context.Context, p node.Plan) (findings []node.Finding) {
 		add(r.note("", "Nomad's CONSUL_* variables are unknown: %v", err))
 	}
 	if agent.Consul.UsesPassword {
-		add(r.note("give the heartbeat CONSUL_HTTP_AUTH, in a file of its own that only root can read", "Nomad logs in to Consul with a password"))
+		add(r.note("give the heartbeat CONSUL_HTTP_AUTH, in a file of its own that only root can read",
+			"Nomad logs in to Consul with a password"))
 	}
 	if !agent.Consul.AutoAdvertise {
 		add(r.fail("remove that setting and restart Nomad, or choose another --checker",
-			"%s turns consul.auto_advertise off, so Nomad registers no service to put a check on", agent.Consul.AutoAdvertiseFile))
+			"%s turns consul.auto_advertise off, so Nomad registers no service to put a check on",
+			agent.Consul.AutoAdvertiseFile))
 	}
 	return findings
 }
 
 // allowedHosts notes the two ways in which --allow can leave a load balancer locked out.
 func allowedHosts(_ context.Context, p node.Plan) (findings []node.Finding) {
-	r, gate := ask("gate", "allow"), p.Config().Gate
+	r, gate := ask(toGate, "allow"), p.Config().Gate
 	host, _, _ := net.SplitHostPort(gate.Listen.Addr)
-	namesAny := slices.ContainsFunc(slices.Collect(maps.Values(p.Spec.Allow)), func(nodes []string) bool { return len(nodes) > 0 })
-	if namesAny && (gate.Listen.IsSocket() || network.IsLoopback(host)) {
+	isLocal := gate.Listen.IsSocket() || network.IsLoopback(host)
+	namedNodes := slices.Concat(slices.Collect(maps.Values(p.Spec.Allow))...)
+	if isLocal && len(namedNodes) > 0 {
 		findings = append(findings, r.note("add --gate-listen with an address of this node",
 			"the gate listens on %s, which no other host can reach", gate.Listen))
 	}
-	if before := p.Spec.Stored.Config; before != nil {
-		for _, name := range before.Gate.Allowed {
-			if _, isNamed := p.Spec.Allow[name.Role()]; isNamed && name.Node() != before.Node && !slices.Contains(gate.Allowed, name) {
-				findings = append(findings, r.note(fmt.Sprintf("to keep it, add --allow %s=%s", name.Role(), name.Node()),
-					"the gate will no longer admit %s", name))
-			}
+	before := p.Spec.Stored.Config
+	if before == nil {
+		return findings
+	}
+	for _, name := range before.Gate.Allowed {
+		_, isRoleReplaced := p.Spec.Allow[name.Role()]
+		if isRoleReplaced && name.Node() != before.Node && !slices.Contains(gate.Allowed, name) {
+			fix := fmt.Sprintf("to keep it, add --allow %s=%s", name.Role(), name.Node())
+			findings = append(findings, r.note(fix, "the gate will no longer admit %s", name))
 		}
 	}
 	return findings
@@ -75,7 +84,7 @@ func allowedHosts(_ context.Context, p node.Plan) (findings []node.Finding) {
 
 // issuerSettings notes settings that work now, but are less safe than they look or will fail at the first renewal.
 func issuerSettings(_ context.Context, p node.Plan) (findings []node.Finding) {
-	r, c := ask("issuer", "settings"), p.Config()
+	r, c := ask(toIssuer, "settings"), p.Config()
 	add := func(f node.Finding) { findings = append(findings, f) }
 	for _, warning := range p.Facts.Issuer.Warnings {
 		add(r.note("", "%s", warning))
@@ -93,16 +102,23 @@ func issuerSettings(_ context.Context, p node.Plan) (findings []node.Finding) {
 	}
 	if c.Issuer.StepCA != nil && len(c.Revocation.Sources) > 0 {
 		add(r.note("to rule that out, give load balancers a delegate",
-			"step-ca lets every provisioner revoke every certificate, so through its CRL any node can have all gates refuse a load balancer"))
+			"step-ca lets every provisioner revoke every certificate, "+
+				"so through its CRL any node can have all gates refuse a load balancer"))
 	}
-	if v := c.Issuer.Vault; v != nil {
-		if names := vaultVariablesInUse(v); len(names) > 0 {
-			add(r.note("put them in the issuer block, or in the service's environment",
-				"the renewer's service will not inherit these variables: %s", strings.Join(names, " ")))
-		}
-		if u, err := url.Parse(v.Address); err == nil && u.Scheme == "http" && !network.IsLoopback(u.Hostname()) {
-			add(r.note("use an https:// address", "this node's Vault credential will cross the network in the clear, to %s", v.Address))
-		}
+	if c.Issuer.Vault != nil {
+		findings = append(findings, vaultSettings(r, c.Issuer.Vault)...)
+	}
+	return findings
+}
+
+func vaultSettings(r row, v *config.VaultIssuer) (findings []node.Finding) {
+	if names := vaultVariablesInUse(v); len(names) > 0 {
+		findings = append(findings, r.note("put them in the issuer block, or in the service's environment",
+			"the renewer's service will not inherit these variables: %s", strings.Join(names, " ")))
+	}
+	if u, err := url.Parse(v.Address); err == nil && u.Scheme == "http" && !network.IsLoopback(u.Hostname()) {
+		findings = append(findings, r.note("use an https:// address",
+			"this node's Vault credential will cross the network in the clear, to %s", v.Address))
 	}
 	return findings
 }
@@ -127,6 +143,7 @@ func agentCertNamesNode(p node.Plan) bool {
 	})
 }
 
+// vaultVariablesInUse names the variables of this shell that fill in for a setting of the issuer block.
 func vaultVariablesInUse(v *config.VaultIssuer) (names []string) {
 	for name, isUsed := range map[string]bool{
 		"VAULT_ADDR":      v.Address == "",

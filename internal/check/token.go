@@ -23,27 +23,30 @@ func heartbeatToken(ctx context.Context, p node.Plan) []node.Finding {
 	if !p.Spec.Has(render.Consul) {
 		return nil
 	}
-	r, way, token := ask("Consul", "token"), p.Facts.Consul.Heartbeat, "a caller with no token"
-	if way.TokenFile != "" {
-		token = "the token in " + way.TokenFile
+	r, options := ask(toConsul, "token"), p.Facts.Consul.Heartbeat
+	token := "a caller with no token"
+	if options.TokenFile != "" {
+		token = "the token in " + options.TokenFile
 	}
-	// At provisioning the token may still be on its way. The heartbeat reads the file again and again.
-	weak := r.fail
+	// At provisioning the token may still be on its way, and the heartbeat will read the file again.
+	failOrNote := r.fail
 	if p.Spec.Goal == node.Provision || p.Spec.Goal == node.FirstBoot {
-		weak = r.note
+		failOrNote = r.note
 	}
-	if _, err := way.CurrentToken(); err != nil {
-		return one(weak(newToken(p), "the Consul token cannot be read: %v", err))
-	} else if !p.Facts.Consul.Answers() {
+	if _, err := options.CurrentToken(); err != nil {
+		return one(failOrNote(newToken(p), "the Consul token cannot be read: %v", err))
+	}
+	if !p.Facts.Consul.Answers() { // consulAnswers reports that
 		return nil
 	}
 
 	var lacks []string
-	err := way.Use(func(client *consul.Client) (err error) {
-		// Consul refuses an unknown token and a blocked route alike on the route that lackedRights uses, but not on this one.
-		if _, err = heartbeat.AgentAndOwnServices(ctx, client); err == nil {
-			lacks, err = lackedRights(ctx, p, client)
+	err := options.Use(func(client *consul.Client) (err error) {
+		// Ask an ordinary route first. On that of missingRights, an unknown token looks like a blocked route.
+		if _, err := heartbeat.AgentAndOwnServices(ctx, client); err != nil {
+			return err
 		}
+		lacks, err = missingRights(ctx, p, client)
 		return err
 	})
 	switch {
@@ -54,13 +57,13 @@ func heartbeatToken(ctx context.Context, p node.Plan) []node.Finding {
 	case err != nil:
 		return one(r.skip("Consul does not say what %s may do: %v", token, err))
 	case len(lacks) > 0:
-		return one(weak(newToken(p), "Consul does not let %s %s", token, strings.Join(lacks, ", or ")))
+		return one(failOrNote(newToken(p), "Consul does not let %s %s", token, strings.Join(lacks, ", or ")))
 	}
 	return one(r.pass("%s may write our checks", token))
 }
 
-// lackedRights names what the heartbeat and verify need, and the client's token may not do.
-func lackedRights(ctx context.Context, p node.Plan, client *consul.Client) (lacks []string, err error) {
+// missingRights names what the heartbeat and verify need, and the client's token may not do.
+func missingRights(ctx context.Context, p node.Plan, client *consul.Client) (lacks []string, err error) {
 	services := []string{heartbeat.ServiceName}
 	for _, s := range p.Facts.Agent.Services() {
 		services = append(services, s.Name)
@@ -69,7 +72,8 @@ func lackedRights(ctx context.Context, p node.Plan, client *consul.Client) (lack
 		allowed, err := client.Allows(ctx, consul.Permission{Resource: "service", Segment: name, Access: "write"})
 		if err != nil {
 			return nil, err
-		} else if !allowed {
+		}
+		if !allowed {
 			lacks = append(lacks, fmt.Sprintf("write the service %q", name))
 		}
 	}
@@ -94,13 +98,16 @@ func newToken(p node.Plan) string {
 	for _, service := range slices.Compact([]string{names.ServerService, names.ClientService, heartbeat.ServiceName}) {
 		create = append(create, "-service-identity", service)
 	}
-	return fmt.Sprintf(`token=$(%s) && echo "$token" | awk '/^SecretID/ {print $2}' | %s`, render.Shell(create...), installToken(p, "/dev/stdin"))
+	const printSecret = `echo "$token" | awk '/^SecretID/ {print $2}'` //nolint:gosec // a command, not a credential
+	return fmt.Sprintf("token=$(%s) && %s | %s", render.Shell(create...), printSecret, installToken(p, "/dev/stdin"))
 }
 
-// installToken returns the commands that copy a token beside the config, for the heartbeat's group, and set the node up with it.
+// installToken returns the commands that copy a token beside the config,
+// readable by the heartbeat's group, and set the node up with the copy.
 func installToken(p node.Plan, from string) string {
 	in, _ := p.InputFor(render.Consul)
 	group := cmp.Or(in.Identity.Group, p.Facts.Groups[render.Consul], strconv.Itoa(os.Getegid()))
 	path := filepath.Join(filepath.Dir(p.Spec.ConfigPath), "consul-token")
-	return render.Shell("install", "-D", "-m", "0640", "-g", group, from, path) + " && " + rerun(p, "consul-token-file", path)
+	install := render.Shell("install", "-D", "-m", "0640", "-g", group, from, path)
+	return install + " && " + rerun(p, tokenFileFlag, path)
 }

@@ -29,7 +29,8 @@ func newMachine(t *testing.T, agent *rig.Nomad) machine {
 	t.Helper()
 	rig.NeedRoot(t)
 	m := machine{newNode(t, agent), rig.Dir(t)}
-	const script = `mount --bind "$0" /etc && mount -t tmpfs tmpfs /run/systemd && mkdir /run/systemd/system && exec "$@"`
+	const script = `mount --bind "$0" /etc && mount -t tmpfs tmpfs /run/systemd &&
+		mkdir /run/systemd/system && exec "$@"`
 	m.wrapper = []string{rig.Peer(t, "unshare"), "--mount", "sh", "-c", script, m.etc}
 	m.Config = config.DefaultPath
 	for name, id := range map[string]int{"root": 0, "healthgate": gateID, "healthprobe": probeID, "other": otherID} {
@@ -51,13 +52,22 @@ func (m machine) installUnit(t *testing.T, unit string, properties ...string) {
 	rig.Write(t, filepath.Join(m.units, unit+".properties"), "LoadState=loaded\n"+strings.Join(properties, "\n"))
 }
 
+// copyConsulFiles gives Nomad its own copies of Consul's TLS files, which anyone may read.
+func (m machine) copyConsulFiles(t *testing.T, consul *rig.Consul) (ca, key string) {
+	t.Helper()
+	copyOf := func(path string) string {
+		return rig.Write(t, filepath.Join(rig.Dir(t), "copy.pem"), rig.Read(t, path))
+	}
+	ca, key = copyOf(consul.CA.CertFile), copyOf(consul.Cert.KeyFile)
+	m.editNomad(t, "consul {\n ca_file = %q\n key_file = %q\n cert_file = %q\n}", ca, key, copyOf(consul.Cert.CertFile))
+	return ca, key
+}
+
 func (c *cluster) testUnitUsers(t *testing.T) {
 	m := newMachine(t, c.server)
-	dir := rig.Dir(t)
-	copyOf := func(path, name string) string { return rig.Write(t, filepath.Join(dir, name), rig.Read(t, path)) }
-	ca, key := copyOf(c.consul.CA.CertFile, "ca"), copyOf(c.consul.Cert.KeyFile, "key")
-	m.editNomad(t, "consul {\n ca_file = %q\n key_file = %q\n cert_file = %q\n}", ca, key, copyOf(c.consul.Cert.CertFile, "cert"))
-	token, link := rig.Write(t, filepath.Join(rig.Dir(t), "it's secret", "token"), c.token), filepath.Join(dir, "link")
+	ca, key := m.copyConsulFiles(t, c.consul)
+	token := rig.Write(t, filepath.Join(rig.Dir(t), "it's secret", "token"), c.token)
+	link := filepath.Join(rig.Dir(t), "link")
 	rig.Must(t, os.Symlink(token, link))
 
 	m.shell(t, refuses(t, m.dryRun(t, "--consul-token-file", link, "--group", "other"),
@@ -89,10 +99,7 @@ func (c *cluster) testUnitUsers(t *testing.T) {
 
 func (c *cluster) testSandbox(t *testing.T) {
 	m := newMachine(t, c.server)
-	key := rig.Write(t, filepath.Join(rig.Dir(t), "key"), rig.Read(t, c.consul.Cert.KeyFile))
-	cert := rig.Write(t, filepath.Join(rig.Dir(t), "cert"), rig.Read(t, c.consul.Cert.CertFile))
-	ca := rig.Write(t, filepath.Join(rig.Dir(t), "ca"), rig.Read(t, c.consul.CA.CertFile))
-	m.editNomad(t, "consul {\n ca_file = %q\n key_file = %q\n cert_file = %q\n}", ca, key, cert)
+	m.copyConsulFiles(t, c.consul)
 	for _, dir := range []string{"secrets", "secrets-not"} {
 		rig.Write(t, filepath.Join(m.etc, "healthcert", dir, "token"), c.token)
 	}
@@ -128,6 +135,18 @@ func testPrometheusGroup(t *testing.T, m machine) {
 	readKey.As(otherID, otherID).Exits(t, 0)
 	m.installUnit(t, "prometheus.service", "User=prometheus", "SupplementaryGroups=other")
 	accepts(t, m.up(t))
+}
+
+// testRemedyForOneOfTwoCheckers shows that such a remedy keeps the rest of the command.
+func testRemedyForOneOfTwoCheckers(t *testing.T, m machine) {
+	m.addUser(t, "prometheus", prometheusID)
+	relay := rig.Addr(t)
+	up := m.up(t, "--checker", "http", "--checker", "prometheus", "--group", "healthprobe",
+		"--relay-listen", relay, "--ca-key", m.Nomad.CA.KeyFile)
+	m.shell(t, refuses(t, up, "prometheus's user")).Must(t)
+	rig.Equal(t, fmt.Sprint(outcomeOf(t, m.up(t).Run(t)).Checkers), "[prometheus http]")
+	files := m.shell(t, "cat /etc/healthcert/*.hcl /etc/healthcert/relay.env").Exits(t, 0, relay).Stdout
+	rig.Lacks(t, files, "node-ca.pem")
 }
 
 // testUnrelatedProblem runs the real up. The stand-in for systemctl starts nothing, so the test starts the programs.

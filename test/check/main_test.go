@@ -26,7 +26,8 @@ func TestMain(m *testing.M) {
 		mount --bind "$0" /run/t
 		PATH=$PATH:/usr/sbin:$PEERS ip link set lo up
 		TMPDIR=/run/t exec "$@"`
-	cmd := exec.Command("unshare", append([]string{"--mount", "--net", "sh", "-c", script, os.TempDir()}, os.Args...)...)
+	cmd := exec.Command("unshare", "--mount", "--net", "sh", "-c", script, os.TempDir())
+	cmd.Args = append(cmd.Args, os.Args...)
 	cmd.Env = append(os.Environ(), isolatedVariable+"=1", "PEERS="+rig.Root()+"/.peers/bin")
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
 	if err := cmd.Run(); err != nil {

@@ -149,7 +149,8 @@ func accepts(t *testing.T, c rig.Cmd) (warnings string) {
 	return warnings
 }
 
-// refuses runs an up that must have exactly one problem, with all the parts in its cause or remedy. It returns the remedy.
+// refuses runs an up that must have exactly one problem, with all the parts in its cause or remedy.
+// It returns the remedy.
 func refuses(t *testing.T, c rig.Cmd, parts ...string) (fix string) {
 	t.Helper()
 	r := c.Run(t)
@@ -176,7 +177,8 @@ func (n *node) findRow(t *testing.T, request, result string, words ...string) (r
 		return row{}, fmt.Errorf("%w: %s", err, run.Output())
 	}
 	if wantOK := result == "pass" || result == "skipped"; report.OK != wantOK || wantOK != (run.Code == 0) {
-		return row{}, fmt.Errorf("exit %d, though %q should be %s:\n%s", run.Code, request, result, describe(report.Checks))
+		return row{}, fmt.Errorf("exit %d, though %q should be %s:\n%s",
+			run.Code, request, result, describe(report.Checks))
 	}
 	for _, r := range report.Checks {
 		lacksWord := slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(r.Detail, word) })

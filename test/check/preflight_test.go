@@ -75,7 +75,9 @@ func (c *cluster) testConsulIsDown(t *testing.T) {
 // consulVariables returns the variables that lead to a Consul with TLS, apart from the one that names its CA.
 func consulVariables(c *rig.Consul) []string {
 	return []string{
-		"CONSUL_HTTP_ADDR=https://" + c.Address, "CONSUL_CLIENT_CERT=" + c.Cert.CertFile, "CONSUL_CLIENT_KEY=" + c.Cert.KeyFile,
+		"CONSUL_HTTP_ADDR=https://" + c.Address,
+		"CONSUL_CLIENT_CERT=" + c.Cert.CertFile,
+		"CONSUL_CLIENT_KEY=" + c.Cert.KeyFile,
 	}
 }
 
@@ -157,7 +159,8 @@ func TestPreflightOfTheAgent(t *testing.T) {
 	newCA := rig.NewCA(t)
 	notLoaded := newCA.Agent(t, "server.global.nomad")
 	bothCAs := rig.Write(t, filepath.Join(rig.Dir(t), "ca.pem"), rig.Read(t, agent.CAFile)+rig.Read(t, newCA.CertFile))
-	n.editNomad(t, "tls {\n ca_file = %q\n cert_file = %q\n key_file = %q\n}", bothCAs, notLoaded.CertFile, notLoaded.KeyFile)
+	n.editNomad(t, "tls {\n ca_file = %q\n cert_file = %q\n key_file = %q\n}",
+		bothCAs, notLoaded.CertFile, notLoaded.KeyFile)
 	refuses(t, up, "refuses its own certificate", "systemctl reload nomad")
 
 	n.editNomad(t, "")

@@ -99,12 +99,18 @@ func (c *cluster) testForeignAddress(t *testing.T) {
 
 // keepsSecretsFromNomadsUser edits Nomad's settings as their owner could, on a node that has the checker consul.
 func (n *node) keepsSecretsFromNomadsUser(t *testing.T) {
-	const rootsSecret, nomadsToken, operatorsToken, password = "roots-secret", "nomads-token", "operators-token", "s3same"
+	const (
+		rootsSecret    = "roots-secret"
+		nomadsToken    = "nomads-token"
+		operatorsToken = "operators-token"
+		password       = "operators-password"
+	)
 	rootsFile := rig.Write(t, filepath.Join(rig.Dir(t), "secret"), rootsSecret)
 	operators := []string{"CONSUL_HTTP_TOKEN=" + operatorsToken, "CONSUL_HTTP_AUTH=operator:" + password}
 	foreign := startRecorder(t)
 	inEnvironment := func() {
-		n.useVariables(t, "CONSUL_HTTP_ADDR="+foreign.address, "CONSUL_HTTP_TOKEN_FILE="+rootsFile, "CONSUL_HTTP_TOKEN="+nomadsToken)
+		n.useVariables(t, "CONSUL_HTTP_ADDR="+foreign.address, "CONSUL_HTTP_TOKEN_FILE="+rootsFile,
+			"CONSUL_HTTP_TOKEN="+nomadsToken)
 	}
 	inBlock := func() {
 		n.useVariables(t, "CONSUL_HTTP_TOKEN_FILE="+rootsFile)

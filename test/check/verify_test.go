@@ -42,8 +42,9 @@ func TestWithoutConsul(t *testing.T) {
 		})
 	}
 	for name, test := range map[string]func(*testing.T, machine){
-		"Prometheus's group":   testPrometheusGroup,
-		"an unrelated problem": testUnrelatedProblem,
+		"Prometheus's group":               testPrometheusGroup,
+		"a remedy for one of two checkers": testRemedyForOneOfTwoCheckers,
+		"an unrelated problem":             testUnrelatedProblem,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -212,7 +213,9 @@ func testNotNomad(t *testing.T, n *node) {
 		pair, err := tls.LoadX509KeyPair(n.Nomad.CertFile, n.Nomad.KeyFile)
 		rig.Must(t, err)
 		server.TLS = &tls.Config{
-			Certificates: []tls.Certificate{pair}, ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: n.Nomad.CA.Pool(),
+			Certificates: []tls.Certificate{pair},
+			ClientAuth:   tls.RequireAndVerifyClientCert,
+			ClientCAs:    n.Nomad.CA.Pool(),
 		}
 		server.StartTLS()
 		t.Cleanup(server.Close)
