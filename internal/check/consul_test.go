@@ -127,3 +127,12 @@ func TestANodeWithoutTheHeartbeat(t *testing.T) {
 	p.Facts.Consul.Err = errors.New("down")
 	expect(t, rate(p), skipped, "cannot be asked")
 }
+
+func TestStandInStatus(t *testing.T) {
+	var p node.Plan
+	rig.Equal(t, len(standInStatus(t.Context(), p)), 0)
+	p.Facts.Have.StandIn.Path = "file"
+	expect(t, standInStatus(t.Context(), p)[0], pass, "until Nomad next restarts")
+	p.Facts.StandInCanGo = true
+	expect(t, standInStatus(t.Context(), p)[0], pass, "can go")
+}

@@ -12,7 +12,9 @@ import (
 	"strings"
 
 	"github.com/healthcert/healthcert/internal/consul"
+	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/node"
+	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
 	"github.com/healthcert/healthcert/internal/probe/heartbeat"
 	"github.com/healthcert/healthcert/internal/render"
 )
@@ -77,17 +79,27 @@ func missingRights(ctx context.Context, p node.Plan, client *consul.Client) (lac
 			lacks = append(lacks, fmt.Sprintf("write the service %q", name))
 		}
 	}
-	// The catalog shows an instance only to a token that may read its node. A rule for that one node is enough.
-	for _, s := range p.Facts.Agent.Services() {
-		if instances, _ := client.Instances(ctx, s.Name); len(instances) > 0 { // with an error there are none
-			return lacks, nil
-		}
+	if seesAgentInCatalog(ctx, p, client) { // a rule for this one node is enough
+		return lacks, nil
 	}
 	allowed, err := client.Allows(ctx, consul.Permission{Resource: "node", Access: "read"})
 	if err == nil && !allowed {
 		lacks = append(lacks, "read nodes")
 	}
 	return lacks, err
+}
+
+// seesAgentInCatalog reports whether the catalog shows one of
+// the agent's services, which it does only to a token that may read this node.
+func seesAgentInCatalog(ctx context.Context, p node.Plan, client *consul.Client) bool {
+	isLocal := func(instance consul.Instance) bool {
+		local, found := p.Facts.Consul.Local.Services[instance.Service.ID]
+		return found && network.SameHost(local.Address, instance.Service.Address)
+	}
+	return slices.ContainsFunc(p.Facts.Agent.Services(), func(s nomadconf.Service) bool {
+		instances, _ := client.Instances(ctx, s.Name) // with an error there are none
+		return slices.ContainsFunc(instances, isLocal)
+	})
 }
 
 // newToken returns the commands that make a token, save it without printing it, and set

@@ -40,8 +40,14 @@ func (c *cluster) testToken(t *testing.T) {
 
 	oneNode := strings.Replace(c.policy, `node_prefix ""`, `node "consul-1"`, 1)
 	accepts(t, n.dryRun(t, tokenFlag(t, c.consul.Token(t, oneNode))))
-	otherNode := strings.Replace(c.policy, `node_prefix ""`, `node "other"`, 1)
-	refuses(t, n.dryRun(t, tokenFlag(t, c.consul.Token(t, otherNode))), "read nodes")
+
+	// A token that was made for another node sees that node's agent in the catalog, and not this one.
+	const other = `{"Node": "other", "Address": "127.0.0.9", "Service": {"Service": "nomad-client", "Port": 4646}}`
+	_, err := c.consul.API().OK(http.MethodPut, "/v1/catalog/register", other)
+	rig.Must(t, err)
+	client := newNode(t, c.client)
+	otherNode := strings.Replace(client.leastPolicy(t), `node_prefix ""`, `node "other"`, 1)
+	refuses(t, client.dryRun(t, tokenFlag(t, c.consul.Token(t, otherNode))), "read nodes")
 }
 
 func (c *cluster) testBootstrapToken(t *testing.T) {

@@ -62,7 +62,9 @@ func testRelay(t *testing.T, n *node) {
 
 	n.Gate.Kill()
 	rig.Edit(t, n.Config, n.GateAddress, rig.Addr(t))
-	n.says(t, "compare relay.env", "fail", "it has 'gate://"+n.GateAddress)
+	cause := n.says(t, "compare relay.env", "fail", "it has 'gate://"+n.GateAddress)
+	effect := n.says(t, "GET /", "fail")
+	rig.Equal(t, effect, cause) // the relay is not to blame, so its row has the same remedy
 	n.GateAddress = rig.Addr(t)
 	n.setUp(t)
 	n.startGate(t)
