@@ -215,8 +215,8 @@ func servicesHaveSomeCheck(p node.Plan, fix string) (findings []node.Finding) {
 	for _, want := range p.Facts.Agent.Services() {
 		r, found := ask(toConsul, dnsName(want)), registrationsOf(want, local)
 		if len(found) == 0 && p.Spec.Retired != "" {
-			const giveToken = "under ACLs, set CONSUL_HTTP_ADDR and CONSUL_HTTP_TOKEN; or "
-			findings = append(findings, r.unknown(giveToken+fix, "Consul does not show it"))
+			const underACLs = "under ACLs, set CONSUL_HTTP_ADDR and CONSUL_HTTP_TOKEN; or "
+			findings = append(findings, r.unknown(underACLs+fix, "Consul does not show it"))
 		}
 		for _, service := range found {
 			findings = append(findings, rateAnyCheck(r, service.ID, local, fix))
