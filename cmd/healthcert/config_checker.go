@@ -103,7 +103,7 @@ func nomadAgentIfAny(c *cli.Context) (nomadconf.Agent, error) {
 	if agent, err := (nomadconf.Launch{Config: []string{node.DefaultNomadConfig}}).Load(); err == nil {
 		return agent, nil
 	}
-	return nomadconf.Agent{Consul: nomadconf.Consul{ServerService: nomadconf.DefaultServerService, ClientService: nomadconf.DefaultClientService}}, nil
+	return nomadconf.Agent{Consul: nomadconf.DefaultConsul()}, nil
 }
 
 // renderChecker returns a checker's config, and prints the remaining steps to standard error.

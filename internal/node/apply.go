@@ -11,7 +11,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/consul"
 	"github.com/healthcert/healthcert/internal/file/atomicdir"
 	"github.com/healthcert/healthcert/internal/file/atomicfile"
@@ -33,6 +32,9 @@ type applier struct {
 	// steps are what the changes have left to the operator.
 	steps                          []string
 	stoppedHeartbeat, wroteStandIn bool
+
+	// deadline is when --wait ends. It is zero until the first unit is changed.
+	deadline time.Time
 
 	// undo holds the changes that undo those made so far, the latest first.
 	undo []Change
@@ -64,7 +66,7 @@ func (a *applier) Apply(ctx context.Context, changes []Change) (undo []Change, e
 // Undo tries every change of an undo, whatever became of those before it.
 func (a *applier) Undo(ctx context.Context, undo []Change) error {
 	quiet := &applier{Host: a.Host, plan: a.plan}
-	quiet.Out = io.Discard
+	quiet.Out, quiet.deadline = io.Discard, time.Now().Add(rollBackTimeout)
 	var errs []error
 	for _, c := range undo {
 		errs = append(errs, quiet.apply(ctx, c))
@@ -96,7 +98,7 @@ func (a *applier) apply(ctx context.Context, c Change) (err error) {
 	case Detach:
 		err = a.detach(ctx, c.Target)
 	case WriteStandIn:
-		err = a.writeStandIn(ctx)
+		err = a.retire(ctx, c.Target)
 	case RemoveStandIn:
 		err = a.removeStandIn(ctx, c.Target)
 	case restore:
@@ -200,12 +202,14 @@ func (a *applier) erase(path string) error {
 
 // issue lets the renewer's own code decide whether a new certificate is needed.
 func (a *applier) issue(ctx context.Context, c Change) error {
-	conf, id := *c.Config, identityIn(c.Config, c.Label)
-	if _, err := atomicdir.Resolve(id.Dir); err != nil {
-		id.OnRenew = nil // no checker holds an earlier certificate, and the checker may not even be installed yet
-	}
+	conf := *c.Config
 	conf.Identities = slices.Clone(conf.Identities)
-	conf.Identities[slices.IndexFunc(conf.Identities, func(other config.Identity) bool { return other.Label == id.Label })] = id
+	if _, err := atomicdir.Resolve(c.Target); err != nil {
+		// No checker holds an earlier certificate, so no hook is needed. The checker may not even be installed yet.
+		for i := range conf.Identities {
+			conf.Identities[i].OnRenew = nil
+		}
+	}
 	identities, err := renewer.New(&conf, a.Log, c.Label)
 	if err != nil {
 		return err
@@ -220,7 +224,8 @@ func (a *applier) issue(ctx context.Context, c Change) error {
 		a.changed = true
 		c.print(a.Out, false)
 	}
-	if err != nil && outcome.Changed && outcome.State == renew.Valid { // only the hook has failed, and the renewer tries again
+	// If only the hook has failed, the renewer tries that again.
+	if err != nil && outcome.Changed && outcome.State == renew.Valid {
 		a.Log.Warn(err.Error())
 		return nil
 	}
@@ -229,8 +234,13 @@ func (a *applier) issue(ctx context.Context, c Change) error {
 
 func (a *applier) changeUnit(ctx context.Context, c Change) (err error) {
 	unit, systemd := Unit(c.Target), a.Systemd
-	if a.plan.Spec.Goal == FirstBoot { // the units are ordered after first boot, so waiting for them would never end
+	switch a.plan.Spec.Goal {
+	case FirstBoot: // the units are ordered after first boot, so waiting for them would never end
 		systemd = systemd.NoBlock()
+	case Up:
+		var cancel context.CancelFunc
+		ctx, cancel = a.withinWait(ctx)
+		defer cancel()
 	}
 	switch c.Action {
 	case Restart:
@@ -241,13 +251,14 @@ func (a *applier) changeUnit(ctx context.Context, c Change) (err error) {
 		err = systemd.Set(ctx, unit, c.To)
 		a.stoppedHeartbeat = a.stoppedHeartbeat || unit == HeartbeatUnit && c.From.Active && !c.To.Active
 	}
-	if err != nil {
-		return problemf("journalctl -u "+c.Target, "%s did not %s: %w", unit, c.Action, cmp.Or(context.Cause(ctx), err))
+	if cause := cmp.Or(context.Cause(ctx), err); err != nil {
+		return problemf("journalctl -u "+c.Target, "%s did not %s: %s", unit, c.Action, ProblemsOf(cause)[0].What)
 	}
 	return nil
 }
 
-// detach takes a node's checks out of Consul. It goes by what Consul shows afterwards, since any one token may be too weak.
+// detach takes a node's checks out of Consul. It goes by what
+// Consul shows afterwards, since any one token may be too weak.
 func (a *applier) detach(ctx context.Context, name string) error {
 	access := a.plan.Facts.Consul.ConsulAccess
 	var errs []error

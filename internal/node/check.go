@@ -24,7 +24,8 @@ type Check struct {
 	Name string
 	When Phase
 	Run  func(context.Context, Plan) []Finding
-	// Causes names earlier checks. If one of those fails, this one's failures get its remedy, since their own would mislead.
+	// Causes names earlier checks. If one of those fails, this
+	// check's failures get that remedy, since their own would mislead.
 	Causes []string
 }
 
@@ -78,7 +79,9 @@ func (h Host) runChecks(ctx context.Context, phases Phase, p Plan) (all []Findin
 		if check.When&phases == 0 {
 			continue
 		}
-		cause := slices.IndexFunc(all, func(f Finding) bool { return f.Result == Fail && slices.Contains(check.Causes, f.Check) })
+		cause := slices.IndexFunc(all, func(f Finding) bool {
+			return f.Result == Fail && slices.Contains(check.Causes, f.Check)
+		})
 		for _, f := range check.Run(ctx, p) {
 			f.Check = check.Name
 			if cause >= 0 && (f.Result == Fail || f.Result == Unknown) {

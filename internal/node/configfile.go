@@ -52,7 +52,8 @@ func configFile(s Spec, f Facts) (File, *config.Config, error) {
 		}
 		editIdentityCAs(root, s, f)
 		editAgent(ensureBlock(root, "agent"), s, f)
-		if issuer := issuerBlock(s, f); stored == nil || !bytes.Equal(sourceText(issuer), sourceText(stored.Issuer.Source)) {
+		issuer := issuerBlock(s, f)
+		if stored == nil || !bytes.Equal(sourceText(issuer), sourceText(stored.Issuer.Source)) {
 			replaceBlock(root, issuer)
 		}
 		editIdentities(root, s)
@@ -70,9 +71,8 @@ func configFileWithout(s Spec) (File, *config.Config, error) {
 	return editConfig(s, func(root *hclwrite.Body) {
 		for _, gone := range s.Stored.Checkers {
 			block := root.FirstMatchingBlock("identity", []string{gone.Identity})
-			isUsed := slices.ContainsFunc(s.Checkers, func(c Checker) bool { return c.Identity == gone.Identity })
 			switch {
-			case block == nil || isUsed:
+			case block == nil || s.Checkers.use(gone.Identity):
 			case gone.Identity != HealthLabel:
 				root.RemoveBlock(block)
 			default: // the node keeps this identity, but the checker's user may no longer read it
@@ -124,7 +124,9 @@ func editAgent(block *hclwrite.Body, s Spec, f Facts) {
 			block.RemoveAttribute(key)
 		}
 	}
-	isDefault := s.Goal == Inspect && theirs.MinVersion == "tls12" && s.Stored.Config.Agent.TLSMinVersion == tls.VersionTLS12
+	// The first release did not write this key, and its absence means tls12.
+	isDefault := s.Goal == Inspect && theirs.MinVersion == "tls12" &&
+		s.Stored.Config.Agent.TLSMinVersion == tls.VersionTLS12
 	optional("server_name", cty.StringVal(f.ServerName), f.ServerName != "")
 	optional("tls_min_version", cty.StringVal(theirs.MinVersion), theirs.MinVersion != "" && !isDefault)
 	optional("tls_cipher_suites", stringList(theirs.CipherSuites), theirs.CipherSuites != nil)
@@ -200,7 +202,8 @@ func checkNamesSurvive(s Spec, f Facts) error {
 		names = append(names, string(source))
 	}
 	dir := filepath.Dir(s.Issuer.ConfigFile)
-	if hasRelativePaths := bytes.Contains(sourceText(f.Issuer.Remote.Source), norm.NFC.Bytes([]byte(dir))); hasRelativePaths {
+	hasRelativePaths := bytes.Contains(sourceText(f.Issuer.Remote.Source), norm.NFC.Bytes([]byte(dir)))
+	if hasRelativePaths {
 		names = append(names, dir)
 	}
 	for _, name := range names {

@@ -18,7 +18,8 @@ func (s Spec) withDefaults(f Facts) (Spec, error) {
 	// Format 1 did not say why http was chosen. If Nomad is set up for Consul, only the operator can have chosen it.
 	s.AssumesNoConsul = s.Stored.AssumesNoConsul && (s.Stored.Format > 1 || !f.Agent.Consul.Mentioned)
 	if s.Goal.takesDown() {
-		return s, cmp.Or(s.removeCheckers(), s.checkTTLChecksCanGo(f))
+		err := s.removeCheckers()
+		return s, cmp.Or(err, s.checkTTLChecksCanGo(f), s.checkKeysStayGone(f))
 	} else if !s.Goal.SetsUp() {
 		return s, nil
 	}
@@ -26,7 +27,9 @@ func (s Spec) withDefaults(f Facts) (Spec, error) {
 	s.addCheckers(f)
 	s.nameIdentities()
 	for _, c := range s.Checkers {
-		if usual := f.Groups[c.Kind]; usual != "" && s.Stored.Identity(c.Identity).Group == "" {
+		// An earlier release gave a checker's group to HealthLabel too, even if the checker did not read that identity.
+		wasUnused := c.Identity == HealthLabel && !s.Stored.Checkers.use(HealthLabel)
+		if usual := f.Groups[c.Kind]; usual != "" && (s.Stored.Identity(c.Identity).Group == "" || wasUnused) {
 			s.Groups[c.Identity] = usual
 		}
 	}
@@ -78,12 +81,13 @@ func (s *Spec) nameIdentities() {
 			if c.Identity != "" || isShared(c) != shared {
 				continue
 			}
-			holder := slices.IndexFunc(s.Checkers, func(other Checker) bool { return other.Identity == HealthLabel })
-			partner := slices.IndexFunc(s.Checkers, func(other Checker) bool { return other.Identity != "" && isShared(other) })
+			partner := slices.IndexFunc(s.Checkers, func(other Checker) bool {
+				return other.Identity != "" && isShared(other)
+			})
 			switch {
 			case shared && partner >= 0:
 				c.Identity = s.Checkers[partner].Identity
-			case s.HasAgent && holder < 0 && c.Kind.Role() == render.Consul.Role():
+			case s.HasAgent && !s.Checkers.use(HealthLabel) && c.Kind.Role() == render.Consul.Role():
 				c.Identity = HealthLabel
 			case shared:
 				c.Identity = sharedLabel
@@ -95,7 +99,8 @@ func (s *Spec) nameIdentities() {
 	}
 }
 
-// applyCheckerFlags gives --group, --gate and --relay-listen to the checkers that this command names, or else to the first.
+// applyCheckerFlags gives --group, --gate and --relay-listen to the
+// checkers that this command names. If it names none, they go to the first.
 func (s *Spec) applyCheckerFlags() error {
 	if s.Retired != "" && s.Group != "" {
 		s.Groups[HealthLabel] = s.Group // Desire refuses this, unless it is the stored group
@@ -131,12 +136,13 @@ func (s *Spec) applyCheckerFlags() error {
 func (s Spec) checkCheckersFit(f Facts) error {
 	for _, c := range s.Checkers {
 		if !s.HasAgent && !c.Kind.TakesGates() {
-			return usagef("choose haproxy, blackbox, prometheus or jwks", "the checker %s needs an agent on this host", c.Kind)
+			return usagef("choose haproxy, blackbox, prometheus or jwks",
+				"the checker %s needs an agent on this host", c.Kind)
 		}
 		for _, gate := range c.Gates {
 			if f.Issuer.IsNodeCA && !s.isOwnGate(gate, f) {
 				return usagef("use --delegate or --issuer-config, for an identity from the agent CA",
-					"only this node's gate trusts a node CA, so the gate at %s would refuse the checker %s", gate, c.Kind)
+					"only this node's gate trusts a node CA, so the gate at %s would refuse %s", gate, c.Kind)
 			}
 		}
 	}
@@ -169,6 +175,15 @@ func (s *Spec) removeCheckers() error {
 	}
 	s.Checkers = slices.DeleteFunc(s.Checkers, func(c Checker) bool { return slices.Contains(s.Kinds, c.Kind) })
 	s.AssumesNoConsul = s.AssumesNoConsul && s.Has(render.HTTP)
+	return nil
+}
+
+// checkKeysStayGone refuses a purge beside a renewer that it cannot stop, and that would get a new key from its CA.
+func (s Spec) checkKeysStayGone(f Facts) error {
+	if s.Goal == Purge && !s.ManagesUnits && f.RenewerRuns && f.Issuer.Remote.Source != nil {
+		return problemf(`stop "healthcert renew", and run this again`,
+			"the renewer is still running, and would issue the identity again")
+	}
 	return nil
 }
 

@@ -60,8 +60,7 @@ func (want *State) setUp(s Spec, f Facts) (err error) {
 		want.Identities = map[string]Identity{}
 	}
 	for _, id := range want.Config.Identities {
-		isChecked := slices.ContainsFunc(s.Checkers, func(c Checker) bool { return c.Identity == id.Label })
-		if isChecked || s.HasAgent && id.Label == HealthLabel { // the renewer issues the operator's own
+		if s.Checkers.use(id.Label) || s.HasAgent && id.Label == HealthLabel { // the renewer issues the operator's own
 			want.Identities[id.Dir] = currentIdentity(want.Config, id)
 		}
 	}
@@ -100,14 +99,16 @@ func (want *State) addChecker(s Spec, f Facts, c Checker) error {
 	path := s.filePath(c.Kind)
 	for _, other := range f.Unrecorded {
 		if other.Path == path && !bytes.HasPrefix(other.Text, []byte(render.Marker)) {
-			return problemf("move it away", "%s exists and is not from this node's set-up, which never edits your files", path)
+			return problemf("move it away",
+				"%s exists and is not from this node's set-up, which never edits your files", path)
 		}
 	}
 	want.Files = append(want.Files, File{path, text})
 	return nil
 }
 
-// LacksGates reports whether a checker knows of no gate to ask. The operator then makes its config with "healthcert config".
+// LacksGates reports whether a checker knows of no gate to ask.
+// The operator then makes its config with "healthcert config".
 func (s Spec) LacksGates(c Checker) bool {
 	return !s.HasAgent && len(c.Gates) == 0 && c.Kind.Daemon() == nil
 }
@@ -136,7 +137,8 @@ func (want *State) takeDown(s Spec) (err error) {
 		}
 	}
 	want.Files = slices.DeleteFunc(slices.Clone(want.Files), func(file File) bool {
-		return s.stopsAll() || slices.ContainsFunc(s.Kinds, func(kind render.Kind) bool { return file.Path == s.filePath(kind) })
+		isNamed := slices.ContainsFunc(s.Kinds, func(kind render.Kind) bool { return file.Path == s.filePath(kind) })
+		return isNamed || s.stopsAll()
 	})
 	want.Record.Up = want.Record.Up && !s.stopsAll()
 	if s.Goal == Purge {

@@ -26,7 +26,9 @@ func desire(t *testing.T, have State, r Request, tweak func(*Facts)) (State, err
 		Name: "web-1", Region: nomad.RegionOf(name), Server: true, Local: at, Advertised: at,
 		TLS: nomadconf.TLS{CAFile: "/tls/ca.pem", CertFile: "/tls/cert.pem", KeyFile: "/tls/key.pem"},
 	}}}
-	f.Groups = map[render.Kind]string{render.Consul: "probe", render.HTTP: "probe", render.JWKS: "probe", render.Prometheus: "prom"}
+	f.Groups = map[render.Kind]string{
+		render.Consul: "probe", render.HTTP: "probe", render.JWKS: "probe", render.Prometheus: "prom",
+	}
 	if tweak != nil {
 		tweak(&f)
 	}
@@ -75,7 +77,8 @@ func TestDesire(t *testing.T) {
 		want    string
 	}{
 		"no flag and no Consul": {nil, up(), nil, "[http/consul/probe] [relay.env] [" + base + " relay]"},
-		"no flag beside Consul": {nil, up(), withConsul, "[consul/consul/probe] [heartbeat.env] [" + base + " heartbeat]"},
+		"no flag beside Consul": {
+			nil, up(), withConsul, "[consul/consul/probe] [heartbeat.env] [" + base + " heartbeat]"},
 		"bootstrap starts nothing": {
 			nil, Request{Goal: Provision}, withConsul, "[consul/consul/probe] [heartbeat.env] []"},
 		"a Consul that comes later is added": {
@@ -100,6 +103,10 @@ func TestDesire(t *testing.T) {
 		"or else for the first": {
 			[]Request{up(render.HTTP, render.Prometheus)}, Request{Goal: Up, Group: "own"}, nil,
 			"[http/consul/own prometheus/prometheus/prom] [relay.env prometheus.yml] [" + base + " relay]"},
+		"an identity that nothing read takes a new checker's group": {
+			[]Request{up(render.Consul), down(render.Consul), up(render.Prometheus)}, up(render.HTTP),
+			func(f *Facts) { f.Have.Config.Identities[0].Group = "prom" },
+			"[prometheus/prometheus/prom http/consul/probe] [prometheus.yml relay.env] [" + base + " relay]"},
 		"a host with no agent": {nil, balancer, nil, "[haproxy/haproxy/] [haproxy.cfg] [healthcert]"},
 		"with three checkers": {
 			nil, three, nil, "[haproxy/haproxy/ prometheus/prometheus/prom jwks/jwks/probe] " +
@@ -110,9 +117,10 @@ func TestDesire(t *testing.T) {
 		"down removes one checker": {
 			[]Request{up(render.Consul, render.JWKS)}, down(render.JWKS), nil,
 			"[consul/consul/probe] [heartbeat.env] [" + base + " heartbeat]"},
-		"the gate outlasts the last checker": {[]Request{up(render.HTTP)}, down(render.HTTP), nil, "[] [] [" + base + "]"},
-		"down keeps the choices":             {[]Request{up(render.HTTP)}, down(), nil, "[http/consul/probe] [] []"},
-		"a purge keeps nothing":              {[]Request{up(render.HTTP)}, Request{Goal: Purge}, nil, "[] [] []"},
+		"the gate outlasts the last checker": {
+			[]Request{up(render.HTTP)}, down(render.HTTP), nil, "[] [] [" + base + "]"},
+		"down keeps the choices": {[]Request{up(render.HTTP)}, down(), nil, "[http/consul/probe] [] []"},
+		"a purge keeps nothing":  {[]Request{up(render.HTTP)}, Request{Goal: Purge}, nil, "[] [] []"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var have State
@@ -146,11 +154,13 @@ func TestDesireRefuses(t *testing.T) {
 		refused, control Request
 		tweak            func(*Facts)
 	}{
-		"only this node's gate trusts a node CA": {asking("10.0.0.2:4649", render.HAProxy), asking("10.0.0.1:4649", render.HAProxy), nodeCA},
-		"ask only this node's gate":              {asking("10.0.0.2:4649", render.HTTP), asking("10.0.0.2:4649", render.HTTP, render.JWKS), nil},
-		"both http and jwks":                     {listening(render.HTTP, render.JWKS), listening(render.Consul, render.JWKS), nil},
-		"needs an agent on this host":            {remote(render.Consul), remote(render.Blackbox), nil},
-		"never edits your files":                 {up(render.HAProxy), up(render.Blackbox), operators},
+		"only this node's gate trusts a node CA": {
+			asking("10.0.0.2:4649", render.HAProxy), asking("10.0.0.1:4649", render.HAProxy), nodeCA},
+		"ask only this node's gate": {
+			asking("10.0.0.2:4649", render.HTTP), asking("10.0.0.2:4649", render.HTTP, render.JWKS), nil},
+		"both http and jwks":          {listening(render.HTTP, render.JWKS), listening(render.Consul, render.JWKS), nil},
+		"needs an agent on this host": {remote(render.Consul), remote(render.Blackbox), nil},
+		"never edits your files":      {up(render.HAProxy), up(render.Blackbox), operators},
 	} {
 		_, err := desire(t, State{}, c.refused, c.tweak)
 		rig.Fails(t, err, says)
@@ -174,7 +184,7 @@ func TestDesiredConfig(t *testing.T) {
 		{up(), []string{"lb-1", "lb-2", "prom"}, []string{"on_renew", "reuse_key"}},
 		{allowing("health=lb-2"), []string{"lb-2", "prom"}, []string{"lb-1"}},
 		{allowing("health="), []string{"prom"}, []string{"lb-1", "lb-2", `allow "health"`}},
-		{up(render.HAProxy), []string{`on_renew = ["systemctl", "try-reload-or-restart", "haproxy"]`}, []string{"reuse_key"}},
+		{up(render.HAProxy), []string{`["systemctl", "try-reload-or-restart", "haproxy"]`}, []string{"reuse_key"}},
 		{up(render.Blackbox), []string{"reuse_key"}, []string{"on_renew"}},
 	} {
 		want, err := desire(t, have, c.request, nil)
@@ -205,7 +215,8 @@ func TestWhichTokenGoesWhere(t *testing.T) {
 		s := Spec{Request: Request{Goal: c.goal, ConsulTokenFile: "heartbeat's"}}
 		s.Stored.Consul = c.recorded
 		var got []string
-		for _, way := range chooseConsulAccess(s, consul.Options{Address: c.nomads}, consul.Options{Address: own, Token: "operator's"}).Ways {
+		operators := consul.Options{Address: own, Token: "operator's"}
+		for _, way := range chooseConsulAccess(s, consul.Options{Address: c.nomads}, operators).Ways {
 			got = append(got, way.Endpoint(), way.Token+way.TokenFile)
 		}
 		rig.Equal(t, fmt.Sprint(got), c.want)

@@ -131,7 +131,8 @@ func diffKeys(have, want State) (changes []Change) {
 		}
 		// Until now nothing has told the checker of a renewal, so the certificate that it holds may be about to expire.
 		gainsHook := existed && was.Terms != "" && !was.HasHook && id.HasHook && want.Units != nil
-		changes = append(changes, Change{Action: Issue, Target: dir, Config: want.Config, Label: id.Label, Force: gainsHook})
+		issue := Change{Action: Issue, Target: dir, Config: want.Config, Label: id.Label, Force: gainsHook}
+		changes = append(changes, issue)
 	}
 	return changes
 }

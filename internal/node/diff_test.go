@@ -38,7 +38,7 @@ func TestDiff(t *testing.T) {
 			"install delegate"},
 		"new arguments": {keep, moved, nil,
 			"record, write relay.env, restart relay, record"},
-		"new arguments that bootstrap has written": {func(s *State) { s.Record.Outdated = []Unit{RelayUnit} }, up(), nil,
+		"new arguments from bootstrap": {func(s *State) { s.Record.Outdated = []Unit{RelayUnit} }, up(), nil,
 			"restart relay, record"},
 		"a new config": {keep, Request{Goal: Up, Allow: Allow{policy.Health: {"lb-1"}}}, nil,
 			"write healthcert.hcl, reload healthgate, reload healthcert"},
@@ -59,7 +59,8 @@ func TestDiff(t *testing.T) {
 				"remove heartbeat.env, remove relay.env, record"},
 		"a purge": {keep, Request{Goal: Purge}, nil,
 			"stop heartbeat, stop relay, stop healthcert, stop healthgate, detach web-1, " +
-				"remove heartbeat.env, remove relay.env, erase consul, remove healthcert.hcl, erase delegate, no record"},
+				"remove heartbeat.env, remove relay.env, " +
+				"erase consul, remove healthcert.hcl, erase delegate, no record"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			have := running
@@ -72,7 +73,8 @@ func TestDiff(t *testing.T) {
 	}
 }
 
-// drawRequest returns a command that works on any state of the node. test/up covers the checker consul, which needs a Consul.
+// drawRequest returns a command that works on any state of the node.
+// It leaves the checker consul to test/up, since that needs a Consul.
 func drawRequest(t *rapid.T, n *testNode, goals ...Goal) Request {
 	all := []render.Kind{render.HTTP, render.HAProxy, render.Blackbox, render.Prometheus, render.JWKS}
 	kinds := rapid.SliceOfNDistinct(rapid.SampledFrom(all), 1, 2, rapid.ID).Draw(t, "kinds")

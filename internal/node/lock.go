@@ -79,7 +79,8 @@ func (l *lock) release() {
 	}
 	defer l.held.Unlock()
 	stateDir := stateDirInLock(l.configPath)
-	hasState := stateDir != "" && (!isMissing(recordPath(stateDir)) || !isMissing(filepath.Join(stateDir, renewer.UnwrapDir)))
+	has := func(path string) bool { return stateDir != "" && !isMissing(path) }
+	hasState := has(recordPath(stateDir)) || has(filepath.Join(stateDir, renewer.UnwrapDir))
 	if hasState && isMissing(l.configPath) {
 		return
 	}

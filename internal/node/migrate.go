@@ -79,7 +79,8 @@ func (s Spec) checkTTLChecksCanGo(f Facts) error {
 	if s.Retired != "consul-ttl" || !s.stopsAll() || f.Consul.Err == nil || !f.Have.Units[HeartbeatUnit].Active {
 		return nil
 	}
-	return problemf(`run this again once Consul answers, or if it is gone for good, first "systemctl stop healthprobe-heartbeat"`,
+	return problemf(
+		`run this again once Consul answers, or if it is gone for good, first "systemctl stop healthprobe-heartbeat"`,
 		"the checks of consul-ttl cannot be removed: %w", f.Consul.Err)
 }
 
@@ -92,15 +93,18 @@ func (want *State) keepRetired(s Spec, f Facts) error {
 	sameIssuer, sameIssuerFacts := s, f
 	sameIssuer.IdentityCA = s.storedIdentityCA()
 	sameIssuerFacts.Issuer = IssuerFacts{Remote: s.Stored.Config.Issuer, IsNodeCA: s.hadNodeCA()}
-	sameIssuerFacts.Agent.TLS.MinVersion, sameIssuerFacts.Agent.TLS.CipherSuites = "", nil // format 1 lacks these
 	file, _, err := configFile(sameIssuer, sameIssuerFacts)
-	_, added := render.Compare(s.Stored.ConfigText, file.Text)
+	removed, added := render.Compare(s.Stored.ConfigText, file.Text)
+	changed := slices.DeleteFunc(slices.Concat(added, removed), func(setting string) bool {
+		return strings.HasPrefix(setting, "tls_") // the first release did not write these
+	})
 	if len(s.Checkers) > len(s.Stored.Checkers) || s.ConsulTokenFile != s.Stored.ConsulTokenFile {
-		added = append(added, "a checker or a token")
+		changed = append(changed, "a checker or a token")
 	}
-	if err == nil && len(added) > 0 {
-		err = usagef("run "+s.Command("healthcert", "up")+" with these flags, which also moves the node to the checker consul",
-			"this node has the retired checker %s, so bootstrap may change only its issuer, and not %q", s.Retired, added)
+	if err == nil && len(changed) > 0 {
+		fix := "run " + s.Command("healthcert", "up") + " with these flags, which moves the node to the checker consul"
+		err = usagef(fix, "this node has the retired checker %s, so bootstrap may change only its issuer, and not %s",
+			s.Retired, changed[0])
 	}
 	want.Files = f.Have.Files
 	return err
@@ -183,16 +187,17 @@ func definedServices(path string) []fileService {
 		return nil
 	}
 	defer dir.Close()
-	file, _, _ := readServicesFile(dir, filepath.Base(path)) // writeStandIn reports the error
+	file, _, _ := readServicesFile(dir, filepath.Base(path)) // loadStandIn reports the error
 	return file.Services
 }
 
 func observeStandIn(m Migration) StandIn {
-	if _, err := os.Lstat(m.ServicesFile); err != nil && m.DropIn == "" {
-		return StandIn{}
-	}
 	// The record keeps the drop-in until Consul has loaded the stand-in.
-	return StandIn{Path: m.ServicesFile, IsPending: m.DropIn != ""}
+	found := StandIn{IsPending: m.DropIn != ""}
+	if _, err := os.Lstat(m.ServicesFile); err == nil {
+		found.Path = m.ServicesFile
+	}
+	return found
 }
 
 // runsRetiredChecks reports whether Consul shows a check of the retired checker's. Those have their services' IDs.
@@ -207,19 +212,28 @@ func observeStandInInConsul(ctx context.Context, m Migration, f *Facts) {
 	}
 	standIns := definedServices(m.ServicesFile)
 	f.Have.StandIn.IsPending = f.Have.StandIn.IsPending || runsRetiredChecks(f.Consul.Local, standIns)
-	if consul.IsDown(f.Consul.Err) && f.KnowsNomad() { // where neither agent runs, as in an image, there is no gap to bridge
+	// Where neither agent runs, as in an image, there is no gap to bridge.
+	if consul.IsDown(f.Consul.Err) && f.KnowsNomad() {
 		f.StandInCanGo = probe.LookAtAgent(f.Agent.Local.HTTP.String(), time.Second) == probe.AgentRefuses
 		return
 	}
-	nomads := maps.Clone(f.Consul.Local.Services)
-	maps.DeleteFunc(nomads, func(id string, _ consul.Service) bool { return !strings.HasPrefix(id, heartbeat.NomadPrefix) })
+	nomads := map[string]consul.Service{}
+	for id, s := range f.Consul.Local.Services {
+		if strings.HasPrefix(id, heartbeat.NomadPrefix) {
+			nomads[id] = s
+		}
+	}
+	replacesAll, isNeeded := len(standIns) > 0, false
+	for _, s := range standIns {
+		replacesAll = replacesAll && !lacks(nomads, s.Name, s.Port)
+		isNeeded = isNeeded || isAloneInDNS(ctx, f.Consul.Reader, s, nomads)
+	}
 	// If Nomad was restarted with another service name or port, the services in its config count instead.
-	configured := f.Agent.Services()
-	replacesAll := len(standIns) > 0 && !slices.ContainsFunc(standIns, func(s fileService) bool { return lacks(nomads, s.Name, s.Port) })
-	hasConfigured := len(configured) > 0 &&
-		!slices.ContainsFunc(configured, func(s nomadconf.Service) bool { return lacks(nomads, s.Name, s.Endpoint.Port) })
-	f.StandInCanGo = (replacesAll || hasConfigured) &&
-		!slices.ContainsFunc(standIns, func(s fileService) bool { return isAloneInDNS(ctx, f.Consul.Reader, s, nomads) })
+	hasConfigured := len(f.Agent.Services()) > 0
+	for _, s := range f.Agent.Services() {
+		hasConfigured = hasConfigured && !lacks(nomads, s.Name, s.Endpoint.Port)
+	}
+	f.StandInCanGo = (replacesAll || hasConfigured) && !isNeeded
 }
 
 // lacks reports whether none of the services has this name and port.
@@ -252,27 +266,40 @@ func isAloneInDNS(ctx context.Context, way consul.Options, standIn fileService, 
 	return standInPasses && !nomadPasses && !lacks(nomads, standIn.Name, standIn.Port)
 }
 
-// writeStandIn rewrites our Consul file, has Consul load it, and removes Nomad's drop-in.
-func (a *applier) writeStandIn(ctx context.Context) error {
-	m := a.plan.Spec.Stored.Migration
-	services, isNew, err := rewriteAsStandIn(m.ServicesFile, a.plan.Facts.Agent)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return problemf("delete it, restart Nomad, and run this again", "%s cannot be made a stand-in: %w", m.ServicesFile, err)
+// retire makes our Consul file a stand-in, if it is still there, and then removes Nomad's drop-in.
+func (a *applier) retire(ctx context.Context, path string) error {
+	if path != "" {
+		if err := a.loadStandIn(ctx, path); err != nil {
+			return err
+		}
 	}
-	a.wroteStandIn, a.changed = true, a.changed || isNew
+	dropIn := a.plan.Spec.Stored.DropIn
+	if dropIn == "" || isMissing(dropIn) {
+		return nil
+	}
+	if !slices.Contains(a.plan.Facts.Launch.Config, filepath.Dir(dropIn)) {
+		a.steps = append(a.steps, "If Nomad's command line names "+dropIn+", take that out before Nomad next starts")
+	}
+	printAction(a.Out, "removed", dropIn)
+	return removeFile(dropIn)
+}
+
+func (a *applier) loadStandIn(ctx context.Context, path string) error {
+	services, isNew, err := rewriteAsStandIn(path, a.plan.Facts.Agent)
+	if err != nil {
+		return problemf("delete it, restart Nomad, and run this again", "%s cannot be made a stand-in: %w", path, err)
+	}
+	a.wroteStandIn = true
+	if isNew {
+		printAction(a.Out, "wrote", "the stand-in "+path)
+	}
 	// If Consul cannot be reloaded from here, the operator may have done that since an earlier run wrote the file.
-	if err := a.reloadConsul(ctx, services); err != nil && (isNew || runsRetiredChecks(a.plan.Facts.Consul.Local, services)) {
+	mayBeLoaded := !isNew && !runsRetiredChecks(a.plan.Facts.Consul.Local, services)
+	if err := a.reloadConsul(ctx, services); err != nil && !mayBeLoaded {
 		return problemf(`run "consul reload", and then this command again`,
 			"Consul still runs the retired checker's checks, and could not be reloaded: %w", err)
 	}
-	if m.DropIn == "" {
-		return nil
-	}
-	if !slices.Contains(a.plan.Facts.Launch.Config, filepath.Dir(m.DropIn)) {
-		a.steps = append(a.steps, "If Nomad's command line names "+m.DropIn+", take that out before Nomad next starts")
-	}
-	printAction(a.Out, "removed", m.DropIn)
-	return removeFile(m.DropIn)
+	return nil
 }
 
 // rewriteAsStandIn gives each service in the file a TCP check alone. isNew is false if it had that already.
@@ -288,11 +315,16 @@ func rewriteAsStandIn(path string, agent nomadconf.Agent) (services []fileServic
 	}
 	// As Nomad's own checks do, these dial the bind address, since a node behind NAT cannot reach the advertised one.
 	bound := map[network.HostPort]network.HostPort{
-		agent.Advertised.HTTP: agent.Local.HTTP, agent.Advertised.RPC: agent.Local.RPC, agent.Advertised.Serf: agent.Local.Serf,
+		agent.Advertised.HTTP: agent.Local.HTTP,
+		agent.Advertised.RPC:  agent.Local.RPC,
+		agent.Advertised.Serf: agent.Local.Serf,
 	}
 	for i, s := range file.Services {
 		registered := network.HostPort{Host: s.Address, Port: s.Port}
-		check := fileCheck{StandInCheckID(s.ID), "Nomad port", cmp.Or(bound[registered], registered).String(), "1s", "5s", consul.Passing}
+		check := fileCheck{
+			ID: StandInCheckID(s.ID), Name: "Nomad port", TCP: cmp.Or(bound[registered], registered).String(),
+			Interval: "1s", Timeout: "5s", Status: consul.Passing,
+		}
 		isNew = isNew || !slices.Equal(s.Checks, []fileCheck{check})
 		file.Services[i].Checks = []fileCheck{check}
 	}
@@ -304,11 +336,12 @@ func rewriteAsStandIn(path string, agent nomadconf.Agent) (services []fileServic
 		return nil, false, err
 	}
 	_, gid := entry{info: info}.owner()
-	standIn := atomicfile.File{Name: filepath.Base(path), Data: append(text, '\n'), Mode: info.Mode().Perm(), Group: gid}
+	standIn := atomicfile.File{Name: info.Name(), Data: append(text, '\n'), Mode: info.Mode().Perm(), Group: gid}
 	return file.Services, true, atomicfile.WriteIn(dir, standIn)
 }
 
-// reloadConsul reloads a running Consul, through systemd or else its API, and waits until it has dropped the retired checks.
+// reloadConsul reloads a running Consul, through systemd or
+// else its API, and waits until it has dropped the retired checks.
 func (a *applier) reloadConsul(ctx context.Context, services []fileService) (err error) {
 	seen := a.plan.Facts.Consul
 	isReloaded := a.Systemd.IsActive(ctx, ConsulUnit) && a.Systemd.Reload(ctx, ConsulUnit) == nil

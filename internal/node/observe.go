@@ -29,6 +29,8 @@ type Facts struct {
 	Loopback string
 	AgentFacts
 	Issuer IssuerFacts
+	// RenewerRuns is true if "healthcert renew" is running, under whatever supervisor.
+	RenewerRuns bool
 
 	Consul ConsulFacts
 	// ConsulSign says why the node seems to have Consul. It is "" if there is no sign.
@@ -59,12 +61,15 @@ func (h Host) observeMachine(ctx context.Context, s Spec) (f Facts, err error) {
 	if f.AgentFacts, err = h.observeAgent(ctx, s); err != nil && !s.Goal.takesDown() {
 		return f, err
 	}
-	f.Have = State{StateDir: s.StateDir, Record: s.Stored.Record, Config: s.Stored.Config, Units: h.observeUnits(ctx, s)}
+	f.Have = State{StateDir: s.StateDir, Record: s.Stored.Record, Config: s.Stored.Config}
+	f.Have.Units = h.observeUnits(ctx, s)
 	if !s.Stored.IsByHand() && s.StateDir != "" {
 		if err := observeFiles(s, &f); err != nil {
 			return f, err
 		}
 		observeKeys(s, &f.Have)
+		state, _ := renewer.ReadState(s.StateDir) // only its owner may read it
+		f.RenewerRuns = !state.LastTurn.IsZero()
 	}
 	f.Issuer = observeIssuer(s, f)
 	h.observeUsers(ctx, s, &f)

@@ -114,7 +114,7 @@ func guessAgent(c *config.Config) (nomadconf.Agent, error) {
 	a := nomadconf.Agent{
 		Name: c.Node, Region: c.Agent.Region, Local: ports(http.Host), Advertised: ports(""),
 		TLS:    nomadconf.TLS{CAFile: c.Agent.CAFile},
-		Consul: nomadconf.Consul{ServerService: nomadconf.DefaultServerService, ClientService: nomadconf.DefaultClientService},
+		Consul: nomadconf.DefaultConsul(),
 	}
 	if !c.HasAgent() {
 		return a, nil
@@ -134,7 +134,8 @@ func guessAgent(c *config.Config) (nomadconf.Agent, error) {
 // set-up follows, unless the new name cannot go in a certificate.
 func nodeName(s Spec, agent nomadconf.Agent) (policy.Name, error) {
 	name, err := policy.NewName(cmp.Or(s.Node, agent.Name), agent.Region.String(), policy.Health)
-	if c := s.Stored.Config; s.Node == "" && c != nil && (err != nil || c.Node != s.Stored.NomadName || s.Goal == Inspect) {
+	c := s.Stored.Config
+	if s.Node == "" && c != nil && (err != nil || c.Node != s.Stored.NomadName || s.Goal == Inspect) {
 		name, err = policy.NewName(c.Node, agent.Region.String(), policy.Health)
 	}
 	if err != nil {

@@ -40,8 +40,8 @@ func (c ConsulFacts) Answers() bool {
 func (s Spec) needsConsul() bool {
 	r := s.Stored.Record
 	mayChoose := len(r.Checkers)+len(s.Kinds) == 0 && !s.Goal.takesDown()
-	return s.HasAgent && (mayChoose || r.AssumesNoConsul || slices.Contains(s.Kinds, render.Consul) || r.mayBeAttached() ||
-		r.Migration != Migration{})
+	mayGet := mayChoose || r.AssumesNoConsul || slices.Contains(s.Kinds, render.Consul)
+	return s.HasAgent && (mayGet || r.mayBeAttached() || r.Migration != Migration{})
 }
 
 func (r Record) mayBeAttached() bool {
@@ -61,7 +61,8 @@ func chooseConsulAccess(s Spec, nomads, operators consul.Options) ConsulAccess {
 		target = operators
 	}
 	target.Token, target.TokenFile, target.Auth = "", "", ""
-	isTrusted := slices.Contains([]string{operators.Endpoint(), recorded.Endpoint(), consul.DefaultAddress}, target.Endpoint())
+	trusted := []string{operators.Endpoint(), recorded.Endpoint(), consul.DefaultAddress}
+	isTrusted := slices.Contains(trusted, target.Endpoint())
 	if isTrusted {
 		target.Auth = operators.Auth
 	}

@@ -26,7 +26,7 @@ type IssuerFacts struct {
 	// Signer is the delegate or node CA that should be installed. It is zero to leave that as it is.
 	Signer   pemfile.Pair
 	IsNodeCA bool
-	// Err says why the chosen issuer cannot be used. It does not stop the planning, so that one run finds every problem.
+	// Err says why the chosen issuer cannot be used. Planning goes on, so that one run finds every problem.
 	Err      error
 	Warnings []string
 }
@@ -71,7 +71,8 @@ func observeIssuer(s Spec, f Facts) (found IssuerFacts) {
 	case hadIssuer:
 	case search.canSign(search.installed) == nil: // a set-up that was cut short has left it
 	case !s.HasAgent:
-		err = usagef("add --delegate or --issuer-config", "a host with no agent needs an identity that other nodes' gates trust")
+		err = usagef("add --delegate or --issuer-config",
+			"a host with no agent needs an identity that other nodes' gates trust")
 	default:
 		found.IsNodeCA = true
 		found.Signer, err = search.nodeCA()
@@ -152,7 +153,7 @@ func (s *signerSearch) readCA() (pemfile.Pair, string, error) {
 		if errors.Is(err, pemfile.ErrMismatch) {
 			continue
 		} else if err != nil {
-			return ca, file, problemf("name the agent CA's key with --ca-key, or leave that out for a node CA", "%w", err)
+			return ca, file, problemf("name the agent CA's key with --ca-key, or leave it out for a node CA", "%w", err)
 		}
 		return ca, file, nil
 	}
@@ -170,10 +171,12 @@ func (s *signerSearch) fromDirectory() (pemfile.Pair, error) {
 	case err != nil:
 		return pemfile.Pair{}, problemf(remakeDelegate(name), "%w", err)
 	case !delegate.Is(given.Leaf()):
-		return pemfile.Pair{}, problemf(remakeDelegate(name), "%s holds no delegate, and set-up copies no other CA's key", dir)
+		return pemfile.Pair{}, problemf(remakeDelegate(name),
+			"%s holds no delegate, and set-up copies no other CA's key", dir)
 	}
 	if err := s.canSign(given); err != nil {
-		return pemfile.Pair{}, problemf(remakeDelegate(name), "the delegate in %s cannot sign for this node: %w", dir, err)
+		return pemfile.Pair{}, problemf(remakeDelegate(name),
+			"the delegate in %s cannot sign for this node: %w", dir, err)
 	}
 	if !delegate.NodeScope(name).Covers(given.Leaf()) {
 		s.warnings = append(s.warnings, "this delegate can name other nodes too; "+remakeDelegate(name))

@@ -27,7 +27,7 @@ type User struct {
 	syscall.Credential
 }
 
-// LookupUser returns a user, given by name or ID, with the groups that the system gives it. It returns nil if there is none.
+// LookupUser returns a user, given by name or ID, with the groups that the system gives it, or nil if there is none.
 func LookupUser(name string) *User {
 	lookup := user.Lookup
 	if len(parseIDs(name)) == 1 {
@@ -80,7 +80,8 @@ func usualNames(kind render.Kind) []string {
 
 func (h Host) observeUsers(ctx context.Context, s Spec, f *Facts) {
 	// Another supervisor runs our programs as users that we cannot know.
-	willBeStarted := s.Goal == Provision && h.Systemd.Installed && s.ConfigPath == h.UnitConfig && LookupUser(ProbeAccount) != nil
+	hasPackage := h.Systemd.Installed && s.ConfigPath == h.UnitConfig && LookupUser(ProbeAccount) != nil
+	willBeStarted := s.Goal == Provision && hasPackage
 	f.Packaged = s.ManagesUnits || willBeStarted || s.Goal == Inspect && len(f.Have.Units) > 0
 	f.Users, f.Groups = map[render.Kind]*User{}, map[render.Kind]string{}
 	if os.Geteuid() != 0 || s.Goal.takesDown() { // only root can give a key to another user's group

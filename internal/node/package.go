@@ -20,7 +20,8 @@ type Package struct {
 // AfterInstall creates the units' users, and after an upgrade restarts what was
 // running. It enables nothing, since a node has no config until it is set up.
 func (p Package) AfterInstall(ctx context.Context) error {
-	if _, err := p.Systemd.Run(ctx, "systemd-sysusers", "healthcert.conf"); err != nil && !errors.Is(err, exec.ErrNotFound) {
+	_, err := p.Systemd.Run(ctx, "systemd-sysusers", "healthcert.conf")
+	if err != nil && !errors.Is(err, exec.ErrNotFound) {
 		return err
 	}
 	if !p.Systemd.Running {

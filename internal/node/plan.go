@@ -43,7 +43,9 @@ func (h Host) PlanOffline(ctx context.Context, r Request) (Plan, error) {
 	return h.plan(ctx, r, h.observeMachine)
 }
 
-func (h Host) plan(ctx context.Context, r Request, observe func(context.Context, Spec) (Facts, error)) (p Plan, err error) {
+type observer func(context.Context, Spec) (Facts, error)
+
+func (h Host) plan(ctx context.Context, r Request, observe observer) (p Plan, err error) {
 	p.Systemd = h.Systemd
 	if p.Spec, err = h.readSpec(r); err != nil {
 		return p, err

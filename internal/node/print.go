@@ -25,7 +25,10 @@ func (c Change) print(out io.Writer, isDryRun bool) {
 			what = "the node CA in " + c.Target
 		}
 	case WriteStandIn:
-		done, planned, what = "wrote", "write", "the stand-in "+c.Target
+		if isDryRun { // a real run prints each of its parts
+			printAction(out, "would retire", "the checks in "+cmp.Or(c.Target, "Consul's directory"))
+		}
+		return
 	case Issue:
 		done, what = "issued", identityIn(c.Config, c.Label).Profile.Name.String()+" in "+c.Target
 	case Remove, Erase, RemoveStandIn:
@@ -52,7 +55,8 @@ func (a *applier) printChoices() {
 		return
 	}
 	if p.Facts.Issuer.IsNodeCA && !p.Spec.Issuer.NodeCA && !p.Spec.hadNodeCA() {
-		printAction(a.Out, "chose", "a node CA (--node-ca), which only this node's gate trusts; for the agent CA, give --delegate")
+		printAction(a.Out, "chose",
+			"a node CA (--node-ca), which only this node's gate trusts; for the agent CA, give --delegate")
 	}
 	if p.Spec.AssumesNoConsul && !p.Spec.Stored.AssumesNoConsul {
 		printAction(a.Out, "chose", "the checker http, since there is no sign of Consul")
@@ -117,7 +121,8 @@ func (a *applier) printSummary() {
 		fmt.Fprintf(a.Out, "\n%s is up, with %s.\n", name, p.describeCheckers())
 	}
 	if standIn := p.Want.StandIn; standIn.Path != "" && !standIn.IsPending {
-		fmt.Fprintf(a.Out, "%s keeps the agent in DNS until Nomad next restarts. After that, up or down removes it.\n", standIn.Path)
+		fmt.Fprintln(a.Out, standIn.Path,
+			"keeps the agent in DNS until Nomad next restarts. After that, up or down removes it.")
 	}
 	for _, warning := range p.warningsForDown() {
 		a.Log.Warn(warning)

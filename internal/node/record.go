@@ -20,7 +20,7 @@ type Record struct {
 	// Format is 0 if the node has no record.
 	Format int `json:"format"`
 	nomadconf.Launch
-	// NomadName is the agent's name in lower case. If the config names the node otherwise, the operator chose that name.
+	// NomadName is the agent's name in lower case. If the config has another, the operator chose that.
 	NomadName string   `json:"nomad_name"`
 	Checkers  Checkers `json:"checkers"`
 	// AssumesNoConsul is true if the checker http was chosen only because there was no sign of Consul.
@@ -75,6 +75,11 @@ func (all Checkers) Has(kind render.Kind) bool {
 	return has
 }
 
+// use reports whether one of the checkers reads the identity with a label.
+func (all Checkers) use(label string) bool {
+	return slices.ContainsFunc(all, func(c Checker) bool { return c.Identity == label })
+}
+
 // Has reports whether the record lists a checker of the kind.
 func (r Record) Has(kind render.Kind) bool { return r.Checkers.Has(kind) }
 
@@ -103,7 +108,8 @@ func ReadRecord(stateDir string, c *config.Config) (r Record, err error) {
 		}
 	}
 	if err != nil {
-		return r, problemf("delete it, and run up or bootstrap again with all its flags", "%s is damaged: %w", path, err)
+		return r, problemf("delete it, and run up or bootstrap again with all its flags",
+			"%s is damaged: %w", path, err)
 	}
 	return r, nil
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/healthcert/healthcert/internal/render"
 )
 
-// upgradeFormat1 fills in what format 1 kept in other fields. That had one checker, and perhaps a key publisher beside it.
+// upgradeFormat1 fills in what format 1 kept in other fields. It had one checker, and perhaps a key publisher too.
 func (r *Record) upgradeFormat1(data []byte, c *config.Config) error {
 	var old struct {
 		Checker     render.Kind `json:"checker"`

@@ -115,7 +115,8 @@ func ParseAllow(values []string) (Allow, error) {
 func (r Request) withAbsolutePaths() (_ Request, err error) {
 	r.NomadConfig = slices.Clone(r.NomadConfig)
 	paths := []*string{
-		&r.ConfigPath, &r.StateDir, &r.ConsulTokenFile, &r.Issuer.Delegate, &r.Issuer.ConfigFile, &r.IdentityCA, &r.AgentCA,
+		&r.ConfigPath, &r.StateDir, &r.ConsulTokenFile, &r.IdentityCA, &r.AgentCA,
+		&r.Issuer.Delegate, &r.Issuer.ConfigFile,
 	}
 	for i := range r.NomadConfig {
 		paths = append(paths, &r.NomadConfig[i])

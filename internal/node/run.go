@@ -35,7 +35,8 @@ func (h Host) Run(ctx context.Context, r Request) (Outcome, error) {
 	a := &applier{Host: h}
 	afterword, err := a.run(ctx, r)
 	outcome := Outcome{
-		OK: err == nil, Changed: a.changed, Checkers: a.plan.kinds(), Problems: ProblemsOf(err), Steps: append([]string{}, a.steps...),
+		OK: err == nil, Changed: a.changed, Checkers: a.plan.kinds(),
+		Problems: ProblemsOf(err), Steps: append([]string{}, a.steps...),
 	}
 	if len(outcome.Checkers) > 0 {
 		outcome.Checker = outcome.Checkers[0]
@@ -104,11 +105,10 @@ func (a *applier) applyAndCheck(ctx context.Context) (undo []Change, err error) 
 	if undo, err = a.Apply(ctx, a.plan.Changes); err != nil || s.Goal != Up || !s.ManagesUnits {
 		return undo, err
 	}
-	wait := cmp.Or(s.Wait, DefaultWait)
-	waiting, cancel := context.WithTimeoutCause(ctx, wait,
-		problemf("correct what follows, or give a longer --wait", "the node did not come up within %s", wait))
+	waiting, cancel := a.withinWait(ctx)
 	defer cancel()
-	findings, err := a.awaitChecks(waiting, Request{Goal: Inspect, ConfigPath: s.ConfigPath}, func(f Finding) bool { return f.IsVital })
+	stored := Request{Goal: Inspect, ConfigPath: s.ConfigPath}
+	findings, err := a.awaitChecks(waiting, stored, func(f Finding) bool { return f.IsVital })
 	var vital []error
 	for _, f := range findings {
 		if f.Result.IsProblem() && f.IsVital {
@@ -126,6 +126,17 @@ func (a *applier) applyAndCheck(ctx context.Context) (undo []Change, err error) 
 	}
 	printAction(a.Out, "verified", a.plan.proof())
 	return undo, nil
+}
+
+// withinWait limits ctx to what is left of the time that --wait gives up for starting the units and checking them.
+func (a *applier) withinWait(ctx context.Context) (context.Context, context.CancelFunc) {
+	wait := cmp.Or(a.plan.Spec.Wait, DefaultWait)
+	if a.deadline.IsZero() {
+		a.deadline = time.Now().Add(wait)
+	}
+	tooSlow := problemf("correct what else is named here, or give a longer --wait",
+		"the node did not come up within %s", wait)
+	return context.WithDeadlineCause(ctx, a.deadline, tooSlow)
 }
 
 // rollBack undoes a set-up, and says how that went.

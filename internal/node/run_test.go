@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/healthcert/healthcert/internal/config/hclfile"
 	"github.com/healthcert/healthcert/internal/pki/delegate"
 	"github.com/healthcert/healthcert/internal/pki/denylist"
 	"github.com/healthcert/healthcert/internal/pki/denylist/denywriter"
@@ -104,7 +105,7 @@ func TestAPurgeLeavesRevocationsAndTheOperatorsFiles(t *testing.T) {
 	n.mustRun(t, n.first(Provision, render.HTTP))
 	rig.Edit(t, n.UnitConfig, n.path("state/consul"), n.path("elsewhere"))
 	n.mustRun(t, n.later(Provision))
-	kept := []string{n.path("state/denied"), n.path("state/.crl/copy"), n.path("state/notes/mine"), n.path("elsewhere/mine")}
+	kept := []string{n.path("state/denied"), n.path("state/.crl/a"), n.path("state/notes/a"), n.path("elsewhere/a")}
 	for _, path := range kept {
 		rig.Write(t, path, "")
 	}
@@ -154,7 +155,9 @@ func TestTheConfigFollowsAMovedStateDirectory(t *testing.T) {
 func TestTheCAKeyReplacesADelegateOnlyWithAReason(t *testing.T) {
 	t.Parallel()
 	for reason, change := range map[string]func(*testing.T, *testNode){
-		"the node has a new name": func(t *testing.T, n *testNode) { rig.Edit(t, n.path("nomad.d/nomad.hcl"), "web-1", "web-2") },
+		"the node has a new name": func(t *testing.T, n *testNode) {
+			rig.Edit(t, n.path("nomad.d/nomad.hcl"), "web-1", "web-2")
+		},
 		"the CA is new": func(t *testing.T, n *testNode) {
 			n.ca = rig.NewCA(t)
 			n.writeNomadConfig(t)
@@ -200,4 +203,13 @@ func TestAGivenDelegateIsCheckedAndInstalledOnce(t *testing.T) {
 	rig.Must(t, os.Remove(first.KeyFile))
 	rig.Equal(t, n.mustRun(t, with(first)).Changed, false)
 	rig.Contains(t, summarize(n.mustPlan(t, with(second)).Changes), "install delegate")
+}
+
+func TestAPurgeWaitsForARenewerThatItCannotStop(t *testing.T) {
+	s, f := Spec{Request: Request{Goal: Purge}}, Facts{RenewerRuns: true}
+	rig.Must(t, s.checkKeysStayGone(f)) // with its delegate gone, it cannot sign
+	f.Issuer.Remote.Source = &hclfile.Source{Type: "issuer", Labels: []string{"vault"}}
+	rig.Fails(t, s.checkKeysStayGone(f), "still running")
+	s.ManagesUnits = true
+	rig.Must(t, s.checkKeysStayGone(f))
 }

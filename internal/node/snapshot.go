@@ -135,7 +135,8 @@ func (s *snapshot) restore(ctx context.Context) error {
 func (e entry) equals(other entry) bool {
 	_, gid := e.owner()
 	_, otherGID := other.owner()
-	return e.name == other.name && e.info.Mode() == other.info.Mode() && gid == otherGID && bytes.Equal(e.data, other.data)
+	hasSameAccess := e.info.Mode() == other.info.Mode() && gid == otherGID
+	return e.name == other.name && hasSameAccess && bytes.Equal(e.data, other.data)
 }
 
 func (e entry) restore(root *os.Root) (err error) {
@@ -160,6 +161,7 @@ func (e entry) restore(root *os.Root) (err error) {
 	defer parent.Close()
 	modified := unix.NsecToTimespec(e.info.ModTime().UnixNano())
 	times := []unix.Timespec{modified, modified}
+	fd := int(parent.Fd()) //nolint:gosec // a descriptor fits
 	return errors.Join(root.Lchown(e.name, uid, gid),
-		unix.UtimesNanoAt(int(parent.Fd()), filepath.Base(e.name), times, unix.AT_SYMLINK_NOFOLLOW)) //nolint:gosec // a descriptor fits
+		unix.UtimesNanoAt(fd, filepath.Base(e.name), times, unix.AT_SYMLINK_NOFOLLOW))
 }

@@ -150,7 +150,7 @@ func (s *Spec) decideIfAgent() error {
 	s.HasAgent = s.AgentCA == "" && (!hadNone || len(s.NomadConfig) > 0)
 	switch {
 	case s.HasAgent && s.Region != "":
-		return usagef("leave it out: a node with an agent takes its region from Nomad's config", "--region needs --agent-ca")
+		return usagef("leave it out, since this node's region is in Nomad's config", "--region needs --agent-ca")
 	case s.HasAgent:
 		return nil
 	case c != nil && !hadNone:
@@ -166,7 +166,8 @@ func (s *Spec) decideIfAgent() error {
 	}
 	for _, flag := range sortedKeys(given) {
 		if given[flag] && s.Goal.SetsUp() {
-			return usagef("leave it out", "--%s is for a node with an agent and a gate, and this host has neither", flag)
+			return usagef("leave it out",
+				"--%s is for a node with an agent and a gate, and this host has neither", flag)
 		}
 	}
 	return nil

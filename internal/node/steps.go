@@ -17,7 +17,8 @@ import (
 func ProbePath() string {
 	const name = "healthprobe"
 	self, _ := exec.LookPath(os.Args[0]) // without it, the bare name is the best guess
-	if path, err := filepath.Abs(filepath.Join(filepath.Dir(self), name)); self != "" && err == nil && !isMissing(path) {
+	path, err := filepath.Abs(filepath.Join(filepath.Dir(self), name))
+	if self != "" && err == nil && !isMissing(path) {
 		return path
 	}
 	return name
@@ -28,6 +29,18 @@ type program struct {
 	name        string
 	units       []Unit
 	commandLine string
+}
+
+// howToStart offers the packaged units only if they read the node's config.
+func (p program) howToStart(isUnitConfig bool) string {
+	if !isUnitConfig {
+		return p.commandLine
+	}
+	command := "systemctl enable --now"
+	for _, unit := range p.units {
+		command += " " + strings.TrimSuffix(string(unit), ".service")
+	}
+	return command + " (without systemd: " + p.commandLine + ")"
 }
 
 func (p Plan) programs() (all []program) {
@@ -50,15 +63,14 @@ func (p Plan) steps() (steps []string) {
 		return p.stepsForDown()
 	}
 	isUnitConfig := s.ConfigPath == config.DefaultPath
-	if isUnitConfig && !s.NoStart && p.Writes(s.ConfigPath) && !strings.HasPrefix(s.StateDir+"/", config.DefaultStateDir+"/") {
-		steps = append(steps, "Let the renewer write in "+s.StateDir+`: add it to ReadWritePaths=, in "systemctl edit healthcert"`)
+	isWritable := strings.HasPrefix(s.StateDir+"/", config.DefaultStateDir+"/")
+	if isUnitConfig && !isWritable && !s.NoStart && p.Writes(s.ConfigPath) {
+		steps = append(steps,
+			"Let the renewer write in "+s.StateDir+`: add it to ReadWritePaths=, in "systemctl edit healthcert"`)
 	}
-	for _, program := range p.programs() {
-		if s.Goal == Provision && isUnitConfig {
-			units := strings.Trim(strings.ReplaceAll(fmt.Sprint(program.units), ".service", ""), "[]")
-			steps = append(steps, fmt.Sprintf("Start %s: systemctl enable --now %s (without systemd: %s)", program.name, units, program.commandLine))
-		} else if s.Goal == Provision {
-			steps = append(steps, "Start "+program.name+": "+program.commandLine)
+	if s.Goal == Provision {
+		for _, program := range p.programs() {
+			steps = append(steps, "Start "+program.name+": "+program.howToStart(isUnitConfig))
 		}
 	}
 	for _, c := range s.Checkers {
@@ -78,18 +90,19 @@ func (p Plan) stepsFor(c Checker) (steps []string) {
 	}
 	had := s.Stored.Identity(c.Identity)
 	if c.Kind.OnRenew() != nil && !s.ManagesUnits && len(had.OnRenew) == 0 {
-		steps = append(steps, fmt.Sprintf("If %q does not reload the checker here, change on_renew in identity %q. Reload it once now, if it runs",
-			render.Shell(in.Identity.OnRenew...), c.Identity))
+		steps = append(steps, fmt.Sprintf("If %q does not reload the checker here, change on_renew in identity %q. "+
+			"Reload it once now, if it runs", render.Shell(in.Identity.OnRenew...), c.Identity))
 	}
 	if s.Goal != Provision && s.Stored.Has(c.Kind) && !p.Writes(path) {
 		return steps
 	}
 	if !s.HasAgent || len(c.Gates) > 0 {
-		steps = append(steps, fmt.Sprintf("On each node whose gate this host asks, add to healthcert up: --allow %s=%s", c.Kind.Role(), in.Config.Node))
+		steps = append(steps, fmt.Sprintf("On each node whose gate this host asks, add to healthcert up: --allow %s=%s",
+			c.Kind.Role(), in.Config.Node))
 	}
 	if s.LacksGates(c) {
-		steps = append(steps, "Make the checker's config with --gate HOST:PORT, or for haproxy and prometheus with --discover: "+
-			s.Command("healthcert", "config", string(c.Kind)))
+		steps = append(steps, "Make the checker's config with --gate HOST:PORT, "+
+			"or for haproxy and prometheus with --discover: "+s.Command("healthcert", "config", string(c.Kind)))
 	} else if c.Kind.Daemon() == nil {
 		steps = append(steps, "Merge "+path+" into the checker's own config")
 	}
@@ -98,7 +111,8 @@ func (p Plan) stepsFor(c Checker) (steps []string) {
 
 // removedKinds returns the checkers whose files the plan removes.
 func (p Plan) removedKinds() []render.Kind {
-	return slices.DeleteFunc(render.Kinds(), func(kind render.Kind) bool { return !p.does(Remove, p.Spec.filePath(kind)) })
+	stays := func(kind render.Kind) bool { return !p.does(Remove, p.Spec.filePath(kind)) }
+	return slices.DeleteFunc(render.Kinds(), stays)
 }
 
 func (p Plan) stepsForDown() (steps []string) {
@@ -127,12 +141,12 @@ func (p Plan) stepsForDown() (steps []string) {
 // warningsForDown say who else will notice that a checker has gone.
 func (p Plan) warningsForDown() (warnings []string) {
 	if p.Spec.Stored.Has(render.HTTP) && slices.Contains(p.removedKinds(), render.HTTP) {
-		warnings = append(warnings,
-			"the load balancer's check on this node fails once the relay has stopped; remove that check, or the node leaves the pool")
+		warnings = append(warnings, "the load balancer's check on this node fails once the relay has stopped; "+
+			"remove that check, or the node leaves the pool")
 	}
 	if slices.Contains(p.removedKinds(), render.JWKS) {
-		warnings = append(warnings,
-			"a Vault or Consul that gets Nomad's keys from this host can no longer fetch them, and logins by workload identity will fail")
+		warnings = append(warnings, "a Vault or Consul that gets Nomad's keys from this host can no longer "+
+			"fetch them, and logins by workload identity will fail")
 	}
 	return warnings
 }

@@ -72,7 +72,8 @@ func runProgram(ctx context.Context, program string, args ...string) (string, er
 	cmd.WaitDelay, cmd.Stderr = time.Second, &stderr
 	output, err := cmd.Output()
 	if err != nil {
-		return "", fmt.Errorf("%s: %w: %s", strings.Join(cmd.Args, " "), err, strings.Join(strings.Fields(stderr.String()), " "))
+		oneLine := strings.Join(strings.Fields(stderr.String()), " ")
+		return "", fmt.Errorf("%s: %w: %s", strings.Join(cmd.Args, " "), err, oneLine)
 	}
 	return string(output), nil
 }

@@ -41,7 +41,8 @@ func (d *Daemon) CommandLine(program string, in Input) string {
 func (d *Daemon) envFile(in Input) ([]byte, error) {
 	args, env := d.args(in), d.environment(in)
 	for _, word := range slices.Concat(args, env) {
-		if !utf8.ValidString(word) || strings.ContainsRune(word, '\\') || strings.ContainsFunc(word, unicode.IsControl) {
+		hasSpecial := strings.ContainsRune(word, '\\') || strings.ContainsFunc(word, unicode.IsControl)
+		if hasSpecial || !utf8.ValidString(word) {
 			return nil, fmt.Errorf("%q cannot go in %s.env, because systemd would change a backslash, "+
 				"a control character or text that is not UTF-8; rename it", word, d.Command)
 		}

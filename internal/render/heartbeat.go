@@ -26,7 +26,8 @@ func heartbeatArgs(in Input) []string {
 		args = append(args, "--metrics-listen", listen.String())
 	}
 	if in.Agent.Server {
-		args = append(args, "--rpc-address", in.Agent.Local.RPC.String(), "--serf-address", in.Agent.Local.Serf.String())
+		local := in.Agent.Local
+		args = append(args, "--rpc-address", local.RPC.String(), "--serf-address", local.Serf.String())
 	}
 	return append(args, in.agentTarget())
 }

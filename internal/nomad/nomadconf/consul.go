@@ -37,6 +37,11 @@ type Consul struct {
 	EnvironmentErr error
 }
 
+// DefaultConsul returns the settings of an agent that has no consul block.
+func DefaultConsul() Consul {
+	return Consul{ServerService: DefaultServerService, ClientService: DefaultClientService, AutoAdvertise: true}
+}
+
 func (s settings) consul() (Consul, error) {
 	// Only Consul Enterprise knows these two, even by their default names.
 	unlessDefault := func(k key) string {

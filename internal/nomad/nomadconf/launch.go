@@ -88,8 +88,9 @@ func launchOfChild(pid int) (Launch, error) {
 }
 
 // ParseLaunch reads the words after "nomad agent", and the environment as NAME=value pairs.
-func ParseLaunch(args, env []string, dir string) (Launch, error) {
-	l := Launch{Flags: map[string]string{}, Env: map[string]string{}, Dir: dir}
+// With an error it still returns the -config paths, which show whose agent this is.
+func ParseLaunch(args, env []string, dir string) (l Launch, err error) {
+	l = Launch{Flags: map[string]string{}, Env: map[string]string{}, Dir: dir}
 	for i := 0; i < len(args); i++ {
 		if !strings.HasPrefix(args[i], "-") {
 			continue // the value of a flag that does not matter
@@ -98,7 +99,8 @@ func ParseLaunch(args, env []string, dir string) (Launch, error) {
 		known, isFollowed := followedFlags()[name]
 		switch {
 		case name == "dev" || strings.HasPrefix(name, "dev-"):
-			return Launch{}, fmt.Errorf("Nomad runs with -%s, whose built-in settings healthcert does not follow", name)
+			err = fmt.Errorf("Nomad runs with -%s, whose built-in settings healthcert does not follow", name)
+			continue
 		case !isFollowed && name != "config":
 			continue
 		case !hasValue && known.isSwitch:
@@ -120,7 +122,7 @@ func ParseLaunch(args, env []string, dir string) (Launch, error) {
 		name, value, _ := strings.Cut(pair, "=")
 		keepVariable(l.Env, name, value)
 	}
-	return l, nil
+	return l, err
 }
 
 // flagSettings returns what the flags set, to be merged after every file.

@@ -17,14 +17,15 @@ import (
 func TestTheProcessShowsNomadsRealSettings(t *testing.T) {
 	t.Parallel()
 	nomad, dir, consul := rig.NewNomad(t, rig.NomadOptions{}), rig.Dir(t), rig.Addr(t)
-	rig.Edit(t, filepath.Join(nomad.ConfigDir, "nomad.hcl"), `bind_addr            = "127.0.0.1"`, `bind_addr = "127.0.0.9"`)
+	rig.Write(t, filepath.Join(nomad.ConfigDir, "overruled.hcl"), `bind_addr = "127.0.0.9"`)
 	rig.Write(t, filepath.Join(nomad.ConfigDir, "nomad.env"), "CONSUL_TLS_SERVER_NAME=unused")
 	rig.Write(t, filepath.Join(dir, "ca.pem"), rig.Read(t, nomad.CAFile))
 	rig.Write(t, filepath.Join(dir, "etc", "second.hcl"), `consul { tags = ["second"] } tls { ca_file = "ca.pem" }`)
-	nomad.Process = rig.Command("sh", "-c", `"$@"; exit`, "sh", rig.Peer(t, "nomad"), "agent", "-config", nomad.ConfigDir,
-		"-log-level", "warn", "--config=etc/second.hcl", "-bind", "127.0.0.1", "-client", "-node=by-flag", "-consul-token", "hunter2",
+	nomad.Process = rig.Command("sh", "-c", `"$@"; exit`, "sh", rig.Peer(t, "nomad"), "agent",
+		"-config", nomad.ConfigDir, "-log-level", "warn", "--config=etc/second.hcl",
+		"-bind", "127.0.0.1", "-client", "-node=by-flag", "-consul-token", "hunter2",
 		"-consul-address="+consul, "-consul-client-service-name", "workers", "-consul-auto-advertise=false",
-	).In(dir).With("CONSUL_HTTP_TOKEN=hunter2", "CONSUL_HTTP_TOKEN_FILE=", "OTHER=hunter2", "CONSUL_HTTP_SSL_VERIFY=false").Start(t)
+	).In(dir).With("CONSUL_HTTP_TOKEN=hunter2", "OTHER=hunter2", "CONSUL_HTTP_SSL_VERIFY=false").Start(t)
 	nomad.Await(t, "Nomad answers", nomad.API().Answers("/v1/agent/self"))
 	body, err := nomad.API().Get("/v1/agent/self")
 	rig.Must(t, err)
@@ -82,7 +83,7 @@ func TestALinkOfNomadsUserLeadsToNoFileOfRoots(t *testing.T) {
 	rig.Fails(t, err, link)
 }
 
-// hugeConfigs each fill the size limit with one thing. Any of them would take minutes if the work grew faster than the file.
+// hugeConfigs each fill the size limit with one thing, which takes minutes if the work grows faster than the file.
 func hugeConfigs() map[string]string {
 	fill := func(before, repeated, after string) string {
 		return before + strings.Repeat(repeated, (int(readfile.MaxConfig)-1000)/len(repeated)) + after
@@ -94,7 +95,8 @@ func hugeConfigs() map[string]string {
 		"blocks":           fill(client, `consul { tags = "a" }`+"\n", ""),
 		"one list":         fill(client+"consul { tags = [", "1,", "] }"),
 		"a repeated list":  fill(client+"consul {", "tags = [1]\n", "}"),
-		"JSON":             fill(`{"bind_addr": "127.0.0.1", "client": {"enabled": true}, "a": [`, `{"a": {"b": {}}},`, "{}]}"),
+		"JSON": fill(`{"bind_addr": "127.0.0.1", "client": {"enabled": true}, "a": [`,
+			`{"a": {"b": {}}},`, "{}]}"),
 	}
 }
 
