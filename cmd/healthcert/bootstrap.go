@@ -17,7 +17,9 @@ func bootstrapCommand() *cli.Command {
 			"remaining steps. Safe to run again: a flag that is left out keeps its earlier value.",
 		Flags: append(setupFlags(),
 			&cli.BoolFlag{Name: "undo", Usage: `do what "healthcert down" does`, DisableDefaultText: true},
-			&cli.BoolFlag{Name: "dev", Usage: "show the whole path on loopback, with a throwaway CA", DisableDefaultText: true},
+			&cli.BoolFlag{
+				Name: "dev", Usage: "show the whole path on loopback, with a throwaway CA", DisableDefaultText: true,
+			},
 		),
 		Action: runBootstrap,
 	}

@@ -29,9 +29,13 @@ func packageCommand() *cli.Command {
 			{
 				Name:  "first-boot",
 				Usage: "run bootstrap with the arguments in bootstrap.args, and enable the units",
-				Flags: []cli.Flag{&cli.IntFlag{Name: "patience", Usage: "the `SECONDS` to keep trying for", Value: 60, EnvVars: []string{"HEALTHCERT_PATIENCE"}}},
+				Flags: []cli.Flag{&cli.IntFlag{
+					Name: "patience", Usage: "the `SECONDS` to keep trying for", Value: 60,
+					EnvVars: []string{"HEALTHCERT_PATIENCE"},
+				}},
 				Action: func(c *cli.Context) error {
-					return localPackage(c).FirstBoot(c.Context, time.Duration(c.Int("patience"))*time.Second, firstBootRequest)
+					patience := time.Duration(c.Int("patience")) * time.Second
+					return localPackage(c).FirstBoot(c.Context, patience, firstBootRequest)
 				},
 			},
 			{
@@ -59,7 +63,8 @@ func firstBootRequest(args []string) (r node.Request, err error) {
 	app.EnableBashCompletion = false
 	command := app.Command("bootstrap")
 	command.HideHelp = true
-	command.Flags = append(command.Flags, &cli.PathFlag{Name: "config", Value: os.Getenv(config.PathVariable)}) // set only by an argument
+	// The variable is a default here, so that only an argument counts as setting the flag.
+	command.Flags = append(command.Flags, &cli.PathFlag{Name: "config", Value: os.Getenv(config.PathVariable)})
 	command.OnUsageError = func(c *cli.Context, err error, _ bool) error { return usagef(c, "bootstrap.args: %w", err) }
 	command.Action = func(c *cli.Context) (err error) {
 		for _, flag := range []string{"config", "dry-run", "undo", "dev"} {

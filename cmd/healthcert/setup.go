@@ -18,7 +18,9 @@ import (
 // localHost returns this machine. Its log leaves out the lines of progress, which the output repeats.
 func localHost(out io.Writer) node.Host {
 	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
-	return node.Host{Systemd: node.LocalSystemd(), UnitConfig: config.DefaultPath, Checks: check.All(), Out: out, Log: log}
+	return node.Host{
+		Systemd: node.LocalSystemd(), UnitConfig: config.DefaultPath, Checks: check.All(), Out: out, Log: log,
+	}
 }
 
 // run carries out a request that changes the node. Under --json, standard output holds the JSON alone.
@@ -39,30 +41,64 @@ func inspect(c *cli.Context) (node.Plan, error) {
 
 // setupFlags returns the flags that bootstrap and up share.
 func setupFlags() []cli.Flag {
-	const defaultChecker = "the node's, or else consul, or http where there is no Consul"
+	const nomadConfigDefault = "those of nomad.service, else " + node.DefaultNomadConfig
 	return []cli.Flag{
-		nomadConfigFlag("repeat it in Nomad's order (default: those of nomad.service, else " + node.DefaultNomadConfig + ")"),
-		&cli.PathFlag{Name: "ca-key", Usage: "the agent CA's key `FILE`, used once to make a delegate and never copied"},
+		nomadConfigFlag("repeat it in Nomad's order (default: " + nomadConfigDefault + ")"),
+		&cli.PathFlag{
+			Name: "ca-key", Usage: "the agent CA's key `FILE`, used once to make a delegate and never copied",
+		},
 		&cli.PathFlag{Name: "ca-key-password-file", Usage: "a `FILE` with the password of --ca-key"},
 		&cli.PathFlag{Name: "delegate", Usage: "a `DIR` made by \"healthcert delegate\""},
 		&cli.PathFlag{Name: "issuer-config", Usage: "a `FILE` with one issuer block"},
-		&cli.BoolFlag{Name: "node-ca", Usage: "make a CA here that only this node's gate trusts, so that no secret has to be brought", DefaultText: "on for a new node that names no other issuer"},
+		&cli.BoolFlag{
+			Name:        "node-ca",
+			Usage:       "make a CA here that only this node's gate trusts, so that no secret has to be brought",
+			DefaultText: "on for a new node that names no other issuer",
+		},
 		&cli.PathFlag{Name: "identity-ca", Usage: "a `FILE` of CAs that may sign identities besides the agent CA"},
-		&cli.StringSliceFlag{Name: "allow", Usage: "let another host's identity through the gate, as `ROLE=NODE`; repeat it for all of a role's nodes, or give ROLE= for none"},
-		&cli.StringSliceFlag{Name: "crl", TakesFile: true, KeepSpace: true, Usage: "a `SOURCE` of CRLs, file or URL, for the gate to obey; repeatable"},
+		&cli.StringSliceFlag{
+			Name: "allow",
+			Usage: "let another host's identity through the gate, as `ROLE=NODE`; " +
+				"repeat it for all of a role's nodes, or give ROLE= for none",
+		},
+		&cli.StringSliceFlag{
+			Name: "crl", TakesFile: true, KeepSpace: true,
+			Usage: "a `SOURCE` of CRLs, file or URL, for the gate to obey; repeatable",
+		},
 		&cli.PathFlag{Name: "agent-ca", Usage: "the agent CA's certificate `FILE`, on a host that has no agent"},
 		&cli.StringFlag{Name: "region", Usage: "with --agent-ca, the Nomad `REGION`", DefaultText: "global"},
-		&cli.StringSliceFlag{Name: "gate", Usage: "a gate for the checker to ask, as `HOST:PORT`; repeatable", DefaultText: "this node's"},
-		&cli.StringFlag{Name: "node", Usage: "the node's `NAME` in its certificate", DefaultText: "Nomad's name, or the host's"},
-		&cli.PathFlag{Name: "state-dir", Usage: "the `DIR` for the delegate and the identity", DefaultText: config.DefaultStateDir},
-		&cli.StringFlag{Name: "group", Usage: "the checker's group, by `NAME` or number, which may read the identity's key", DefaultText: "that of the checker's usual user"},
+		&cli.StringSliceFlag{
+			Name:        "gate",
+			Usage:       "a gate for the checker to ask, as `HOST:PORT`; repeatable",
+			DefaultText: "this node's",
+		},
+		&cli.StringFlag{
+			Name: "node", Usage: "the node's `NAME` in its certificate", DefaultText: "Nomad's name, or the host's",
+		},
+		&cli.PathFlag{
+			Name:        "state-dir",
+			Usage:       "the `DIR` for the delegate and the identity",
+			DefaultText: config.DefaultStateDir,
+		},
+		&cli.StringFlag{
+			Name:        "group",
+			Usage:       "the checker's group, by `NAME` or number, which may read the identity's key",
+			DefaultText: "that of the checker's usual user",
+		},
 		&cli.StringSliceFlag{
 			Name: "checker", Usage: "a `KIND` of checker to add; repeatable",
 			DefaultText: "those that the node has, or else consul, or http where there is no sign of Consul",
 		},
-		&cli.PathFlag{Name: "consul-config-dir", Usage: "Consul's config `DIR`, as a sign that the node has Consul; nothing is written there"},
+		&cli.PathFlag{
+			Name:  "consul-config-dir",
+			Usage: "Consul's config `DIR`, as a sign that the node has Consul; nothing is written there",
+		},
 		&cli.PathFlag{Name: "consul-token-file", Usage: "a `FILE` with the heartbeat's Consul token"},
-		&cli.StringFlag{Name: "gate-listen", Usage: "the gate's `ADDR`, HOST:PORT or unix:///PATH", DefaultText: config.DefaultGateListen},
+		&cli.StringFlag{
+			Name:        "gate-listen",
+			Usage:       "the gate's `ADDR`, HOST:PORT or unix:///PATH",
+			DefaultText: config.DefaultGateListen,
+		},
 		relayListenFlag(),
 		dryRunFlag(),
 	}
@@ -112,8 +148,10 @@ func setupRequest(c *cli.Context, goal node.Goal) (r node.Request, err error) {
 		r.CRLs = append(r.CRLs, source)
 	}
 	for _, name := range c.StringSlice("checker") {
-		if goal == node.FirstBoot && render.Kind(name).IsRetired() { // a launch template cannot be upgraded with the package
-			logger().Warn("bootstrap.args names a retired checker, which is read as consul, and its --group is ignored", "checker", name)
+		// A launch template cannot be upgraded with the package.
+		if goal == node.FirstBoot && render.Kind(name).IsRetired() {
+			logger().Warn("bootstrap.args names a retired checker, which is read as consul, and its --group is ignored",
+				"checker", name)
 			name, r.Group = string(render.Consul), ""
 		}
 		kind, err := render.ParseKind(name)

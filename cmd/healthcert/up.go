@@ -11,11 +11,17 @@ func upCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "up",
 		Usage: "put the health checks on this running node",
-		Description: "Checks the node, writes what bootstrap writes, starts the units and verifies them. If they do not work,\n" +
-			"the node is put back as it was. Nomad and Consul are not restarted. Safe to run again.",
+		Description: "Checks the node, writes what bootstrap writes, starts the units and verifies them.\n" +
+			"If they do not work, the node is put back as it was. Nomad and Consul are not restarted.\n" +
+			"Safe to run again.",
 		Flags: append(setupFlags(),
-			&cli.BoolFlag{Name: "no-start", Usage: "start nothing, and print each program's command line", DisableDefaultText: true},
-			&cli.DurationFlag{Name: "wait", Usage: "the `DURATION` that starting and verifying may take", Value: node.DefaultWait},
+			&cli.BoolFlag{
+				Name:  "no-start",
+				Usage: "start nothing, and print each program's command line", DisableDefaultText: true,
+			},
+			&cli.DurationFlag{
+				Name: "wait", Usage: "the `DURATION` that starting and verifying may take", Value: node.DefaultWait,
+			},
 			jsonFlag(),
 		),
 		Action: runUp,
@@ -35,12 +41,18 @@ func runUp(c *cli.Context) error {
 
 func downCommand() *cli.Command {
 	return &cli.Command{
-		Name:        "down",
-		Usage:       "take the health checks off this node",
-		Description: "Stops the units, and takes our checks and our service out of Consul. A healthy agent stays in DNS.",
+		Name:  "down",
+		Usage: "take the health checks off this node",
+		Description: "Stops the units, and takes our checks and our service out of Consul.\n" +
+			"A healthy agent stays in DNS.",
 		Flags: []cli.Flag{
-			&cli.StringSliceFlag{Name: "checker", Usage: "remove only this `KIND` of checker, and leave the rest running; repeatable"},
-			&cli.BoolFlag{Name: "purge", Usage: "also remove the config, the identities and the delegate", DisableDefaultText: true},
+			&cli.StringSliceFlag{
+				Name: "checker", Usage: "remove only this `KIND` of checker, and leave the rest running; repeatable",
+			},
+			&cli.BoolFlag{
+				Name:  "purge",
+				Usage: "also remove the config, the identities and the delegate", DisableDefaultText: true,
+			},
 			&cli.PathFlag{Name: "state-dir", Usage: "the state `DIR`, for when the config is broken or gone"},
 			dryRunFlag(),
 			jsonFlag(),
@@ -50,7 +62,9 @@ func downCommand() *cli.Command {
 }
 
 func downRequest(c *cli.Context) node.Request {
-	return node.Request{Goal: node.Down, ConfigPath: configPath(c), StateDir: c.Path("state-dir"), DryRun: c.Bool("dry-run")}
+	return node.Request{
+		Goal: node.Down, ConfigPath: configPath(c), StateDir: c.Path("state-dir"), DryRun: c.Bool("dry-run"),
+	}
 }
 
 func runDown(c *cli.Context) error {

@@ -64,7 +64,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: Consul refuses the heartbeat's token on {{ $labels.instance }}, so a dead agent there would stay in DNS.
-          action: Put a token with the policy from "healthcert config consul-policy" in its file.
+          action: Run "healthcert verify" there, which prints the command that makes a token.
 
       # A refused token has the alert above.
       - alert: HealthprobeHeartbeatSilent

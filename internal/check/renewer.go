@@ -123,6 +123,9 @@ func hooksCanRun(ctx context.Context, p node.Plan) (findings []node.Finding) {
 		reloadsHAProxy := slices.Equal(id.OnRenew, render.HAProxy.OnRenew())
 		if _, err := exec.LookPath(id.OnRenew[0]); err != nil {
 			findings = append(findings, r.fail(fix, "%v", err))
+		} else if reloadsHAProxy && !p.Systemd.Running {
+			findings = append(findings, r.note("if HAProxy runs here, change on_renew in "+p.Spec.ConfigPath,
+				"systemd is not running, so it cannot reload HAProxy after a renewal"))
 		} else if reloadsHAProxy && p.Systemd.Property(ctx, "haproxy.service", "LoadState") == "not-found" {
 			findings = append(findings, r.fail(fix,
 				"there is no haproxy.service to reload, so HAProxy would keep its certificate until that expires"))

@@ -30,13 +30,17 @@ func heartbeatToken(ctx context.Context, p node.Plan) []node.Finding {
 	if options.TokenFile != "" {
 		token = "the token in " + options.TokenFile
 	}
-	// At provisioning the token may still be on its way, and the heartbeat will read the file again.
-	failOrNote := r.fail
-	if p.Spec.Goal == node.Provision || p.Spec.Goal == node.FirstBoot {
-		failOrNote = r.note
+	// At first boot the file may still be on its way, and at any provisioning the token's policy may be.
+	isBooting := p.Spec.Goal == node.FirstBoot
+	ifUnreadable, ifWeak := r.fail, r.fail
+	if isBooting {
+		ifUnreadable = r.note
+	}
+	if isBooting || p.Spec.Goal == node.Provision {
+		ifWeak = r.note
 	}
 	if _, err := options.CurrentToken(); err != nil {
-		return one(failOrNote(newToken(p), "the Consul token cannot be read: %v", err))
+		return one(ifUnreadable(newToken(p), "the Consul token cannot be read: %v", err))
 	}
 	if !p.Facts.Consul.Answers() { // consulAnswers reports that
 		return nil
@@ -59,7 +63,7 @@ func heartbeatToken(ctx context.Context, p node.Plan) []node.Finding {
 	case err != nil:
 		return one(r.skip("Consul does not say what %s may do: %v", token, err))
 	case len(lacks) > 0:
-		return one(failOrNote(newToken(p), "Consul does not let %s %s", token, strings.Join(lacks, ", or ")))
+		return one(ifWeak(newToken(p), "Consul does not let %s %s", token, strings.Join(lacks, ", or ")))
 	}
 	return one(r.pass("%s may write our checks", token))
 }

@@ -43,7 +43,8 @@ func (o Options) Endpoint() string {
 	return address
 }
 
-// IsPlainVariable reports whether a variable says how to reach Consul, and neither holds a secret nor points at a token.
+// IsPlainVariable reports whether a variable says how to reach Consul,
+// and neither holds a secret nor points at a token.
 func IsPlainVariable(name string) bool {
 	_, isField := new(Options).plainFields()[name]
 	return isField || name == api.HTTPSSLEnvName || name == api.HTTPSSLVerifyEnvName

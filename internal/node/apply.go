@@ -160,15 +160,24 @@ func writeFile(path string, text []byte) error {
 	if err := atomicfile.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
 	}
-	return errors.Join(atomicfile.RemoveLeftovers(path, 0), atomicfile.WriteThrough(path, text))
+	return atomicfile.WriteThrough(path, text)
 }
 
 func removeFile(path string) error {
-	err := os.Remove(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		err = nil
+	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
 	}
-	return errors.Join(err, atomicfile.RemoveLeftovers(path, 0))
+	return nil
+}
+
+// removeHalfWritten removes the temporary files that a crash has left beside the node's files.
+func (p Plan) removeHalfWritten() (err error) {
+	have := p.Facts.Have
+	paths := []string{p.Spec.ConfigPath, recordPath(p.Spec.StateDir), p.Spec.nodeCAPath()}
+	for _, path := range slices.Concat(paths, have.Record.Files, p.Want.Record.Files) {
+		err = errors.Join(err, atomicfile.RemoveLeftovers(path, 0))
+	}
+	return err
 }
 
 func installSigner(ctx context.Context, c Change) error {

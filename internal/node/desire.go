@@ -70,8 +70,9 @@ func (want *State) setUp(s Spec, f Facts) (err error) {
 	r.Format, r.Launch, r.NomadName = recordFormat, f.Launch, strings.ToLower(f.Agent.Name)
 	r.ConsulTokenFile, r.CopiedIdentityCA = s.ConsulTokenFile, ""
 	r.Up = r.Up || s.Goal == Up || s.Goal == FirstBoot
-	if s.HasAgent {
+	if s.needsConsul() {
 		r.Consul = consulVariables(f.Agent.Consul.Access)
+		r.ConsulHasMoved = s.Stored.Consul != nil && f.Consul.IsNamedByNomadAlone
 	}
 	return nil
 }

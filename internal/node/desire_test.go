@@ -158,7 +158,9 @@ func TestDesireRefuses(t *testing.T) {
 			asking("10.0.0.2:4649", render.HAProxy), asking("10.0.0.1:4649", render.HAProxy), nodeCA},
 		"ask only this node's gate": {
 			asking("10.0.0.2:4649", render.HTTP), asking("10.0.0.2:4649", render.HTTP, render.JWKS), nil},
-		"both http and jwks":          {listening(render.HTTP, render.JWKS), listening(render.Consul, render.JWKS), nil},
+		"both http and jwks": {
+			listening(render.HTTP, render.JWKS), listening(render.Consul, render.JWKS), nil,
+		},
 		"needs an agent on this host": {remote(render.Consul), remote(render.Blackbox), nil},
 		"never edits your files":      {up(render.HAProxy), up(render.Blackbox), operators},
 	} {

@@ -29,6 +29,8 @@ type ConsulAccess struct {
 	Heartbeat consul.Options
 	// Ways are those that this command may use.
 	Ways []consul.Options
+	// IsNamedByNomadAlone is true if the address is not the operator's, the default or a trusted one in the record.
+	IsNamedByNomadAlone bool
 }
 
 // Answers reports whether Consul gave any HTTP answer, even a refusal.
@@ -50,6 +52,7 @@ func (r Record) mayBeAttached() bool {
 
 // chooseConsulAccess decides which token goes where. Whoever can write Nomad's settings chooses the address in them.
 // So only set-up follows that address, and it sends the heartbeat's token there and nothing of the operator's.
+// Later commands trust the address that the first set-up has recorded, but not one that has replaced it since.
 func chooseConsulAccess(s Spec, nomads, operators consul.Options) ConsulAccess {
 	recorded := consul.FromEnvironment(func(name string) string { return s.Stored.Consul[name] })
 	target := nomads
@@ -61,14 +64,15 @@ func chooseConsulAccess(s Spec, nomads, operators consul.Options) ConsulAccess {
 		target = operators
 	}
 	target.Token, target.TokenFile, target.Auth = "", "", ""
-	trusted := []string{operators.Endpoint(), recorded.Endpoint(), consul.DefaultAddress}
-	isTrusted := slices.Contains(trusted, target.Endpoint())
+	isRecorded := target.Endpoint() == recorded.Endpoint()
+	isTrusted := isRecorded && !s.Stored.ConsulHasMoved ||
+		slices.Contains([]string{operators.Endpoint(), consul.DefaultAddress}, target.Endpoint())
 	if isTrusted {
 		target.Auth = operators.Auth
 	}
 
-	access := ConsulAccess{Heartbeat: target}
-	if isTrusted || s.Goal.SetsUp() {
+	access := ConsulAccess{Heartbeat: target, IsNamedByNomadAlone: !isTrusted}
+	if isTrusted || isRecorded || s.Goal.SetsUp() {
 		access.Heartbeat.TokenFile = s.ConsulTokenFile
 	}
 	access.Ways = []consul.Options{access.Heartbeat}

@@ -68,7 +68,7 @@ func (a *applier) run(ctx context.Context, r Request) (afterword string, err err
 		a.preview()
 		return "", nil
 	}
-	if err := lock.name(a.plan.Spec.StateDir); err != nil {
+	if err := errors.Join(lock.name(a.plan.Spec.StateDir), a.plan.removeHalfWritten()); err != nil {
 		return "Nothing was written", err
 	}
 	undo, err := a.applyAndCheck(ctx)

@@ -55,7 +55,7 @@ func (c *cluster) testBootstrapToken(t *testing.T) {
 	n.bootstrap(t, tokenFlag(t, rand.Text())).Exits(t, 1, "does not know")
 	rig.Equal(t, accepts(t, n.bootstrap(t, tokenFlag(t, c.token))), "")
 	rig.Contains(t, accepts(t, n.bootstrap(t, tokenFlag(t, c.tokenWithout(t, `service "nomad"`)))), "write the service")
-	rig.Contains(t, accepts(t, n.bootstrap(t, "--consul-token-file", filepath.Join(n.Dir, "later"))), "cannot be read")
+	n.bootstrap(t, "--consul-token-file", filepath.Join(n.Dir, "missing")).Exits(t, 1, "cannot be read")
 }
 
 func (c *cluster) testTokenRemedy(t *testing.T) {
@@ -140,6 +140,12 @@ func (n *node) keepsSecretsFromNomadsUser(t *testing.T) {
 	n.healthcert(t, "down").With(operators...).Must(t)
 	rig.Equal(t, foreign.String(), fromUp)
 	rig.Lacks(t, fromUp, rootsSecret, nomadsToken, operatorsToken, password)
+
+	// Once set-up has recorded the new address, later commands still do not trust it.
+	n.bootstrap(t).With(operators...).Must(t)
+	n.healthcert(t, "verify").With(operators...).Exits(t, 1)
+	rig.Equal(t, len(foreign.String()) > len(fromUp), true)
+	rig.Lacks(t, foreign.String(), operatorsToken, password)
 
 	// The control: the operator's token does go to an address that the operator names.
 	n.up(t).With(operators...).With("CONSUL_HTTP_ADDR="+foreign.address).Exits(t, 1)

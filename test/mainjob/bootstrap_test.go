@@ -116,7 +116,6 @@ func TestBadInputWritesNothing(t *testing.T) {
 		"cannot read /no/key":               {1, flags("--ca-key", "/no/key")},
 		"cannot read /no/token":             {1, flags("--consul-token-file", "/no/token")},
 		`group "no-such-group"`:             {2, flags("--group", "no-such-group")},
-		`unknown checker "nagios"`:          {2, flags("--checker", "nagios")},
 		"does not match any certificate":    {1, func(t *testing.T, _ *rig.Node) []string { return []string{"--ca-key", rig.NewCA(t).KeyFile} }},
 		"never edits your files": {1, func(t *testing.T, n *rig.Node) []string {
 			rig.Write(t, heartbeatEnv(n), "MINE=1\n")
@@ -139,6 +138,15 @@ func TestBadInputWritesNothing(t *testing.T) {
 			rig.Equal(t, snapshotNode(t, n), before)
 		})
 	}
+}
+
+func TestAnUnknownCheckerIsRefused(t *testing.T) {
+	t.Parallel()
+	n := nodeWithoutAgent(t, rig.NomadOptions{})
+	before := snapshotNode(t, n)
+	n.Bootstrap(t, "--checker", "nagios").Exits(t, 2, `unknown checker "nagios"`, "haproxy")
+	rig.Equal(t, snapshotNode(t, n), before)
+	n.Bootstrap(t, "--checker", "haproxy").Must(t)
 }
 
 func TestUnderPathLengthZeroTheCAItselfIssuesWithAWarning(t *testing.T) {

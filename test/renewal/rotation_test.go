@@ -151,7 +151,7 @@ func TestAgentCARotation(t *testing.T) {
 	reloadLate()
 
 	page.Follow(t, "2. Issue from the new root")
-	page.Command(t, "Install the new delegate").Exits(t, 0, "the issuer changed")
+	page.Command(t, "Install the new delegate").Exits(t, 0, "the delegate in", "issued")
 	rig.Must(t, os.RemoveAll(filepath.Join(page.Dir, "node-1-new")))
 	reloadLate()
 

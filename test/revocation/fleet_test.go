@@ -117,7 +117,10 @@ func TestOneRevocationReachesEveryGate(t *testing.T) {
 	byVault := newBalancer(t, agent, "lb-vault", append(issuerConfig(t, vault.IssuerBlock("pki", vault.AddAppRole(t, "approle", "lb-vault", "pki").Block())), "--crl", vaultCRL)...)
 	byStep := newBalancer(t, agent, "lb-step", append(issuerConfig(t, fmt.Sprintf("issuer \"step-ca\" {\n url = %q\n provisioner = \"lb-step\"\n password_file = %q\n}", step.URL, key.PasswordFile)), "--crl", stepCRL)...)
 	const stepWarning = "every provisioner revoke every certificate"
-	rig.Contains(t, byStep.output, stepWarning, "stored a new CRL")
+	rig.Contains(t, byStep.output, stepWarning)
+	storedCRLs, err := os.ReadDir(filepath.Join(byStep.StateDir, ".crl"))
+	rig.Must(t, err)
+	rig.Equal(t, len(storedCRLs) > 0, true)
 	rig.Lacks(t, byVault.output, stepWarning, "no CRL is stored") // the signer is above its first identity
 
 	f := startFleet(t, agent)

@@ -14,9 +14,9 @@ import (
 type Release string
 
 const (
-	// FirstRelease has "bootstrap" and no "up". It stores format 1.
+	// FirstRelease has "bootstrap" and no "up".
 	FirstRelease Release = "8caf49d"
-	// SecondRelease adds "up", the checker consul, the node CA and CRLs. It stores format 2.
+	// SecondRelease adds "up", the checker consul, the node CA and CRLs.
 	SecondRelease Release = "a32c414"
 )
 

@@ -13,9 +13,11 @@ import (
 	"github.com/healthcert/healthcert/test/rig"
 )
 
-var everyFollower = flag.Bool("every-follower", false, "follow each kill with each of the three commands, and not with one in turn")
+var everyFollower = flag.Bool("every-follower", false,
+	"follow each kill with each of the three commands, and not with one in turn")
 
-// killAfter sends SIGKILL to a command as soon as it has printed some lines, one for each change. It reports whether that was in time.
+// killAfter sends SIGKILL to a command as soon as it has printed some lines, one for each change.
+// It reports whether that was in time.
 func killAfter(t *testing.T, c rig.Cmd, lines int) bool {
 	t.Helper()
 	p := c.Start(t)

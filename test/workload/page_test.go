@@ -136,5 +136,5 @@ func (c *cluster) loseServers(t *testing.T) {
 		n.Gate.Kill()
 	}
 	rig.Fails(t, c.publisher().Answers(keysPath)(), "502")
-	c.host.Healthcert(t, "verify").Exits(t, 1, "is healthgate running?")
+	c.host.Healthcert(t, "verify").Exits(t, 1, "see that healthgate is running")
 }

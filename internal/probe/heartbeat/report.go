@@ -65,10 +65,12 @@ func (r *reporter) update(ctx context.Context, client *consul.Client, services m
 		}}
 		err := client.RegisterService(ctx, service)
 		if consul.StatusOf(err) == http.StatusForbidden && hasVerdict(r.Node, checks) {
-			// The token of the retired checker consul-ttl may write only Nomad's services. That is enough for the verdicts.
+			// A token made for the retired checker consul-ttl may write only Nomad's services.
+			// That is enough for the verdicts.
 			if r.refused.IsZero() {
-				r.log.Warn("the token may not write the service "+ServiceName+`, so the agent is checked but "healthcert fleet" cannot see that`,
-					"fix", `give it the policy from "healthcert config consul-policy"`)
+				r.log.Warn("the token may not write the service "+ServiceName+
+					`, so the agent is checked but "healthcert fleet" cannot see that`,
+					"fix", `"healthcert verify" prints the command that makes a new token`)
 			}
 			r.refused = time.Now()
 			return nil

@@ -11,7 +11,7 @@ argument_specs:
       healthcert_node:
         description: The node's name in its certificate. It comes from the inventory, so that no node can ask for another's.
       healthcert_consul_token:
-        description: A Consul token with the policy from "healthcert config consul-policy", if Consul has ACLs.
+        description: The heartbeat's Consul token, if Consul has ACLs. docs/up.md shows how to make it.
       healthcert_allow:
         description: For each role, the list of other nodes that the gate admits. A role that is not named is left alone.
         type: dict
