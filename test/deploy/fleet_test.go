@@ -39,19 +39,22 @@ func buildImage(t *testing.T, lan *rig.LAN, ca rig.Cert) *rig.Machine {
 func TestSystemFleet(t *testing.T) {
 	lan, ca, vault := rig.NewLAN(t), rig.NomadCA(t), rig.StartVault(t)
 	image := buildImage(t, lan, ca)
-	nodes := rig.Fields{"approle_nodes": []string{"node-1", "node-2", "node-3", "node-4"}}
+	nodes := rig.Fields{"approle_nodes": []string{"node-1", "node-2", "node-3", "node-4", "node-5"}}
 	logins := output[map[string]rig.Fields](t, provisionVault(t, vault, ca, nodes), "approle")
 
 	const secretFile = "/etc/healthcert/secrets/" + odd
-	clone := func(name, kind string, variables rig.Fields) *rig.Machine {
+	cloneWith := func(t *testing.T, module workspace, name, kind string, variables rig.Fields) *rig.Machine {
 		m := image.Clone(t, lan, name)
 		m.Lend(t, vault.URL[len("https://"):])
 		logins[name]["secret_id_file"] = secretFile
 		variables["name"], variables["vault"], variables["approle"] = name, vaultVariable(t, vault), logins[name]
-		text, _ := userData(t, variables)
-		m.SetUserData(t, text)
+		module.apply(t, variables)
+		m.SetUserData(t, output[string](t, module, "user_data"))
 		deliverAgentCert(t, m, ca.NomadCert(t, kind))
 		return m
+	}
+	clone := func(name, kind string, variables rig.Fields) *rig.Machine {
+		return cloneWith(t, newWorkspace(t, "tofu", "node"), name, kind, variables)
 	}
 	deliverSecret := func(m *rig.Machine) {
 		deliver(t, m, secretFile, vault.Wrap(t, "auth/healthcert-approle/role/"+m.Name+"/secret-id", nil))
@@ -88,10 +91,8 @@ func TestSystemFleet(t *testing.T) {
 	first := identityOf(t, client)
 	rig.Equal(t, first.Key.Public().(interface{ Equal(crypto.PublicKey) bool }).Equal(identityOf(t, server).Key.Public()), false)
 
-	// Without its restart, the killed agent stays dead. The Consul agent beside it goes on running.
-	client.Sh(t, `mkdir -p /run/systemd/system/nomad.service.d
-printf '[Service]\nRestart=no\n' >/run/systemd/system/nomad.service.d/once.conf
-systemctl daemon-reload; systemctl kill --signal=KILL nomad`)
+	// The Consul agent beside the killed one goes on running.
+	killNomad(t, client)
 	rig.Within(t, 10*time.Second, "the killed agent leaves DNS", consul.Resolves("nomad-client"))
 	rig.Must(t, consul.Resolves("http.nomad", 4646)())
 	client.Sh(t, "systemctl start nomad")
@@ -144,6 +145,37 @@ systemctl daemon-reload; systemctl kill --signal=KILL nomad`)
 		rig.Eventually(t, "verify passes", m.Command(t, "healthcert", "verify").ExitsWith(t, 0))
 		rig.Must(t, rig.Client{Base: "http://" + rig.Loopback(m.Expose(t, 4652))}.Answers("/")())
 	})
+
+	t.Run("a launch template from the release, which names consul-script", func(t *testing.T) {
+		module := newWorkspace(t, "tofu", "node").ofRelease(t, rig.SecondRelease)
+		m := cloneWith(t, module, "node-5", "client", rig.Fields{})
+		deliverSecret(m)
+		bootsToACheckedClient(t, m, server)
+		rig.Contains(t, rig.Read(t, m.Path(argsFile)), "--checker=consul-script\n", "--group=consul\n")
+		rig.Must(t, logged(t, m, "healthcert-bootstrap", "retired")())
+		rig.Equal(t, m.Sh(t, "stat --dereference --format=%G /var/lib/healthcert/consul/key.pem"), "healthprobe")
+	})
+
+	t.Run("first boot with only --node-ca", func(t *testing.T) {
+		m := image.Clone(t, lan, "node-6")
+		rig.Write(t, m.Path(argsFile), "--node-ca\n")
+		deliverAgentCert(t, m, ca.NomadCert(t, "client"))
+		bootsToACheckedClient(t, m, server)
+	})
+}
+
+// bootsToACheckedClient boots a clone as the server's only running client, and then kills its agent.
+func bootsToACheckedClient(t *testing.T, m, server *rig.Machine) {
+	t.Helper()
+	makeClient(t, m, server)
+	m.Boot(t)
+	consul := server.Consul(t)
+	hasChecks := consul.API().Answers("/v1/health/node/"+m.Name, "healthcert-verdict-client-", "healthcert-tcp-client-")
+	rig.Eventually(t, "it is checked", rig.All(hasChecks, consul.Resolves("nomad-client", 4646), verifies(t, m)))
+	rig.Equal(t, property(t, m, "consul", "NRestarts"), "0")
+	rig.Equal(t, m.Sh(t, "find /etc/nomad.d /etc/consul.d -name '*health*'"), "")
+	killNomad(t, m)
+	rig.Within(t, 10*time.Second, "the killed agent leaves DNS", consul.Resolves("nomad-client"))
 }
 
 // changedAt returns when a unit changed state, in microseconds.

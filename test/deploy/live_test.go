@@ -12,11 +12,11 @@ import (
 	"github.com/healthcert/healthcert/test/rig"
 )
 
-// A liveNode is a machine on which Nomad and Consul are running as their official packages run
-// them: Nomad as root, and Consul as its own user, with files that no one else can read. Both have
-// ACLs on, and Consul's API demands a client certificate, for which Nomad borrows Consul's own.
+// A liveNode is a machine on which a Nomad server and a Consul server are running.
 type liveNode struct {
 	*rig.Machine
+	lan        *rig.LAN
+	ca         rig.Cert
 	consul     *rig.Consul
 	nomadToken string
 }
@@ -26,20 +26,41 @@ const (
 	consulTLSDir = "/etc/consul.d/tls"
 )
 
-// startLiveNode boots the machine with more config for Consul, and waits until Nomad is in DNS.
-func startLiveNode(t *testing.T, consulConfig string) liveNode {
-	t.Helper()
-	n, ca := liveNode{Machine: rig.NewMachine(t, rig.NewLAN(t), "node-1")}, rig.NomadCA(t)
-	installAgents(t, n.Machine, ca)
-	makeServer(t, n.Machine)
-	deliverAgentCert(t, n.Machine, ca.NomadCert(t, "server"))
-	deliver(t, n.Machine, caKeyFile, rig.Read(t, ca.KeyFile))
+const onlyPassing = "dns_config {\n  only_passing = true\n}\n"
 
-	c := n.Consul(t)
+// newLiveNode returns a machine that is off. Its Consul has the stock settings, and Nomad's config does not mention it.
+func newLiveNode(t *testing.T) liveNode {
+	t.Helper()
+	n := liveNode{lan: rig.NewLAN(t), ca: rig.NomadCA(t)}
+	n.Machine = rig.NewMachine(t, n.lan, "node-1")
+	installAgents(t, n.Machine, n.ca)
+	makeServer(t, n.Machine)
+	deliverAgentCert(t, n.Machine, n.ca.NomadCert(t, "server"))
+	deliver(t, n.Machine, caKeyFile, rig.Read(t, n.ca.KeyFile))
+	n.consul = n.Consul(t)
+	return n
+}
+
+// start boots a node that has no ACLs, and waits until Nomad is in DNS.
+func (n liveNode) start(t *testing.T) {
+	t.Helper()
+	n.Boot(t)
+	n.Sh(t, "systemctl enable --now consul")
+	rig.Eventually(t, "Consul leads", n.consul.API().Answers("/v1/catalog/service/consul?consistent", "node-1"))
+	n.Sh(t, "systemctl enable --now nomad")
+	rig.Eventually(t, "Nomad registers itself", n.unchecked)
+}
+
+// startSecureNode boots a node with more config for Consul, and waits until Nomad is in DNS. The agents run as their
+// official packages run them: Nomad as root, and Consul as its own user, with files that no one else can read. Both
+// have ACLs on, and Consul's API demands a client certificate, for which Nomad borrows Consul's own.
+func startSecureNode(t *testing.T, consulConfig string) liveNode {
+	t.Helper()
+	n := newLiveNode(t)
+	c := n.consul
 	c.ACL, c.RootToken = true, rand.Text()
 	c.TLS, c.CA, c.Address = true, rig.NewCA(t), rig.Loopback(n.Expose(t, 8501))
 	c.Cert = c.CA.Agent(t, "server.dc1.consul")
-	n.consul = c
 	for name, source := range map[string]string{"ca.pem": c.CA.CertFile, "cert.pem": c.Cert.CertFile, "key.pem": c.Cert.KeyFile} {
 		rig.Write(t, n.Path(consulTLSDir+"/"+name), rig.Read(t, source))
 	}
@@ -69,7 +90,8 @@ acl {
 	c.LetAnyoneResolve(t)
 	deliver(t, n.Machine, "/etc/nomad.d/nomad.env", "CONSUL_HTTP_TOKEN="+n.nomadToken+"\n")
 	n.Sh(t, "systemctl enable --now nomad")
-	nomad := rig.Client{Base: "https://" + rig.Loopback(n.Expose(t, 4646)), TLS: rig.TLSConfig(ca.Pool(), ca.NomadCert(t, "cli"))}
+	nomad := rig.Client{Base: "https://" + rig.Loopback(n.Expose(t, 4646))}
+	nomad.TLS = rig.TLSConfig(n.ca.Pool(), n.ca.NomadCert(t, "cli"))
 	rig.Eventually(t, "Nomad leads", func() error {
 		_, err := nomad.OK(http.MethodPost, "/v1/acl/bootstrap", "")
 		return err

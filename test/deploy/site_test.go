@@ -4,10 +4,12 @@ package deploy_test
 
 import (
 	"fmt"
+	"log"
 	"os"
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
@@ -17,22 +19,57 @@ import (
 	"github.com/healthcert/healthcert/test/rig"
 )
 
+// packageDir holds the packages that the tests have built. All tests share them, since a build is slow.
+var packageDir string
+
+func TestMain(m *testing.M) {
+	var err error
+	if packageDir, err = os.MkdirTemp("", "healthcert-packages"); err != nil {
+		log.Fatal(err)
+	}
+	defer os.RemoveAll(packageDir)
+	m.Run()
+}
+
 // release builds the packages of one version for this machine alone, as "make
 // dist" would, and returns the path of their files without the extension.
 func release(t *testing.T, version string) string {
 	t.Helper()
-	return releaseFrom(t, rig.Root(), version)
+	return buildPackages(t, version, rig.Root)
 }
 
-// releaseFrom is release for the source in another directory.
-func releaseFrom(t *testing.T, source, version string) string {
+// earlierRelease is release for a commit in git history. Its version is below 1.0.0.
+func earlierRelease(t *testing.T, r rig.Release) string {
 	t.Helper()
-	dir := rig.Dir(t)
-	config := regexp.MustCompile(`targets: .*`).ReplaceAllString(rig.Read(t, filepath.Join(source, ".goreleaser.yaml")), "targets: [linux_"+runtime.GOARCH+"]")
-	path := rig.Write(t, filepath.Join(dir, "goreleaser.yaml"), fmt.Sprintf("%s\ndist: %q\n", config, filepath.Join(dir, "dist")))
-	rig.Command(rig.Peer(t, "goreleaser"), "release", "--snapshot", "--skip=sign,sbom", "--config", path).
+	return buildPackages(t, fmt.Sprintf("0.%d.0", slices.Index(rig.Releases(), r)+1), func() string {
+		source := filepath.Join(rig.Dir(t), "source")
+		rig.Command("git", "clone", "--quiet", "--no-checkout", rig.Root(), source).Must(t)
+		rig.Command("git", "checkout", "--quiet", string(r)).In(source).Must(t)
+		return source
+	})
+}
+
+// buildPackages builds a version from the directory that checkOut returns, unless an earlier test has.
+func buildPackages(t *testing.T, version string, checkOut func() string) string {
+	t.Helper()
+	dist := filepath.Join(packageDir, version)
+	built := filepath.Join(dist, "healthcert_"+version+"_linux_"+runtime.GOARCH)
+	if _, err := os.Stat(built + ".deb"); err == nil {
+		return built
+	}
+	source := checkOut()
+	config := rig.Read(t, filepath.Join(source, ".goreleaser.yaml"))
+	config = regexp.MustCompile(`targets: .*`).ReplaceAllString(config, "targets: [linux_"+runtime.GOARCH+"]")
+	path := rig.Write(t, dist+".yaml", fmt.Sprintf("%s\ndist: %q\n", config, dist))
+	rig.Command(rig.Peer(t, "goreleaser"), "release", "--snapshot", "--clean", "--skip=sign,sbom", "--config", path).
 		With("VERSION="+version, "COMMIT_DATE=2020-01-01T00:00:00Z", "COMMIT_TIMESTAMP=1577836800").In(source).Must(t)
-	return filepath.Join(dir, "dist", "healthcert_"+version+"_linux_"+runtime.GOARCH)
+	return built
+}
+
+// install installs the deb of the packages that release has built.
+func install(t *testing.T, m *rig.Machine, packages string) {
+	t.Helper()
+	m.Sh(t, `dpkg --install "$1"`, upload(t, m, packages+".deb"))
 }
 
 func upload(t *testing.T, m *rig.Machine, file string) string {
@@ -159,6 +196,18 @@ func logged(t *testing.T, m *rig.Machine, unit, text string) func() error {
 		}
 		return nil
 	}
+}
+
+// killNomad kills the agent, and keeps systemd from starting it again.
+func killNomad(t *testing.T, m *rig.Machine) {
+	t.Helper()
+	rig.Write(t, m.Path("/etc/systemd/system/nomad.service.d/once.conf"), "[Service]\nRestart=no\n")
+	m.Sh(t, "systemctl daemon-reload; systemctl kill --signal=KILL nomad")
+}
+
+// verifies returns a check that "healthcert verify" passes.
+func verifies(t *testing.T, m *rig.Machine) func() error {
+	return m.Command(t, "healthcert", "verify").ExitsWith(t, 0)
 }
 
 func identityOf(t *testing.T, m *rig.Machine) rig.Cert {

@@ -18,15 +18,18 @@ func assertKeepsSigningAndTidies(t *testing.T, vault *rig.Vault) {
 
 func TestTerraformUpgradesTheReleasedState(t *testing.T) {
 	t.Parallel()
+	for _, r := range rig.Releases() {
+		t.Run(string(r), func(t *testing.T) {
+			t.Parallel()
+			upgradesTheStateOf(t, r)
+		})
+	}
+}
+
+func upgradesTheStateOf(t *testing.T, r rig.Release) {
 	vault := rig.StartVault(t)
 	today := newVaultWorkspace(t, vault)
-	released := today
-	released.dir = rig.Dir(t)
-	archive := filepath.Join(rig.Dir(t), "module.tar")
-	if r := rig.Command(rig.Peer(t, "git"), "archive", "--output", archive, rig.ReleasedCommit+":deploy/terraform/vault").In(rig.Root()).Run(t); r.Code != 0 {
-		rig.Missing(t, `the released module is not in this clone; run "git fetch --unshallow": %s`, r.Stderr)
-	}
-	rig.Command("tar", "--extract", "--file", archive).In(released.dir).Must(t)
+	released := today.ofRelease(t, r)
 	released.command("init").Must(t)
 	variables := rig.Fields{"approle_nodes": []string{"node-1"}}
 	released.apply(t, variables)

@@ -42,6 +42,15 @@ func newWorkspace(t *testing.T, program, root string) workspace {
 	return w
 }
 
+// ofRelease returns a new workspace with the same root module, as an earlier release has it.
+func (w workspace) ofRelease(t *testing.T, r rig.Release) workspace {
+	t.Helper()
+	source := filepath.Join(r.Source(t), "deploy", "terraform", filepath.Base(w.dir))
+	w.dir = rig.Dir(t)
+	rig.Must(t, os.CopyFS(w.dir, os.DirFS(source)))
+	return w
+}
+
 func (w workspace) command(args ...string) rig.Cmd {
 	return rig.Command(slices.Concat([]string{w.program}, args)...).With(w.env...).In(w.dir)
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -23,13 +24,13 @@ type upTest struct {
 // Each step starts from the state that the one before left.
 func TestSystemUp(t *testing.T) {
 	older, newer := release(t, "1.0.0"), release(t, "1.0.1")
-	n := startLiveNode(t, "dns_config {\n  only_passing = true\n}\n")
+	n := startSecureNode(t, onlyPassing)
 	u := upTest{n, upload(t, n.Machine, older+".deb"), upload(t, n.Machine, newer+".deb")}
 	nomad, consul := u.history(t, "nomad"), u.history(t, "consul")
 	stopPolling := rig.Throughout(t, "the agent is in DNS", u.inDNS)
 
 	u.Sh(t, `dpkg --install "$1"`, u.older)
-	u.followRemedies(t, "--ca-key", caKeyFile)
+	rig.Equal(t, strings.Count(u.followRemedies(t), "consul acl "), 1)
 	rig.Eventually(t, "the checks pass", u.checked)
 	u.Sh(t, `cp -p "$1" /root/consul-token`, tokenFile)
 
@@ -61,22 +62,29 @@ func TestSystemUp(t *testing.T) {
 		t.Run("no critical verdict outlives SIG"+signal, func(t *testing.T) { u.loseHeartbeat(t, signal) })
 	}
 	t.Run("removing while Consul is stopped", u.removeWithoutConsul)
+
+	// The first remedies have made the token with one command. It serves every issuer.
+	u.install(t)
+	u.healthcertUp(t).Exits(t, 1, "consul acl token create")
+	u.upWithEachIssuer(t, u.startIssuers(t), "--consul-token-file", tokenFile)
 }
 
 // followRemedies runs an "up" that must refuse and write nothing, and then each remedy in its order.
-// The last one runs "up" again.
-func (n liveNode) followRemedies(t *testing.T, flags ...string) {
+// The last one runs "up" again. It returns the remedies.
+func (n liveNode) followRemedies(t *testing.T) (remedies string) {
 	t.Helper()
 	written := func() string { return n.agentFiles(t) + rig.Snapshot(t, n.Path("/etc/healthcert")) }
 	before := written()
 	var refusal struct{ Problems []struct{ What, Fix string } }
-	r := n.Command(t, append([]string{"healthcert", "up", "--json"}, flags...)...).Exits(t, 1, "key.pem", "consul-policy")
+	r := n.healthcertUp(t, "--json").Exits(t, 1, "key.pem", "token")
 	rig.Must(t, json.Unmarshal([]byte(r.Stdout), &refusal))
 	rig.Equal(t, written(), before)
 	for _, problem := range refusal.Problems {
 		t.Logf("%s\n  fix: %s", problem.What, problem.Fix)
 		n.asAdmin(t, problem.Fix).Must(t)
+		remedies += problem.Fix + "\n"
 	}
+	return remedies
 }
 
 func (u upTest) install(t *testing.T) {
@@ -200,43 +208,4 @@ func (u upTest) removeWithoutConsul(t *testing.T) {
 	u.nothingRuns(t)
 	u.Sh(t, "systemctl start consul")
 	rig.Eventually(t, "the agent is in DNS", u.inDNS)
-}
-
-// The release's script checks warn while the gate restarts, so this Consul keeps warnings in DNS, as it does by default.
-func TestSystemUpFromTheRelease(t *testing.T) {
-	source := filepath.Join(rig.Dir(t), "source")
-	rig.Command("git", "clone", "--quiet", "--no-checkout", rig.Root(), source).Must(t)
-	rig.Command("git", "checkout", "--quiet", rig.ReleasedCommit).In(source).Must(t)
-	released, newer := releaseFrom(t, source, "0.9.0"), release(t, "1.0.1")
-	n := startLiveNode(t, "enable_local_script_checks = true\n")
-
-	deliver(t, n.Machine, "/root/nomad-token", n.nomadToken)
-	n.Sh(t, `dpkg --install "$1"
-healthcert bootstrap --ca-key "$2" --group consul --consul-token-file /root/nomad-token
-systemctl enable --now healthgate healthcert; systemctl reload consul; systemctl restart nomad`, upload(t, n.Machine, released+".deb"), caKeyFile)
-	scriptsPass := rig.All(n.consul.Passing(3), n.consul.Resolves("http.nomad", 4646))
-	rig.Eventually(t, "the release's checks pass", scriptsPass)
-	nomad, consul, files := n.history(t, "nomad"), n.history(t, "consul"), n.agentFiles(t)
-	rig.Contains(t, consul, "reloaded 1 times")
-	stopPolling := rig.Throughout(t, "the agent is in DNS", n.inDNS)
-
-	n.Sh(t, `dpkg --install "$1"`, upload(t, n.Machine, newer+".deb"))
-	n.Command(t, "/proc/"+property(t, n.Machine, "healthgate", "MainPID")+"/exe", "--version").Exits(t, 0, "1.0.1")
-	rig.Eventually(t, "verify passes", n.Command(t, "healthcert", "verify").ExitsWith(t, 0))
-	rig.Eventually(t, "the checks pass", scriptsPass)
-	rig.Equal(t, n.history(t, "consul"), consul)
-	rig.Equal(t, n.agentFiles(t), files)
-
-	n.followRemedies(t, "--checker", "consul")
-	rig.Eventually(t, "the heartbeat checks the stand-in", n.consul.API().Answers("/v1/agent/checks", "healthcert-verdict-"))
-	rig.Lacks(t, n.Sh(t, "cat /etc/consul.d/healthcert-*; ls /etc/nomad.d"), "healthprobe", "healthcert.hcl")
-	t.Log(n.Command(t, "healthcert", "verify").Must(t))
-
-	// Consul must be able to start with the stand-in file once everything else is gone.
-	n.Sh(t, "dpkg --purge healthcert")
-	rig.Eventually(t, "only the stand-in's checks are left", n.consul.Passing(3))
-	rig.Equal(t, n.history(t, "nomad"), nomad)
-	stopPolling()
-	n.Sh(t, "systemctl restart consul")
-	rig.Eventually(t, "the stand-in's checks pass", rig.All(n.consul.API().Answers("/v1/agent/checks", "TCP connect"), n.consul.Passing(3), n.inDNS))
 }

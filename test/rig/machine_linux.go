@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -202,6 +203,25 @@ func (m *Machine) Command(t testing.TB, args ...string) Cmd {
 func (m *Machine) Sh(t testing.TB, script string, args ...string) string {
 	t.Helper()
 	return strings.TrimSuffix(m.Command(t, slices.Concat([]string{"sh", "-ec", script, "sh"}, args)...).Must(t), "\n")
+}
+
+// PublicIP is in a range for documentation. It is neither private nor local, so a filter takes it for the internet.
+const PublicIP = "203.0.113.1"
+
+// ReachInPublic lets the machine reach servers on the test's loopback at their own ports of PublicIP, which the
+// LAN's bridge takes. No packet leaves the LAN. The machine resolves the name to PublicIP.
+func (m *Machine) ReachInPublic(t testing.TB, lan *LAN, name string, addresses ...string) {
+	t.Helper()
+	lan.ip(t, "address replace "+PublicIP+"/32 dev lan")
+	m.ip(t, "route replace "+PublicIP+"/32 via "+lan.IP)
+	Write(t, m.Path("/etc/hosts"), Read(t, m.Path("/etc/hosts"))+PublicIP+" "+name+"\n")
+	for _, address := range addresses {
+		_, port, err := net.SplitHostPort(address)
+		Must(t, err)
+		ln, err := within(lan.Host, func() (net.Listener, error) { return net.Listen("tcp", PublicIP+":"+port) })
+		Must(t, err)
+		forward(t, ln, func() (net.Conn, error) { return net.Dial("tcp", address) })
+	}
 }
 
 // Consul returns the machine's Consul agent, which must be on its default ports.
