@@ -32,7 +32,7 @@ func (p Package) FirstBoot(ctx context.Context, patience time.Duration, parse fu
 		if err == nil {
 			return writeFile(filepath.Join(p.StateDir, firstBootDone), nil)
 		}
-		p.Log.Error(err.Error())
+		fmt.Fprintln(p.Out, "healthcert:", err) // the log would escape the lines and the quotes of a remedy
 		if !time.Now().Before(deadline) {
 			return errors.New("not enrolled; Nomad and Consul may start unchecked, and this unit will try again")
 		}

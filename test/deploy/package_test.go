@@ -301,18 +301,18 @@ func (p *packageTest) firstBootArguments(t *testing.T) {
 	args := p.Path("/etc/healthcert/bootstrap.args")
 	for name, saved := range rig.Saved("# Ours.\n--nomad-config=/" + odd + "\n\n--state-dir\n/* é\\n\n") {
 		rig.Write(t, args, saved)
-		if got, want := firstBoot.Exits(t, 1, "not enrolled").Stderr, `move that directory to /* é\n first`; !strings.Contains(got, want) {
+		if got, want := firstBoot.Exits(t, 1, "not enrolled").Stdout, `move that directory to /* é\n first`; !strings.Contains(got, want) {
 			t.Errorf("%s: got %q, want %q", name, got, want)
 		}
 	}
 	rig.Write(t, args, "--nomad-config=/"+odd+"\n")
 	firstBoot.Exits(t, 1, "/"+odd+": no such file")
 	rig.Must(t, os.Chmod(args, 0o666))
-	rig.Equal(t, firstBoot.Exits(t, 1, "writable by nobody else").Stdout, "")
+	rig.Lacks(t, firstBoot.Exits(t, 1, "writable by nobody else").Stdout, "wrote")
 	rig.Write(t, args, strings.Repeat("--node=a\n", 8000))
-	rig.Equal(t, firstBoot.Exits(t, 1, "at most 64 KiB").Stdout, "")
+	rig.Lacks(t, firstBoot.Exits(t, 1, "at most 64 KiB").Stdout, "wrote")
 	rig.Write(t, args, "--dry-run\n")
-	rig.Equal(t, firstBoot.Exits(t, 1, "--dry-run has no place").Stdout, "")
+	rig.Lacks(t, firstBoot.Exits(t, 1, "--dry-run has no place").Stdout, "wrote")
 
 	// With no argument at all, first boot chooses a node CA, the checker consul and its group.
 	p.Sh(t, `dpkg --purge healthcert; dpkg --install "$1.deb"`, p.newer)
