@@ -173,7 +173,8 @@ func bootsToACheckedClient(t *testing.T, m, server *rig.Machine) {
 	hasChecks := consul.API().Answers("/v1/health/node/"+m.Name, "healthcert-verdict-client-", "healthcert-tcp-client-")
 	rig.Eventually(t, "it is checked", rig.All(hasChecks, consul.Resolves("nomad-client", 4646), verifies(t, m)))
 	rig.Equal(t, property(t, m, "consul", "NRestarts"), "0")
-	rig.Equal(t, m.Sh(t, "find /etc/nomad.d /etc/consul.d -name '*health*'"), "")
+	// A release's user data brings the file that turns script checks on. First boot adds none.
+	rig.Equal(t, m.Sh(t, "find /etc/nomad.d /etc/consul.d -name '*health*' -not -name '*-script-checks.hcl'"), "")
 	killNomad(t, m)
 	rig.Within(t, 10*time.Second, "the killed agent leaves DNS", consul.Resolves("nomad-client"))
 }
