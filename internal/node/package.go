@@ -30,10 +30,12 @@ func (p Package) AfterInstall(ctx context.Context) error {
 	if err := p.Systemd.systemctl(ctx, "daemon-reload"); err != nil {
 		return err
 	}
-	// healthprobe's units restart afterwards, so that they are not down while the gate starts.
+	// The heartbeat goes first, because that of consul-ttl warns while the gate is down, and today's passes.
+	// healthprobe's units never restart together with the gate, or they would be down until it has started.
 	if errors.Join(
+		p.Systemd.systemctl(ctx, "try-restart", HeartbeatUnit),
 		p.Systemd.systemctl(ctx, "try-restart", GateUnit, RenewerUnit),
-		p.Systemd.systemctl(ctx, "try-restart", HeartbeatUnit, RelayUnit, PublisherUnit),
+		p.Systemd.systemctl(ctx, "try-restart", RelayUnit, PublisherUnit),
 	) != nil {
 		p.Log.Warn(`a unit did not restart; see "systemctl --failed"`)
 	}
