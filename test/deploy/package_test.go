@@ -301,7 +301,8 @@ func (p *packageTest) firstBootArguments(t *testing.T) {
 	args := p.Path("/etc/healthcert/bootstrap.args")
 	for name, saved := range rig.Saved("# Ours.\n--nomad-config=/" + odd + "\n\n--state-dir\n/* é\\n\n") {
 		rig.Write(t, args, saved)
-		if got, want := firstBoot.Exits(t, 1, "not enrolled").Stdout, `move that directory to /* é\n first`; !strings.Contains(got, want) {
+		got := firstBoot.Exits(t, 1, "not enrolled").Stdout
+		if want := `move that directory to /* é\n first`; !strings.Contains(got, want) {
 			t.Errorf("%s: got %q, want %q", name, got, want)
 		}
 	}

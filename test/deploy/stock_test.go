@@ -67,6 +67,7 @@ func (n liveNode) startIssuers(t *testing.T) issuers {
 	login.SecretIDFile = give("secret-id", rig.Read(t, login.SecretIDFile))
 	n.ReachInPublic(t, n.lan, "vault.test", strings.TrimPrefix(vault.URL, "https://"))
 	fromTheNode := strings.NewReplacer("127.0.0.1", "vault.test", vault.CAFile, give("ca", rig.Read(t, vault.CAFile)))
+	vaultBlock := fromTheNode.Replace(vault.IssuerBlock("pki", login.Block()))
 
 	key, template := rig.NewProvisionerKey(t), rig.StepTemplate(t, rig.Grant(t, policy.Health))
 	provisioner := rig.Provisioner{Name: "node-1", Key: key, Node: "node-1", Template: template}
@@ -77,7 +78,7 @@ func (n liveNode) startIssuers(t *testing.T) issuers {
 
 	return issuers{
 		"a delegate": {"--delegate", "/root/delegate"},
-		"Vault":      {"--issuer-config", give("vault.hcl", fromTheNode.Replace(vault.IssuerBlock("pki", login.Block())))},
+		"Vault":      {"--issuer-config", give("vault.hcl", vaultBlock)},
 		"step-ca":    {"--issuer-config", give("step.hcl", stepBlock)},
 	}
 }
