@@ -245,7 +245,8 @@ func TestSystemAnsibleArgumentsOfUp(t *testing.T) {
 func TestSystemAnsibleStopsAtAFailure(t *testing.T) {
 	r := startRollout(t)
 	r.run(t, r.playbook("-e", "healthcert_ca_key="), 2, "set healthcert_ca_cert and healthcert_ca_key")
-	r.run(t, r.playbook("-e", "healthcert_consul_token=5e1f0f3a-0000-4000-8000-000000000000"), 2, "consul-policy", "Nothing was written")
+	r.run(t, r.playbook("-e", "healthcert_consul_token=5e1f0f3a-0000-4000-8000-000000000000"), 2,
+		"consul acl token create", "Nothing was written")
 	r.server.Sh(t, "test ! -e /etc/healthcert/healthcert.hcl")
 	r.client.Sh(t, "test ! -e /usr/bin/healthcert")
 	r.noKeyIsLeft(t)
