@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	"github.com/healthcert/healthcert/internal/file/group"
@@ -39,7 +40,11 @@ func knownUsersCanRead(ctx context.Context, p node.Plan) (findings []node.Findin
 				"%s's user (%s) cannot read the identity's key in %s, since it is not in the key's group",
 				program, user.Name, id.Dir))
 		}
-		findings = append(findings, unmetNeeds(ctx, program, user, checkerNeeds(p, checker))...)
+		// Opening the way to a file that the unit hides would not help. unitsSeeTheirFiles has the remedy.
+		needs := slices.DeleteFunc(checkerNeeds(p, checker), func(n need) bool {
+			return p.Spec.ManagesUnits && n.right == read && hiddenBy(n.path, homeDirs()) != ""
+		})
+		findings = append(findings, unmetNeeds(ctx, program, user, needs)...)
 	}
 	return findings
 }
@@ -141,9 +146,11 @@ func heartbeatNeeds(p node.Plan) []need {
 func unmetNeeds(ctx context.Context, program string, user *node.User, needs []need) (findings []node.Finding) {
 	reported := map[string]bool{}
 	for _, n := range needs {
-		if o, found := firstObstacle(ctx, user, n); found && !reported[o.path] {
-			reported[o.path] = true
-			findings = append(findings, obstacleFinding(program, user, n, o))
+		for _, o := range obstacles(ctx, user, n) {
+			if !reported[o.path] {
+				reported[o.path] = true
+				findings = append(findings, obstacleFinding(program, user, n, o))
+			}
 		}
 	}
 	return findings

@@ -31,6 +31,8 @@ func All() []node.Check {
 		{Name: "agent", When: before, Run: agentAnswers},
 		{Name: "confinement", When: after, Run: vital(Confinement), Causes: []string{configCheck}},
 		{Name: "other gates", When: after, Run: otherGates},
+		// The remedy for a token runs "up" again, so it must come after the remedies that open files.
+		{Name: "access", When: static | after, Run: knownUsersCanRead},
 		{Name: tokenCheck, When: static | after, Run: heartbeatToken},
 		{Name: consulCheck, When: before | after, Run: vital(consulAnswers), Causes: []string{tokenCheck}},
 		{Name: registrationCheck, When: before | after, Run: nomadIsRegistered, Causes: []string{tokenCheck}},
@@ -43,7 +45,6 @@ func All() []node.Check {
 		{Name: "key publisher", When: after, Run: vital(publisherAnswers), Causes: []string{filesCheck}},
 		{Name: "publisher's address", When: static, Run: publisherAddress},
 		{Name: "unknown users", When: static, Run: groupsCanRead},
-		{Name: "access", When: static | after, Run: knownUsersCanRead},
 		{Name: "sandbox", When: static, Run: unitsSeeTheirFiles},
 		{Name: "ports", When: before, Run: portsAreFree},
 		{Name: "boot", When: after, Run: startsAtBoot},

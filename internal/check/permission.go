@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/healthcert/healthcert/internal/node"
@@ -103,6 +104,34 @@ func firstObstacle(ctx context.Context, user *node.User, n need) (o obstacle, fo
 	return obstacle{}, false
 }
 
+// obstacles returns every step on the way to a need that the user may not take.
+// Behind a closed directory the kernel refuses everything, so there a file's mode decides.
+func obstacles(ctx context.Context, user *node.User, n need) []obstacle {
+	first, found := firstObstacle(ctx, user, n)
+	if !found {
+		return nil
+	}
+	all, steps := []obstacle{first}, n.steps()
+	for _, step := range steps[slices.Index(steps, first.need)+1:] {
+		info, err := os.Stat(step.path)
+		if o := (obstacle{step, info}); err == nil && !o.modeAdmits(user) {
+			all = append(all, o)
+		}
+	}
+	return all
+}
+
+func (o obstacle) modeAdmits(user *node.User) bool {
+	forOthers := map[right]fs.FileMode{read: 0o004, enter: 0o001}[o.right]
+	switch {
+	case o.stat().Uid == user.Uid:
+		return o.info.Mode()&(forOthers<<6) != 0
+	case user.IsIn(int(o.stat().Gid)):
+		return o.info.Mode()&(forOthers<<3) != 0
+	}
+	return o.info.Mode()&forOthers != 0
+}
+
 func (o obstacle) stat() *syscall.Stat_t {
 	stat, _ := o.info.Sys().(*syscall.Stat_t) // every Unix has it
 	return stat
@@ -121,5 +150,17 @@ func (o obstacle) openTo(user *node.User) string {
 	case o.info.Mode()&groupBits == 0:
 		return render.Shell("chgrp", user.GroupName(), o.path) + " && " + chmod("g")
 	}
-	return render.Shell("setfacl", "-m", "g:"+user.GroupName()+":"+string(o.right), o.path)
+	return addToACL(o.path, "g:"+user.GroupName()+":"+string(o.right))
+}
+
+// addToACL returns the command that adds an entry to a file's access control list.
+// Many servers lack setfacl. systemd can do the same, for a path that needs no escaping.
+func addToACL(path, entry string) string {
+	_, noSetfacl := exec.LookPath("setfacl")
+	_, noSystemd := exec.LookPath("systemd-tmpfiles")
+	isPlain := render.Shell(path) == path && !strings.Contains(path, "%")
+	if noSetfacl != nil && noSystemd == nil && isPlain {
+		return render.Shell("echo", "a+ "+path+" - - - - "+entry) + " | systemd-tmpfiles --create -"
+	}
+	return render.Shell("setfacl", "-m", entry, path)
 }

@@ -18,10 +18,13 @@ type unitFile struct {
 	hidden []string
 }
 
+// homeDirs returns the directories that ProtectHome hides.
+func homeDirs() []string { return []string{"/home", "/root", "/run/user"} }
+
 // unitFiles lists the paths that the operator can choose. The directories follow the packaged unit files.
 func unitFiles(p node.Plan) []unitFile {
 	temporary := []string{"/tmp", "/var/tmp"}
-	temporaryAndHomes := slices.Concat(temporary, []string{"/home", "/root", "/run/user"})
+	temporaryAndHomes := slices.Concat(temporary, homeDirs())
 	all := slices.Concat(temporaryAndHomes, []string{"/etc/healthcert/secrets", "/var/lib/healthcert/delegate"})
 
 	c := p.Config()
