@@ -179,6 +179,9 @@ func diffAttached(have, want State) (changes []Change) {
 
 func diffStarts(have, want State) (changes []Change) {
 	outdated := without(outdatedUnits(have, want), want.Record.Outdated...)
+	if have.StandIn.IsPending && !want.StandIn.IsPending { // the package's upgrade has left the earlier gate running
+		outdated = append(outdated, GateUnit)
+	}
 	hasNewConfig := len(diffFile(have.ConfigFile, want.ConfigFile))+len(diffFile(have.NodeCAFile, want.NodeCAFile)) > 0
 	for _, unit := range unitsInStartOrder() {
 		from, to := have.Units[unit], want.Units[unit]

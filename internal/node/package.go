@@ -30,6 +30,14 @@ func (p Package) AfterInstall(ctx context.Context) error {
 	if err := p.Systemd.systemctl(ctx, "daemon-reload"); err != nil {
 		return err
 	}
+	// A restart of the gate or the relay fails the checks of consul-script and consul-http. The move restarts the gate.
+	if record, err := ReadRecord(p.StateDir, nil); err == nil && record.Retired != "" && record.DropIn != "" {
+		p.Log.Warn(`this node has a retired checker, so its gate stays at the earlier version until "healthcert up"`)
+		if p.Systemd.systemctl(ctx, "try-restart", RenewerUnit, PublisherUnit) != nil {
+			p.Log.Warn(`a unit did not restart; see "systemctl --failed"`)
+		}
+		return nil
+	}
 	// The heartbeat goes first, because that of consul-ttl warns while the gate is down, and today's passes.
 	// healthprobe's units never restart together with the gate, or they would be down until it has started.
 	if errors.Join(

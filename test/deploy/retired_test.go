@@ -27,15 +27,9 @@ func TestSystemRetiredCheckers(t *testing.T) {
 			older, newer := earlierRelease(t, c.release), release(t, "1.0.1")
 			n := startRetired(t, older, c.checker, c.ending == "up with ACLs")
 			nomad := n.history(t, "nomad")
-			// A script check warns while the gate restarts, and an HTTP check fails while the relay does.
-			if c.checker != "consul-ttl" {
-				n.upgradeRetired(t, newer)
-				rig.Eventually(t, "the checks pass again", n.retiredChecksPass)
-			}
 			stopPolling := rig.Throughout(t, "the agent is in DNS", n.inDNS)
-			if c.checker == "consul-ttl" {
-				n.upgradeRetired(t, newer)
-			}
+
+			n.upgradeRetired(t, newer)
 			if c.ending != "removal" {
 				n.moveToConsul(t)
 			}
@@ -93,7 +87,6 @@ func (n liveNode) upgradeRetired(t *testing.T, packages string) {
 	// A retired check runs every 5 s, and would seldom meet a gate that is back at once.
 	rig.Write(t, n.Path("/etc/systemd/system/healthgate.service.d/slow.conf"), "[Service]\nExecStartPre=/bin/sleep 6\n")
 	install(t, n.Machine, packages)
-	n.Command(t, "/proc/"+property(t, n.Machine, "healthgate", "MainPID")+"/exe", "--version").Exits(t, 0, "1.0.1")
 	rig.Eventually(t, "verify passes", rig.All(verifies(t, n.Machine), n.inDNS))
 	rig.Equal(t, n.history(t, "consul"), consul)
 	rig.Equal(t, n.agentFiles(t), files)
@@ -110,6 +103,9 @@ func (n liveNode) moveToConsul(t *testing.T) {
 	rig.Eventually(t, "the heartbeat gives verdicts", n.consul.API().Answers("/v1/agent/checks", "healthcert-verdict-"))
 	rig.Lacks(t, n.Sh(t, "cat /etc/consul.d/*.json || true"), "healthprobe", `"http":`)
 	rig.Lacks(t, n.Sh(t, "ls /etc/nomad.d"), "healthcert")
+	for _, unit := range []string{"healthgate", "healthgate-keys", "healthcert", "healthprobe-heartbeat"} {
+		n.Command(t, "/proc/"+property(t, n.Machine, unit, "MainPID")+"/exe", "--version").Exits(t, 0, "1.0.1")
+	}
 	rig.Must(t, inState(t, n.Machine, "inactive", "healthprobe-relay")())
 	rig.Equal(t, n.Sh(t, "stat --dereference --format=%G /var/lib/healthcert/consul/key.pem"), "healthprobe")
 	rig.Must(t, verifies(t, n.Machine)())
