@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"syscall"
 
 	"github.com/healthcert/healthcert/internal/file/group"
@@ -22,7 +21,7 @@ func knownUsersCanRead(ctx context.Context, p node.Plan) (findings []node.Findin
 			return one(ask(toUsers, "exist").fail(`install the package, or run "systemd-sysusers"`,
 				"the packaged units need the users %s and %s", node.GateAccount, node.ProbeAccount))
 		}
-		findings = unmetNeeds(ctx, "the gate", gateUser, []need{
+		findings = unmetNeeds(ctx, p, "the gate", gateUser, []need{
 			publicFile(c.Path), directory(c.StateDir),
 			publicFile(c.Gate.DenyFile), publicFile(c.IdentityCAFile), publicFile(c.NodeCAFile),
 		})
@@ -40,11 +39,7 @@ func knownUsersCanRead(ctx context.Context, p node.Plan) (findings []node.Findin
 				"%s's user (%s) cannot read the identity's key in %s, since it is not in the key's group",
 				program, user.Name, id.Dir))
 		}
-		// Opening the way to a file that the unit hides would not help. unitsSeeTheirFiles has the remedy.
-		needs := slices.DeleteFunc(checkerNeeds(p, checker), func(n need) bool {
-			return p.Spec.ManagesUnits && n.right == read && hiddenBy(n.path, homeDirs()) != ""
-		})
-		findings = append(findings, unmetNeeds(ctx, program, user, needs)...)
+		findings = append(findings, unmetNeeds(ctx, p, program, user, checkerNeeds(p, checker))...)
 	}
 	return findings
 }
@@ -143,9 +138,13 @@ func heartbeatNeeds(p node.Plan) []need {
 }
 
 // unmetNeeds reports each obstacle once, however many needs it blocks.
-func unmetNeeds(ctx context.Context, program string, user *node.User, needs []need) (findings []node.Finding) {
+func unmetNeeds(ctx context.Context, p node.Plan, program string, user *node.User, needs []need) []node.Finding {
+	var findings []node.Finding
 	reported := map[string]bool{}
 	for _, n := range needs {
+		if mustMove(p, n.path) { // opening the way would not help, and the sandbox's checks have the remedy
+			continue
+		}
 		for _, o := range obstacles(ctx, user, n) {
 			if !reported[o.path] {
 				reported[o.path] = true

@@ -58,7 +58,7 @@ func agentFailure(r row, p node.Plan, who caller, err error) node.Finding {
 	})
 	switch {
 	case errors.Is(err, syscall.ECONNREFUSED):
-		return r.fail("systemctl start nomad", "the Nomad agent is not running: nothing listens at %s", agent.Address)
+		return r.fail(startNomad, "the Nomad agent is not running: nothing listens at %s", agent.Address)
 	case network.IsTimeout(err):
 		return r.fail(restartNomad, "the Nomad agent at %s does not answer within %s", agent.Address, who.timeout)
 	case certErr != nil:

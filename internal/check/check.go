@@ -10,7 +10,9 @@ import (
 
 // The names of the checks whose failure can explain that of others.
 const (
+	downCheck         = "down"
 	configCheck       = "config"
+	signerCheck       = "signer"
 	filesCheck        = "files"
 	consulCheck       = "Consul answers"
 	tokenCheck        = "token"
@@ -20,16 +22,19 @@ const (
 // All returns every check. Each comes after its Causes, the checks that can explain its failure.
 func All() []node.Check {
 	const static, before, after = node.Static, node.Before, node.After
-	inConsul := []string{configCheck, filesCheck, consulCheck, tokenCheck, registrationCheck}
+	inConsul := []string{downCheck, configCheck, filesCheck, consulCheck, tokenCheck, registrationCheck}
 	return []node.Check{
 		{Name: "Nomad's settings", When: static, Run: nomadSettings},
 		{Name: "issuer", When: static, Run: issuerSettings},
 		{Name: "allow", When: static, Run: allowedHosts},
 		{Name: "writable", When: static, Run: canWriteChanges},
+		{Name: downCheck, When: after, Run: nodeIsUp},
+		{Name: "checkers", When: after, Run: hasChecker},
 		{Name: configCheck, When: after, Run: configIsCurrent},
-		{Name: filesCheck, When: after, Run: filesAreCurrent},
+		{Name: filesCheck, When: after, Run: filesAreCurrent, Causes: []string{downCheck}},
 		{Name: "agent", When: before, Run: agentAnswers},
-		{Name: "confinement", When: after, Run: vital(Confinement), Causes: []string{configCheck}},
+		{Name: "confinement", When: after, Run: vital(Confinement), Causes: []string{downCheck, configCheck}},
+		{Name: "scrape", When: after, Run: ownGateCanBeScraped},
 		{Name: "other gates", When: after, Run: otherGates},
 		// The remedy for a token runs "up" again, so it must come after the remedies that open files.
 		{Name: "access", When: static | after, Run: knownUsersCanRead},
@@ -46,11 +51,13 @@ func All() []node.Check {
 		{Name: "publisher's address", When: static, Run: publisherAddress},
 		{Name: "unknown users", When: static, Run: groupsCanRead},
 		{Name: "sandbox", When: static, Run: unitsSeeTheirFiles},
+		{Name: "token in the sandbox", When: static, Run: heartbeatSeesItsToken, Causes: []string{tokenCheck}},
 		{Name: "ports", When: before, Run: portsAreFree},
 		{Name: "boot", When: after, Run: startsAtBoot},
 		{Name: "hooks", When: after, Run: hooksCanRun},
-		{Name: "renewer", When: after, Run: renewerRuns},
-		{Name: "renewals", When: after, Run: renewalsAreOnTime, Causes: []string{configCheck}},
+		{Name: "renewer", When: after, Run: renewerRuns, Causes: []string{downCheck}},
+		{Name: signerCheck, When: after, Run: signerCanSign},
+		{Name: "renewals", When: after, Run: renewalsAreOnTime, Causes: []string{downCheck, configCheck, signerCheck}},
 	}
 }
 

@@ -53,7 +53,8 @@ func consulFailure(p node.Plan, options consul.Options, err error) node.Finding 
 
 	switch {
 	case tokenErr != nil || consul.IsUnknownToken(err):
-		return r.unknown(newToken(p), "Consul at %s cannot be asked: %v", address, err)
+		fix, advice := tokenRemedy(p)
+		return r.unknown(fix, "Consul at %s cannot be asked: %v. %s", address, err, advice)
 	case consul.IsDown(err):
 		return r.fail("systemctl start consul", "Consul does not answer at %s: %v%s", address, err, whyThisConsul(p))
 	case isTransportError && network.IsTimeout(urlErr):

@@ -48,6 +48,25 @@ func Drift(ctx context.Context, p node.Plan) (warnings []string) {
 	return warnings
 }
 
+// nodeIsUp finds a node that "healthcert down" has left: its record has checkers, and none of their files.
+func nodeIsUp(_ context.Context, p node.Plan) []node.Finding {
+	needsFile := func(c node.Checker) bool { return !p.Spec.LacksGates(c) }
+	if len(p.Spec.Stored.Files) > 0 || !slices.ContainsFunc(p.Spec.Checkers, needsFile) {
+		return nil
+	}
+	return one(ask(toDisk, "checkers").fail("run "+p.SetUpAgain(),
+		`the node is down: "healthcert down" has removed its checkers' files`))
+}
+
+// hasChecker notes a node whose last checker was removed. That is no fault, since other hosts may ask its gate.
+func hasChecker(_ context.Context, p node.Plan) []node.Finding {
+	if !p.Spec.Stored.Exists() || len(p.Spec.Checkers) > 0 || p.Spec.Retired != "" {
+		return nil
+	}
+	return one(ask(toDisk, "checkers").note("to add one, run "+p.SetUpAgain()+" "+checkerFlag.with("KIND"),
+		"the node has no checker, so nothing here watches the agent"))
+}
+
 // configIsCurrent compares our config with what set-up would write now. It skips a config that the operator wrote.
 func configIsCurrent(_ context.Context, p node.Plan) []node.Finding {
 	switch {

@@ -1,6 +1,7 @@
 package check
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -8,6 +9,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"syscall"
 
 	"golang.org/x/sync/errgroup"
 
@@ -59,13 +61,23 @@ func (g gate) routes(ctx context.Context, who caller, role policy.Role) []node.F
 
 // rateOwnRoute passes an answer that is Nomad's, even an unhealthy one.
 func rateOwnRoute(r row, role policy.Role, reply httpclient.Reply, err error) node.Finding {
+	isDown := protocol.ResultOf(reply.Header) == protocol.AgentDown
 	switch {
 	case network.IsAlert(err):
 		return r.fail(`see the gate's log, and "healthcert status"`, "the gate refused the identity (%v)", err)
 	case errors.As(err, new(*tls.CertificateVerificationError)):
 		return r.unknown("see that this is the right gate, and that its agent's certificate is valid", "%v", err)
+	case errors.Is(err, syscall.ECONNREFUSED) && r.target != toGate:
+		return r.unknown("see that healthgate is running on that node; "+
+			"it may listen on loopback only, which --gate-listen there changes", "%v", err)
 	case err != nil:
 		return r.unknown("see that healthgate is running: "+gateLog, "%v", err)
+	case isDown && bytes.Contains(reply.Body, []byte(protocol.ErrExpired.Error())):
+		return r.fail(onGatesNode(r, "systemctl reload nomad"), "%d %.200s", reply.Status, reply.Body)
+	case isDown:
+		return r.fail(onGatesNode(r, startNomad), "the Nomad agent is not running: %d %.200s", reply.Status, reply.Body)
+	case protocol.ResultOf(reply.Header) == protocol.AgentTimeout:
+		return r.fail(onGatesNode(r, restartNomad), "%d %.200s", reply.Status, reply.Body)
 	case protocol.ResultOf(reply.Header) != protocol.FromAgent:
 		return r.fail(gateLog, "%d %.200s", reply.Status, reply.Body)
 	case !isFromNomad(role, reply):
@@ -73,6 +85,14 @@ func rateOwnRoute(r row, role policy.Role, reply httpclient.Reply, err error) no
 			"%d from behind the gate, which is not how Nomad answers: %.200q", reply.Status, reply.Body)
 	}
 	return r.pass("%d from the agent", reply.Status)
+}
+
+// onGatesNode says where to apply a remedy, if the row is about another node's gate.
+func onGatesNode(r row, fix string) string {
+	if r.target == toGate {
+		return fix
+	}
+	return "on that node: " + fix
 }
 
 // isFromNomad reports whether a reply is one that Nomad gives on a role's route, whether or not it is healthy.
@@ -115,6 +135,38 @@ func rateForbiddenCaller(r row, reply httpclient.Reply, err error) node.Finding 
 	return r.leak(notOurGate, "%d: the handshake succeeded", reply.Status)
 }
 
+// scrape asks what Prometheus's job asks. Nomad serves that format only if its telemetry block says so.
+// It finds nothing if the request does not reach the agent, which routes reports.
+func (g gate) scrape(ctx context.Context, who caller) []node.Finding {
+	path := policy.Metrics.Path() + "?format=prometheus"
+	r := who.ask(g.target, "GET "+path)
+	reply, err := who.request(ctx, g.address, http.MethodGet, path)
+	switch {
+	case err != nil || protocol.ResultOf(reply.Header) != protocol.FromAgent:
+		return nil
+	case reply.Status == http.StatusUnsupportedMediaType:
+		const fix = "add telemetry { prometheus_metrics = true } to Nomad's config, and restart Nomad"
+		return one(r.fail(onGatesNode(r, fix),
+			"%d from the agent: its Prometheus metrics are off, so every scrape fails", reply.Status))
+	case reply.Status != http.StatusOK:
+		return one(r.fail(onGatesNode(r, "journalctl -u nomad"), "%d from the agent: %.200q", reply.Status, reply.Body))
+	}
+	return one(r.pass("%d from the agent", reply.Status))
+}
+
+// ownGateCanBeScraped covers a checker prometheus that asks this node's gate.
+func ownGateCanBeScraped(ctx context.Context, p node.Plan) []node.Finding {
+	in, has := p.InputFor(render.Prometheus)
+	if !has || !p.Spec.HasAgent || len(in.Gates) > 0 {
+		return nil
+	}
+	who, err := asIdentity(p.Config(), in.Identity)
+	if err != nil { // Confinement reports it
+		return nil
+	}
+	return gate{toGate, p.Config().Gate.Listen.Local()}.scrape(ctx, who)
+}
+
 // otherGates asks the gates that --gate named, with each checker's identity.
 func otherGates(ctx context.Context, p node.Plan) (findings []node.Finding) {
 	for _, c := range p.Spec.Checkers {
@@ -140,12 +192,16 @@ func askGatesOf(ctx context.Context, p node.Plan, c node.Checker) []node.Finding
 	if c.Kind == render.JWKS {
 		who.serverNames = []string{in.ServerGateName()}
 	}
-	byGate := make([][]node.Finding, len(c.Gates))
+	byGate, scrapes := make([][]node.Finding, len(c.Gates)), make([][]node.Finding, len(c.Gates))
 	var requests errgroup.Group
 	requests.SetLimit(gatesAtOnce)
 	for i, address := range c.Gates {
 		requests.Go(func() error {
-			byGate[i] = askOtherGate(ctx, who, in.Identity.Profile.Name, address)
+			other := gate{toGate + target(" "+address), network.TCP(address)}
+			byGate[i] = askOtherGate(ctx, who, in.Identity.Profile.Name, other)
+			if c.Kind == render.Prometheus && byGate[i][0].Result == node.Pass {
+				scrapes[i] = other.scrape(ctx, who)
+			}
 			return nil
 		})
 	}
@@ -157,11 +213,11 @@ func askGatesOf(ctx context.Context, p node.Plan, c node.Checker) []node.Finding
 	for i, f := range findings {
 		findings[i].IsVital = !anyAnswers || f.Result == node.Leak
 	}
-	return findings
+	return append(findings, slices.Concat(scrapes...)...)
 }
 
-func askOtherGate(ctx context.Context, who caller, name policy.Name, address string) []node.Finding {
-	findings := gate{toGate + target(" "+address), network.TCP(address)}.routes(ctx, who, name.Role())
+func askOtherGate(ctx context.Context, who caller, name policy.Name, other gate) []node.Finding {
+	findings := other.routes(ctx, who, name.Role())
 	isRefusedInHandshake := len(findings) == 1 && findings[0].Result == node.Fail
 	if isRefusedInHandshake {
 		findings[0].Fix = fmt.Sprintf(`unless it is revoked, on that node add --allow %s=%s to "healthcert up"`,

@@ -12,10 +12,12 @@ import (
 type flag string
 
 const (
+	agentCAFlag     flag = "--agent-ca"
 	checkerFlag     flag = "--checker"
 	gateFlag        flag = "--gate"
 	gateListenFlag  flag = "--gate-listen"
 	groupFlag       flag = "--group"
+	identityCAFlag  flag = "--identity-ca"
 	relayListenFlag flag = "--relay-listen"
 	stateDirFlag    flag = "--state-dir"
 	tokenFileFlag   flag = "--consul-token-file" //nolint:gosec // the name of a flag is no secret
@@ -63,7 +65,10 @@ func rerunFor(p node.Plan, kind render.Kind, f flag, value string) string {
 	return setUpWithout(p, checkerFlag, gateFlag, groupFlag, relayListenFlag) + forOne + " && " + setUpWithout(p, f)
 }
 
-const restartNomad = "systemctl restart nomad"
+const (
+	startNomad   = "systemctl start nomad"
+	restartNomad = "systemctl restart nomad"
+)
 
 // restart returns the command that restarts a unit.
 func restart(unit node.Unit) string {

@@ -70,6 +70,15 @@ func rateRenewer(p node.Plan, state renewer.State, configDigest string, now time
 	return r.skip("there is no sign yet that a renewer has run; %s", start)
 }
 
+// signerCanSign reports an installed delegate or node CA that can no longer sign, before a renewal needs it.
+func signerCanSign(_ context.Context, p node.Plan) []node.Finding {
+	if p.Facts.Issuer.Err == nil {
+		return nil
+	}
+	problem := node.ProblemsOf(p.Facts.Issuer.Err)[0]
+	return one(ask(toIssuer, "sign").fail(problem.Fix, "%s", problem.What))
+}
+
 // renewalsAreOnTime checks that each identity is in fact being renewed, and shows each CRL.
 func renewalsAreOnTime(_ context.Context, p node.Plan) (findings []node.Finding) {
 	identities, err := renewer.New(p.Config(), slog.New(slog.DiscardHandler))

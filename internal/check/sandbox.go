@@ -49,29 +49,61 @@ func unitFiles(p node.Plan) []unitFile {
 	return files
 }
 
-// unitsSeeTheirFiles checks that no packaged unit needs a file that its own sandbox hides.
-func unitsSeeTheirFiles(_ context.Context, p node.Plan) (findings []node.Finding) {
+// hiddenFiles returns the files that a packaged unit needs, and that its own sandbox hides.
+func hiddenFiles(p node.Plan) []unitFile {
 	if !p.Spec.ManagesUnits {
 		return nil
 	}
-	for _, file := range unitFiles(p) {
-		if dir := hiddenBy(file.path, file.hidden); dir != "" {
-			findings = append(findings, ask(toDisk, "see "+file.path).fail(unhide(p, file.path),
-				"%s cannot see %s, because its unit hides %s", file.program, file.path, dir))
+	return slices.DeleteFunc(unitFiles(p), func(file unitFile) bool { return hiddenBy(file.path, file.hidden) == "" })
+}
+
+// mustMove reports whether a path is one of hiddenFiles, or lies in one. Its permissions are then beside the point.
+func mustMove(p node.Plan, path string) bool {
+	return slices.ContainsFunc(hiddenFiles(p), func(file unitFile) bool {
+		return strings.HasPrefix(path+"/", file.path+"/")
+	})
+}
+
+// unitsSeeTheirFiles reports each of hiddenFiles but the heartbeat's token.
+func unitsSeeTheirFiles(_ context.Context, p node.Plan) (findings []node.Finding) {
+	for _, file := range hiddenFiles(p) {
+		if file.path != p.Spec.ConsulTokenFile {
+			findings = append(findings, file.cannotBeSeen(unhide(p, file.path)))
 		}
 	}
 	return findings
 }
 
+// heartbeatSeesItsToken is a check of its own, since a token that is missing or too weak is not worth copying.
+func heartbeatSeesItsToken(_ context.Context, p node.Plan) []node.Finding {
+	for _, file := range hiddenFiles(p) {
+		if file.path == p.Spec.ConsulTokenFile {
+			return one(file.cannotBeSeen(installToken(p, file.path)))
+		}
+	}
+	return nil
+}
+
+func (file unitFile) cannotBeSeen(fix string) node.Finding {
+	return ask(toDisk, "see "+file.path).fail(fix,
+		"%s cannot see %s, because its unit hides %s", file.program, file.path, hiddenBy(file.path, file.hidden))
+}
+
 // unhide returns the remedy for a path that a unit cannot see.
 func unhide(p node.Plan, path string) string {
+	configDir := filepath.Dir(p.Config().Path)
+	copyFor := func(f flag) string {
+		to := filepath.Join(configDir, filepath.Base(path))
+		return render.Shell("mkdir", "-p", configDir) + " && " + render.Shell("cp", path, to) + " && " + rerun(p, f, to)
+	}
 	switch path {
-	case p.Spec.ConsulTokenFile:
-		return installToken(p, path)
 	case p.Config().StateDir:
 		return rerun(p, stateDirFlag, config.DefaultStateDir)
+	case p.Spec.AgentCA:
+		return copyFor(agentCAFlag)
+	case p.Spec.IdentityCA:
+		return copyFor(identityCAFlag)
 	}
-	configDir := filepath.Dir(p.Config().Path)
 	return render.Shell("cp", "-RLp", path, configDir+"/") + ", and name the copy in the config that names it now"
 }
 

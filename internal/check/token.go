@@ -39,8 +39,9 @@ func heartbeatToken(ctx context.Context, p node.Plan) []node.Finding {
 	if isBooting || p.Spec.Goal == node.Provision {
 		ifWeak = r.note
 	}
+	fix, advice := tokenRemedy(p)
 	if _, err := options.CurrentToken(); err != nil {
-		return one(ifUnreadable(newToken(p), "the Consul token cannot be read: %v", err))
+		return one(ifUnreadable(fix, "the Consul token cannot be read: %v. %s", err, advice))
 	}
 	if !p.Facts.Consul.Answers() { // consulAnswers reports that
 		return nil
@@ -57,13 +58,14 @@ func heartbeatToken(ctx context.Context, p node.Plan) []node.Finding {
 	})
 	switch {
 	case consul.IsUnknownToken(err):
-		return one(r.fail(newToken(p), "Consul does not know %s, so a dead agent would stay in DNS", token))
+		return one(r.fail(fix, "Consul does not know %s, so a dead agent would stay in DNS. %s", token, advice))
 	case consul.StatusOf(err) == http.StatusUnauthorized:
 		return one(r.skip("Consul has ACLs off"))
 	case err != nil:
 		return one(r.skip("Consul does not say what %s may do: %v", token, err))
 	case len(lacks) > 0:
-		return one(ifWeak(newToken(p), "Consul does not let %s %s", token, strings.Join(lacks, ", or ")))
+		return one(ifWeak(fix, "ACLs are on, and Consul does not let %s %s. %s",
+			token, strings.Join(lacks, ", or "), advice))
 	}
 	return one(r.pass("%s may write our checks", token))
 }
@@ -106,6 +108,20 @@ func seesAgentInCatalog(ctx context.Context, p node.Plan, client *consul.Client)
 	})
 }
 
+// tokenRemedy returns the command that gives the heartbeat a token, and a sentence to read before running it.
+func tokenRemedy(p node.Plan) (fix, advice string) {
+	path := usualTokenFile(p)
+	if info, err := os.Stat(path); p.Spec.ConsulTokenFile == "" && err == nil && info.Mode().IsRegular() {
+		return rerun(p, tokenFileFlag, path), "The file " + path + " is there, but set-up was not told to use it"
+	}
+	return newToken(p), "The fix makes a new token, so CONSUL_HTTP_TOKEN must hold one that may write ACLs"
+}
+
+// usualTokenFile returns where the remedies put the heartbeat's token.
+func usualTokenFile(p node.Plan) string {
+	return filepath.Join(filepath.Dir(p.Spec.ConfigPath), "consul-token")
+}
+
 // newToken returns the commands that make a token, save it without printing it, and set
 // the node up with it. The token suits any kind of node. If none is made, no file is touched.
 func newToken(p node.Plan) string {
@@ -123,7 +139,7 @@ func newToken(p node.Plan) string {
 func installToken(p node.Plan, from string) string {
 	in, _ := p.InputFor(render.Consul)
 	group := cmp.Or(in.Identity.Group, p.Facts.Groups[render.Consul], strconv.Itoa(os.Getegid()))
-	path := filepath.Join(filepath.Dir(p.Spec.ConfigPath), "consul-token")
+	path := usualTokenFile(p)
 	install := render.Shell("install", "-D", "-m", "0640", "-g", group, from, path)
 	return install + " && " + rerun(p, tokenFileFlag, path)
 }

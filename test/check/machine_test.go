@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -107,9 +108,37 @@ func (c *cluster) testSandbox(t *testing.T) {
 	fix := refuses(t, m.dryRun(t, "--consul-token-file", "/etc/healthcert/secrets/token"),
 		"the heartbeat cannot see /etc/healthcert/secrets/token, because its unit hides /etc/healthcert/secrets")
 	m.shell(t, fix).Must(t)
+
+	// A directory that is both hidden and closed gives one problem, whether or not the token is there.
 	for _, dir := range []string{"/home", "/var/tmp"} {
-		m.dryRun(t, "--consul-token-file", dir+"/no-such-token").Exits(t, 1, "because its unit hides "+dir)
+		hidden := m.withClosedDir(t, dir, "token", c.token)
+		rig.Lacks(t, refuses(t, hidden.dryRun(t, "--consul-token-file", dir+"/missing"), "cannot be read"), dir)
+		fix := refuses(t, hidden.dryRun(t, "--consul-token-file", dir+"/token"), "because its unit hides "+dir)
+		hidden.shell(t, fix).Must(t)
 	}
+}
+
+// withClosedDir returns the node with another directory in place of dir. It has one file, and only root may enter it.
+func (m machine) withClosedDir(t *testing.T, dir, name, content string) *node {
+	t.Helper()
+	closed, n := rig.Dir(t), *m.node
+	rig.Write(t, filepath.Join(closed, name), content)
+	rig.Must(t, os.Chmod(closed, 0o700))
+	n.wrapper = slices.Concat(m.wrapper, []string{"sh", "-c", `mount --bind "$0" ` + dir + ` && exec "$@"`, closed})
+	return &n
+}
+
+func testHiddenCA(t *testing.T, m machine) {
+	n := m.withClosedDir(t, "/home", "ca.pem", rig.Read(t, m.Nomad.CA.CertFile))
+	delegate := filepath.Join(rig.Dir(t), "delegate")
+	n.command(t, "healthcert", "delegate", "--ca-cert", m.Nomad.CA.CertFile, "--ca-key", m.Nomad.CA.KeyFile,
+		"--node", "lb-1", "--out", delegate).Must(t)
+	noAgent := n.healthcert(t, "up", "--dry-run", "--json", "--state-dir", n.StateDir,
+		"--node", "lb-1", "--delegate", delegate, "--gate", rig.Addr(t), "--agent-ca", "/home/ca.pem")
+	n.shell(t, refuses(t, noAgent, "its unit hides /home", "--agent-ca /etc/healthcert/ca.pem")).Must(t)
+
+	withAgent := n.dryRun(t, "--checker", "haproxy", "--identity-ca", "/home/ca.pem")
+	n.shell(t, refuses(t, withAgent, "its unit hides /home", "--identity-ca /etc/healthcert/ca.pem")).Must(t)
 }
 
 func testPrometheusGroup(t *testing.T, m machine) {

@@ -22,7 +22,8 @@ func (c *cluster) tokenWithout(t *testing.T, rule string) string {
 func (c *cluster) testToken(t *testing.T) {
 	n := newNode(t, c.server)
 	operators := "CONSUL_HTTP_TOKEN=" + c.consul.RootToken // the heartbeat will not have it
-	refuses(t, n.up(t).With(operators), "a caller with no token", "consul acl token create")
+	refuses(t, n.up(t).With(operators), "a caller with no token", "consul acl token create",
+		"ACLs are on", "CONSUL_HTTP_TOKEN must hold one that may write ACLs")
 	for want, token := range map[string]string{
 		"does not know the token in":     rand.Text(),
 		`write the service "nomad"`:      c.tokenWithout(t, `service "nomad"`),
@@ -59,6 +60,15 @@ func (c *cluster) testBootstrapToken(t *testing.T) {
 }
 
 func (c *cluster) testTokenRemedy(t *testing.T) {
+	// A token that lies beside the config is used. Only if it will not do is another made.
+	beside := newNode(t, c.server)
+	file := rig.Write(t, filepath.Join(beside.Dir, "consul-token"), rand.Text())
+	rerun := refuses(t, beside.up(t), "a caller with no token", "--consul-token-file "+file)
+	rig.Lacks(t, rerun, "token create")
+	refuses(t, beside.shell(t, rerun), "does not know", "consul acl token create")
+	rig.Write(t, file, c.token)
+	accepts(t, beside.shell(t, rerun))
+
 	for _, agent := range []*rig.Nomad{c.server, c.client} {
 		n := newNode(t, agent)
 		fix := refuses(t, n.up(t, tokenFlag(t, rand.Text())), "does not know")

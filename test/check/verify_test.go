@@ -35,6 +35,8 @@ func TestWithoutConsul(t *testing.T) {
 		"form and settings":                 testFormAndSettings,
 		"Nomad's TLS settings change":       testTLSDrift,
 		"something else behind the gate":    testNotNomad,
+		"a node that is down":               testDown,
+		"a node with no checker":            testNoChecker,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -45,12 +47,71 @@ func TestWithoutConsul(t *testing.T) {
 		"Prometheus's group":               testPrometheusGroup,
 		"a remedy for one of two checkers": testRemedyForOneOfTwoCheckers,
 		"an unrelated problem":             testUnrelatedProblem,
+		"a CA that a unit cannot see":      testHiddenCA,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			test(t, newMachine(t, agent))
 		})
 	}
+}
+
+func testDown(t *testing.T, n *node) {
+	n.setUp(t, "--checker", "haproxy")
+	n.startGate(t)
+	rig.Lacks(t, n.healthcert(t, "verify").Must(t), "is down")
+	n.Gate.Kill()
+	n.healthcert(t, "down").Must(t)
+
+	fix := n.says(t, "checkers", "fail", "the node is down")
+	rig.Contains(t, strings.Split(n.healthcert(t, "verify").Exits(t, 1).Stdout, "\n")[1], "the node is down")
+	rig.Equal(t, n.says(t, "compare haproxy.cfg", "fail"), fix)
+	rig.Equal(t, n.says(t, "GET /v1/agent/health", "unknown"), fix)
+	n.runFix(t, fix)
+	n.startGate(t)
+	n.healthcert(t, "verify").Must(t)
+}
+
+func testNoChecker(t *testing.T, n *node) {
+	n.setUp(t, "--checker", "haproxy")
+	n.startGate(t)
+	rig.Lacks(t, n.healthcert(t, "verify").Must(t), "has no checker,")
+	n.healthcert(t, "down", "--checker", "haproxy").Must(t)
+	n.healthcert(t, "renew", "--once").Must(t) // the identity no longer has the checker's group
+	n.says(t, "checkers", "skipped", "note:", "has no checker", "--checker KIND")
+}
+
+func TestTheScrapeAndADeadAgent(t *testing.T) {
+	t.Parallel()
+	const scrape, metrics = "GET /v1/metrics?format=prometheus", "GET /v1/metrics"
+	on := newNode(t, rig.StartNomad(t, rig.NomadOptions{}))
+	agent := rig.NewNomad(t, rig.NomadOptions{})
+	rig.Edit(t, filepath.Join(agent.ConfigDir, "nomad.hcl"), "prometheus_metrics = true", "")
+	agent.Start(t)
+	agent.AwaitHealthy(t)
+	off := newMachine(t, agent)
+	off.addUser(t, "prometheus", prometheusID)
+	for _, n := range []*node{on, off.node} {
+		n.setUp(t, "--checker", "prometheus")
+		n.startGate(t)
+	}
+	off.shell(t, "systemctl enable --now healthgate.service").Must(t)
+	on.says(t, scrape, "pass", "200")
+	rig.Contains(t, off.says(t, scrape, "fail", "415"), "prometheus_metrics = true")
+	rig.Contains(t, accepts(t, off.healthcert(t, "up")), "prometheus_metrics = true")
+
+	t.Log("The same holds for a gate that --gate names.")
+	on.setUp(t, "--gate", on.GateAddress)
+	on.says(t, scrape, "pass", "200")
+	rig.Contains(t, accepts(t, off.healthcert(t, "up", "--gate", off.GateAddress)), "on that node: add telemetry")
+
+	t.Log("A remedy points at what has stopped.")
+	on.Nomad.Kill()
+	rig.Equal(t, on.says(t, metrics, "fail", "the Nomad agent is not running"), "systemctl start nomad")
+	on.says(t, metrics, "fail", "on that node: systemctl start nomad")
+	on.Gate.Kill()
+	on.says(t, metrics, "unknown", "loopback only", "--gate-listen")
+	rig.Lacks(t, on.says(t, "GET /v1/agent/health", "unknown", "healthgate is running"), "--gate-listen")
 }
 
 func testRelay(t *testing.T, n *node) {
