@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -92,18 +93,19 @@ func consulPolicy(c *cli.Context) ([]byte, error) {
 	return render.ConsulPolicy(agent.Consul, modes...), nil
 }
 
-// nomadAgentIfAny reads the Nomad config that is named, recorded or in its usual place. With none it returns Nomad's default names.
+// nomadAgentIfAny reads Nomad's settings. Where there are none, it returns Nomad's default names.
 func nomadAgentIfAny(c *cli.Context) (nomadconf.Agent, error) {
-	if c.IsSet("nomad-config") {
-		return nomadconf.Launch{Config: c.StringSlice("nomad-config")}.Load()
+	isNamed := c.IsSet("nomad-config")
+	if !isNamed {
+		if plan, err := inspect(c); !errors.Is(err, fs.ErrNotExist) {
+			return plan.Facts.Agent, err
+		}
 	}
-	if plan, err := inspect(c); !errors.Is(err, fs.ErrNotExist) {
-		return plan.Facts.Agent, err
+	agent, err := localHost(io.Discard).ReadNomad(c.Context, c.StringSlice("nomad-config"))
+	if err != nil && !isNamed {
+		return nomadconf.Agent{Consul: nomadconf.DefaultConsul()}, nil
 	}
-	if agent, err := (nomadconf.Launch{Config: []string{node.DefaultNomadConfig}}).Load(); err == nil {
-		return agent, nil
-	}
-	return nomadconf.Agent{Consul: nomadconf.DefaultConsul()}, nil
+	return agent, err
 }
 
 // renderChecker returns a checker's config, and prints the remaining steps to standard error.

@@ -130,6 +130,7 @@ func setupRequest(c *cli.Context, goal node.Goal) (r node.Request, err error) {
 		IdentityCA: c.Path("identity-ca"), GateListen: c.String("gate-listen"),
 		Group: c.String("group"), Gates: c.StringSlice("gate"), RelayListen: c.String("relay-listen"),
 		ConsulTokenFile: c.Path("consul-token-file"), ConsulConfigDir: c.Path("consul-config-dir"),
+		ForgetsConsulToken: c.IsSet("consul-token-file") && c.Path("consul-token-file") == "",
 	}
 	if _, err := network.ParseAddress(r.GateListen); r.GateListen != "" && err != nil {
 		return r, usagef(c, "--gate-listen: %w", err)
@@ -147,10 +148,14 @@ func setupRequest(c *cli.Context, goal node.Goal) (r node.Request, err error) {
 		}
 		r.CRLs = append(r.CRLs, source)
 	}
-	for _, name := range c.StringSlice("checker") {
+	checkers := c.StringSlice("checker")
+	if goal == node.FirstBoot && len(checkers) == 0 && r.Group == "consul" { // that was for the former default
+		checkers = []string{"consul-script"}
+	}
+	for _, name := range checkers {
 		// A launch template cannot be upgraded with the package.
 		if goal == node.FirstBoot && render.Kind(name).IsRetired() {
-			logger().Warn("bootstrap.args names a retired checker, which is read as consul, and its --group is ignored",
+			logger().Warn("bootstrap.args is for a retired checker; it is read as consul, and --group is ignored",
 				"checker", name)
 			name, r.Group = string(render.Consul), ""
 		}

@@ -47,11 +47,17 @@ type applier struct {
 // was erased, and never touch the deny list, the CRLs, an unwrapped secret ID or the stand-in.
 func (a *applier) Apply(ctx context.Context, changes []Change) (undo []Change, err error) {
 	a.undo, a.resume = nil, nil
+	var stillAttached error
 	for _, c := range changes {
+		if stillAttached != nil && c.Action == SaveRecord { // the next purge needs the record to try again
+			break
+		}
 		if err = context.Cause(ctx); err == nil {
 			err = a.apply(ctx, c)
 		}
-		if err != nil {
+		if a.plan.Spec.Goal == Purge && errors.Is(err, ErrStillAttached) { // the keys must go whatever Consul does
+			stillAttached, err = err, nil
+		} else if err != nil {
 			break
 		}
 	}
@@ -60,7 +66,7 @@ func (a *applier) Apply(ctx context.Context, changes []Change) (undo []Change, e
 	if at > 0 && changes[0].Action == SaveRecord {
 		at--
 	}
-	return slices.Insert(a.undo, at, a.resume...), err
+	return slices.Insert(a.undo, at, a.resume...), cmp.Or(err, stillAttached)
 }
 
 // Undo tries every change of an undo, whatever became of those before it.
@@ -97,7 +103,7 @@ func (a *applier) apply(ctx context.Context, c Change) (err error) {
 		err = a.changeUnit(ctx, c)
 	case Detach:
 		err = a.detach(ctx, c.Target)
-	case WriteStandIn:
+	case RetireChecker:
 		err = a.retire(ctx, c.Target)
 	case RemoveStandIn:
 		err = a.removeStandIn(ctx, c.Target)
@@ -280,6 +286,9 @@ func (a *applier) detach(ctx context.Context, name string) error {
 	}
 	const stopIt = "Stop it, and at once run this command again"
 	switch now, failure := access.read(ctx), errors.Join(errs...); {
+	case now.IsBlind:
+		return problemf("run this again with a token in CONSUL_HTTP_TOKEN that may write them",
+			"%w, perhaps: Consul hides them from the token", ErrStillAttached)
 	case now.Err == nil && len(heartbeat.ChecksOf(name, now.Local)) == 0:
 		return nil
 	case now.Err != nil || failure != nil:

@@ -27,9 +27,9 @@ func (s Spec) withDefaults(f Facts) (Spec, error) {
 	s.addCheckers(f)
 	s.nameIdentities()
 	for _, c := range s.Checkers {
-		// An earlier release gave a checker's group to HealthLabel too, even if the checker did not read that identity.
-		wasUnused := c.Identity == HealthLabel && !s.Stored.Checkers.use(HealthLabel)
-		if usual := f.Groups[c.Kind]; usual != "" && (s.Stored.Identity(c.Identity).Group == "" || wasUnused) {
+		// Every node has the identity HealthLabel. While no checker reads it, its group is nobody's choice.
+		isFirstReader := c.Identity == HealthLabel && !s.Stored.Checkers.use(HealthLabel)
+		if usual := f.Groups[c.Kind]; usual != "" && (s.Stored.Identity(c.Identity).Group == "" || isFirstReader) {
 			s.Groups[c.Identity] = usual
 		}
 	}
@@ -99,26 +99,24 @@ func (s *Spec) nameIdentities() {
 	}
 }
 
-// applyCheckerFlags gives --group, --gate and --relay-listen to the
-// checkers that this command names. If it names none, they go to the first.
+// applyCheckerFlags gives --group, --gate and --relay-listen to the checkers that this
+// command names. If it names none, each goes to the first checker that can use it.
 func (s *Spec) applyCheckerFlags() error {
 	if s.Retired != "" && s.Group != "" {
 		s.Groups[HealthLabel] = s.Group // Desire refuses this, unless it is the stored group
 	}
+	namesNone := len(s.Kinds) == 0 && s.Retired == ""
 	var askers, listeners []render.Kind
 	for i := range s.Checkers {
 		c := &s.Checkers[i]
-		isNamed := slices.Contains(s.Kinds, c.Kind) || len(s.Kinds) == 0 && i == 0 && s.Retired == ""
-		if !isNamed {
-			continue
-		}
-		if s.Group != "" {
+		isNamed := slices.Contains(s.Kinds, c.Kind)
+		if s.Group != "" && (isNamed || namesNone && i == 0) {
 			s.Groups[c.Identity] = s.Group
 		}
-		if c.Kind.TakesGates() && len(s.Gates) > 0 {
+		if c.Kind.TakesGates() && len(s.Gates) > 0 && (isNamed || namesNone && len(askers) == 0) {
 			c.Gates, askers = s.Gates, append(askers, c.Kind)
 		}
-		if c.Kind.Listens() && s.RelayListen != "" {
+		if c.Kind.Listens() && s.RelayListen != "" && (isNamed || namesNone && len(listeners) == 0) {
 			c.Listen, listeners = s.RelayListen, append(listeners, c.Kind)
 		}
 	}
@@ -180,7 +178,8 @@ func (s *Spec) removeCheckers() error {
 
 // checkKeysStayGone refuses a purge beside a renewer that it cannot stop, and that would get a new key from its CA.
 func (s Spec) checkKeysStayGone(f Facts) error {
-	if s.Goal == Purge && !s.ManagesUnits && f.RenewerRuns && f.Issuer.Remote.Source != nil {
+	canStopIt := s.ManagesUnits && f.Have.Units[RenewerUnit].Active
+	if s.Goal == Purge && f.RenewerRuns && !canStopIt && f.Issuer.Remote.Source != nil {
 		return problemf(`stop "healthcert renew", and run this again`,
 			"the renewer is still running, and would issue the identity again")
 	}

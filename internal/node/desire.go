@@ -72,7 +72,7 @@ func (want *State) setUp(s Spec, f Facts) (err error) {
 	r.Up = r.Up || s.Goal == Up || s.Goal == FirstBoot
 	if s.needsConsul() {
 		r.Consul = consulVariables(f.Agent.Consul.Access)
-		r.ConsulHasMoved = s.Stored.Consul != nil && f.Consul.IsNamedByNomadAlone
+		r.ConsulIsUnconfirmed = s.Stored.Exists() && f.Consul.IsUnconfirmed
 	}
 	return nil
 }
@@ -127,15 +127,13 @@ func (want *State) desireSigner(s Spec, issuer IssuerFacts) {
 
 func (want *State) takeDown(s Spec) (err error) {
 	if len(s.Checkers) < len(s.Stored.Checkers) && want.Config != nil {
-		before := want.Config
 		if want.ConfigFile, want.Config, err = configFileWithout(s); err != nil {
 			return err
 		}
-		for _, id := range before.Identities {
-			if identityIn(want.Config, id.Label).Label == "" {
-				delete(want.Identities, id.Dir)
-			}
-		}
+		// A run that was cut short may have taken the identity out of the config, and left its key.
+		maps.DeleteFunc(want.Identities, func(_ string, id Identity) bool {
+			return s.Stored.Checkers.use(id.Label) && identityIn(want.Config, id.Label).Label == ""
+		})
 	}
 	want.Files = slices.DeleteFunc(slices.Clone(want.Files), func(file File) bool {
 		isNamed := slices.ContainsFunc(s.Kinds, func(kind render.Kind) bool { return file.Path == s.filePath(kind) })
@@ -145,7 +143,7 @@ func (want *State) takeDown(s Spec) (err error) {
 	if s.Goal == Purge {
 		// The deny list and the CRLs stay, so that what was revoked is still revoked if the node comes up again.
 		want.Config, want.ConfigFile, want.NodeCAFile, want.Signer = nil, File{}, File{}, Signer{}
-		want.Identities, want.Leftovers, want.Record.Checkers = nil, nil, nil
+		want.Identities, want.Purgeable, want.Record.Checkers = nil, nil, nil
 	}
 	return nil
 }

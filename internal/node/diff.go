@@ -19,7 +19,7 @@ const (
 	Remove        Action = "remove"
 	InstallSigner Action = "install"
 	Issue         Action = "issue"
-	Erase         Action = "erase" // an identity directory, or one of the Leftovers
+	Erase         Action = "erase" // an identity directory, or a Purgeable path
 
 	Start   Action = "start" // a unit, like the next three
 	Stop    Action = "stop"
@@ -29,7 +29,7 @@ const (
 	Attach Action = "attach" // a node name; the heartbeat does the work, and Apply only notes how to undo it
 	Detach Action = "detach" // a node name
 
-	WriteStandIn  Action = "stand in"
+	RetireChecker Action = "retire" // it writes the stand-in, has Consul load that, and removes Nomad's drop-in
 	RemoveStandIn Action = "remove stand-in"
 
 	restore Action = "restore" // only in an undo
@@ -97,7 +97,9 @@ func recordText(r Record) []byte {
 // interimRecord returns the record for the time between two states. It lists whatever either of them has.
 func interimRecord(have, want State) Record {
 	if want.Config == nil || !want.Record.Exists() {
-		return have.Record
+		r := have.Record
+		r.FormerNames = union(r.FormerNames, have.Attached) // the config, which has the node's name, may go first
+		return r
 	}
 	r := want.Record
 	r.Checkers = slices.Clone(r.Checkers)
@@ -218,7 +220,7 @@ func diffRemovals(have, want State) (changes []Change) {
 	}
 	remove(have.ConfigFile, want.ConfigFile)
 	remove(have.NodeCAFile, want.NodeCAFile)
-	for _, path := range without(have.Leftovers, want.Leftovers...) {
+	for _, path := range without(have.Purgeable, want.Purgeable...) {
 		changes = append(changes, Change{Action: Erase, Target: path})
 	}
 	return changes

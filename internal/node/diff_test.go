@@ -17,7 +17,7 @@ func TestDiff(t *testing.T) {
 	signed := func(f *Facts) { f.Issuer.Signer = first }
 	running, err := desire(t, State{StateDir: "/state"}, up(render.Consul, render.HTTP), signed)
 	rig.Must(t, err)
-	running.Leftovers = []string{"/state/delegate"}
+	running.Purgeable = []string{"/state/delegate"}
 	keep := func(*State) {}
 	moved := Request{Goal: Up, Kinds: []render.Kind{render.HTTP}, RelayListen: "10.0.0.1:99"}
 

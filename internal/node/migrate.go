@@ -45,6 +45,7 @@ type Migration struct {
 
 // A StandIn is the state of those two files. It is zero if the node has neither.
 type StandIn struct {
+	// Path is "" if the file in Consul's directory is gone.
 	Path string
 	// IsPending is true while Consul may still run the retired checker's checks.
 	IsPending bool
@@ -90,10 +91,10 @@ func (want *State) keepRetired(s Spec, f Facts) error {
 	if s.Retired == "" || s.Stored.Config == nil {
 		return nil
 	}
-	sameIssuer, sameIssuerFacts := s, f
-	sameIssuer.IdentityCA = s.storedIdentityCA()
-	sameIssuerFacts.Issuer = IssuerFacts{Remote: s.Stored.Config.Issuer, IsNodeCA: s.hadNodeCA()}
-	file, _, err := configFile(sameIssuer, sameIssuerFacts)
+	// Render the config with the stored issuer, so that whatever differs is another change.
+	s.IdentityCA = s.storedIdentityCA()
+	f.Issuer = IssuerFacts{Remote: s.Stored.Config.Issuer, IsNodeCA: s.hadNodeCA()}
+	file, _, err := configFile(s, f)
 	removed, added := render.Compare(s.Stored.ConfigText, file.Text)
 	changed := slices.DeleteFunc(slices.Concat(added, removed), func(setting string) bool {
 		return strings.HasPrefix(setting, "tls_") // the first release did not write these
@@ -126,7 +127,7 @@ func (want *State) desireStandIn(s Spec, f Facts) {
 
 func diffStandIn(have, want State) []Change {
 	if have.StandIn.IsPending && !want.StandIn.IsPending {
-		return []Change{{Action: WriteStandIn, Target: have.StandIn.Path}}
+		return []Change{{Action: RetireChecker, Target: have.StandIn.Path}}
 	}
 	return nil
 }
@@ -266,7 +267,7 @@ func isAloneInDNS(ctx context.Context, way consul.Options, standIn fileService, 
 	return standInPasses && !nomadPasses && !lacks(nomads, standIn.Name, standIn.Port)
 }
 
-// retire makes our Consul file a stand-in, if it is still there, and then removes Nomad's drop-in.
+// retire makes our Consul file a stand-in, if it is still there, and then removes or empties Nomad's drop-in.
 func (a *applier) retire(ctx context.Context, path string) error {
 	if path != "" {
 		if err := a.loadStandIn(ctx, path); err != nil {
@@ -277,11 +278,23 @@ func (a *applier) retire(ctx context.Context, path string) error {
 	if dropIn == "" || isMissing(dropIn) {
 		return nil
 	}
-	if !slices.Contains(a.plan.Facts.Launch.Config, filepath.Dir(dropIn)) {
-		a.steps = append(a.steps, "If Nomad's command line names "+dropIn+", take that out before Nomad next starts")
+	if paths := a.plan.Facts.Launch.Config; slices.Contains(paths, filepath.Dir(dropIn)) &&
+		!slices.Contains(paths, dropIn) {
+		printAction(a.Out, "removed", dropIn)
+		return removeFile(dropIn)
 	}
-	printAction(a.Out, "removed", dropIn)
-	return removeFile(dropIn)
+	// Nomad's command line may name the file itself, and Nomad would not start without it.
+	dir, err := os.OpenRoot(filepath.Dir(dropIn))
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	const comment = "# Delete this file once Nomad's command line does not name it.\n"
+	printAction(a.Out, "emptied", dropIn)
+	a.steps = append(a.steps, "Take "+dropIn+" out of Nomad's command line, if it is there, and then delete it")
+	return atomicfile.WriteIn(dir, atomicfile.File{
+		Name: filepath.Base(dropIn), Data: []byte(comment), Mode: 0o644, Group: os.Getegid(),
+	})
 }
 
 func (a *applier) loadStandIn(ctx context.Context, path string) error {

@@ -14,6 +14,7 @@ import (
 	"github.com/healthcert/healthcert/internal/file/group"
 	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/network"
+	"github.com/healthcert/healthcert/internal/pki/identitydir"
 	"github.com/healthcert/healthcert/internal/render"
 	"github.com/healthcert/healthcert/internal/renewer"
 	"github.com/healthcert/healthcert/renew"
@@ -111,14 +112,18 @@ func observeFiles(s Spec, f *Facts) error {
 // observeKeys finds every directory that holds a key of ours, even one that a crash has left out of the config.
 func observeKeys(s Spec, have *State) {
 	have.Identities = map[string]Identity{}
+	isOurStateDir := s.Stored.Exists() || s.Stored.Config != nil
 	entries, _ := os.ReadDir(s.StateDir) // a new node has no state directory
 	for _, entry := range entries {
-		path := filepath.Join(s.StateDir, entry.Name())
+		name, path := entry.Name(), filepath.Join(s.StateDir, entry.Name())
+		// The operator may keep other things here, or have named the wrong directory.
+		hasOurName := path == s.DelegateDir() || name == HealthLabel || s.Stored.Checkers.use(name)
+		isOurs := isOurStateDir && hasOurName || atomicdir.Linked(path, identitydir.KeyFile)
 		switch {
-		case path == s.DelegateDir() || entry.Name() == renewer.UnwrapDir || entry.Name() == renewer.StateFile:
-			have.Leftovers = append(have.Leftovers, path)
-		case atomicdir.InUse(path):
-			have.Identities[path] = Identity{Label: entry.Name()}
+		case isOurs && path == s.DelegateDir() || name == renewer.UnwrapDir || name == renewer.StateFile:
+			have.Purgeable = append(have.Purgeable, path)
+		case isOurs && atomicdir.InUse(path):
+			have.Identities[path] = Identity{Label: name}
 		}
 	}
 	if pair, err := readSigner(s.DelegateDir()); err == nil {
@@ -145,7 +150,7 @@ func observeKeys(s Spec, have *State) {
 
 func (h Host) observeUnits(ctx context.Context, s Spec) map[Unit]UnitState {
 	units := map[Unit]UnitState{}
-	if !h.Systemd.Installed || s.ConfigPath != h.UnitConfig {
+	if !h.Systemd.Installed || !s.IsUnitConfig {
 		return units
 	}
 	for _, unit := range unitsInStartOrder() {

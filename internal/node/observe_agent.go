@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 
@@ -63,8 +65,8 @@ func (h Host) observeAgent(ctx context.Context, s Spec) (a AgentFacts, err error
 	return a, a.readTLSFiles(s.HasAgent)
 }
 
-// readNomad decides which settings are the agent's, and reads them. The process of nomad.service knows best,
-// unless it has none of the -config paths that are named or recorded. Then it is another agent on this host.
+// readNomad decides which settings are the agent's, and reads them. The process of nomad.service knows best, unless
+// the operator has named -config paths that have nothing to do with it. Then it is another agent on this host.
 func (h Host) readNomad(ctx context.Context, s Spec) (launch nomadconf.Launch, agent nomadconf.Agent, err error) {
 	launch = s.Stored.Launch
 	if len(s.NomadConfig) > 0 && !slices.Equal(s.NomadConfig, launch.Config) {
@@ -72,19 +74,35 @@ func (h Host) readNomad(ctx context.Context, s Spec) (launch nomadconf.Launch, a
 	}
 	pid, _ := strconv.Atoi(h.Systemd.Property(ctx, NomadUnit, "MainPID")) // 0 if it is not running
 	running, err := nomadconf.LaunchOf(pid)
-	sharesPath := len(without(launch.Config, running.Config...)) < len(launch.Config)
-	switch isOurs := sharesPath || len(launch.Config) == 0; {
-	case isOurs && err == nil:
+	sharesPath := slices.ContainsFunc(running.Config, func(path string) bool {
+		return slices.Contains(launch.Config, path) || slices.Contains(launch.Config, filepath.Dir(path))
+	})
+	wasFollowed := launch.Env != nil
+	switch followsUnit := sharesPath || wasFollowed || len(launch.Config) == 0; {
+	case followsUnit && err == nil:
 		launch = running
-	case isOurs && !errors.Is(err, nomadconf.ErrNoAgent):
+	case followsUnit && !errors.Is(err, nomadconf.ErrNoAgent):
 		return launch, agent, problemf("start Nomad from config files alone", "%w", err)
 	case len(launch.Config) == 0:
 		launch.Config = []string{DefaultNomadConfig}
 	}
-	if agent, err = launch.Load(s.Stored.DropIn); err != nil {
+	agent, err = launch.Load(s.Stored.DropIn)
+	if errors.Is(err, fs.ErrNotExist) && s.Stored.Config == nil {
+		return launch, agent, problemf(nameNomadConfig+"; on a host with no agent, give --agent-ca", "%w", err)
+	} else if err != nil {
 		return launch, agent, problemf(nameNomadConfig, "%w", err)
 	}
 	return launch, agent, nil
+}
+
+// ReadNomad returns the agent's settings as the first set-up of this node would find them.
+func (h Host) ReadNomad(ctx context.Context, nomadConfig []string) (nomadconf.Agent, error) {
+	r, err := Request{NomadConfig: nomadConfig}.withAbsolutePaths()
+	if err != nil {
+		return nomadconf.Agent{}, err
+	}
+	_, agent, err := h.readNomad(ctx, Spec{Request: r})
+	return agent, err
 }
 
 // remoteAgents describes the agents to a host that has none. All that it knows of them is their CA and their region.

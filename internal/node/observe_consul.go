@@ -21,6 +21,8 @@ type ConsulFacts struct {
 	Local consul.Registry
 	// Err says why Local could not be read.
 	Err error
+	// IsBlind is true if Local is empty, and the token has too few rights for that to prove anything.
+	IsBlind bool
 }
 
 // ConsulAccess holds the ways to Consul. None has Nomad's token.
@@ -29,8 +31,8 @@ type ConsulAccess struct {
 	Heartbeat consul.Options
 	// Ways are those that this command may use.
 	Ways []consul.Options
-	// IsNamedByNomadAlone is true if the address is not the operator's, the default or a trusted one in the record.
-	IsNamedByNomadAlone bool
+	// IsUnconfirmed is true if the address is not the operator's, the default or a trusted one in the record.
+	IsUnconfirmed bool
 }
 
 // Answers reports whether Consul gave any HTTP answer, even a refusal.
@@ -64,14 +66,16 @@ func chooseConsulAccess(s Spec, nomads, operators consul.Options) ConsulAccess {
 		target = operators
 	}
 	target.Token, target.TokenFile, target.Auth = "", "", ""
-	isRecorded := target.Endpoint() == recorded.Endpoint()
-	isTrusted := isRecorded && !s.Stored.ConsulHasMoved ||
-		slices.Contains([]string{operators.Endpoint(), consul.DefaultAddress}, target.Endpoint())
+	isAt := func(known consul.Options) bool {
+		return target.Endpoint() == known.Endpoint() && (target.IsSecure() || !known.IsSecure())
+	}
+	isRecorded := isAt(recorded)
+	isTrusted := isRecorded && !s.Stored.ConsulIsUnconfirmed || isAt(operators) || isAt(consul.Options{})
 	if isTrusted {
 		target.Auth = operators.Auth
 	}
 
-	access := ConsulAccess{Heartbeat: target, IsNamedByNomadAlone: !isTrusted}
+	access := ConsulAccess{Heartbeat: target, IsUnconfirmed: !isTrusted}
 	if isTrusted || isRecorded || s.Goal.SetsUp() {
 		access.Heartbeat.TokenFile = s.ConsulTokenFile
 	}
@@ -106,9 +110,12 @@ func (h Host) observeConsul(ctx context.Context, s Spec, f *Facts) {
 		name = s.Stored.Config.Node
 	}
 	// A Consul that is silent still has our checks in its data directory, unless this is an image where none has run.
+	// If every sign of Consul is gone, so are they.
 	hasRun := s.Stored.Up || f.Have.Units[HeartbeatUnit].Active
+	isSilent := f.Consul.Err != nil && f.ConsulSign != ""
+	mayHideThem := hasRun && (isSilent || f.Consul.IsBlind && s.Stored.Has(render.Consul))
 	for _, name := range union(s.Stored.FormerNames, []string{name}) {
-		if f.Consul.Err != nil && hasRun || len(heartbeat.ChecksOf(name, f.Consul.Local)) > 0 {
+		if mayHideThem || len(heartbeat.ChecksOf(name, f.Consul.Local)) > 0 {
 			f.Have.Attached = append(f.Have.Attached, name)
 		}
 	}
@@ -120,10 +127,15 @@ func (a ConsulAccess) read(ctx context.Context) (best ConsulFacts) {
 	for i, way := range a.Ways {
 		seen := ConsulFacts{ConsulAccess: a, Reader: way}
 		seen.Err = way.Use(func(client *consul.Client) (err error) {
-			seen.Local, err = heartbeat.Local(ctx, client)
+			if seen.Local, err = heartbeat.Local(ctx, client); err == nil && size(seen) == 0 {
+				ownService := consul.Permission{Resource: "service", Segment: heartbeat.ServiceName, Access: "write"}
+				isAllowed, cannotTell := client.Allows(ctx, ownService) // it fails without ACLs
+				seen.IsBlind = cannotTell == nil && !isAllowed
+			}
 			return err
 		})
-		if i == 0 || seen.Err == nil && (best.Err != nil || size(seen) > size(best)) {
+		isBetter := best.Err != nil || size(seen) > size(best) || best.IsBlind && !seen.IsBlind
+		if i == 0 || seen.Err == nil && isBetter {
 			best = seen
 		}
 	}
@@ -139,7 +151,7 @@ func (h Host) signOfConsul(ctx context.Context, s Spec, f Facts) string {
 		return "a Consul agent answers"
 	case s.ConsulConfigDir != "":
 		return "--consul-config-dir is given"
-	case s.ConsulTokenFile != "":
+	case s.ConsulTokenFile != "" && s.ConsulTokenFile != s.Stored.ConsulTokenFile:
 		return "--consul-token-file is given"
 	case program != "":
 		return program + " is installed"

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/healthcert/healthcert/internal/config"
@@ -49,9 +50,16 @@ func observeIssuer(s Spec, f Facts) (found IssuerFacts) {
 	hadIssuer := c != nil && c.Issuer.Source != nil
 	hadSigner := hadIssuer && c.Issuer.Local != nil && s.moved(filepath.Dir(c.Issuer.Local.CertFile)) == s.DelegateDir()
 	keeps := !s.Issuer.namesOne()
-	found.IsNodeCA = s.Issuer.NodeCA || keeps && hadSigner && s.hadNodeCA()
+	wasNodeCA := s.hadNodeCA()
+	if installed := f.Have.Signer; installed.Key != nil { // a set-up that was cut short may have replaced it
+		wasNodeCA = delegate.IsNodeCA(installed.Leaf())
+	}
+	found.IsNodeCA = s.Issuer.NodeCA || keeps && hadSigner && wasNodeCA
 	if keeps && hadIssuer && !hadSigner {
 		found.Remote = c.Issuer
+	}
+	if s.Goal == Inspect && hadSigner && !s.Stored.IsByHand() {
+		found.Err = checkInstalledSigner(s, f)
 	}
 	if !s.Goal.SetsUp() {
 		return found
@@ -68,6 +76,10 @@ func observeIssuer(s Spec, f Facts) (found IssuerFacts) {
 		found.Signer, err = search.fromDirectory()
 	case found.IsNodeCA:
 		found.Signer, err = search.nodeCA()
+	case hadSigner:
+		if err := search.canSign(search.installed); err != nil { // that must not block a change that may be urgent
+			search.warnings = append(search.warnings, "the delegate cannot sign for this node: "+err.Error())
+		}
 	case hadIssuer:
 	case search.canSign(search.installed) == nil: // a set-up that was cut short has left it
 	case !s.HasAgent:
@@ -79,6 +91,33 @@ func observeIssuer(s Spec, f Facts) (found IssuerFacts) {
 	}
 	found.Err, found.Warnings = err, search.warnings
 	return found
+}
+
+// checkInstalledSigner checks that the next renewal can work, which a valid identity does not show.
+func checkInstalledSigner(s Spec, f Facts) error {
+	installed, err := readSigner(s.DelegateDir())
+	if errors.Is(err, fs.ErrPermission) { // only root can tell
+		return nil
+	}
+	var nodeCAs []*x509.Certificate
+	fix := remakeDelegate(f.Name)
+	if s.hadNodeCA() {
+		nodeCAs, _ = pemfile.Certificates(s.nodeCAPath()) // without them, canSign fails
+		fix = "run " + s.Command("healthcert", "up")
+	}
+	var rootsErr error
+	f.Roots, rootsErr = pemfile.ReadRoots(s.Stored.Config.Agent.CAFile)
+	search, searchErr := newSignerSearch(s, f)
+	if rootsErr != nil || searchErr != nil { // other checks read those files, and say more
+		return nil
+	}
+	if err == nil {
+		err = search.canSign(installed, nodeCAs...)
+	}
+	if err != nil {
+		return problemf(fix, "%s cannot sign the next identity: %w", s.DelegateDir(), err)
+	}
+	return nil
 }
 
 func newSignerSearch(s Spec, f Facts) (search *signerSearch, err error) {
@@ -176,7 +215,8 @@ func (s *signerSearch) fromDirectory() (pemfile.Pair, error) {
 	}
 	if err := s.canSign(given); err != nil {
 		return pemfile.Pair{}, problemf(remakeDelegate(name),
-			"the delegate in %s cannot sign for this node: %w", dir, err)
+			"the delegate in %s, which is for %s, cannot sign for this node, %s: %w",
+			dir, strings.Join(given.Leaf().PermittedURIDomains, " and "), name.Host(), err)
 	}
 	if !delegate.NodeScope(name).Covers(given.Leaf()) {
 		s.warnings = append(s.warnings, "this delegate can name other nodes too; "+remakeDelegate(name))
@@ -201,5 +241,7 @@ func (s *signerSearch) keepInstalled(gone error) (pemfile.Pair, error) {
 }
 
 func remakeDelegate(name policy.Name) string {
-	return fmt.Sprintf(`make one with "healthcert delegate --node %s --region %s"`, name.Node(), name.Region())
+	return fmt.Sprintf(`where the agent CA's key is, run "healthcert delegate --node %s --region %s `+
+		`--ca-cert FILE --ca-key FILE --out DIR", and give a copy of that directory to --delegate`,
+		name.Node(), name.Region())
 }

@@ -80,7 +80,7 @@ func usualNames(kind render.Kind) []string {
 
 func (h Host) observeUsers(ctx context.Context, s Spec, f *Facts) {
 	// Another supervisor runs our programs as users that we cannot know.
-	hasPackage := h.Systemd.Installed && s.ConfigPath == h.UnitConfig && LookupUser(ProbeAccount) != nil
+	hasPackage := h.Systemd.Installed && s.IsUnitConfig && LookupUser(ProbeAccount) != nil
 	willBeStarted := s.Goal == Provision && hasPackage
 	f.Packaged = s.ManagesUnits || willBeStarted || s.Goal == Inspect && len(f.Have.Units) > 0
 	f.Users, f.Groups = map[render.Kind]*User{}, map[render.Kind]string{}

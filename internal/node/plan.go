@@ -94,7 +94,7 @@ func (p Plan) does(action Action, target string) bool {
 
 // SetUpAgain returns the command that rewrites this node's files.
 func (p Plan) SetUpAgain() string {
-	if p.Spec.Stored.Up || p.Spec.Retired != "" {
+	if p.Spec.Stored.Up || p.Spec.Retired != "" || p.Spec.IsUnitConfig && p.Systemd.Running {
 		return p.Spec.Command("healthcert", "up")
 	}
 	return p.Spec.Command("healthcert", "bootstrap")

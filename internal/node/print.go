@@ -24,7 +24,7 @@ func (c Change) print(out io.Writer, isDryRun bool) {
 		if delegate.IsNodeCA(c.Signer.Leaf()) {
 			what = "the node CA in " + c.Target
 		}
-	case WriteStandIn:
+	case RetireChecker:
 		if isDryRun { // a real run prints each of its parts
 			printAction(out, "would retire", "the checks in "+cmp.Or(c.Target, "Consul's directory"))
 		}
@@ -107,6 +107,9 @@ func (a *applier) printSummary() {
 		name = c.Node
 	}
 	switch {
+	case s.Goal.takesDown() && !a.changed && s.Stored.ConfigText == nil:
+		fmt.Fprintf(a.Out, "Nothing to do: there is no %s. If this node has another config, name it with --config.\n",
+			s.ConfigPath)
 	case s.Goal.takesDown() && !a.changed:
 		fmt.Fprintln(a.Out, "Nothing to do: that is not set up here, or is down already.")
 	case s.DryRun || s.Goal == Provision:

@@ -27,9 +27,10 @@ type Record struct {
 	AssumesNoConsul bool `json:"assumes_no_consul,omitempty"`
 	// Consul holds the variables that say how Consul was reached at set-up. It is nil if they are unknown.
 	Consul map[string]string `json:"consul,omitzero"`
-	// ConsulHasMoved is true if Nomad's settings have changed that address, and the operator has not named it since.
-	ConsulHasMoved  bool   `json:"consul_has_moved,omitempty"`
-	ConsulTokenFile string `json:"consul_token_file,omitempty"`
+	// ConsulIsUnconfirmed is true if a later set-up took that address from Nomad,
+	// and the operator has not named it since.
+	ConsulIsUnconfirmed bool   `json:"consul_is_unconfirmed,omitempty"`
+	ConsulTokenFile     string `json:"consul_token_file,omitempty"`
 	// DelegateFrom is the directory that --delegate named for the installed delegate.
 	DelegateFrom string `json:"delegate_from,omitempty"`
 	// CopiedIdentityCA is a file of the operator's CAs that format 1 copied into the node CA's file.

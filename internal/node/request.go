@@ -67,6 +67,8 @@ type Request struct {
 	RelayListen string
 
 	ConsulTokenFile string
+	// ForgetsConsulToken drops the token file that was given earlier.
+	ForgetsConsulToken bool
 	// ConsulConfigDir is only a sign that the node has Consul. Nothing is written there.
 	ConsulConfigDir string
 }

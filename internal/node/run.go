@@ -5,7 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/healthcert/healthcert/internal/render"
@@ -40,6 +43,9 @@ func (h Host) Run(ctx context.Context, r Request) (Outcome, error) {
 	}
 	if len(outcome.Checkers) > 0 {
 		outcome.Checker = outcome.Checkers[0]
+	}
+	if dir := filepath.Dir(r.ConfigPath); err != nil && errors.Is(CanWriteIn(dir), fs.ErrPermission) {
+		afterword = strings.TrimSpace("Run it as root, since this user cannot write in " + dir + ". " + afterword)
 	}
 	if err != nil && afterword != "" {
 		err = fmt.Errorf("%w\n%s", err, afterword)

@@ -24,7 +24,9 @@ type Spec struct {
 	Stored Stored
 	// HasAgent is false on a host that only asks the gates of others.
 	HasAgent bool
-	// ManagesUnits is true if this command starts and stops the packaged units.
+	// IsUnitConfig is true if the config is the one that the packaged units read.
+	IsUnitConfig bool
+	// ManagesUnits is true if this command starts the packaged units, or stops any that run.
 	ManagesUnits bool
 
 	// The rest depends on the Facts, and is filled in by withDefaults.
@@ -74,18 +76,21 @@ func (h Host) readSpec(r Request) (s Spec, err error) {
 	if s.Request, err = r.withAbsolutePaths(); err != nil {
 		return s, err
 	}
-	if err := s.readStored(h.UnitConfig); err != nil {
+	s.IsUnitConfig = s.ConfigPath == h.UnitConfig
+	if err := s.readStored(); err != nil {
 		return s, err
 	}
-	if s.ManagesUnits, err = h.managesUnits(s.Request); err != nil {
+	if s.ManagesUnits, err = h.managesUnits(s); err != nil {
 		return s, err
 	}
-	s.ConsulTokenFile = cmp.Or(s.ConsulTokenFile, s.Stored.ConsulTokenFile)
+	if !s.ForgetsConsulToken {
+		s.ConsulTokenFile = cmp.Or(s.ConsulTokenFile, s.Stored.ConsulTokenFile)
+	}
 	s.IdentityCA = cmp.Or(s.IdentityCA, s.storedIdentityCA())
 	return s, s.decideIfAgent()
 }
 
-func (s *Spec) readStored(unitConfig string) (err error) {
+func (s *Spec) readStored() (err error) {
 	text, configErr := gateconfig.ReadFile(s.ConfigPath)
 	isMissing := errors.Is(configErr, fs.ErrNotExist)
 	if !isMissing {
@@ -108,7 +113,7 @@ func (s *Spec) readStored(unitConfig string) (err error) {
 	}
 	s.StateDir = cmp.Or(s.StateDir, stateDirInLock(s.ConfigPath))
 	// To take down a node whose --config is mistyped, the default state directory would be another node's.
-	if s.Goal.SetsUp() || s.ConfigPath == unitConfig {
+	if s.Goal.SetsUp() || s.IsUnitConfig {
 		s.StateDir = cmp.Or(s.StateDir, config.DefaultStateDir)
 	}
 	if s.StateDir != "" {
@@ -127,16 +132,15 @@ func (s *Spec) readStored(unitConfig string) (err error) {
 }
 
 // managesUnits refuses an "up" that should start the programs and cannot.
-func (h Host) managesUnits(r Request) (bool, error) {
+func (h Host) managesUnits(s Spec) (bool, error) {
 	const otherSupervisor = "add --no-start, and start the programs yourself"
-	isUnitConfig := r.ConfigPath == h.UnitConfig
 	switch {
-	case r.Goal == Inspect || r.Goal == Provision || r.NoStart:
+	case s.Goal == Inspect || s.Goal == Provision || s.NoStart:
 		return false, nil
-	case r.Goal != Up:
-		return h.Systemd.Installed && isUnitConfig, nil
-	case r.DryRun || h.Systemd.Running && isUnitConfig:
-		return h.Systemd.Running && isUnitConfig, nil
+	case s.Goal != Up:
+		return h.Systemd.Installed && s.IsUnitConfig, nil
+	case s.DryRun || h.Systemd.Running && s.IsUnitConfig:
+		return h.Systemd.Running && s.IsUnitConfig, nil
 	case !h.Systemd.Running:
 		return false, usagef(otherSupervisor, "systemd is not running here")
 	}

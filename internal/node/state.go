@@ -13,7 +13,7 @@ import (
 
 // A State is everything on a node that set-up is in charge of: either as it is, or as it should be.
 type State struct {
-	// StateDir holds the record, the signer and the Leftovers.
+	// StateDir holds the record, the signer and the Purgeable paths.
 	StateDir string
 	Record   Record
 	// Config is nil if ConfigFile is missing or broken.
@@ -26,8 +26,8 @@ type State struct {
 	Signer Signer
 	// Identities are the identity directories, by path.
 	Identities map[string]Identity
-	// Leftovers are the other paths that a purge removes, such as the signer's directory and an unwrapped secret ID.
-	Leftovers []string
+	// Purgeable are the other paths that a purge removes, such as the signer's directory and an unwrapped secret ID.
+	Purgeable []string
 
 	// Units holds the packaged units that are enabled or running. In a desired State, nil leaves every unit alone.
 	Units map[Unit]UnitState

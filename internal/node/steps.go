@@ -62,15 +62,14 @@ func (p Plan) steps() (steps []string) {
 	if s.Goal.takesDown() {
 		return p.stepsForDown()
 	}
-	isUnitConfig := s.ConfigPath == config.DefaultPath
 	isWritable := strings.HasPrefix(s.StateDir+"/", config.DefaultStateDir+"/")
-	if isUnitConfig && !isWritable && !s.NoStart && p.Writes(s.ConfigPath) {
+	if s.IsUnitConfig && !isWritable && !s.NoStart && p.Writes(s.ConfigPath) {
 		steps = append(steps,
 			"Let the renewer write in "+s.StateDir+`: add it to ReadWritePaths=, in "systemctl edit healthcert"`)
 	}
 	if s.Goal == Provision {
 		for _, program := range p.programs() {
-			steps = append(steps, "Start "+program.name+": "+program.howToStart(isUnitConfig))
+			steps = append(steps, "Start "+program.name+": "+program.howToStart(s.IsUnitConfig))
 		}
 	}
 	for _, c := range s.Checkers {
@@ -132,7 +131,8 @@ func (p Plan) stepsForDown() (steps []string) {
 		}
 		running = append(running, ours)
 	}
-	if len(running) > 0 && (!p.Spec.ManagesUnits || !p.Systemd.Running) {
+	ranAsUnits := p.Spec.ManagesUnits && p.Systemd.Running && len(p.Facts.Have.Units) > 0
+	if len(running) > 0 && !ranAsUnits {
 		steps = append(steps, "Stop these, if they still run: "+strings.Join(running, ", "))
 	}
 	return steps
@@ -143,6 +143,10 @@ func (p Plan) warningsForDown() (warnings []string) {
 	if p.Spec.Stored.Has(render.HTTP) && slices.Contains(p.removedKinds(), render.HTTP) {
 		warnings = append(warnings, "the load balancer's check on this node fails once the relay has stopped; "+
 			"remove that check, or the node leaves the pool")
+	}
+	erasesIdentity := slices.ContainsFunc(p.Changes, func(c Change) bool { return c.Action == Erase })
+	if slices.Contains(p.removedKinds(), render.HAProxy) && erasesIdentity {
+		warnings = append(warnings, "HAProxy cannot reload or restart while its config names the identity's files")
 	}
 	if slices.Contains(p.removedKinds(), render.JWKS) {
 		warnings = append(warnings, "a Vault or Consul that gets Nomad's keys from this host can no longer "+

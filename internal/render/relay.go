@@ -3,6 +3,7 @@ package render
 import (
 	"cmp"
 	"fmt"
+	"net"
 	"slices"
 
 	"github.com/healthcert/healthcert/internal/network"
@@ -26,6 +27,10 @@ func relayArgs(in Input) []string {
 }
 
 func relaySteps(in Input) []string {
+	at := in.RelayAddress()
+	if host, port, _ := net.SplitHostPort(at); host == "" || net.ParseIP(host).IsUnspecified() {
+		at = "port " + port + " of this node"
+	}
 	return []string{fmt.Sprintf("Point the load balancer's HTTP check at %s, with a timeout of %s. "+
-		"It fails if the relay is down, so never let it terminate instances", in.RelayAddress(), in.CheckerTimeout())}
+		"It fails if the relay is down, so never let it terminate instances", at, in.CheckerTimeout())}
 }
