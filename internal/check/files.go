@@ -97,7 +97,7 @@ func filesAreCurrent(_ context.Context, p node.Plan) (findings []node.Finding) {
 		if isHeartbeats && errors.Is(envErr, fs.ErrPermission) {
 			findings = append(findings, compareRow(want.Path).unknown("run this as root", "%v", envErr))
 		} else {
-			findings = append(findings, compareFile(p.Facts.Have.File(want.Path), want, fix))
+			findings = append(findings, compareFile(p.Facts.Have.Files.At(want.Path), want, fix))
 		}
 	}
 	return findings

@@ -191,7 +191,7 @@ func (want *State) desireUnits(s Spec, have State) {
 func outdatedUnits(have, want State) (units []Unit) {
 	for _, kind := range render.Kinds() {
 		unit, path := unitOf(kind), want.Record.fileOf(kind)
-		extra, missing := render.Compare(have.File(path).Text, want.File(path).Text)
+		extra, missing := render.Compare(have.Files.At(path).Text, want.Files.At(path).Text)
 		if have.Units[unit].Active && (len(extra)+len(missing) > 0 || slices.Contains(have.Record.Outdated, unit)) {
 			units = append(units, unit)
 		}

@@ -209,6 +209,7 @@ func TestWhichTokenGoesWhere(t *testing.T) {
 		{Up, nil, "http://" + own, "[" + own + " heartbeat's " + own + " operator's]"},
 		{Up, atRecorded, recorded, "[" + recorded + " heartbeat's " + recorded + " operator's]"},
 		{Up, atRecorded, other, "[" + other + " heartbeat's]"},
+		{Up, map[string]string{"CONSUL_HTTP_ADDR": "https://" + recorded}, recorded, "[" + recorded + " heartbeat's]"},
 		{Inspect, atRecorded, other, "[" + recorded + " heartbeat's " + recorded + " operator's]"},
 		{Down, atRecorded, other, "[" + recorded + " heartbeat's " + recorded + " operator's]"},
 		{Inspect, nil, other, "[" + other + " ]"},

@@ -97,8 +97,9 @@ func recordText(r Record) []byte {
 // interimRecord returns the record for the time between two states. It lists whatever either of them has.
 func interimRecord(have, want State) Record {
 	if want.Config == nil || !want.Record.Exists() {
+		// The config may go before the checks do, and with it a node name that the operator chose.
 		r := have.Record
-		r.FormerNames = union(r.FormerNames, have.Attached) // the config, which has the node's name, may go first
+		r.FormerNames = union(r.FormerNames, without(have.Attached, r.NomadName))
 		return r
 	}
 	r := want.Record
@@ -149,7 +150,7 @@ func diffFile(have, want File) []Change {
 func diffWrites(have, want State) []Change {
 	changes := diffFile(have.ConfigFile, want.ConfigFile)
 	for _, file := range want.Files {
-		changes = append(changes, diffFile(have.File(file.Path), file)...)
+		changes = append(changes, diffFile(have.Files.At(file.Path), file)...)
 	}
 	return changes
 }
@@ -213,7 +214,7 @@ func diffRemovals(have, want State) (changes []Change) {
 		}
 	}
 	for _, file := range have.Files {
-		remove(file, want.File(file.Path))
+		remove(file, want.Files.At(file.Path))
 	}
 	for _, dir := range without(sortedKeys(have.Identities), sortedKeys(want.Identities)...) {
 		changes = append(changes, Change{Action: Erase, Target: dir})

@@ -49,7 +49,7 @@ func TestDiff(t *testing.T) {
 			"start healthgate"},
 		"a retired checker": {func(s *State) { s.StandIn = StandIn{"/consul.d/our.json", true} },
 			Request{Goal: Up, Group: "other"}, nil,
-			"stand in our.json, issue consul, write healthcert.hcl, restart healthgate, reload healthcert"},
+			"retire our.json, issue consul, write healthcert.hcl, restart healthgate, reload healthcert"},
 		"a stand-in that can go": {func(s *State) { s.StandIn.Path = "/consul.d/our.json" }, up(),
 			func(f *Facts) { f.StandInCanGo = true }, "remove stand-in our.json"},
 		"one checker less": {keep, down(render.Consul), nil,

@@ -160,12 +160,13 @@ func summarize(changes []Change) string {
 	var words []string
 	for _, c := range changes {
 		target := strings.TrimSuffix(strings.TrimPrefix(filepath.Base(c.Target), "healthprobe-"), ".service")
-		if c.Action == SaveRecord && c.Text == nil {
-			words = append(words, "no record")
-		} else if c.Action == SaveRecord {
-			words = append(words, "record")
-		} else {
+		switch {
+		case c.Action != SaveRecord:
 			words = append(words, string(c.Action)+" "+target)
+		case c.Text == nil:
+			words = append(words, "no record")
+		default:
+			words = append(words, "record")
 		}
 	}
 	return strings.Join(words, ", ")

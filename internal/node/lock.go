@@ -39,7 +39,7 @@ func stateDirInLock(configPath string) string {
 // takeLock waits for the node. It locks nothing in a dry run, or where this user could change nothing anyway.
 func takeLock(ctx context.Context, r Request) (*lock, error) {
 	l, dir := &lock{configPath: r.ConfigPath}, filepath.Dir(r.ConfigPath)
-	if r.DryRun || CanWriteIn(dir) != nil {
+	if mayWrite := CanWriteIn(dir) == nil; r.DryRun || !mayWrite {
 		return l, nil
 	}
 	for missing := dir; isMissing(missing); missing = filepath.Dir(missing) {

@@ -108,10 +108,7 @@ func checkInstalledSigner(s Spec, f Facts) error {
 	var rootsErr error
 	f.Roots, rootsErr = pemfile.ReadRoots(s.Stored.Config.Agent.CAFile)
 	search, searchErr := newSignerSearch(s, f)
-	if rootsErr != nil || searchErr != nil { // other checks read those files, and say more
-		return nil
-	}
-	if err == nil {
+	if err = cmp.Or(err, rootsErr, searchErr); err == nil {
 		err = search.canSign(installed, nodeCAs...)
 	}
 	if err != nil {

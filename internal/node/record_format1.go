@@ -25,7 +25,7 @@ func (r *Record) upgradeFormat1(data []byte, c *config.Config) error {
 	}
 	r.Format = 1
 	first := Checker{Kind: old.Checker, Identity: string(old.Checker)}
-	if hasAgent := len(r.Launch.Config) > 0; hasAgent && first.Kind.Role() == render.Consul.Role() {
+	if hasAgent := len(r.Config) > 0; hasAgent && first.Kind.Role() == render.Consul.Role() {
 		first.Identity = HealthLabel
 	}
 	if first.Kind.TakesGates() {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
@@ -211,5 +212,63 @@ func TestAPurgeWaitsForARenewerThatItCannotStop(t *testing.T) {
 	f.Issuer.Remote.Source = &hclfile.Source{Type: "issuer", Labels: []string{"vault"}}
 	rig.Fails(t, s.checkKeysStayGone(f), "still running")
 	s.ManagesUnits = true
+	rig.Fails(t, s.checkKeysStayGone(f), "still running") // under another supervisor
+	f.Have.Units = map[Unit]UnitState{RenewerUnit: {Active: true}}
 	rig.Must(t, s.checkKeysStayGone(f))
+}
+
+func TestAPurgeLeavesDirectoriesThatOnlyLookLikeOurs(t *testing.T) {
+	t.Parallel()
+	n := newTestNode(t)
+	for _, name := range []string{"db/.lock", "db/data", "consul/.lock", "delegate/notes"} {
+		rig.Write(t, n.path("other/"+name), "the operator's")
+	}
+	before, mistaken := rig.Snapshot(t, n.path("other")), n.later(Purge)
+	mistaken.StateDir = n.path("other")
+	rig.Equal(t, n.mustRun(t, mistaken).Changed, false)
+	rig.Equal(t, rig.Snapshot(t, n.path("other")), before)
+
+	n.mustRun(t, n.first(Provision, render.HTTP))
+	lock := rig.Write(t, n.path("state/db/.lock"), "the operator's")
+	n.mustRun(t, n.later(Purge))
+	rig.Equal(t, rig.Read(t, lock), "the operator's")
+	rig.Equal(t, isMissing(n.path("state/consul")) && isMissing(n.path("state/delegate")), true)
+}
+
+func TestASwitchOfSignerThatIsCutShortIsFinishedByAPlainRun(t *testing.T) {
+	t.Parallel()
+	n := newTestNode(t)
+	toDelegate, toNodeCA := n.first(Provision, render.HTTP), n.later(Provision)
+	toNodeCA.Issuer.NodeCA = true
+	n.mustRun(t, toDelegate)
+	for _, r := range []Request{toNodeCA, toDelegate} {
+		signs := func(c Change) bool { return c.Action == InstallSigner }
+		n.cutShort(t, r, slices.IndexFunc(n.mustPlan(t, r).Changes, signs)+1)
+		n.mustRun(t, n.later(Provision))
+		rig.Equal(t, n.mustPlan(t, n.later(Inspect)).Spec.hadNodeCA(), r.Issuer.NodeCA)
+	}
+}
+
+func TestRemovingACheckerAgainErasesItsKey(t *testing.T) {
+	t.Parallel()
+	n := newTestNode(t)
+	n.mustRun(t, n.first(Provision, render.HTTP, render.JWKS))
+	down := n.later(Down, render.JWKS)
+	writes := func(c Change) bool { return c.Action == Write }
+	n.cutShort(t, down, slices.IndexFunc(n.mustPlan(t, down).Changes, writes)+1)
+	rig.Equal(t, isMissing(n.path("state/jwks")), false)
+	n.mustRun(t, down)
+	rig.Equal(t, isMissing(n.path("state/jwks")), true)
+	rig.Equal(t, isMissing(n.path("state/consul")), false)
+}
+
+func TestAFlagWithNoCheckerGoesToTheFirstThatCanUseIt(t *testing.T) {
+	t.Parallel()
+	n := newTestNode(t)
+	n.mustRun(t, n.first(Provision, render.Consul, render.HTTP, render.JWKS))
+	r := n.later(Provision)
+	r.RelayListen = "127.0.0.1:4700"
+	n.mustRun(t, r)
+	rig.Contains(t, rig.Read(t, n.path("etc/relay.env")), r.RelayListen)
+	rig.Lacks(t, rig.Read(t, n.path("etc/jwks.env")), r.RelayListen)
 }

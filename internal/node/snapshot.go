@@ -161,7 +161,7 @@ func (e entry) restore(root *os.Root) (err error) {
 	defer parent.Close()
 	modified := unix.NsecToTimespec(e.info.ModTime().UnixNano())
 	times := []unix.Timespec{modified, modified}
-	fd := int(parent.Fd()) //nolint:gosec // a descriptor fits
+	fd := int(parent.Fd())
 	return errors.Join(root.Lchown(e.name, uid, gid),
 		unix.UtimesNanoAt(fd, filepath.Base(e.name), times, unix.AT_SYMLINK_NOFOLLOW))
 }

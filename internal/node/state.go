@@ -21,7 +21,7 @@ type State struct {
 	// ConfigFile and NodeCAFile are zero if the node has none.
 	ConfigFile, NodeCAFile File
 	// Files are the checkers' files.
-	Files []File
+	Files Files
 
 	Signer Signer
 	// Identities are the identity directories, by path.
@@ -42,9 +42,12 @@ type File struct {
 	Text []byte
 }
 
-// File returns the checker's file at a path. It is zero if there is none.
-func (s State) File(path string) File {
-	for _, f := range s.Files {
+// Files are some files of a node.
+type Files []File
+
+// At returns the file at a path. It is zero if there is none.
+func (all Files) At(path string) File {
+	for _, f := range all {
 		if f.Path == path {
 			return f
 		}

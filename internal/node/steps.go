@@ -72,6 +72,9 @@ func (p Plan) steps() (steps []string) {
 			steps = append(steps, "Start "+program.name+": "+program.howToStart(s.IsUnitConfig))
 		}
 	}
+	if s.Retired != "" && p.Writes(s.ConfigPath) {
+		steps = append(steps, "Restart the gate if it still runs an earlier release, which may not read this config")
+	}
 	for _, c := range s.Checkers {
 		steps = append(steps, p.stepsFor(c)...)
 	}
@@ -84,7 +87,7 @@ func (p Plan) steps() (steps []string) {
 // stepsFor returns the steps for one checker. They are given once, unless the command is bootstrap.
 func (p Plan) stepsFor(c Checker) (steps []string) {
 	s, in, path := p.Spec, p.Input(c), p.Spec.filePath(c.Kind)
-	if d := c.Kind.Daemon(); d != nil && !s.ManagesUnits && p.Writes(path) && p.Facts.Have.File(path).Path != "" {
+	if d := c.Kind.Daemon(); d != nil && !s.ManagesUnits && p.Writes(path) && p.Facts.Have.Files.At(path).Path != "" {
 		steps = append(steps, "Restart "+d.Name+", whose arguments have changed")
 	}
 	had := s.Stored.Identity(c.Identity)

@@ -193,3 +193,20 @@ func TestDownNeedsNoNomad(t *testing.T) {
 	rig.Eventually(t, "Consul has nothing of ours", m.detached)
 	rig.Lacks(t, rig.Snapshot(t, m.path("etc"), m.Dir), "healthcert.hcl", m.StateDir)
 }
+
+func TestADropInThatNomadsCommandLineNamesIsEmptied(t *testing.T) {
+	t.Parallel()
+	n := newRetiredNode(t, false)
+	n.setUp(t, rig.SecondRelease, "consul-script")
+	n.upgrade(t)
+	files, err := filepath.Glob(filepath.Join(n.Nomad.ConfigDir, "*.hcl"))
+	rig.Must(t, err)
+	var flags []string
+	for _, file := range files {
+		flags = append(flags, "--nomad-config", file)
+	}
+	n.healthcert(t, "up", flags...).Exits(t, 0, "emptied", "Take "+n.dropIn+" out of Nomad's command line")
+	n.healthcert(t, "verify").Must(t)
+	rig.Lacks(t, rig.Read(t, n.dropIn), "auto_advertise")
+	rig.Command(append([]string{rig.Peer(t, "nomad"), "config", "validate"}, files...)...).Must(t)
+}
