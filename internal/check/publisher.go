@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/network/httpclient"
 	"github.com/healthcert/healthcert/internal/node"
@@ -28,7 +27,7 @@ func publisherAddress(_ context.Context, p node.Plan) (findings []node.Finding) 
 		findings = append(findings, r.note("choose a port below 1024",
 			"while the key publisher is down, any local user can take its port and log in as any job"))
 	}
-	if address != render.DefaultPublisherAddress && p.Spec.ConfigPath == config.DefaultPath {
+	if address != render.DefaultPublisherAddress && p.Spec.IsUnitConfig {
 		findings = append(findings, r.note(`set ListenStream= in "systemctl edit healthprobe-jwks.socket"`,
 			"the packaged socket must listen at %s too", address))
 	}

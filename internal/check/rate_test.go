@@ -11,7 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/gate/protocol"
 	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/network/httpclient"
@@ -145,7 +144,7 @@ func TestRateRenewer(t *testing.T) {
 	now := time.Now()
 	onSystemd := func(state renewer.State, active node.Unit) node.Finding {
 		var p node.Plan
-		p.Systemd.Running, p.Spec.ConfigPath = true, config.DefaultPath
+		p.Systemd.Running, p.Spec.IsUnitConfig = true, true
 		p.Facts.Have.Units = map[node.Unit]node.UnitState{active: {Active: true}}
 		return rateRenewer(p, state, "current", now)
 	}

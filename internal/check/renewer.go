@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/node"
 	"github.com/healthcert/healthcert/internal/render"
 	"github.com/healthcert/healthcert/internal/renewer"
@@ -61,7 +60,7 @@ func rateRenewer(p node.Plan, state renewer.State, configDigest string, now time
 			"%s is active, but does not say on which config", node.RenewerUnit))
 	case state.Found:
 		return r.fail(start, "it has stopped, so the identities will expire")
-	case p.Systemd.Running && p.Spec.ConfigPath == config.DefaultPath:
+	case p.Systemd.Running && p.Spec.IsUnitConfig:
 		return r.fail(start,
 			"neither %s nor %s is on, so the identities will expire", node.RenewerUnit, node.RenewTimer)
 	case p.Spec.Stored.Up:

@@ -20,7 +20,7 @@ import (
 	"github.com/healthcert/healthcert/renew"
 )
 
-// ErrStillAttached means that Consul did not let go of the heartbeat's checks.
+// ErrStillAttached means that Consul is silent, or does not let the token remove the heartbeat's checks.
 var ErrStillAttached = errors.New("our checks are still in Consul")
 
 // An applier makes the changes of one Plan.
@@ -298,5 +298,5 @@ func (a *applier) detach(ctx context.Context, name string) error {
 		a.steps = append(a.steps, "The heartbeat is still running, and attaches its checks again. "+stopIt)
 		return nil
 	}
-	return problemf(stopIt, "%w: the heartbeat is still running, and attaches them again", ErrStillAttached)
+	return problemf(stopIt, "the heartbeat is still running, and attaches our checks again")
 }

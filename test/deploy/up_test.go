@@ -65,7 +65,7 @@ func TestSystemUp(t *testing.T) {
 
 	// The first remedies have made the token with one command. It serves every issuer.
 	u.install(t)
-	u.healthcertUp(t).Exits(t, 1, "consul acl token create")
+	u.healthcertUp(t).Exits(t, 1, "--consul-token-file "+tokenFile)
 	u.upWithEachIssuer(t, u.startIssuers(t), "--consul-token-file", tokenFile)
 }
 

@@ -57,6 +57,6 @@ func TestFirstBootTakesTheFormerDefaultsGroupForARetiredChecker(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t, startAgent(t, rig.ConsulOptions{}, false))
 	rig.Write(t, m.path("etc/healthcert/bootstrap.args"), strings.Join(append(m.firstFlags(), "--group=consul"), "\n"))
-	m.healthcert(t, "package", "first-boot", "--patience", "0").Exits(t, 0, "--group is ignored")
+	m.healthcert(t, "package", "first-boot").With("HEALTHCERT_PATIENCE=0").Exits(t, 0, "--group is ignored")
 	rig.Eventually(t, "the node is checked", m.attached)
 }

@@ -199,7 +199,7 @@ func TestADropInThatNomadsCommandLineNamesIsEmptied(t *testing.T) {
 	n := newRetiredNode(t, false)
 	n.setUp(t, rig.SecondRelease, "consul-script")
 	n.upgrade(t)
-	files, err := filepath.Glob(filepath.Join(n.Nomad.ConfigDir, "*.hcl"))
+	files, err := filepath.Glob(filepath.Join(n.Nomad.ConfigDir, "*"))
 	rig.Must(t, err)
 	var flags []string
 	for _, file := range files {
