@@ -183,7 +183,7 @@ func TestTheConsulCheckerWithAKeyPublisherOpens(t *testing.T) {
 func TestAStandInFileStaysUntilNomadRegistersItself(t *testing.T) {
 	t.Parallel()
 	n := startRetired(t, rig.SecondRelease, "consul-script")
-	n.healthcert("up", "--no-start").Must(t)
+	n.healthcert("up", "--no-start", "--checker", "consul").Must(t)
 	standIn := rig.Read(t, n.consulFile())
 
 	n.upgrade(t)

@@ -21,6 +21,9 @@ func TestEveryTaggedTestIsInItsSuite(t *testing.T) {
 				continue
 			}
 			for _, match := range regexp.MustCompile(`(?m)^func (Test\w+)`).FindAllStringSubmatch(source, -1) {
+				if match[1] == "TestMain" {
+					continue
+				}
 				if count++; !strings.HasPrefix(match[1], prefix) {
 					t.Errorf("%s has the tag %s, so its name must start with %s", match[1], tag, prefix)
 				}

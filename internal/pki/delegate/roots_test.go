@@ -55,7 +55,7 @@ func TestEveryRootThatNomadAcceptsMakesAWorkingNode(t *testing.T) {
 				"--ca-cert", ca.CertFile, "--ca-key", ca.KeyFile, "--node", "node-1", "--out", out).Must(t)
 			for flag, value := range map[string]string{"--ca-key": ca.KeyFile, "--delegate": out} {
 				n := rig.NewNode(t, nomad)
-				n.Bootstrap(t, flag, value, "--checker", "haproxy").Must(t)
+				n.Bootstrap(t, flag, value, "--checker", "http").Must(t)
 				n.StartGate(t)
 				n.Healthcert(t, "issue").Must(t)
 				n.Probe(t).Must(t)
