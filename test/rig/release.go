@@ -20,9 +20,6 @@ const (
 	SecondRelease Release = "a32c414"
 )
 
-// ReleasedCommit is FirstRelease as a string, for the tests that give it to git themselves.
-const ReleasedCommit = string(FirstRelease)
-
 // Releases returns every release, oldest first.
 func Releases() []Release { return []Release{FirstRelease, SecondRelease} }
 

@@ -33,7 +33,7 @@ func TestAPurgeErasesTheKeysEvenIfTheChecksMustStay(t *testing.T) {
 		m.healthcert(t, "down", "--purge").Exits(t, 1, "Consul hides them", "CONSUL_HTTP_TOKEN")
 		rig.Lacks(t, rig.Snapshot(t, m.StateDir), "key.pem")
 	}
-	m.healthcert(t, "down", "--purge").With("CONSUL_HTTP_TOKEN="+m.consul.RootToken).Must(t)
+	m.healthcert(t, "down", "--purge").With("CONSUL_HTTP_TOKEN=" + m.consul.RootToken).Must(t)
 	rig.Eventually(t, "nothing is left", m.endedAs(t, "purge"))
 }
 
