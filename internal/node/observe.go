@@ -122,7 +122,7 @@ func observeKeys(s Spec, have *State) {
 		switch {
 		case isOurs && path == s.DelegateDir() || name == renewer.UnwrapDir || name == renewer.StateFile:
 			have.Purgeable = append(have.Purgeable, path)
-		case isOurs && atomicdir.InUse(path):
+		case isOurs && (atomicdir.InUse(path) || isEmptyDir(path)):
 			have.Identities[path] = Identity{Label: name}
 		}
 	}
@@ -146,6 +146,11 @@ func observeKeys(s Spec, have *State) {
 			have.Identities[id.Dir] = identity
 		}
 	}
+}
+
+func isEmptyDir(path string) bool {
+	entries, err := os.ReadDir(path)
+	return err == nil && len(entries) == 0
 }
 
 func (h Host) observeUnits(ctx context.Context, s Spec) map[Unit]UnitState {

@@ -272,3 +272,12 @@ func TestAFlagWithNoCheckerGoesToTheFirstThatCanUseIt(t *testing.T) {
 	rig.Contains(t, rig.Read(t, n.path("etc/relay.env")), r.RelayListen)
 	rig.Lacks(t, rig.Read(t, n.path("etc/jwks.env")), r.RelayListen)
 }
+
+func TestAPurgeRemovesAnIdentityDirectoryThatACrashLeftEmpty(t *testing.T) {
+	t.Parallel()
+	n := newTestNode(t)
+	n.cutShort(t, n.first(Provision, render.HTTP), 2)
+	rig.Must(t, os.Mkdir(n.path("state/consul"), 0o700))
+	n.mustRun(t, n.first(Purge))
+	rig.Equal(t, isMissing(n.path("state")), true)
+}
