@@ -23,7 +23,7 @@ func TestGateWithoutRootFollowsTheAgentsKey(t *testing.T) {
 	gate("--copy-to", copies, "--copy-from", copies).Exits(t, 2, "cannot be given together")
 
 	copier := gate("--copy-to", copies).As(0, gateGroup).Start(t)
-	copier.Await(t, "the copies are made", copier.Logged("ca.pem"))
+	copier.Await(t, "the copies are made", rig.All(copier.Logged("ca.pem"), copier.Logged("agent.pem")))
 	served := gate("--copy-from", copies).As(gateUser, gateGroup).Start(t)
 	served.Await(t, "the check passes", n.Probe(t).ExitsWith(t, 0))
 	pair := filepath.Join(copies, "agent.pem")
