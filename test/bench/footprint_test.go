@@ -69,7 +69,7 @@ func startWhatUpStarts(b *testing.B, n *rig.Node, vault *rig.Vault) map[string]*
 
 	copies := rig.Dir(b)
 	copier := rig.Program(b, "healthgate", "--config", n.Config, "--copy-to", copies).Start(b)
-	copier.Await(b, "the copies are there", copier.Logged("copied"))
+	copier.Await(b, "the copies are there", rig.All(copier.Logged("ca.pem"), copier.Logged("agent.pem")))
 	renewer := n.Healthcert(b, "renew").Start(b)
 	renewer.Await(b, "the renewer issues", renewer.Logged("msg=issued"))
 	return map[string]*rig.Process{
