@@ -48,7 +48,15 @@ func (n liveNode) start(t *testing.T) {
 	n.Sh(t, "systemctl enable --now consul")
 	rig.Eventually(t, "Consul leads", n.consul.API().Answers("/v1/catalog/service/consul?consistent", "node-1"))
 	n.Sh(t, "systemctl enable --now nomad")
-	rig.Eventually(t, "Nomad registers itself", n.unchecked)
+	rig.Eventually(t, "Nomad registers itself", rig.All(n.nomadsChecksPass, n.unchecked))
+}
+
+// nomadsChecksPass asks the Consul agent for Nomad's own checks, which are critical for up to 10 s after
+// either agent starts. DNS does not show that at once, since the service gets there before its checks do.
+func (n liveNode) nomadsChecksPass() error {
+	const passing = "/v1/agent/checks?filter=Status+%3D%3D+passing"
+	api := n.consul.API()
+	return rig.All(api.Answers(passing, "Nomad Server RPC Check"), api.Answers(passing, "Nomad Server Serf Check"))()
 }
 
 // startSecureNode boots a node with more config for Consul, and waits until Nomad is in DNS. The agents run as their

@@ -207,5 +207,5 @@ func (u upTest) removeWithoutConsul(t *testing.T) {
 	t.Log(u.Command(t, "dpkg", "--purge", "healthcert").Exits(t, 0).Output())
 	u.nothingRuns(t)
 	u.Sh(t, "systemctl start consul")
-	rig.Eventually(t, "the agent is in DNS", u.inDNS)
+	rig.Eventually(t, "the agent is in DNS", rig.All(u.nomadsChecksPass, u.inDNS))
 }
