@@ -94,7 +94,7 @@ func (n *node) metric(line string) func() error {
 
 // startNode starts Consul's agent and Nomad's, with nothing of healthcert's yet.
 func (c *cluster) startNode(o rig.NomadOptions) *node {
-	o.Consul, o.ConsulToken = c.consul.StartClient(c.t, o.Name), c.consul.NomadToken(c.t)
+	o.Consul, o.ConsulToken = c.consul.StartClient(c.t, rig.ClientOptions{Name: o.Name}), c.consul.NomadToken(c.t)
 	// A server that is away for a moment stays a voter, or the next fault would cost the quorum.
 	o.Extra = "autopilot {\n  cleanup_dead_servers = false\n}\n"
 	n := &node{Node: rig.NewNode(c.t, rig.NewNomad(c.t, o)), metricsAddress: rig.Addr(c.t)}

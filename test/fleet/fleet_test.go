@@ -113,7 +113,7 @@ func TestTheStatesOfARealCluster(t *testing.T) {
 	registered := registration()
 
 	join := func(name, service string) *rig.Nomad {
-		agent := rig.NewNomad(t, rig.NomadOptions{Name: name, Join: server, Consul: consul.StartClient(t, name), ConsulToken: token})
+		agent := rig.NewNomad(t, rig.NomadOptions{Name: name, Join: server, Consul: consul.StartClient(t, rig.ClientOptions{Name: name}), ConsulToken: token})
 		rig.Edit(t, filepath.Join(agent.ConfigDir, "consul.hcl"), "{", fmt.Sprintf("{\nclient_service_name = %q", service))
 		agent.Start(t)
 		return agent

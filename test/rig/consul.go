@@ -22,6 +22,10 @@ type ConsulOptions struct {
 	NoScripts bool
 	// OnlyPassing drops a service from DNS on a warning too.
 	OnlyPassing bool
+	// Host is where it runs. On a host of its own it has the default ports, and serves its API to the LAN.
+	Host Host
+	// Extra is one more config file.
+	Extra string
 }
 
 // A Consul is a running agent.
@@ -29,19 +33,26 @@ type Consul struct {
 	*Process
 	ConsulOptions
 	ConfigDir string
-	// Address is the HTTP or HTTPS listener.
+	// Address is the HTTP or HTTPS listener, as its own host reaches it.
 	Address  string
 	CA, Cert Cert
 	// RootToken may do anything.
 	RootToken string
-	dns       int
+	// DataDir is where the agent keeps its services and checks.
+	DataDir string
+	// dnsHost and dns are where names resolve.
+	dnsHost Host
+	dns     int
 }
 
 // StartConsul starts a server and waits until it is the leader.
 func StartConsul(t testing.TB, o ConsulOptions) *Consul {
 	t.Helper()
-	dir, api := Dir(t), Port(t)
-	c := &Consul{ConsulOptions: o, ConfigDir: filepath.Join(dir, "consul.d"), Address: Loopback(api), dns: Port(t)}
+	dir, api := Dir(t), o.Host.port(t, 8500)
+	c := &Consul{
+		ConsulOptions: o, ConfigDir: filepath.Join(dir, "consul.d"), DataDir: filepath.Join(dir, "data"),
+		Address: Loopback(api), dnsHost: o.Host, dns: o.Host.port(t, 8600),
+	}
 	config, listeners := "", fmt.Sprintf("http = %d", api)
 	if o.TLS {
 		c.CA = NewCA(t)
@@ -58,7 +69,6 @@ node_name                  = "consul-1"
 data_dir                   = %q
 server                     = true
 bootstrap_expect           = 1
-bind_addr                  = "127.0.0.1"
 disable_update_check       = true
 disable_host_node_id       = true
 enable_local_script_checks = %t
@@ -75,12 +85,34 @@ ports {
   serf_lan = %d
   serf_wan = -1
 }
-`, filepath.Join(dir, "data"), !o.NoScripts, o.OnlyPassing, listeners, c.dns, Port(t), Port(t)))
+`, c.DataDir, !o.NoScripts, o.OnlyPassing, listeners, c.dns, o.Host.port(t, 8300), o.Host.port(t, 8301))+c.addresses())
+	c.writeExtra(t)
 	c.Start(t)
 	if o.ACL {
 		c.LetAnyoneResolve(t)
 	}
 	return c
+}
+
+func (c *Consul) addresses() string {
+	if c.Host.isTestsOwn() {
+		return "bind_addr = \"127.0.0.1\"\n"
+	}
+	return fmt.Sprintf("bind_addr = %q\nclient_addr = \"0.0.0.0\"\n", c.Host.IP)
+}
+
+func (c *Consul) writeExtra(t testing.TB) {
+	if c.Extra != "" {
+		Write(t, filepath.Join(c.ConfigDir, "extra.hcl"), c.Extra)
+	}
+}
+
+// AddressFrom returns where a host reaches the agent's API.
+func (c *Consul) AddressFrom(h Host) string {
+	if h == c.Host {
+		return c.Address
+	}
+	return strings.Replace(c.Address, "127.0.0.1", c.Host.IP, 1)
 }
 
 // LetAnyoneResolve lets callers with no token, such as DNS clients, read nodes and services.
@@ -95,7 +127,7 @@ func (c *Consul) LetAnyoneResolve(t testing.TB) {
 // Start starts the agent, for the first time or again.
 func (c *Consul) Start(t testing.TB) {
 	t.Helper()
-	agent := Command(Peer(t, "consul"), "agent", "-config-dir", c.ConfigDir)
+	agent := c.Host.Inside(t, Command(Peer(t, "consul"), "agent", "-config-dir", c.ConfigDir))
 	leads := c.API().Answers("/v1/catalog/service/consul?consistent", "consul-1")
 	c.Process = agent.Start(t)
 	Eventually(t, "Consul leads or ends", func() error {
@@ -117,7 +149,7 @@ func (c *Consul) crashedAtStart() bool {
 
 // API returns a client with full access.
 func (c *Consul) API() Client {
-	client := Client{Base: "http://" + c.Address, Header: http.Header{"X-Consul-Token": {c.RootToken}}}
+	client := Client{Base: "http://" + c.Address, Header: http.Header{"X-Consul-Token": {c.RootToken}}, From: c.Host}
 	if c.TLS {
 		client.Base, client.TLS = "https://"+c.Address, TLSConfig(c.CA.Pool(), c.Cert)
 	}

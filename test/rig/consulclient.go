@@ -13,22 +13,33 @@ import (
 	"time"
 )
 
+// ClientOptions describe a Consul client agent.
+type ClientOptions struct {
+	Name string
+	// Host and Extra are as in ConsulOptions.
+	Host  Host
+	Extra string
+}
+
 // StartClient starts a client agent that joins this server, as each node of a fleet has one.
 // The server must have ACLs and no TLS. Names resolve through the server's DNS.
-func (c *Consul) StartClient(t testing.TB, name string) *Consul {
+func (c *Consul) StartClient(t testing.TB, o ClientOptions) *Consul {
 	t.Helper()
 	body, err := c.API().Get("/v1/agent/self")
 	Must(t, err)
 	var server struct{ Member struct{ Port int } }
 	Must(t, json.Unmarshal([]byte(body), &server))
 
-	dir, api := Dir(t), Port(t)
-	client := &Consul{ConsulOptions: c.ConsulOptions, ConfigDir: filepath.Join(dir, "consul.d"), Address: Loopback(api), RootToken: c.RootToken, dns: c.dns}
+	dir, api := Dir(t), o.Host.port(t, 8500)
+	client := &Consul{
+		ConsulOptions: c.ConsulOptions, ConfigDir: filepath.Join(dir, "consul.d"), DataDir: filepath.Join(dir, "data"),
+		Address: Loopback(api), RootToken: c.RootToken, dnsHost: c.dnsHost, dns: c.dns,
+	}
+	client.Host, client.Extra = o.Host, o.Extra
 	Write(t, filepath.Join(client.ConfigDir, "consul.hcl"), fmt.Sprintf(`
 node_name            = %q
 data_dir             = %q
-bind_addr            = "127.0.0.1"
-retry_join           = [%q]
+retry_join           = ["%s:%d"]
 disable_update_check = true
 disable_host_node_id = true
 acl {
@@ -43,7 +54,8 @@ ports {
   dns      = -1
   serf_lan = %d
 }
-`, name, filepath.Join(dir, "data"), Loopback(server.Member.Port), c.RootToken, api, Port(t)))
+`, o.Name, client.DataDir, c.Host.address(), server.Member.Port, c.RootToken, api, o.Host.port(t, 8301))+client.addresses())
+	client.writeExtra(t)
 	client.Start(t)
 	return client
 }
@@ -55,27 +67,43 @@ func (c *Consul) DNSAddress() string { return Loopback(c.dns) }
 func (c *Consul) Addresses(service string) (addresses []string, err error) {
 	records, err := c.lookupSRV(service)
 	for _, record := range records {
-		// A service at its node's address has the node's name as its target, and any other its address in hex.
-		host := "127.0.0.1"
-		if inHex, _, own := strings.Cut(record.Target, ".addr."); own {
-			ip, err := hex.DecodeString(inHex)
-			if err != nil {
-				return nil, err
-			}
-			host = net.IP(ip).String()
+		host, err := c.hostOf(record.Target)
+		if err != nil {
+			return nil, err
 		}
-		addresses = append(addresses, fmt.Sprintf("%s:%d", host, record.Port))
+		addresses = append(addresses, net.JoinHostPort(host, fmt.Sprint(record.Port)))
 	}
 	return addresses, err
 }
 
-func (c *Consul) lookupSRV(service string) ([]*net.SRV, error) {
-	resolver := net.Resolver{PreferGo: true, Dial: func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "tcp", c.DNSAddress())
-	}}
-	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+// hostOf returns the address of an SRV record's target. That is the name of
+// a node, if the service is at the node's address, and else the address in hex.
+func (c *Consul) hostOf(target string) (string, error) {
+	if inHex, _, isAddress := strings.Cut(target, ".addr."); isAddress {
+		ip, err := hex.DecodeString(inHex)
+		return net.IP(ip).String(), err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), dnsTimeout)
 	defer cancel()
-	_, records, err := resolver.LookupSRV(ctx, "", "", service+".service.consul.")
+	ips, err := c.resolver().LookupIP(ctx, "ip4", target)
+	if err != nil {
+		return "", err
+	}
+	return ips[0].String(), nil
+}
+
+const dnsTimeout = 5 * time.Second
+
+func (c *Consul) resolver() *net.Resolver {
+	return &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, _, _ string) (net.Conn, error) {
+		return c.dnsHost.Dial(ctx, "tcp", c.DNSAddress())
+	}}
+}
+
+func (c *Consul) lookupSRV(service string) ([]*net.SRV, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), dnsTimeout)
+	defer cancel()
+	_, records, err := c.resolver().LookupSRV(ctx, "", "", service+".service.consul.")
 	if dns, ok := errors.AsType[*net.DNSError](err); ok && dns.IsNotFound {
 		return nil, nil
 	}

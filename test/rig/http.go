@@ -16,6 +16,8 @@ type Client struct {
 	Base   string
 	Header http.Header
 	TLS    *tls.Config
+	// From is the host that connects.
+	From Host
 }
 
 // TLSConfig trusts roots and presents cert, unless that is the zero Cert.
@@ -44,7 +46,7 @@ func (c Client) Do(method, path, body string) (Response, error) {
 		request.Header = c.Header
 	}
 	client := http.Client{
-		Transport:     &http.Transport{TLSClientConfig: c.TLS, DisableKeepAlives: true},
+		Transport:     &http.Transport{TLSClientConfig: c.TLS, DisableKeepAlives: true, DialContext: c.From.Dial},
 		Timeout:       30 * time.Second,
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}

@@ -212,15 +212,15 @@ const PublicIP = "203.0.113.1"
 // LAN's bridge takes. No packet leaves the LAN. The machine resolves the name to PublicIP.
 func (m *Machine) ReachInPublic(t testing.TB, lan *LAN, name string, addresses ...string) {
 	t.Helper()
-	lan.ip(t, "address replace "+PublicIP+"/32 dev lan")
-	m.ip(t, "route replace "+PublicIP+"/32 via "+lan.IP)
+	lan.RunIP(t, "address replace "+PublicIP+"/32 dev lan")
+	m.RunIP(t, "route replace "+PublicIP+"/32 via "+lan.IP)
 	Write(t, m.Path("/etc/hosts"), Read(t, m.Path("/etc/hosts"))+PublicIP+" "+name+"\n")
 	for _, address := range addresses {
 		_, port, err := net.SplitHostPort(address)
 		Must(t, err)
 		ln, err := within(lan.Host, func() (net.Listener, error) { return net.Listen("tcp", PublicIP+":"+port) })
 		Must(t, err)
-		forward(t, ln, func() (net.Conn, error) { return net.Dial("tcp", address) })
+		forward(ln, Host{}, address)
 	}
 }
 

@@ -13,6 +13,8 @@ import (
 // A Node is healthcert's files and gate beside one Nomad agent.
 type Node struct {
 	Nomad *Nomad
+	// Host is where its commands run.
+	Host Host
 	// Dir holds Config and StateDir.
 	Dir, Config, StateDir string
 	// Identity is the directory of the identity that bootstrap makes.
@@ -25,10 +27,14 @@ type Node struct {
 // NewNode chooses the paths and the gate's port. It writes nothing.
 func NewNode(t testing.TB, nomad *Nomad) *Node {
 	t.Helper()
+	var host Host
+	if nomad != nil {
+		host = nomad.Host
+	}
 	dir := Dir(t)
 	return &Node{
-		Nomad: nomad, Dir: dir, Config: filepath.Join(dir, "healthcert.hcl"), StateDir: filepath.Join(dir, "state"),
-		Identity: filepath.Join(dir, "state", "consul"), GateAddress: Addr(t),
+		Nomad: nomad, Host: host, Dir: dir, Config: filepath.Join(dir, "healthcert.hcl"), StateDir: filepath.Join(dir, "state"),
+		Identity: filepath.Join(dir, "state", "consul"), GateAddress: Loopback(host.port(t, 4649)),
 	}
 }
 
@@ -41,10 +47,16 @@ func StartNode(t testing.TB, o NomadOptions) *Node {
 	return n
 }
 
+// Program returns a command for one of our programs on this node's host.
+func (n *Node) Program(t testing.TB, name string, args ...string) Cmd {
+	t.Helper()
+	return n.Host.Inside(t, Program(t, name, args...))
+}
+
 // Healthcert returns a healthcert command with this node's config.
 func (n *Node) Healthcert(t testing.TB, args ...string) Cmd {
 	t.Helper()
-	return Program(t, "healthcert", slices.Concat([]string{"--config", n.Config}, args)...)
+	return n.Program(t, "healthcert", slices.Concat([]string{"--config", n.Config}, args)...)
 }
 
 // Bootstrap returns the bootstrap command with this node's paths, unless args has others. The caller names the issuer.
@@ -67,7 +79,7 @@ func (n *Node) Bootstrap(t testing.TB, args ...string) Cmd {
 // StartGate starts the gate, for the first time or again.
 func (n *Node) StartGate(t testing.TB) {
 	t.Helper()
-	n.Gate = Program(t, "healthgate", "--config", n.Config).Start(t)
+	n.Gate = n.Program(t, "healthgate", "--config", n.Config).Start(t)
 	n.Gate.Await(t, "the gate serves", n.Gate.Logged("msg=serving"))
 }
 
@@ -93,7 +105,7 @@ func StartPrinted(t testing.TB, output, program string, flags ...string) *Proces
 // Probe returns the healthprobe command that checks this node's gate with its identity.
 func (n *Node) Probe(t testing.TB, flags ...string) Cmd {
 	t.Helper()
-	return Program(t, "healthprobe", slices.Concat([]string{"check", "--identity", n.Identity}, flags, []string{"gate://" + n.GateAddress})...)
+	return n.Program(t, "healthprobe", slices.Concat([]string{"check", "--identity", n.Identity}, flags, []string{"gate://" + n.GateAddress})...)
 }
 
 // SetIdentity adds lines to the block of the identity that bootstrap made.

@@ -28,6 +28,9 @@ type NomadOptions struct {
 	Open bool
 	// Extra is one more config file.
 	Extra string
+	// Host is where it runs. On a host of its own it has the default ports, binds
+	// every interface and advertises the host's address.
+	Host Host
 }
 
 // A Nomad is an agent with its files. Its Process is nil until Start.
@@ -46,7 +49,7 @@ func NewNomad(t testing.TB, o NomadOptions) *Nomad {
 	o.Name = cmp.Or(o.Name, "node-1")
 	kind, servers := "server", "[]"
 	if o.Join != nil {
-		kind, servers, o.CA = "client", fmt.Sprintf("[%q]", Loopback(o.Join.RPC)), o.Join.CA
+		kind, servers, o.CA = "client", fmt.Sprintf(`["%s:%d"]`, o.Join.Host.address(), o.Join.RPC), o.Join.CA
 	}
 	if o.CA.Key == nil {
 		o.CA = NomadCA(t)
@@ -54,9 +57,13 @@ func NewNomad(t testing.TB, o NomadOptions) *Nomad {
 	if o.Cert.Key == nil {
 		o.Cert = o.CA.NomadCert(t, kind)
 	}
-	dir := Dir(t)
+	dir, bind := Dir(t), "0.0.0.0"
+	if o.Host.isTestsOwn() {
+		bind = "127.0.0.1"
+	}
 	n := &Nomad{
-		NomadOptions: o, ConfigDir: filepath.Join(dir, "nomad.d"), HTTP: Port(t), RPC: Port(t), Serf: Port(t),
+		NomadOptions: o, ConfigDir: filepath.Join(dir, "nomad.d"),
+		HTTP: o.Host.port(t, 4646), RPC: o.Host.port(t, 4647), Serf: o.Host.port(t, 4648),
 		CAFile:   Write(t, filepath.Join(dir, "tls", "ca.pem"), Read(t, o.CA.CertFile)),
 		CertFile: Write(t, filepath.Join(dir, "tls", "agent.pem"), Read(t, o.Cert.CertFile)),
 		KeyFile:  Write(t, filepath.Join(dir, "tls", "agent-key.pem"), Read(t, o.Cert.KeyFile)),
@@ -64,7 +71,7 @@ func NewNomad(t testing.TB, o NomadOptions) *Nomad {
 	Write(t, filepath.Join(n.ConfigDir, "nomad.hcl"), fmt.Sprintf(`
 name                 = %q
 data_dir             = %q
-bind_addr            = "127.0.0.1"
+bind_addr            = %q
 disable_update_check = true
 leave_on_terminate   = true
 
@@ -75,9 +82,9 @@ ports {
 }
 
 advertise {
-  http = "127.0.0.1"
-  rpc  = "127.0.0.1"
-  serf = "127.0.0.1"
+  http = %q
+  rpc  = %[7]q
+  serf = %[7]q
 }
 
 acl {
@@ -110,7 +117,8 @@ plugin "raw_exec" {
 telemetry {
   prometheus_metrics = true
 }
-`, o.Name, filepath.Join(dir, "data"), n.HTTP, n.RPC, n.Serf, o.ACL, o.Join == nil, cmp.Or(o.Expect, 1), o.Join != nil || o.AlsoClient, servers))
+`, o.Name, filepath.Join(dir, "data"), bind, n.HTTP, n.RPC, n.Serf, o.Host.address(),
+		o.ACL, o.Join == nil, cmp.Or(o.Expect, 1), o.Join != nil || o.AlsoClient, servers))
 	Write(t, filepath.Join(n.ConfigDir, "tls.json"), fmt.Sprintf(
 		`{"tls": {"http": true, "rpc": true, "verify_server_hostname": true, "verify_https_client": %t, "ca_file": %q, "cert_file": %q, "key_file": %q}}`,
 		!o.Open, n.CAFile, n.CertFile, n.KeyFile))
@@ -125,7 +133,7 @@ func (n *Nomad) consulBlock(t testing.TB) string {
 	if n.Consul == nil {
 		return fmt.Sprintf("consul {\n  address = %q\n  server_auto_join = false\n  client_auto_join = false\n}\n", Addr(t))
 	}
-	block := fmt.Sprintf("consul {\n  address = %q\n  token = %q\n", n.Consul.Address, n.ConsulToken)
+	block := fmt.Sprintf("consul {\n  address = %q\n  token = %q\n", n.Consul.AddressFrom(n.Host), n.ConsulToken)
 	if c := n.Consul; c.TLS {
 		block += fmt.Sprintf("  ssl = true\n  ca_file = %q\n  cert_file = %q\n  key_file = %q\n", c.CA.CertFile, c.Cert.CertFile, c.Cert.KeyFile)
 	}
@@ -144,7 +152,7 @@ func StartNomad(t testing.TB, o NomadOptions) *Nomad {
 // Start starts the agent, for the first time or again, and waits until it answers.
 func (n *Nomad) Start(t testing.TB) {
 	t.Helper()
-	n.Process = Command(Peer(t, "nomad"), "agent", "-config", n.ConfigDir).Start(t)
+	n.Process = n.Host.Inside(t, Command(Peer(t, "nomad"), "agent", "-config", n.ConfigDir)).Start(t)
 	n.Await(t, "Nomad answers", func() error {
 		_, err := n.API().Do(http.MethodGet, "/v1/agent/members", "")
 		return err
@@ -165,7 +173,7 @@ func NomadRoutes(t testing.TB) []string {
 	return routes
 }
 
-// Address returns the HTTP listener's address.
+// Address returns where the agent's own host reaches its HTTP listener.
 func (n *Nomad) Address() string { return Loopback(n.HTTP) }
 
 // API returns a client with the agent's own certificate.
@@ -173,12 +181,12 @@ func (n *Nomad) API() Client { return n.As(n.Cert) }
 
 // As returns a client with the given certificate.
 func (n *Nomad) As(cert Cert) Client {
-	return Client{Base: "https://" + n.Address(), TLS: TLSConfig(n.CA.Pool(), cert)}
+	return Client{Base: "https://" + n.Address(), TLS: TLSConfig(n.CA.Pool(), cert), From: n.Host}
 }
 
 // CLI returns a nomad command that talks to this agent.
 func (n *Nomad) CLI(t testing.TB, args ...string) Cmd {
 	t.Helper()
-	return Command(append([]string{Peer(t, "nomad")}, args...)...).With(
+	return n.Host.Inside(t, Command(append([]string{Peer(t, "nomad")}, args...)...)).With(
 		"NOMAD_ADDR=https://"+n.Address(), "NOMAD_CACERT="+n.CAFile, "NOMAD_CLIENT_CERT="+n.CertFile, "NOMAD_CLIENT_KEY="+n.KeyFile)
 }
