@@ -26,6 +26,8 @@ type ConsulOptions struct {
 	Host Host
 	// Extra is one more config file.
 	Extra string
+	// Current puts the model of a current Consul before the agent and its clients, as TEST_CONSUL=current does.
+	Current bool
 }
 
 // A Consul is a running agent.
@@ -43,6 +45,8 @@ type Consul struct {
 	// dnsHost and dns are where names resolve.
 	dnsHost Host
 	dns     int
+	// realPort is the agent's own API port while the model of a current Consul answers at Address.
+	realPort int
 }
 
 // StartConsul starts a server and waits until it is the leader.
@@ -127,19 +131,27 @@ func (c *Consul) LetAnyoneResolve(t testing.TB) {
 // Start starts the agent, for the first time or again.
 func (c *Consul) Start(t testing.TB) {
 	t.Helper()
-	agent := c.Host.Inside(t, Command(Peer(t, "consul"), "agent", "-config-dir", c.ConfigDir))
 	leads := c.API().Answers("/v1/catalog/service/consul?consistent", "consul-1")
-	c.Process = agent.Start(t)
+	c.Process = c.startProcess(t)
 	Eventually(t, "Consul leads or ends", func() error {
 		if !c.Exited() {
 			return leads()
 		} else if !c.crashedAtStart() {
 			return nil
 		}
-		c.Process = agent.Start(t)
+		c.Process = c.startProcess(t)
 		return errors.New("it has been started again")
 	})
 	c.Await(t, "Consul leads", leads)
+}
+
+func (c *Consul) startProcess(t testing.TB) *Process {
+	t.Helper()
+	agent := c.Host.Inside(t, Command(Peer(t, "consul"), "agent", "-config-dir", c.ConfigDir))
+	if c.Current || consulIsModelled(t) {
+		return c.startBehindProxy(t, agent)
+	}
+	return agent.Start(t)
 }
 
 // crashedAtStart recognises a race in Consul 1.7.3, which ends about one client agent in 500 that has ACLs on.

@@ -22,6 +22,8 @@ type Cmd struct {
 	Dir   string
 	Stdin string
 	User  *syscall.Credential
+	// afterExit runs once the process has ended, before anything that waits for the end goes on.
+	afterExit func()
 }
 
 // Command returns a Cmd.
@@ -98,6 +100,9 @@ func (c Cmd) start(t testing.TB) *Process {
 	go func() {
 		defer close(p.exited)
 		_ = p.cmd.Wait() // the exit code is in ProcessState
+		if c.afterExit != nil {
+			c.afterExit()
+		}
 	}()
 	return p
 }

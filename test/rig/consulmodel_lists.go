@@ -1,0 +1,91 @@
+package rig
+
+// This file models how a current Consul filters a list.
+
+import (
+	"encoding/json"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+)
+
+const filteredHeader = "X-Consul-Results-Filtered-By-ACLs"
+
+func (m *consulModel) list(c consulCall) Response {
+	reply := m.forward(c)
+	if reply.Status == http.StatusOK && m.aclsHideEntries(c, c.URL.EscapedPath()) {
+		reply.Header.Set(filteredHeader, "true")
+	}
+	return reply
+}
+
+// listServiceNames builds the names and their tags from the instances that the token may read and the filter matches.
+// The real agent ignores a filter on this route, but applies the same filter to the instances of one service.
+func (m *consulModel) listServiceNames(c consulCall) Response {
+	reply := m.list(c)
+	var all map[string][]string
+	if reply.Status != http.StatusOK || json.Unmarshal([]byte(reply.Body), &all) != nil {
+		return reply
+	}
+	query := "?stale&filter=" + url.QueryEscape(c.URL.Query().Get("filter"))
+	tagsByName := map[string][]string{}
+	for name := range all {
+		path := "/v1/catalog/service/" + url.PathEscape(name)
+		found := m.send(c.Context(), http.MethodGet, path+query, http.Header{"X-Consul-Token": {c.token()}}, nil)
+		var instances []struct{ ServiceTags []string }
+		if found.Status != http.StatusOK || json.Unmarshal([]byte(found.Body), &instances) != nil {
+			return found // such as the refusal of a malformed filter
+		}
+		tags := []string{}
+		for _, instance := range instances {
+			tags = append(tags, instance.ServiceTags...)
+		}
+		if len(instances) > 0 {
+			slices.Sort(tags)
+			tagsByName[name] = slices.Compact(tags)
+		}
+		if m.aclsHideEntries(c, path) {
+			reply.Header.Set(filteredHeader, "true")
+		}
+	}
+	body, _ := json.Marshal(tagsByName) // strings always encode
+	reply.Body = string(body)
+	return reply
+}
+
+// aclsHideEntries reports whether a caller with a token sees fewer entries at the path than the root token does.
+// It leaves the call's filter out, since a current Consul applies ACLs before the filter.
+func (m *consulModel) aclsHideEntries(c consulCall, path string) bool {
+	if m.rootToken == "" || c.token() == "" || c.token() == m.rootToken {
+		return false
+	}
+	before, err := m.countEntries(c, m.rootToken, path)
+	if err != nil {
+		return false
+	}
+	visible, err := m.countEntries(c, c.token(), path)
+	if err != nil || visible >= before {
+		return false
+	}
+	// An entry may have been removed between the two counts.
+	after, err := m.countEntries(c, m.rootToken, path)
+	return err == nil && visible < after
+}
+
+func (m *consulModel) countEntries(c consulCall, token, path string) (int, error) {
+	query := url.Values{"stale": {""}, "tag": c.URL.Query()["tag"]}
+	var answer any
+	err := m.ask(c, token, path+"?"+query.Encode(), &answer)
+	switch entries := answer.(type) {
+	case []any:
+		return len(entries), err
+	case map[string]any:
+		if strings.HasPrefix(path, "/v1/catalog/node/") {
+			services, _ := entries["Services"].(map[string]any)
+			return 1 + len(services), err // the node, and its services
+		}
+		return len(entries), err
+	}
+	return 0, err
+}
