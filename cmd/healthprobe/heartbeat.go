@@ -7,10 +7,13 @@ import (
 	"log/slog"
 	"os"
 	"runtime/debug"
+	"strings"
+	"time"
 
 	"github.com/healthcert/healthcert/internal/consul"
 	"github.com/healthcert/healthcert/internal/daemon"
 	"github.com/healthcert/healthcert/internal/network"
+	"github.com/healthcert/healthcert/internal/nomad"
 	"github.com/healthcert/healthcert/internal/probe/heartbeat"
 	"github.com/healthcert/healthcert/policy"
 )
@@ -25,11 +28,17 @@ func runHeartbeat(args []string) int {
 	f.Func("metrics-listen", "", hostPort(&o.MetricsListen))
 	f.Bool("fail-safe", true, "") // a stored heartbeat.env may hold this and --on-unknown, which change nothing
 	f.StringVar(&o.Node, "node", "", "")
-	f.Func("rpc-address", "", hostPort(&o.RPC))
-	f.Func("serf-address", "", hostPort(&o.Serf))
+	var rpc, serf network.HostPort
+	f.Func("rpc-address", "", hostPort(&rpc))
+	f.Func("serf-address", "", hostPort(&serf))
+	f.Func("advertise", "", hostPorts(&o.Agent.Advertised))
+	serverGrace, clientGrace := f.Duration("server-grace", 0, ""), f.Duration("client-grace", 0, "")
 	onlyClear := f.Bool("clear", false, "")
 	err := f.parse(args)
 	o.Checker = f.checker
+	http, _ := network.ParseHostPort(o.Checker.Fallback) // zero if there is none
+	o.Agent.Local = map[nomad.Listener]network.HostPort{nomad.HTTP: http, nomad.RPC: rpc, nomad.Serf: serf}
+	o.Grace = map[nomad.Mode]time.Duration{nomad.Server: *serverGrace, nomad.Client: *clientGrace}
 	if err == nil {
 		err = fillDefaults(&o)
 	}
@@ -58,5 +67,19 @@ func hostPort(into *network.HostPort) func(string) error {
 	return func(s string) (err error) {
 		*into, err = network.ParseHostPort(s)
 		return err
+	}
+}
+
+// hostPorts reads a list with commas.
+func hostPorts(into *[]network.HostPort) func(string) error {
+	return func(list string) error {
+		for s := range strings.SplitSeq(list, ",") {
+			address, err := network.ParseHostPort(s)
+			if err != nil {
+				return err
+			}
+			*into = append(*into, address)
+		}
+		return nil
 	}
 }

@@ -56,6 +56,10 @@ heartbeat, which finds Consul by the usual CONSUL_* variables:
   --node NAME             this node's name; default, that in the identity
   --rpc-address ADDR      where this machine reaches a server's RPC port,
   --serf-address ADDR     and its Serf port
+  --advertise ADDR,...    the addresses of the agent's services in Consul; one
+                          with no host, as in :4646, is any of this machine's
+  --server-grace DURATION how long a failing server stays in DNS,
+  --client-grace DURATION and a failing client; default 0s
   --clear                 set the verdicts to passing, and exit
 
 jwks, which asks the gates of Nomad servers in turn. Of the shared flags it takes

@@ -33,21 +33,21 @@ func All() []node.Check {
 		{Name: configCheck, When: after, Run: configIsCurrent},
 		{Name: filesCheck, When: after, Run: filesAreCurrent, Causes: []string{downCheck}},
 		{Name: "agent", When: before, Run: agentAnswers},
-		{Name: "confinement", When: after, Run: vital(Confinement), Causes: []string{downCheck, configCheck}},
+		{Name: "confinement", When: after, Run: allVital(Confinement), Causes: []string{downCheck, configCheck}},
 		{Name: "scrape", When: after, Run: ownGateCanBeScraped},
 		{Name: "other gates", When: after, Run: otherGates},
 		// The remedy for a token runs "up" again, so it must come after the remedies that open files.
 		{Name: "access", When: static | after, Run: knownUsersCanRead},
 		{Name: tokenCheck, When: static | after, Run: heartbeatToken},
-		{Name: consulCheck, When: before | after, Run: vital(consulAnswers), Causes: []string{tokenCheck}},
+		{Name: consulCheck, When: before | after, Run: allVital(consulAnswers), Causes: []string{tokenCheck}},
 		{Name: registrationCheck, When: before | after, Run: nomadIsRegistered, Causes: []string{tokenCheck}},
-		{Name: "checks in Consul", When: after, Run: vital(checksInConsul), Causes: inConsul},
+		{Name: "checks in Consul", When: after, Run: checksInConsul, Causes: inConsul},
 		{Name: "heartbeat", When: after, Run: heartbeatRuns, Causes: inConsul},
 		{Name: "catalog", When: after, Run: catalogAgrees, Causes: inConsul},
 		{Name: "unchecked", When: after, Run: withoutHeartbeat},
 		{Name: "stand-in", When: after, Run: standInStatus},
-		{Name: "relay", When: after, Run: vital(relayAnswers), Causes: []string{configCheck, filesCheck}},
-		{Name: "key publisher", When: after, Run: vital(publisherAnswers), Causes: []string{filesCheck}},
+		{Name: "relay", When: after, Run: allVital(relayAnswers), Causes: []string{configCheck, filesCheck}},
+		{Name: "key publisher", When: after, Run: allVital(publisherAnswers), Causes: []string{filesCheck}},
 		{Name: "publisher's address", When: static, Run: publisherAddress},
 		{Name: "unknown users", When: static, Run: groupsCanRead},
 		{Name: "sandbox", When: static, Run: unitsSeeTheirFiles},
@@ -63,12 +63,12 @@ func All() []node.Check {
 
 type checkFunc = func(context.Context, node.Plan) []node.Finding
 
-// vital marks a check without which the node does not work, so that up rolls back if it fails.
-func vital(run checkFunc) checkFunc {
+// allVital marks every finding of a check as vital.
+func allVital(run checkFunc) checkFunc {
 	return func(ctx context.Context, p node.Plan) []node.Finding {
 		findings := run(ctx, p)
 		for i := range findings {
-			findings[i].IsVital = true
+			findings[i] = vital(findings[i])
 		}
 		return findings
 	}

@@ -42,7 +42,7 @@ func consulFailure(p node.Plan, options consul.Options, err error) node.Finding 
 	r := ask(toConsul, "catalog")
 	address := cmp.Or(options.Address, consul.DefaultAddress)
 	_, tokenErr := options.CurrentToken()
-	status := consul.StatusOf(err)
+	status, hasNoLeader := consul.StatusOf(err), errors.Is(err, consul.ErrNoLeader)
 	urlErr, isTransportError := errors.AsType[*url.Error](err)
 	if isTransportError {
 		err = urlErr.Err // the URL only makes the message longer
@@ -57,6 +57,9 @@ func consulFailure(p node.Plan, options consul.Options, err error) node.Finding 
 		return r.unknown(fix, "Consul at %s cannot be asked: %v. %s", address, err, advice)
 	case consul.IsDown(err):
 		return r.fail("systemctl start consul", "Consul does not answer at %s: %v%s", address, err, whyThisConsul(p))
+	case hasNoLeader:
+		return r.fail("consul operator raft list-peers -stale, and bring back enough of Consul's servers",
+			"Consul at %s has no leader, or reaches no server, so DNS cannot follow any check", address)
 	case isTransportError && network.IsTimeout(urlErr):
 		return r.fail(showMembers, "Consul at %s takes the connection, but does not answer in time", address)
 	case isTransportError || wantsTLS:
@@ -100,18 +103,33 @@ func whyThisConsul(p node.Plan) (text string) {
 func dnsName(s nomadconf.Service) string { return string(s.Listener) + "." + s.Name }
 
 // registrationsOf returns what Consul has for one of the agent's services: Nomad's own registration, and a stand-in.
-// It prefers those with the advertised address, since any other is a neighbour's or is left from an earlier address.
-func registrationsOf(want nomadconf.Service, local consul.Registry) (found []consul.Service) {
+// It picks them as the heartbeat does. The others are a neighbour's, or are left from an earlier address.
+func registrationsOf(want nomadconf.Service, p node.Plan) (own, others []consul.Service) {
+	local := p.Facts.Consul.Local
+	agent := heartbeat.Agent{Advertised: p.Facts.Agent.MayRegisterAt, HostAddresses: p.Facts.Consul.HostAddresses}
 	for _, id := range slices.Sorted(maps.Keys(local.Services)) {
-		if s := local.Services[id]; heartbeat.IsAgentService(id, want.Mode) && s.Port == want.Endpoint.Port {
-			found = append(found, s)
+		switch s := local.Services[id]; {
+		case !heartbeat.IsAgentService(id, want.Mode) || heartbeat.ListenerOf(s) != want.Listener:
+		case agent.Advertises(s):
+			own = append(own, s)
+		default:
+			others = append(others, s)
 		}
 	}
-	isElsewhere := func(s consul.Service) bool { return !network.SameHost(s.Address, want.Endpoint.Host) }
-	if here := slices.DeleteFunc(slices.Clone(found), isElsewhere); len(here) > 0 {
-		return here
+	return own, others
+}
+
+// describeAbsent names a service that Consul lacks, and where it has one of that kind instead.
+func describeAbsent(want nomadconf.Service, others []consul.Service) string {
+	var addresses []string
+	for _, s := range others {
+		addresses = append(addresses, network.HostPort{Host: s.Address, Port: s.Port}.String())
 	}
-	return found
+	text := fmt.Sprintf("%s at %s", dnsName(want), want.Endpoint)
+	if len(addresses) > 0 {
+		text += fmt.Sprintf(" (only at %.200s)", strings.Join(addresses, " and "))
+	}
+	return text
 }
 
 // nomadIsRegistered compares what the running Nomad has registered with what its settings say now.
@@ -121,8 +139,8 @@ func nomadIsRegistered(_ context.Context, p node.Plan) []node.Finding {
 	}
 	var absent, outdated []string
 	for _, want := range p.Facts.Agent.Services() {
-		if found := registrationsOf(want, p.Facts.Consul.Local); len(found) == 0 {
-			absent = append(absent, fmt.Sprintf("%s on port %d", dnsName(want), want.Endpoint.Port))
+		if found, others := registrationsOf(want, p); len(found) == 0 {
+			absent = append(absent, describeAbsent(want, others))
 		} else {
 			outdated = append(outdated, outdatedSettings(want, found)...)
 		}
@@ -214,7 +232,8 @@ func nomadUsesConsul(p node.Plan) bool {
 func servicesHaveSomeCheck(p node.Plan, fix string) (findings []node.Finding) {
 	local := p.Facts.Consul.Local
 	for _, want := range p.Facts.Agent.Services() {
-		r, found := ask(toConsul, dnsName(want)), registrationsOf(want, local)
+		r := ask(toConsul, dnsName(want))
+		found, _ := registrationsOf(want, p)
 		if len(found) == 0 && p.Spec.Retired != "" {
 			const underACLs = "under ACLs, set CONSUL_HTTP_ADDR and CONSUL_HTTP_TOKEN; or "
 			findings = append(findings, r.unknown(underACLs+fix, "Consul does not show it"))

@@ -30,6 +30,7 @@ func clientPlan(services ...consul.Service) (p node.Plan) {
 	p.Spec.HasAgent = true
 	p.Facts.Agent.Client = true
 	p.Facts.Agent.Advertised.HTTP = network.HostPort{Host: "192.0.2.1", Port: 4646}
+	p.Facts.Agent.MayRegisterAt = []network.HostPort{p.Facts.Agent.Advertised.HTTP}
 	p.Facts.Agent.Consul.ClientService = "nomad-client"
 	p.Facts.Consul.Local.Services = map[string]consul.Service{}
 	for _, s := range services {
@@ -48,8 +49,8 @@ func TestRegistrationIgnoresOtherAgents(t *testing.T) {
 	otherPort := clientService("_nomad-client-a", "192.0.2.1", 5656)
 	otherHost := clientService("_nomad-client-b", "192.0.2.2", 4646)
 	expect(t, rate(otherPort, otherHost, ours), pass, "fits")
-	expect(t, rate(otherPort), fail, "no http.nomad-client on port 4646")
-	expect(t, rate(otherHost), fail, "is 192.0.2.2, and Nomad's config has 192.0.2.1")
+	expect(t, rate(otherPort), fail, "no http.nomad-client at 192.0.2.1:4646 (only at 192.0.2.1:5656)")
+	expect(t, rate(otherHost), fail, "at 192.0.2.1:4646 (only at 192.0.2.2:4646)")
 	expect(t, rate(), fail, restartNomad)
 }
 
@@ -74,6 +75,18 @@ func TestRateChecks(t *testing.T) {
 	expect(t, rate("passing", "", "", ""), fail, "without our verdict")
 	expect(t, rate("critical", "passing", "", "healthy"), fail, "TCP check fails")
 	expect(t, rate("passing", "passing", "passing", "healthy"), fail, "consul-ttl")
+}
+
+func TestUpWaitsForATrialAndOnlyWarnsOnceAllHaveFailed(t *testing.T) {
+	rate := func(trial string) node.Finding {
+		return rateChecks(row{}, serviceID, map[string]consul.Check{
+			heartbeat.VerdictCheck.ID(serviceID):                 {Status: "passing"},
+			heartbeat.TrialCheck.ID(serviceID) + "-192.0.2.1:80": {Status: trial},
+		})
+	}
+	rig.Equal(t, rate("warning").IsVital, true)
+	rig.Equal(t, rate("critical").IsVital, false)
+	expect(t, rate("critical"), fail, "Consul cannot connect to 192.0.2.1:80")
 }
 
 func TestRateOwnService(t *testing.T) {

@@ -23,17 +23,18 @@ func checksInConsul(_ context.Context, p node.Plan) (findings []node.Finding) {
 		return nil
 	}
 	for _, want := range p.Facts.Agent.Services() {
-		findings = append(findings, rateService(want, p.Facts.Consul.Local))
+		findings = append(findings, rateService(want, p))
 	}
 	return findings
 }
 
 // rateService returns the first problem with any registration of a service, or else a pass.
-func rateService(want nomadconf.Service, local consul.Registry) node.Finding {
+func rateService(want nomadconf.Service, p node.Plan) node.Finding {
 	r := ask(toConsul, dnsName(want))
-	finding := r.unknown(restartNomad, "Consul does not show it")
-	for _, service := range registrationsOf(want, local) {
-		finding = rateChecks(r, service.ID, local.Checks)
+	finding := vital(r.unknown(restartNomad, "Consul does not show it"))
+	registrations, _ := registrationsOf(want, p)
+	for _, service := range registrations {
+		finding = rateChecks(r, service.ID, p.Facts.Consul.Local.Checks)
 		if finding.Result.IsProblem() {
 			break
 		}
@@ -46,23 +47,28 @@ func rateChecks(r row, serviceID string, checks map[string]consul.Check) node.Fi
 	tcp, hasTCP := checks[heartbeat.TCPCheck.ID(serviceID)]
 	verdict, hasVerdict := checks[heartbeat.VerdictCheck.ID(serviceID)]
 	_, hasTTL := checks[heartbeat.TTLCheck.ID(serviceID)]
+	unreachable := heartbeat.FailedTrials(serviceID, checks)
 	switch {
 	case hasTTL:
-		return r.fail(restartHeartbeat,
+		return vital(r.fail(restartHeartbeat,
 			"%s still has the check of consul-ttl, which takes even a healthy agent out of DNS when it lapses",
-			serviceID)
-	case !hasTCP:
-		return r.fail(restartHeartbeat,
-			"%s is registered without our TCP check, and could stay in DNS after the agent died", serviceID)
+			serviceID))
 	case !hasVerdict:
-		return r.fail(restartHeartbeat,
-			"%s is registered without our verdict, and would stay in DNS if the agent froze", serviceID)
+		return vital(transient(r.fail(restartHeartbeat,
+			"%s is registered without our verdict, and could stay in DNS after the agent died", serviceID)))
 	case strings.HasPrefix(verdict.Output, probe.Unknown.String()):
 		// Such a verdict passes in Consul, so that our fault does not take the agent out of DNS.
-		return transient(r.fail("correct that, or "+restartHeartbeat, "its verdict is %.300s", verdict.Output))
+		return vital(transient(r.fail("correct that, or "+restartHeartbeat, "its verdict is %.300s", verdict.Output)))
+	case !hasTCP && len(unreachable) > 0: // the verdict works without it
+		return transient(r.fail("let Consul connect to one of those addresses",
+			"Consul cannot connect to %s, so it has no TCP check, and a killed agent leaves DNS only while the heartbeat runs",
+			strings.Join(unreachable, " or ")))
+	case !hasTCP:
+		return vital(transient(r.fail(restartHeartbeat,
+			"%s is registered without our TCP check, and could stay in DNS after the agent died", serviceID)))
 	case tcp.Status == consul.Critical && verdict.Status == consul.Passing:
-		return transient(r.fail(restartHeartbeat,
-			"its TCP check fails though the agent is well, which takes it out of DNS: %.200s", tcp.Output))
+		return vital(transient(r.fail(restartHeartbeat,
+			"its TCP check fails though the agent is well, which takes it out of DNS: %.200s", tcp.Output)))
 	}
 	return r.pass("it has its checks; the TCP check is %s and the verdict is %s", tcp.Status, verdict.Status)
 }
@@ -90,19 +96,15 @@ func heartbeatRuns(_ context.Context, p node.Plan) []node.Finding {
 // rateOwnService rates the check of the heartbeat's own service, which is zero if there is none.
 func rateOwnService(own consul.Check) node.Finding {
 	r := ask(toHeartbeat, "service "+heartbeat.ServiceName)
-	var notRunning node.Finding
 	switch own.Status {
 	case consul.Passing:
 		return r.pass("the heartbeat is watching the agent")
 	case consul.Warning:
 		return transient(r.fail("correct that, or "+restartHeartbeat, "%.400s", own.Output))
 	case consul.Critical:
-		notRunning = r.fail(restartHeartbeat, "the heartbeat is silent, so a frozen agent would stay in DNS")
-	default:
-		notRunning = r.fail(restartHeartbeat, "Consul does not have it")
+		return vital(r.fail(restartHeartbeat, "the heartbeat is silent, so a frozen agent would stay in DNS"))
 	}
-	notRunning.IsVital = true
-	return notRunning
+	return vital(r.fail(restartHeartbeat, "Consul does not have it"))
 }
 
 // catalogAgrees compares the Consul agent's own state with the catalog, which is what DNS follows.
@@ -120,7 +122,7 @@ func catalogAgrees(ctx context.Context, p node.Plan) []node.Finding {
 	})
 	r := ask(toConsul, "catalog against agent")
 	if err != nil {
-		return one(r.unknown(showMembers, "%v", err))
+		return one(consulFailure(p, p.Facts.Consul.Reader, err))
 	}
 	if found := disagreements(local, catalog); len(found) > 0 {
 		const fix = "see Consul's log. If the cause is ACLs, give the heartbeat a token that Consul takes"

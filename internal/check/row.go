@@ -80,3 +80,9 @@ func transient(f node.Finding) node.Finding {
 	f.MayPass = true
 	return f
 }
+
+// vital marks a problem with which the node does not work, so that up rolls back.
+func vital(f node.Finding) node.Finding {
+	f.IsVital = true
+	return f
+}

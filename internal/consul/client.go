@@ -14,6 +14,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/consul/api"
@@ -55,6 +56,7 @@ func New(o Options) (*Client, error) {
 		}
 		scheme, address = "http", "localhost"
 	case "http", "https":
+		t.DialContext = t.dialTCP
 	default:
 		return nil, fmt.Errorf("Consul's address %q is not HOST:PORT or an http, https or unix URL", o.Address)
 	}
@@ -63,7 +65,7 @@ func New(o Options) (*Client, error) {
 		if err != nil {
 			return nil, fmt.Errorf("TLS files for Consul: %w", err)
 		}
-		if t.DialContext != nil && o.ServerName == "" && !o.SkipVerify {
+		if strings.HasPrefix(o.Address, "unix://") && o.ServerName == "" && !o.SkipVerify {
 			acceptSocketNames(config)
 		}
 		scheme, t.TLSClientConfig = "https", config
@@ -164,6 +166,10 @@ func acceptSocketNames(config *tls.Config) {
 // Address returns where the client looks for Consul.
 func (c *Client) Address() string { return c.transport.options.Address }
 
+// SeenAs returns the address from which this host last connected to a
+// Consul on another host. It returns "" if Consul seems to be on this host.
+func (c *Client) SeenAs() string { return *cmp.Or(c.transport.seenAs.Load(), new("")) }
+
 // Close drops the client's connections.
 func (c *Client) Close() { c.transport.CloseIdleConnections() }
 
@@ -184,6 +190,22 @@ func IsDown(err error) bool {
 type transport struct {
 	http.Transport
 	options Options
+	// seenAs is what Client.SeenAs returns.
+	seenAs atomic.Pointer[string]
+}
+
+func (t *transport) dialTCP(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, network, address)
+	if err != nil {
+		return nil, err
+	}
+	ours, theirs := conn.LocalAddr().(*net.TCPAddr).IP, conn.RemoteAddr().(*net.TCPAddr).IP
+	if ours.Equal(theirs) || theirs.IsLoopback() {
+		t.seenAs.Store(nil)
+	} else {
+		t.seenAs.Store(new(ours.String()))
+	}
+	return conn, nil
 }
 
 func (t *transport) RoundTrip(request *http.Request) (response *http.Response, err error) {
@@ -229,5 +251,5 @@ func (o Options) Use(do func(*Client) error) (err error) {
 		return err
 	}
 	defer client.Close()
-	return do(client)
+	return client.Explain(context.Background(), do(client))
 }

@@ -63,7 +63,7 @@ func Start(configPath, copies string, log *slog.Logger) (*Gate, error) {
 	g.server.ConnState, g.server.ConnContext = g.connChanged, withConn
 	g.stats = newStats(log, &g.server.Evicted)
 	g.callers = &callers{held: map[*byte]*heldAnswer{}}
-	g.upstream = &upstream{stats: g.stats, callers: g.callers, clients: map[string]*agentClient{}}
+	g.upstream = &upstream{stats: g.stats, callers: g.callers, clients: map[lane]*agentClient{}, inFlight: map[lane]time.Time{}}
 	if err := g.load(); err != nil {
 		g.close()
 		return nil, err

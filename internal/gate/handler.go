@@ -131,11 +131,16 @@ type answer struct {
 	result      protocol.Result
 	contentType []string // nil keeps net/http from guessing one
 	body        []byte
+	// asked is where the gate asked the agent, or "" if it did not.
+	asked string
 }
 
 // text returns an answer of one line.
 func text(result protocol.Result, status int, line string) answer {
-	return answer{status, result, []string{"text/plain; charset=utf-8"}, []byte(line + "\n")}
+	return answer{
+		status: status, result: result,
+		contentType: []string{"text/plain; charset=utf-8"}, body: []byte(line + "\n"),
+	}
 }
 
 func (a answer) send(w http.ResponseWriter) {
@@ -144,6 +149,9 @@ func (a answer) send(w http.ResponseWriter) {
 	w.Header()["Content-Type"] = a.contentType
 	w.Header().Set("Content-Length", strconv.Itoa(len(a.body)))
 	w.Header().Set(protocol.ResultHeader, string(a.result))
+	if a.asked != "" {
+		w.Header().Set(protocol.AgentHeader, a.asked)
+	}
 	if a.status == http.StatusMethodNotAllowed {
 		w.Header().Set("Allow", "GET, HEAD")
 	}

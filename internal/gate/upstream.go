@@ -8,17 +8,19 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/daemon"
-
 	"golang.org/x/sync/singleflight"
 
+	"github.com/healthcert/healthcert/internal/daemon"
 	"github.com/healthcert/healthcert/internal/gate/protocol"
 	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/network/httpclient"
+	"github.com/healthcert/healthcert/policy"
 )
 
 const (
@@ -30,6 +32,12 @@ const (
 	maxHandshake = 2 * time.Minute
 	// maxBody is far above the metrics of a client with thousands of allocations.
 	maxBody = 32 << 20
+	// shareFor is how long new callers wait for a health request that is already in flight. After that they get a
+	// request of their own, since a server can hold one for seconds after it has found a new leader.
+	// It is just under the second after which the heartbeat asks again.
+	shareFor = 900 * time.Millisecond
+	// maxLanes bounds the requests in flight for one target.
+	maxLanes = 6
 )
 
 // agentEndpoint holds Nomad's address and TLS config. A reload replaces it.
@@ -39,8 +47,13 @@ type agentEndpoint struct {
 	tls     *tls.Config
 }
 
-// upstream asks the agent. Each target has one connection and one request in
-// flight, so no load on the gate can bring Nomad near its connection limit.
+// A lane has one connection to the agent, and one request in flight for its target.
+type lane struct {
+	target string
+	number int
+}
+
+// upstream asks the agent. The number of lanes is fixed, so no load on the gate can bring Nomad near its connection limit.
 type upstream struct {
 	stats   *stats
 	callers *callers
@@ -51,16 +64,22 @@ type upstream struct {
 	// accepted is the last TLS config that worked. Nomad reads new files only
 	// on SIGHUP, so until then it may refuse the endpoint's.
 	accepted *tls.Config
-	clients  map[string]*agentClient // by target
+	clients  map[lane]*agentClient
+	// inFlight holds when each busy lane's request began.
+	inFlight map[lane]time.Time
 }
 
-// An agentClient is one target's connection to the agent.
+// An agentClient is one lane's connection to the agent.
 type agentClient struct {
 	httpclient.Client
 	endpoint *agentEndpoint
 	tls      *tls.Config
 	// connected is zero until the agent has answered, and after a failure.
 	connected time.Time
+	// connecting is true from the start of a dial to the end of its handshake.
+	connecting atomic.Bool
+	// dialled is the address that the endpoint last resolved to.
+	dialled atomic.Pointer[string]
 }
 
 // use switches each target to a new endpoint at its next request.
@@ -72,34 +91,66 @@ func (u *upstream) use(e *agentEndpoint) {
 
 // ask yields the agent's answer. Callers who ask for the same target at once share one request.
 func (u *upstream) ask(target string) <-chan singleflight.Result {
-	return u.calls.DoChan(target, func() (any, error) {
-		u.mu.Lock()
-		endpoint, accepted, client := u.endpoint, u.accepted, u.clients[target]
-		u.mu.Unlock()
-		start, paused := time.Now(), daemon.WatchForPause()
-		reply, err := u.fetch(target, endpoint, accepted, client)
-		if paused() && network.IsTimeout(err) {
-			err = errors.New("the gate itself was paused")
-		}
-		a := translate(reply, err, endpoint)
-		u.stats.asked(a, time.Since(start))
-		u.callers.makeRoom(len(a.body), u.stats.evicted) // callers who come meanwhile share this answer
-		return a, nil
-	})
+	l := u.chooseLane(target)
+	return u.calls.DoChan(fmt.Sprint(l), func() (any, error) { return u.request(l), nil })
+}
+
+// chooseLane returns the first lane that is not stuck with an old health request. It never passes
+// a lane that is still connecting, because another connection would only wait beside that one.
+func (u *upstream) chooseLane(target string) lane {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	isStuck := func(l lane) bool {
+		began, isBusy := u.inFlight[l]
+		client := u.clients[l]
+		return isBusy && time.Since(began) >= shareFor && client != nil && !client.connecting.Load()
+	}
+	l := lane{target: target}
+	for strings.HasPrefix(target, policy.Health.Path()) && l.number < maxLanes-1 && isStuck(l) {
+		l.number++
+	}
+	return l
+}
+
+// request asks the agent once.
+func (u *upstream) request(l lane) answer {
+	start, paused := time.Now(), daemon.WatchForPause()
+	u.mu.Lock()
+	endpoint, accepted, client := u.endpoint, u.accepted, u.clients[l]
+	u.inFlight[l] = start
+	u.mu.Unlock()
+
+	reply, err := u.fetch(l, endpoint, accepted, client)
+
+	u.mu.Lock()
+	client = u.clients[l]
+	delete(u.inFlight, l)
+	u.mu.Unlock()
+	if l.number > 0 && err == nil {
+		client.Close() // only the first lane is in steady use
+	}
+	if paused() && network.IsTimeout(err) {
+		err = errors.New("the gate itself was paused")
+	}
+	a := translate(reply, err, endpoint)
+	a.asked = *client.dialled.Load()
+	u.stats.asked(a, time.Since(start))
+	u.callers.makeRoom(len(a.body), u.stats.evicted) // callers who come meanwhile share this answer
+	return a
 }
 
 // fetch tries the open connection, then a new one, and last a new one with the previous certificate.
-func (u *upstream) fetch(target string, e *agentEndpoint, accepted *tls.Config, open *agentClient) (httpclient.Reply, error) {
+func (u *upstream) fetch(l lane, e *agentEndpoint, accepted *tls.Config, open *agentClient) (httpclient.Reply, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), e.timeout)
 	defer cancel()
 	if open != nil && open.endpoint == e && (open.connected.IsZero() || time.Since(open.connected) < maxConnAge) {
-		if reply, err := u.get(ctx, open, target); err == nil || network.IsTimeout(err) {
+		if reply, err := u.get(ctx, open, l.target); err == nil || network.IsTimeout(err) {
 			return reply, err
 		}
 	}
-	reply, err := u.get(ctx, u.newClient(target, e, e.tls), target)
+	reply, err := u.get(ctx, u.newClient(l, e, e.tls), l.target)
 	if err != nil && accepted != e.tls && !network.IsTimeout(err) {
-		if reply, previousErr := u.get(ctx, u.newClient(target, e, accepted), target); previousErr == nil {
+		if reply, previousErr := u.get(ctx, u.newClient(l, e, accepted), l.target); previousErr == nil {
 			u.stats.usingPrevious(err)
 			return reply, nil
 		}
@@ -107,25 +158,36 @@ func (u *upstream) fetch(target string, e *agentEndpoint, accepted *tls.Config, 
 	return reply, err
 }
 
-// newClient replaces a target's client.
-func (u *upstream) newClient(target string, e *agentEndpoint, config *tls.Config) *agentClient {
-	c := &agentClient{endpoint: e, tls: config, Client: httpclient.New(func(ctx context.Context) (net.Conn, error) {
-		// This ends before the request does, so that slow DNS is not taken for a silent agent.
-		conn, err := (&net.Dialer{Timeout: e.timeout * 9 / 10}).DialContext(ctx, "tcp", e.address)
-		if err != nil {
-			return nil, err
-		}
-		ctx, cancel := context.WithTimeout(ctx, maxHandshake)
-		defer cancel()
-		return network.Handshake(ctx, conn, config)
-	})}
+// newClient replaces a lane's client.
+func (u *upstream) newClient(l lane, e *agentEndpoint, config *tls.Config) *agentClient {
+	c := &agentClient{endpoint: e, tls: config}
+	c.Client = httpclient.New(c.connect)
+	c.dialled.Store(&e.address)
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	if old := u.clients[target]; old != nil {
+	if old := u.clients[l]; old != nil {
 		old.Close()
 	}
-	u.clients[target] = c
+	u.clients[l] = c
 	return c
+}
+
+func (c *agentClient) connect(ctx context.Context) (net.Conn, error) {
+	c.connecting.Store(true)
+	defer c.connecting.Store(false)
+	// This ends before the request does, so that slow DNS is not taken for a silent agent.
+	dialer := net.Dialer{Timeout: c.endpoint.timeout * 9 / 10}
+	conn, err := dialer.DialContext(ctx, "tcp", c.endpoint.address)
+	if err != nil {
+		if failed, ok := errors.AsType[*net.OpError](err); ok && failed.Addr != nil {
+			c.dialled.Store(new(failed.Addr.String()))
+		}
+		return nil, err
+	}
+	c.dialled.Store(new(conn.RemoteAddr().String()))
+	ctx, cancel := context.WithTimeout(ctx, maxHandshake)
+	defer cancel()
+	return network.Handshake(ctx, conn, c.tls)
 }
 
 // get sends the gate's own request, which holds nothing of the caller's. After a hang-up it
@@ -162,7 +224,10 @@ func (u *upstream) close() {
 func translate(reply httpclient.Reply, err error, e *agentEndpoint) answer {
 	switch _, isDNS := errors.AsType[*net.DNSError](err); {
 	case err == nil:
-		return answer{reply.Status, protocol.FromAgent, reply.Header["Content-Type"], reply.Body}
+		return answer{
+			status: reply.Status, result: protocol.FromAgent,
+			contentType: reply.Header["Content-Type"], body: reply.Body,
+		}
 	case network.IsTimeout(err) && !isDNS:
 		return text(protocol.AgentTimeout, http.StatusGatewayTimeout, fmt.Sprintf("the agent at %s did not answer within %s", e.address, e.timeout))
 	case !isDNS && (errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.EHOSTUNREACH)), errors.Is(err, protocol.ErrExpired):

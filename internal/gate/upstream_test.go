@@ -3,11 +3,13 @@ package gate
 import (
 	"crypto/tls"
 	"crypto/x509"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -78,6 +80,7 @@ func TestConcurrentRequestsShareOneCallAndNothingIsCached(t *testing.T) {
 	release := make(chan struct{})
 	f.agent.answer(func(http.ResponseWriter, *http.Request) { <-release })
 	var callers sync.WaitGroup
+	start := time.Now()
 	for range 20 {
 		callers.Go(func() {
 			if got := f.health(f.identity); got != "200 agent" {
@@ -86,15 +89,55 @@ func TestConcurrentRequestsShareOneCallAndNothingIsCached(t *testing.T) {
 		})
 	}
 	f.metric(`decisions_total{reason="allowed"} 20`)
+	// A slow machine gets one more call for each period of sharing. The last caller may be counted and not yet waiting.
 	close(release)
+	most := 2 + int(time.Since(start)/shareFor)
 	callers.Wait()
 	calls := func() int { return strings.Count(f.agent.seen.String(), "GET ") }
 	shared := calls()
-	if shared > 2 { // the last caller may be counted and not yet waiting
+	if shared > most {
 		t.Fatalf("20 requests made %d calls", shared)
 	}
 	rig.Equal(t, f.health(f.identity), "200 agent")
 	rig.Equal(t, calls(), shared+1)
+}
+
+func TestARequestThatHangsDoesNotHoldUpLaterCallers(t *testing.T) {
+	f := started(t)
+	release, requests := make(chan struct{}), atomic.Int32{}
+	f.agent.answer(func(w http.ResponseWriter, _ *http.Request) {
+		if requests.Add(1) == 1 {
+			<-release
+			w.WriteHeader(http.StatusInternalServerError)
+		}
+	})
+	first := make(chan string)
+	go func() { first <- f.health(f.identity) }()
+	rig.Eventually(t, "the agent has the first request", f.agent.seen.Has("GET "))
+	time.Sleep(shareFor)
+	rig.Equal(t, f.health(f.identity), "200 agent")
+	close(release)
+	rig.Equal(t, <-first, "500 agent")
+}
+
+func TestAnAgentThatHoldsEveryRequestGetsAFixedNumber(t *testing.T) {
+	f := started(t)
+	release := make(chan struct{})
+	f.agent.answer(func(http.ResponseWriter, *http.Request) { <-release })
+	var callers sync.WaitGroup
+	for i := range maxLanes + 2 {
+		callers.Go(func() { f.health(f.identity) })
+		rig.Eventually(t, "the agent has the request", func() error {
+			if got := strings.Count(f.agent.seen.String(), "GET "); got < min(i+1, maxLanes) {
+				return fmt.Errorf("it has %d", got)
+			}
+			return nil
+		})
+		time.Sleep(shareFor)
+	}
+	rig.Equal(t, strings.Count(f.agent.seen.String(), "GET "), maxLanes)
+	close(release)
+	callers.Wait()
 }
 
 func TestAKeptAliveConnectionDoesNotHideABrokenReload(t *testing.T) {

@@ -50,6 +50,9 @@ func ParsePort(s string) (int, error) {
 // String returns HOST:PORT.
 func (a HostPort) String() string { return net.JoinHostPort(a.Host, strconv.Itoa(a.Port)) }
 
+// Equal reports whether two addresses are the same, however they are spelt.
+func (a HostPort) Equal(b HostPort) bool { return a.Port == b.Port && SameHost(a.Host, b.Host) }
+
 // An Address is a TCP address or a unix socket, as net.Dial takes it.
 type Address struct{ Network, Addr string }
 
@@ -120,13 +123,20 @@ func (a Address) Listen() (net.Listener, error) {
 	return net.Listen(a.Network, a.Addr)
 }
 
+// HostAddresses returns the IP addresses that this machine has now.
+func HostAddresses() (hosts []string, err error) {
+	addresses, err := net.InterfaceAddrs()
+	for _, address := range addresses {
+		host, _, _ := strings.Cut(address.String(), "/")
+		hosts = append(hosts, host)
+	}
+	return hosts, err
+}
+
 // Loopback returns 127.0.0.1, or ::1 on a machine that has only that.
 func Loopback() string {
-	addresses, _ := net.InterfaceAddrs() // with none, the usual address is the best guess
-	has := func(host string) bool {
-		return slices.ContainsFunc(addresses, func(a net.Addr) bool { return strings.HasPrefix(a.String(), host+"/") })
-	}
-	if has("::1") && !has("127.0.0.1") {
+	hosts, _ := HostAddresses() // with none, the usual address is the best guess
+	if slices.Contains(hosts, "::1") && !slices.Contains(hosts, "127.0.0.1") {
 		return "::1"
 	}
 	return "127.0.0.1"

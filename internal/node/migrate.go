@@ -215,7 +215,9 @@ func observeStandInInConsul(ctx context.Context, m Migration, f *Facts) {
 	f.Have.StandIn.IsPending = f.Have.StandIn.IsPending || runsRetiredChecks(f.Consul.Local, standIns)
 	// Where neither agent runs, as in an image, there is no gap to bridge.
 	if consul.IsDown(f.Consul.Err) && f.KnowsNomad() {
-		f.StandInCanGo = probe.LookAtAgent(f.Agent.Local.HTTP.String(), time.Second) == probe.AgentRefuses
+		ctx, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		f.StandInCanGo = probe.Handshake(ctx, f.Agent.Local.HTTP.String()) == probe.AgentRefuses
 		return
 	}
 	nomads := map[string]consul.Service{}

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/healthcert/healthcert/internal/consul"
+	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/probe/heartbeat"
 	"github.com/healthcert/healthcert/internal/render"
 )
@@ -19,6 +20,8 @@ type ConsulFacts struct {
 	Reader consul.Options
 	// Local holds the services of Nomad's agents and of healthcert, and healthcert's checks.
 	Local consul.Registry
+	// HostAddresses are this machine's, by which the agent's services are told from a neighbour's.
+	HostAddresses []string
 	// Err says why Local could not be read.
 	Err error
 	// IsBlind is true if Local is empty, and the token has too few rights for that to prove anything.
@@ -100,6 +103,7 @@ func consulVariables(o consul.Options) map[string]string {
 
 func (h Host) observeConsul(ctx context.Context, s Spec, f *Facts) {
 	f.Consul = chooseConsulAccess(s, f.Agent.Consul.Access, consul.FromEnvironment(os.Getenv)).read(ctx)
+	f.Consul.HostAddresses, _ = network.HostAddresses() // with none, the check of Nomad's registration fails
 	f.ConsulSign = h.signOfConsul(ctx, s, *f)
 	observeStandInInConsul(ctx, s.Stored.Migration, f)
 	if !s.Stored.mayBeAttached() {

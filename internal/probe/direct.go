@@ -6,7 +6,6 @@ import (
 	"errors"
 	"net"
 	"syscall"
-	"time"
 
 	"github.com/healthcert/healthcert/internal/daemon"
 	"github.com/healthcert/healthcert/internal/gate/protocol"
@@ -16,52 +15,68 @@ import (
 // An AgentState is what a TLS handshake with the agent itself shows, without the gate.
 type AgentState int
 
-// The states, from the least sign of life to the most.
+// The states.
 const (
+	// AgentUnknown means that the handshake failed for another reason than those below. That may
+	// be a fault on our side, or an agent that hangs up because it is at its connection limit.
+	AgentUnknown AgentState = iota
 	// AgentRefuses means that nothing listens at the address.
-	AgentRefuses AgentState = iota
+	AgentRefuses
 	// AgentSilent means that the handshake got no answer, as from a frozen agent.
 	AgentSilent
 	// AgentExpired means that the agent shows an expired certificate, and so serves no one.
 	AgentExpired
-	// AgentMayBeWell covers everything else, a failure on our own side included.
-	AgentMayBeWell
+	// AgentRuns means that the agent shows a certificate that has not expired.
+	AgentRuns
 )
 
 // String completes the sentence "the agent …".
 func (s AgentState) String() string {
-	return [...]string{"refuses connections", "is silent", "shows an expired certificate", "is running"}[s]
+	return [...]string{
+		"may be running", "refuses connections", "is silent", "shows an expired certificate", "is running",
+	}[s]
 }
 
-// LookAtAgent starts a handshake with the agent at an address. A live agent
-// refuses us in the end, but by then it has shown its certificate.
-func LookAtAgent(address string, timeout time.Duration) AgentState {
-	ctx, cancel := context.WithTimeout(context.Background(), timeout)
-	defer cancel()
-	paused := daemon.WatchForPause()
+// IsDown reports whether the agent cannot serve anyone at the address.
+func (s AgentState) IsDown() bool { return s != AgentRuns && s != AgentUnknown }
+
+// Handshake starts a TLS handshake with the agent at an address, and waits until ctx ends.
+// A live agent refuses us in the end, but by then it has shown its certificate.
+func Handshake(ctx context.Context, address string) AgentState {
+	paused, showedCertificate := daemon.WatchForPause(), false
 	// Nothing is sent over this connection, and it can never show an agent to be healthy.
 	conn, err := network.Dial(ctx, network.TCP(address), &tls.Config{
 		InsecureSkipVerify: true, //nolint:gosec // see above
-		VerifyConnection:   protocol.CheckNotExpired,
+		VerifyConnection: func(state tls.ConnectionState) error {
+			showedCertificate = true
+			return protocol.CheckNotExpired(state)
+		},
 	})
 	if err == nil {
 		_ = conn.Close()
 	}
-	switch _, isDNS := errors.AsType[*net.DNSError](err); {
-	case paused() || isDNS:
+	wasPaused := paused()
+	_, isDNS := errors.AsType[*net.DNSError](err)
+	switch {
+	case errors.Is(err, protocol.ErrExpired):
+		return AgentExpired
+	case showedCertificate:
+		return AgentRuns
+	case wasPaused || isDNS:
+		return AgentUnknown
 	case errors.Is(err, syscall.ECONNREFUSED):
 		return AgentRefuses
 	case network.IsTimeout(err):
 		return AgentSilent
-	case errors.Is(err, protocol.ErrExpired):
-		return AgentExpired
 	}
-	return AgentMayBeWell
+	return AgentUnknown
 }
 
 // fallBack keeps a gate that cannot tell from hiding a dead agent.
 func fallBack(address string, unknown Result) Result {
-	if state := LookAtAgent(address, FallbackTimeout); state != AgentMayBeWell {
+	ctx, cancel := context.WithTimeout(context.Background(), FallbackTimeout)
+	defer cancel()
+	if state := Handshake(ctx, address); state.IsDown() {
 		return Resultf(Unhealthy, "the agent at %s %s, and %s", address, state, unknown.Cause)
 	}
 	return unknown

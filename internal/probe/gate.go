@@ -40,22 +40,18 @@ func (s *Session) dialGate(ctx context.Context) (link, Result) {
 }
 
 func (l gateLink) ask(ctx context.Context) (Result, bool, error) {
-	get := func(target string) (httpclient.Reply, error) {
-		return l.Do(ctx, http.MethodGet, target, http.Header{"Host": {"healthgate"}, "User-Agent": {userAgent}}, maxBody)
-	}
 	target := l.checker.Target.request
 	if l.checker.Liveness {
 		target = policy.Health.Path() + "?" + livenessQuery
 	}
-	reply, err := get(target)
-	// A gate from before that query refuses it.
-	if l.checker.Liveness && err == nil && reply.Status == http.StatusBadRequest && protocol.ResultOf(reply.Header) == protocol.Refused {
-		reply, err = get(l.checker.Target.request)
-	}
+	header := http.Header{"Host": {"healthgate"}, "User-Agent": {userAgent}}
+	reply, err := l.Do(ctx, http.MethodGet, target, header, maxBody)
 	if err != nil {
 		return l.checker.gateFailure(err), false, err
 	}
-	return judgeGate(reply), !reply.Close, nil
+	result := judgeGate(reply)
+	result.Agent = reply.Header.Get(protocol.AgentHeader)
+	return result, !reply.Close, nil
 }
 
 // gateNames returns the names of which the gate's certificate must have one. The

@@ -61,6 +61,8 @@ type Result struct {
 	Outcome Outcome
 	Cause   string
 	Stage   Stage
+	// Agent is the address at which a gate says that it asked its agent.
+	Agent string
 }
 
 // Resultf returns a result whose cause is one line, whatever the arguments hold.

@@ -3,6 +3,7 @@ package render
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/healthcert/healthcert/internal/consul"
 	"github.com/healthcert/healthcert/internal/network"
@@ -29,6 +30,18 @@ func heartbeatArgs(in Input) []string {
 		local := in.Agent.Local
 		args = append(args, "--rpc-address", local.RPC.String(), "--serf-address", local.Serf.String())
 	}
+	var advertised []string
+	for _, address := range in.Agent.MayRegisterAt {
+		advertised = append(advertised, address.String())
+	}
+	if len(advertised) > 0 {
+		args = append(args, "--advertise", strings.Join(advertised, ","))
+	}
+	for _, mode := range []nomad.Mode{nomad.Server, nomad.Client} {
+		if grace := in.Agent.Consul.Grace[mode]; grace > 0 {
+			args = append(args, "--"+string(mode)+"-grace", grace.String())
+		}
+	}
 	return append(args, in.agentTarget())
 }
 
@@ -47,8 +60,9 @@ func (in Input) HeartbeatDigest() string {
 		Fallback: in.Config.Agent.Address.String(), ServerName: in.Config.Agent.ServerName,
 	}
 	o := heartbeat.Options{Checker: check, Consul: consul.Options{TokenFile: in.ConsulTokenFile}}
-	if in.Agent.Server {
-		o.RPC, o.Serf = in.Agent.Local.RPC, in.Agent.Local.Serf
+	o.Agent.Advertised, o.Grace = in.Agent.MayRegisterAt, in.Agent.Consul.Grace
+	if local := in.Agent.Local; in.Agent.Server {
+		o.Agent.Local = map[nomad.Listener]network.HostPort{nomad.RPC: local.RPC, nomad.Serf: local.Serf}
 	}
 	return o.Digest()
 }

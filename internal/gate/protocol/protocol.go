@@ -19,6 +19,9 @@ import (
 // ResultHeader carries a Result on the gate's answers.
 const ResultHeader = "Healthgate-Result"
 
+// AgentHeader carries the address at which the gate asked the agent, as IP:PORT.
+const AgentHeader = "Healthgate-Agent"
+
 // A Result says who an answer from the gate comes from.
 type Result string
 

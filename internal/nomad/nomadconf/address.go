@@ -35,6 +35,22 @@ func (s settings) endpoint(listener key, defaultPort int) (local, advertised net
 	return network.HostPort{Host: localHost(hosts, port), Port: port}, advertised, err
 }
 
+// mayRegisterAt returns the addresses that a listener's service can have. Under a wildcard bind it leaves out an
+// advertised address that this machine has, since DHCP may give that to a neighbour, and a clone will have another.
+func (s settings) mayRegisterAt(listener key, local, advertised network.HostPort) []network.HostPort {
+	hosts, _ := s.bindHosts(listener) // endpoint has reported any error
+	if !slices.ContainsFunc(hosts, func(host string) bool { return net.ParseIP(strings.Trim(host, "[]")).IsUnspecified() }) {
+		return []network.HostPort{advertised}
+	}
+	everyAddress := network.HostPort{Port: local.Port}
+	own, _ := network.HostAddresses() // with none, the advertised address stays in the list
+	isAdvertised := func(host string) bool { return advertised.Equal(network.HostPort{Host: host, Port: local.Port}) }
+	if slices.ContainsFunc(own, isAdvertised) {
+		return []network.HostPort{everyAddress}
+	}
+	return []network.HostPort{advertised, everyAddress}
+}
+
 // bindHosts returns the addresses to which a listener is bound.
 func (s settings) bindHosts(listener key) ([]string, error) {
 	bind := s["addresses."+listener]

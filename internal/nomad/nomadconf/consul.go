@@ -4,11 +4,14 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/hashicorp/consul/api"
 
 	"github.com/healthcert/healthcert/internal/consul"
+	"github.com/healthcert/healthcert/internal/nomad"
 )
 
 // The names under which Nomad registers itself unless told otherwise.
@@ -29,6 +32,8 @@ type Consul struct {
 	AutoAdvertise                bool
 	// AutoAdvertiseFile is the last file that sets auto_advertise, if any does.
 	AutoAdvertiseFile string
+	// Grace is how long each mode may fail before it leaves DNS, by its failures_before_critical.
+	Grace map[nomad.Mode]time.Duration
 	// Access is how Nomad reaches Consul, with no defaults filled in. It never has Nomad's token or password.
 	Access consul.Options
 	// UsesPassword is true if Nomad logs in to Consul with HTTP basic authentication.
@@ -85,8 +90,27 @@ func (s settings) consul() (Consul, error) {
 		Tags:              s["consul.tags"].list,
 		AutoAdvertise:     s.boolean("consul.auto_advertise", true),
 		AutoAdvertiseFile: s["consul.auto_advertise"].file,
+		Grace:             s.grace(),
 		Access:            access,
 	}, nil
+}
+
+// nomadsCheckInterval is how often Consul runs the health check that Nomad registers where it can.
+const nomadsCheckInterval = 10 * time.Second
+
+// grace turns each count of failures into the time that Nomad's own check would take from the first to the last.
+func (s settings) grace() (grace map[nomad.Mode]time.Duration) {
+	for _, mode := range []nomad.Mode{nomad.Server, nomad.Client} {
+		// Nomad refuses what is no number. A count beyond 16 bits comes out as the greatest, which is days.
+		failures, _ := strconv.ParseInt(s[key("consul."+mode+"_failures_before_critical")].text, 10, 16)
+		if failures > 1 {
+			if grace == nil {
+				grace = map[nomad.Mode]time.Duration{}
+			}
+			grace[mode] = time.Duration(failures-1) * nomadsCheckInterval
+		}
+	}
+	return grace
 }
 
 // consulWarnings names each setting that changes Nomad's registration and that healthcert does not follow.
@@ -98,8 +122,8 @@ func (s settings) consulWarnings() (warnings []string) {
 			continue
 		case strings.HasPrefix(name, "consul.") && strings.HasSuffix(name, "_check_name"):
 			instead = "its checks have names of their own"
-		case strings.HasPrefix(name, "consul.") && strings.Contains(name, "_failures_before_") && value != "0":
-			instead = "its checks fail at the first failure"
+		case strings.HasPrefix(name, "consul.") && strings.HasSuffix(name, "_failures_before_warning") && value != "0":
+			instead = "its checks never warn"
 		case k == "consul.checks_use_advertise" && s.boolean(k, false):
 			instead = "it asks the agent for its health at its bind address"
 		default:

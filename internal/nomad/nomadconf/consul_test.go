@@ -1,12 +1,15 @@
 package nomadconf_test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/healthcert/healthcert/internal/consul"
+	"github.com/healthcert/healthcert/internal/nomad"
 	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
 	"github.com/healthcert/healthcert/test/rig"
 )
@@ -82,11 +85,34 @@ func TestWhatMentionsConsul(t *testing.T) {
 
 func TestWhatIsNotFollowedIsNamed(t *testing.T) {
 	for _, name := range []string{"client_http_check_name", "server_rpc_check_name",
-		"client_failures_before_critical", "server_failures_before_warning", "checks_use_advertise"} {
+		"server_failures_before_warning", "checks_use_advertise"} {
 		a := loadWith(t, "consul { "+name+" = 1 }", "nomad.env", "")
 		rig.Contains(t, strings.Join(a.Warnings, "\n"), "nomad.hcl sets consul."+name)
 	}
-	rig.Equal(t, len(loadWith(t, `consul { namespace = "default" client_failures_before_critical = 0 }`, "nomad.env", "").Warnings), 0)
+	rig.Equal(t, len(loadWith(t, `consul { namespace = "default" client_failures_before_warning = 0 }`, "nomad.env", "").Warnings), 0)
+}
+
+func TestFailuresBeforeCriticalBecomeATime(t *testing.T) {
+	for failures, want := range map[string]time.Duration{"0": 0, "1": 0, "-3": 0, "3": 20 * time.Second, `"4"`: 30 * time.Second} {
+		a := loadWith(t, "consul { client_failures_before_critical = "+failures+" }", "nomad.env", "")
+		rig.Equal(t, a.Consul.Grace[nomad.Client], want)
+		rig.Equal(t, a.Consul.Grace[nomad.Server], 0)
+		rig.Equal(t, len(a.Warnings), 0)
+	}
+}
+
+func TestWhereTheAgentMayRegister(t *testing.T) {
+	for settings, want := range map[string]string{
+		`bind_addr = "127.0.0.1"`:                                     "[127.0.0.1:4646]",
+		`bind_addr = "127.0.0.1" advertise { http = "192.0.2.1:80" }`: "[192.0.2.1:80]",
+		`bind_addr = "0.0.0.0" advertise { http = "192.0.2.1:80" }`:   "[192.0.2.1:80 :4646]",
+		`bind_addr = "0.0.0.0" advertise { http = "127.0.0.1" }`:      "[:4646]",
+	} {
+		file := rig.Write(t, filepath.Join(t.TempDir(), "nomad.hcl"), "client { enabled = true }\n"+settings)
+		a, err := nomadconf.Launch{Config: []string{file}}.Load()
+		rig.Must(t, err)
+		rig.Equal(t, fmt.Sprint(a.MayRegisterAt), want)
+	}
 }
 
 func TestAnUnreadableEnvironmentFileIsNamed(t *testing.T) {

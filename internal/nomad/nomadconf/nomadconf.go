@@ -24,6 +24,9 @@ type Agent struct {
 	Server, Client bool
 	// Local is where this machine reaches the agent. Advertised is what the agent tells others.
 	Local, Advertised Endpoints
+	// MayRegisterAt are the addresses that the agent's services can have in Consul. One with no
+	// host stands for every address of this machine, for a listener that is bound to them all.
+	MayRegisterAt []network.HostPort
 	// BindHost is the address to which the HTTP listener is bound, as in "0.0.0.0".
 	BindHost string
 	TLS      TLS
@@ -127,11 +130,15 @@ func (s settings) agent() (Agent, error) {
 	if hosts, err := s.bindHosts("http"); err == nil { // endpoint has reported any error
 		a.BindHost = outermost(hosts)
 	}
+	a.MayRegisterAt = s.mayRegisterAt("http", a.Local.HTTP, a.Advertised.HTTP)
 	if a.Server {
 		var rpcErr, serfErr error
 		a.Local.RPC, a.Advertised.RPC, rpcErr = s.endpoint("rpc", DefaultRPCPort)
 		a.Local.Serf, a.Advertised.Serf, serfErr = s.endpoint("serf", DefaultSerfPort)
 		err = cmp.Or(err, rpcErr, serfErr)
+		a.MayRegisterAt = slices.Concat(a.MayRegisterAt,
+			s.mayRegisterAt("rpc", a.Local.RPC, a.Advertised.RPC),
+			s.mayRegisterAt("serf", a.Local.Serf, a.Advertised.Serf))
 	}
 	return a, err
 }

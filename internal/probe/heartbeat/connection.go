@@ -2,6 +2,7 @@ package heartbeat
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"net/http"
 	"sync/atomic"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/healthcert/healthcert/internal/consul"
 	"github.com/healthcert/healthcert/internal/daemon/metrics"
+	"github.com/healthcert/healthcert/internal/network"
 )
 
 // A connection is one loop's client for Consul.
@@ -30,7 +32,7 @@ type connection struct {
 func (c *connection) use(ctx context.Context, beat func(context.Context, *consul.Client) error) {
 	err := c.open()
 	if err == nil {
-		err = beat(ctx, c.client)
+		err = c.client.Explain(ctx, beat(ctx, c.client))
 	}
 	if ctx.Err() != nil {
 		return
@@ -78,8 +80,12 @@ func describeFault(err error) string {
 		return ""
 	case status == http.StatusForbidden:
 		return `Consul refuses the token; set CONSUL_HTTP_TOKEN_FILE to one with the policy from "healthcert config consul-policy"`
+	case errors.Is(err, consul.ErrNoLeader):
+		return `Consul has no leader, so DNS cannot follow the checks; see "consul operator raft list-peers -stale"`
 	case status != 0:
 		return "Consul refused a request, which will be tried again"
+	case network.IsTimeout(err) && !consul.IsDown(err):
+		return "Consul takes the connection and does not answer in time, so the checks get no update; see its log"
 	}
 	return "cannot reach Consul, so the checks get no update; check the CONSUL_* variables"
 }

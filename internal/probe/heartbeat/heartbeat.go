@@ -3,11 +3,13 @@
 // have, so a restart of Consul, Nomad or the heartbeat needs no special case.
 //
 // No fault of healthcert's may take an agent out of DNS. So each service gets a TCP check, which Consul
-// runs, and a verdict, which never runs out. beat.go is the loop, and judge.go reaches the verdicts.
+// runs, and a verdict, which never runs out. The rules are in decide.go and verdict.go, and agent.go says
+// which services are the agent's. Those three are pure. ask.go gathers the evidence, and beat.go ties it together.
 package heartbeat
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -36,10 +38,10 @@ type Options struct {
 	Consul        consul.Options
 	MetricsListen network.HostPort
 	// Node names this heartbeat in Consul.
-	Node string
-	// RPC and Serf are where this machine reaches those ports of the agent, as
-	// Checker.Fallback is for its HTTP port. Any of the three may be unknown.
-	RPC, Serf network.HostPort
+	Node  string
+	Agent Agent
+	// Grace is how long each mode of the agent may fail before it leaves DNS.
+	Grace map[nomad.Mode]time.Duration
 }
 
 // ShortestTTL returns the least TTL that cannot run out between two beats.
@@ -50,22 +52,22 @@ func (o Options) Validate() error {
 	switch shortest := ShortestTTL(o.Interval); {
 	case o.Interval <= 0:
 		return fmt.Errorf("--interval must be above zero, not %s", o.Interval)
+	case o.Grace[nomad.Server] < 0 || o.Grace[nomad.Client] < 0:
+		return errors.New("--server-grace and --client-grace cannot be negative")
 	case o.TTL < shortest:
 		return fmt.Errorf("--ttl %s could lapse between two beats; with this --interval it must be at least %s", o.TTL, shortest)
 	}
 	return nil
 }
 
-// modes returns the modes of the agent that the target covers, each with a checker for it alone.
-func (o Options) modes() map[nomad.Mode]probe.Checker {
-	checkers := map[nomad.Mode]probe.Checker{}
+// modes returns the modes of the agent that the target covers.
+func (o Options) modes() (modes []nomad.Mode) {
 	for _, mode := range []nomad.Mode{nomad.Server, nomad.Client} {
-		checker, wanted := o.Checker, false
-		if checker.Target, wanted = checker.Target.About(mode); wanted {
-			checkers[mode] = checker
+		if _, isCovered := o.Checker.Target.About(mode); isCovered {
+			modes = append(modes, mode)
 		}
 	}
-	return checkers
+	return modes
 }
 
 // Run beats until ctx ends.
@@ -87,12 +89,13 @@ func Run(ctx context.Context, o Options, log *slog.Logger) error {
 
 	var running sync.WaitGroup
 	defer running.Wait()
-	var found serviceCount
-	running.Go(func() { found.watch(ctx, log) })
 	var loops watchdog.Watchdog
 	running.Go(func() { loops.Run(ctx, log) })
 
-	k := newKeeper(ctx, o, &counts, &found, log)
+	k := &keeper{
+		Options: o, log: log, stats: &counts, watcher: startWatcher(ctx, o, log),
+		report: reporter{Options: o, log: log}, sent: map[string]sentCheck{},
+	}
 	conn := &connection{options: o.Consul, log: log, stats: &counts, onNewToken: k.registerAgain}
 	defer conn.close()
 	for turned := loops.Add(o.Interval + o.Checker.Timeout + time.Minute); ctx.Err() == nil; turned() {
@@ -101,7 +104,7 @@ func Run(ctx context.Context, o Options, log *slog.Logger) error {
 		select {
 		case <-ctx.Done():
 		case <-next:
-		case <-k.wake:
+		case <-k.watcher.news:
 		}
 	}
 	clearing, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)

@@ -17,15 +17,22 @@ func Clear(ctx context.Context, o Options) error {
 	}
 	defer client.Close()
 	checks, err := client.LocalChecks(ctx, consul.CheckPrefix)
-	errs, output := []error{err}, probe.Resultf(probe.Unknown, "the heartbeat has stopped").String()
+	if err != nil {
+		return err
+	}
+	output := probe.Resultf(probe.Unknown, "the heartbeat has stopped").String()
+	var verdicts, others []write
 	for id, check := range checks {
-		if id == ServiceID(o.Node) {
-			errs = append(errs, client.Update(ctx, id, consul.Warning, output))
-		} else if id == VerdictCheck.ID(check.ServiceID) && Owns(o.Node, check) {
-			errs = append(errs, client.Update(ctx, id, consul.Passing, output))
+		switch {
+		case id == VerdictCheck.ID(check.ServiceID) && Owns(o.Node, check):
+			verdicts = append(verdicts, update{id, consul.Passing, output})
+		case id == ServiceID(o.Node):
+			others = append(others, update{id, consul.Warning, output})
+		case isTrialOf(o.Node, check):
+			others = append(others, removal{id})
 		}
 	}
-	return errors.Join(errs...)
+	return sendAll(ctx, client, append(verdicts, others...), func(write, error) {})
 }
 
 // Local returns the services of Nomad's agents and of healthcert at the Consul agent, and healthcert's checks.
@@ -55,7 +62,7 @@ func Detach(ctx context.Context, client *consul.Client, node string) error {
 	for _, id := range ChecksOf(node, local) {
 		if id == ServiceID(node) {
 			errs = append(errs, client.DeregisterService(ctx, id))
-		} else {
+		} else if !isTrialOf(node, local.Checks[id]) { // a trial goes with that service
 			errs = append(errs, client.Deregister(ctx, id))
 		}
 	}

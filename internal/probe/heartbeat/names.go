@@ -1,7 +1,9 @@
 package heartbeat
 
 import (
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/healthcert/healthcert/internal/consul"
 	"github.com/healthcert/healthcert/internal/nomad"
@@ -32,6 +34,8 @@ const (
 	TTLCheck CheckKind = "ttl"
 	// TCPCheck is run by Consul, and so catches a killed agent with no heartbeat running.
 	TCPCheck CheckKind = "tcp"
+	// TrialCheck is a TCP check on the heartbeat's own service, which shows whether Consul can reach an address.
+	TrialCheck CheckKind = "trial"
 	// VerdictCheck holds what the agent said through the gate, and never runs out.
 	VerdictCheck CheckKind = "verdict"
 )
@@ -41,31 +45,64 @@ func (k CheckKind) ID(serviceID string) string {
 	return consul.CheckPrefix + string(k) + "-" + strings.TrimPrefix(serviceID, NomadPrefix)
 }
 
-// listenerOf goes by the first tag, since Nomad puts the operator's own tags after it.
-func listenerOf(s consul.Service) nomad.Listener {
+func trialID(serviceID, address string) string { return TrialCheck.ID(serviceID) + "-" + address }
+
+func isTrialOf(node string, check consul.Check) bool {
+	return check.ServiceID == ServiceID(node) && strings.HasPrefix(check.CheckID, TrialCheck.ID(""))
+}
+
+// FailedTrials returns the addresses that Consul has tried for a service's TCP check, if every one has failed.
+func FailedTrials(serviceID string, checks map[string]consul.Check) (addresses []string) {
+	for id, check := range checks {
+		if address, isTrial := strings.CutPrefix(id, trialID(serviceID, "")); isTrial {
+			if check.Status != consul.Critical {
+				return nil
+			}
+			addresses = append(addresses, address)
+		}
+	}
+	slices.Sort(addresses)
+	return addresses
+}
+
+// ListenerOf returns the listener of an agent's service. It goes by the first tag,
+// since Nomad puts the operator's own tags after that.
+func ListenerOf(s consul.Service) nomad.Listener {
 	if len(s.Tags) > 0 && (s.Tags[0] == string(nomad.RPC) || s.Tags[0] == string(nomad.Serf)) {
 		return nomad.Listener(s.Tags[0])
 	}
 	return nomad.HTTP
 }
 
-// checkName says "liveness" for the ports through which servers find each other. There any answer is
-// healthy: a server is unhealthy until there is a leader, and there is none until the servers have met.
-func checkName(mode nomad.Mode, s consul.Service) string {
-	if listenerOf(s) == nomad.HTTP {
-		return "Nomad " + string(mode) + " health"
+// checkName returns the name of a service's verdict.
+func checkName(s agentService) string {
+	if s.listener == nomad.HTTP {
+		return "Nomad " + string(s.mode) + " health"
 	}
-	return "Nomad " + string(mode) + " liveness"
+	return "Nomad " + string(s.mode) + " liveness"
 }
 
 const (
-	beforeOwner = "Attached by healthprobe for "
-	afterOwner  = " at "
+	beforeOwner   = "Attached by healthprobe for "
+	afterOwner    = " at "
+	beforeDialled = " to dial "
 )
 
-// ownerNote starts the notes of the checks that a node's heartbeat registers.
-// Several Nomad agents can share one Consul agent, and each heartbeat leaves the others' checks alone.
-func ownerNote(node string) string { return beforeOwner + node + afterOwner }
+// notes returns the notes of a check, which name its owner and the address that it dials, if any.
+// The time makes each registration differ from the last, so that Consul copies it to the catalog at once.
+func notes(node string, now time.Time, dials string) string {
+	text := beforeOwner + node + afterOwner + now.UTC().Format(time.RFC3339Nano)
+	if dials != "" {
+		text += beforeDialled + dials
+	}
+	return text
+}
+
+// dialledBy returns the address that a TCP check dials, or "" if its notes do not say.
+func dialledBy(check consul.Check) string {
+	_, address, _ := strings.Cut(check.Notes, beforeDialled)
+	return address
+}
 
 // OwnerOf returns the node whose heartbeat registered a check, or "".
 func OwnerOf(check consul.Check) string {

@@ -15,6 +15,7 @@ import (
 	"github.com/healthcert/healthcert/internal/consul"
 	"github.com/healthcert/healthcert/internal/daemon/version"
 	"github.com/healthcert/healthcert/internal/file/watch"
+	"github.com/healthcert/healthcert/internal/nomad"
 	"github.com/healthcert/healthcert/internal/pki/denylist"
 	"github.com/healthcert/healthcert/internal/pki/identitydir"
 	"github.com/healthcert/healthcert/internal/probe"
@@ -32,13 +33,19 @@ type reporter struct {
 	files      watch.Files
 	meta       map[string]string
 	registered bool
-	updated    time.Time
+	// output is that of the last update, which was at updated.
+	output  string
+	updated time.Time
 }
 
 // Digest sums up the settings that set-up chooses for the heartbeat.
 func (o Options) Digest() string {
 	c := o.Checker
-	settings := []string{c.Target.String(), c.Credentials.CertFile, c.ServerName, c.Fallback, o.RPC.String(), o.Serf.String(), o.Consul.TokenFile}
+	settings := []string{
+		c.Target.String(), c.Credentials.CertFile, c.ServerName, c.Fallback, o.Consul.TokenFile,
+		fmt.Sprint(o.Agent.Local[nomad.RPC], o.Agent.Local[nomad.Serf], o.Agent.Advertised),
+		fmt.Sprint(o.Grace[nomad.Server], o.Grace[nomad.Client]),
+	}
 	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendf(nil, "%q", settings)))
 }
 
@@ -47,29 +54,28 @@ const retryRefusal = time.Minute
 
 func (r *reporter) registerAgain() { r.registered, r.refused = false, time.Time{} }
 
-func (r *reporter) update(ctx context.Context, client *consul.Client, services map[string]consul.Service, checks map[string]consul.Check, doubts []string) error {
+func (r *reporter) update(ctx context.Context, client *consul.Client, local consul.Registry, doubts string) error {
 	if time.Since(r.refused) < retryRefusal {
 		return nil
 	}
 	id, result := ServiceID(r.Node), probe.Resultf(probe.Healthy, "watching the agent")
-	if len(doubts) > 0 {
-		slices.Sort(doubts)
-		result = probe.Resultf(probe.Unknown, "%.2000s", strings.Join(slices.Compact(doubts), "; "))
+	if doubts != "" {
+		result = probe.Resultf(probe.Unknown, "%.2000s", doubts)
 	}
 	_, _ = r.files.Follow(r.readMeta, r.Checker.Credentials.Current().CertFile, filepath.Join(r.identityDir().Path, identitydir.CRLNumberFile)) // the judges report an unreadable identity
-	status, have := result.Outcome.State(), checks[id]
-	if !r.registered || have.CheckID == "" || !maps.Equal(services[id].Meta, r.meta) {
+	status, have := result.Outcome.State(), local.Checks[id]
+	if !r.registered || have.CheckID == "" || !maps.Equal(local.Services[id].Meta, r.meta) {
 		service := &consul.ServiceDefinition{ID: id, Name: ServiceName, Meta: r.meta, Check: &consul.ServiceCheck{
 			CheckID: id, Name: "healthcert heartbeat", TTL: r.TTL.String(), Status: status,
-			Notes: ownerNote(r.Node) + time.Now().UTC().Format(time.RFC3339),
+			Notes: notes(r.Node, time.Now(), ""),
 		}}
 		err := client.RegisterService(ctx, service)
-		if consul.StatusOf(err) == http.StatusForbidden && hasVerdict(r.Node, checks) {
+		if consul.StatusOf(err) == http.StatusForbidden && hasVerdict(r.Node, local.Checks) {
 			// A token made for the retired checker consul-ttl may write only Nomad's services.
 			// That is enough for the verdicts.
 			if r.refused.IsZero() {
 				r.log.Warn("the token may not write the service "+ServiceName+
-					`, so the agent is checked but "healthcert fleet" cannot see that`,
+					`, so the agent has its verdicts but no TCP check, and "healthcert fleet" cannot see it`,
 					"fix", `"healthcert verify" prints the command that makes a new token`)
 			}
 			r.refused = time.Now()
@@ -78,14 +84,14 @@ func (r *reporter) update(ctx context.Context, client *consul.Client, services m
 			return fmt.Errorf("registering the service %s: %w", ServiceName, err)
 		}
 		r.registered = true
-	} else if have.Status == status && have.Output == result.String() && time.Since(r.updated) < r.TTL/3 {
+	} else if !isOutdated(have, r.output, status, result.String()) && time.Since(r.updated) < r.TTL/3 {
 		return nil
 	}
 	now := time.Now()
 	if err := client.Update(ctx, id, status, result.String()); err != nil {
 		return fmt.Errorf("updating the service %s: %w", ServiceName, err)
 	}
-	r.updated = now
+	r.output, r.updated = result.String(), now
 	return nil
 }
 

@@ -1,0 +1,153 @@
+package heartbeat
+
+import (
+	"cmp"
+	"maps"
+	"net"
+	"slices"
+
+	"github.com/healthcert/healthcert/internal/consul"
+	"github.com/healthcert/healthcert/internal/network"
+	"github.com/healthcert/healthcert/internal/nomad"
+)
+
+// An Agent says where the heartbeat's agent is. One Consul agent can hold the services of several
+// Nomad agents, and a gate can be aimed at the wrong one. This is how the heartbeat tells them apart.
+type Agent struct {
+	// Local is where this host reaches each listener. Any may be missing.
+	Local map[nomad.Listener]network.HostPort
+	// Advertised are the addresses under which the agent may register. One with no host is a wildcard
+	// bind, and stands for every address that this host has. The list is empty if the flags do not say.
+	Advertised []network.HostPort
+	// HostAddresses are those that this host has now.
+	HostAddresses []string
+}
+
+// An agentService is one of the services that a Nomad agent has registered for itself.
+type agentService struct {
+	consul.Service
+	mode     nomad.Mode
+	listener nomad.Listener
+}
+
+func (s agentService) sameKind(other agentService) bool {
+	return s.mode == other.mode && s.listener == other.listener
+}
+
+// String returns the service's name in DNS, such as "http.nomad".
+func (s agentService) String() string { return string(s.listener) + "." + s.Service.Service }
+
+// agentServices returns every agent's services of the given modes, in the order of their IDs.
+func agentServices(all map[string]consul.Service, modes []nomad.Mode) (services []agentService) {
+	for _, id := range slices.Sorted(maps.Keys(all)) {
+		for _, mode := range modes {
+			if IsAgentService(id, mode) {
+				services = append(services, agentService{all[id], mode, ListenerOf(all[id])})
+			}
+		}
+	}
+	return services
+}
+
+// Advertises reports whether a service has one of the agent's advertised addresses.
+func (a Agent) Advertises(s consul.Service) bool {
+	return slices.ContainsFunc(a.Advertised, func(at network.HostPort) bool {
+		isWildcardMatch := at.Host == "" && a.isOnThisHost(s.Address)
+		// A service with no address has that of Consul's node. Only our stand-in file defines one.
+		return at.Port == s.Port && (network.SameHost(at.Host, s.Address) || isWildcardMatch || s.Address == "")
+	})
+}
+
+// ownServices picks this agent's services. wasOwn reports whether this node's checks have been on a service.
+func (a Agent) ownServices(all []agentService, wasOwn func(agentService) bool) []agentService {
+	if len(a.Advertised) > 0 {
+		return keep(all, func(s agentService) bool { return a.Advertises(s.Service) })
+	}
+	// Without advertised addresses, the best evidence is that the agent listens where a service points.
+	// Behind NAT it does not, and then the services that have had this node's checks remain its own.
+	here := keep(all, func(s agentService) bool { return a.listensAt(s.listener, a.registered(s)) })
+	return keep(all, func(s agentService) bool {
+		switch alike := keep(here, s.sameKind); {
+		case len(alike) == 0:
+			return wasOwn(s)
+		case a.Local[s.listener].Port == 0 && len(alike) > 1: // any of them could be the agent's
+			return wasOwn(s)
+		default:
+			return slices.ContainsFunc(alike, func(other agentService) bool { return other.ID == s.ID })
+		}
+	})
+}
+
+// registered returns a service's address as Consul has it.
+func (a Agent) registered(s agentService) network.HostPort {
+	return network.HostPort{Host: cmp.Or(s.Address, a.Local[nomad.HTTP].Host, "127.0.0.1"), Port: s.Port}
+}
+
+// listensAt reports whether an address is on this host, and the listener is bound to it.
+func (a Agent) listensAt(listener nomad.Listener, at network.HostPort) bool {
+	local := a.Local[listener]
+	isBound := network.SameHost(local.Host, at.Host) || a.bindsEveryAddress(listener)
+	return a.isOnThisHost(at.Host) && isBound && (local.Port == at.Port || local.Port == 0)
+}
+
+// bindsEveryAddress reports a wildcard bind. Where the flags do not say, a listener on loopback may have one.
+func (a Agent) bindsEveryAddress(listener nomad.Listener) bool {
+	local := a.Local[listener]
+	if len(a.Advertised) == 0 {
+		return local.Host == "" || isLocalhost(local.Host)
+	}
+	return slices.Contains(a.Advertised, network.HostPort{Port: local.Port})
+}
+
+func (a Agent) isOnThisHost(host string) bool {
+	return network.IsLoopback(host) ||
+		slices.ContainsFunc(a.HostAddresses, func(own string) bool { return network.SameHost(own, host) })
+}
+
+// isLocalhost leaves out the other loopback addresses, to which a second agent can be bound.
+func isLocalhost(host string) bool {
+	return host == "localhost" || host == "127.0.0.1" || net.ParseIP(host).Equal(net.IPv6loopback)
+}
+
+// bindAddress returns the address on this host at which a service's listener should be, if one is known.
+func (a Agent) bindAddress(s agentService) (at network.HostPort, known bool) {
+	if local := a.Local[s.listener]; a.isOnThisHost(local.Host) {
+		return local, true
+	}
+	return a.registered(s), a.isOnThisHost(a.registered(s).Host)
+}
+
+// isReachedAt reports whether an address, such as the one that the gate has asked, is this agent's HTTP listener.
+func (a Agent) isReachedAt(address string, own []agentService) bool {
+	at, err := network.ParseHostPort(address)
+	return err == nil && slices.ContainsFunc(own, func(s agentService) bool {
+		if s.listener != nomad.HTTP {
+			return false
+		}
+		isBindPort := at.Port == cmp.Or(a.Local[nomad.HTTP].Port, s.Port)
+		return at.Equal(a.registered(s)) || isBindPort && (isLocalhost(at.Host) || a.listensAt(nomad.HTTP, at))
+	})
+}
+
+// dialAddresses returns where Consul might reach a service's listener, best first. seenAs is
+// this host's address as a Consul on another host sees it, and "" for a Consul on this host.
+func (a Agent) dialAddresses(s agentService, seenAs string) []string {
+	registered := a.registered(s)
+	bound, isKnown := a.bindAddress(s)
+	if seenAs != "" && a.bindsEveryAddress(s.listener) {
+		bound.Host = seenAs
+	}
+	isConsulsOwnLoopback := seenAs != "" && network.IsLoopback(bound.Host)
+	switch {
+	case !isKnown || isConsulsOwnLoopback || bound.Equal(registered):
+		return []string{registered.String()}
+	case a.listensAt(s.listener, registered):
+		return []string{registered.String(), bound.String()}
+	}
+	// The registered address may be a forwarder, which accepts connections for a dead agent too.
+	return []string{bound.String(), registered.String()}
+}
+
+func keep(services []agentService, wanted func(agentService) bool) []agentService {
+	return slices.DeleteFunc(slices.Clone(services), func(s agentService) bool { return !wanted(s) })
+}

@@ -1,0 +1,281 @@
+package heartbeat
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/healthcert/healthcert/internal/consul"
+	"github.com/healthcert/healthcert/internal/nomad"
+	"github.com/healthcert/healthcert/internal/probe"
+)
+
+const (
+	// forever is the TTL of a verdict.
+	forever = 10 * 365 * 24 * time.Hour
+	// dropAfter is how long a check may be critical before Consul drops its service, which a live
+	// Nomad then registers again. That ends a verdict that is stuck. It is the least that Consul allows.
+	dropAfter = time.Minute
+	// dialInterval is how often Consul runs a TCP check.
+	dialInterval = time.Second
+	// dialLag is how long a TCP check may go on failing after the agent has come back.
+	dialLag = dialInterval * 3 / 2
+)
+
+// An observation is all that one beat knows.
+type observation struct {
+	now   time.Time
+	node  string
+	modes []nomad.Mode
+	// grace is how long each mode of the agent may fail before it leaves DNS.
+	grace map[nomad.Mode]time.Duration
+	agent Agent
+	local consul.Registry
+	// seenAs is this host's address as a Consul on another host sees it, and "" for a Consul on this host.
+	seenAs string
+	life   life
+	health map[nomad.Mode]probe.Result
+	// sent is what this run has written under the current token, by check ID.
+	sent map[string]sentCheck
+	// before is what the last beat wanted to remember.
+	before memory
+}
+
+// A sentCheck is the last registration and the last output that went to Consul for one check.
+type sentCheck struct {
+	notes, output string
+	registered    time.Time
+}
+
+// memory is what one decision passes on to the next.
+type memory struct {
+	// own holds the IDs of all services that have been the agent's in this run.
+	own map[string]bool
+	// formerNames are other node names that the agent's verdicts have had, as before a renaming.
+	formerNames map[string]bool
+	// failingSince holds, by check ID, when a failure was first seen that has had no consequence yet.
+	failingSince map[string]time.Time
+}
+
+// A decision is what to write to Consul, and what to report.
+type decision struct {
+	own    []agentService
+	writes []write
+	// doubts say what keeps the heartbeat from watching the agent. pending says what is still on its way.
+	doubts, pending []string
+	memory          memory
+}
+
+// A decider builds one decision.
+type decider struct {
+	observation
+	decision
+	// trials holds the IDs of the trial checks that are still needed.
+	trials map[string]bool
+}
+
+// decide holds the rules of the checker "consul". It is a pure function.
+func decide(o observation) decision {
+	d := &decider{observation: o, trials: map[string]bool{}}
+	d.memory = memory{map[string]bool{}, map[string]bool{}, map[string]time.Time{}}
+	maps.Copy(d.memory.own, o.before.own)
+	maps.Copy(d.memory.formerNames, o.before.formerNames)
+
+	all := agentServices(o.local.Services, o.modes)
+	d.own = o.agent.ownServices(all, o.wasOwn)
+	if len(d.own) == 0 {
+		d.doubt(`Consul shows none of Nomad's own services at this agent's address; run "healthcert verify"`)
+	}
+	for _, s := range d.own {
+		d.memory.own[s.ID] = true
+		d.keepVerdict(s)
+	}
+	for _, s := range all {
+		if slices.ContainsFunc(d.own, func(own agentService) bool { return own.ID == s.ID }) {
+			d.keepTCPCheck(s)
+		} else {
+			d.release(s)
+		}
+	}
+	d.tidyUp()
+	return d.decision
+}
+
+// wasOwn reports whether a service has, or has had, this node's checks. A TTLCheck names no owner.
+func (o observation) wasOwn(s agentService) bool {
+	_, hasTTL := o.local.Checks[TTLCheck.ID(s.ID)]
+	return hasTTL || o.before.own[s.ID] || Owns(o.node, o.local.Checks[VerdictCheck.ID(s.ID)])
+}
+
+// keepVerdict sets the verdict. Many consumers drop a service that only warns, so "cannot tell" passes.
+func (d *decider) keepVerdict(s agentService) {
+	id := VerdictCheck.ID(s.ID)
+	have := d.local.Checks[id]
+	if owner := OwnerOf(have); owner != "" && owner != d.node {
+		d.memory.formerNames[owner] = true
+	}
+	verdict, known := d.verdictOn(s, d.own)
+	if !known {
+		d.pending = append(d.pending, "waiting for the agent's first answer")
+		return
+	} else if verdict.Outcome == probe.Unknown {
+		d.doubt("%s", verdict.Cause)
+	}
+	status := verdict.Outcome.Or(probe.Healthy).State()
+	if status == consul.Critical && have.Status == consul.Passing && d.failingFor(id) < d.grace[s.mode] {
+		status = consul.Passing
+	}
+
+	// Registering again restarts the clock of dropAfter. Consul may drop the service of an agent that has ended.
+	// If it dropped that of a frozen or leaderless one, the service would come back late, or with no check.
+	isOutButThere := status == consul.Critical && have.Status == status && d.life.state() != probe.AgentRefuses
+	mustRegister := !d.isRegistered(id) || isOutButThere && d.now.Sub(d.sent[id].registered) > dropAfter/3
+	if mustRegister {
+		check := d.define(id, s, checkName(s), status)
+		check.TTL = forever.String()
+		d.writes = append(d.writes, registration{check})
+	}
+	if mustRegister || isOutdated(have, d.sent[id].output, status, verdict.String()) {
+		d.writes = append(d.writes, update{id, status, verdict.String()})
+	}
+	// The check that the retired checker consul-ttl has left would soon run out.
+	if _, isLeft := d.local.Checks[TTLCheck.ID(s.ID)]; isLeft {
+		d.writes = append(d.writes, removal{TTLCheck.ID(s.ID)})
+	}
+}
+
+// isOutdated reports whether a TTL check needs an update. With discard_check_output, Consul shows no output.
+func isOutdated(have consul.Check, sentOutput, status, output string) bool {
+	return have.Status != status || sentOutput != output || have.Output != "" && have.Output != output
+}
+
+// keepTCPCheck keeps a TCP check on the service only at an address where Consul has reached the agent.
+func (d *decider) keepTCPCheck(s agentService) {
+	id, addresses := TCPCheck.ID(s.ID), d.agent.dialAddresses(s, d.seenAs)
+	have, exists := d.local.Checks[id]
+	isRunning := d.life.state() == probe.AgentRuns
+	if have.Status == consul.Critical && isRunning && d.failingFor(id) > dialLag &&
+		d.life.asked.After(d.memory.failingSince[id]) {
+		d.writes = append(d.writes, removal{id})
+		d.doubt("Consul cannot connect to the running agent, so %s has no TCP check", s)
+		return
+	}
+	if slices.Contains(addresses, dialledBy(have)) {
+		d.dial(s, dialledBy(have), have.Status)
+		return
+	}
+	proven, failed := "", false
+	if isRunning { // or else every trial would fail
+		proven, failed = d.tryOut(s, addresses)
+	}
+	switch {
+	case proven != "":
+		d.dial(s, proven, consul.Passing)
+	case failed:
+		d.doubt("Consul cannot connect to %s, so %s has no TCP check", strings.Join(addresses, " or "), s)
+	case !exists:
+		d.pending = append(d.pending, s.String()+" has no TCP check yet")
+	}
+}
+
+// tryOut has Consul dial the addresses in checks on the heartbeat's own service, where a failure does
+// no harm. It returns the best address once that has passed, or reports that every one has failed.
+func (d *decider) tryOut(s agentService, addresses []string) (proven string, failed bool) {
+	if _, exists := d.local.Services[ServiceID(d.node)]; !exists {
+		return "", false
+	}
+	failed = true
+	for _, address := range addresses {
+		status := d.local.Checks[trialID(s.ID, address)].Status
+		if failed && status == consul.Passing {
+			return address, false
+		}
+		failed = failed && status == consul.Critical
+	}
+	for _, address := range addresses {
+		id := trialID(s.ID, address)
+		d.trials[id] = true
+		if _, exists := d.local.Checks[id]; !exists {
+			check := consul.CheckDefinition{ID: id, ServiceID: ServiceID(d.node), Name: "Trial of " + address}
+			check.Status, check.Notes = consul.Warning, notes(d.node, d.now, address) // until Consul has run it
+			check.TCP, check.Interval, check.Timeout = address, dialInterval.String(), dialInterval.String()
+			d.writes = append(d.writes, registration{check})
+		}
+	}
+	return "", failed
+}
+
+// dial registers the service's TCP check, unless this run has already done so for that address.
+func (d *decider) dial(s agentService, address, status string) {
+	id := TCPCheck.ID(s.ID)
+	if d.isRegistered(id) && dialledBy(d.local.Checks[id]) == address {
+		return
+	}
+	check := d.define(id, s, fmt.Sprintf("Nomad %s %s port", s.mode, s.listener), status)
+	check.Notes = notes(d.node, d.now, address)
+	check.TCP, check.Interval, check.Timeout = address, dialInterval.String(), "5s"
+	if grace := d.grace[s.mode]; grace > 0 {
+		check.FailuresBeforeCritical = 1 + int(grace/dialInterval)
+	}
+	d.writes = append(d.writes, registration{check})
+}
+
+// release takes our verdict off a service that is not this agent's. The TCP check stays, since the service may be
+// what a killed agent has left behind. If the agent has a new one, the check must no longer dial its bind address.
+func (d *decider) release(s agentService) {
+	if id := VerdictCheck.ID(s.ID); Owns(d.node, d.local.Checks[id]) {
+		d.writes = append(d.writes, removal{id})
+	}
+	tcp := d.local.Checks[TCPCheck.ID(s.ID)]
+	if Owns(d.node, tcp) && dialledBy(tcp) != "" && slices.ContainsFunc(d.own, s.sameKind) {
+		d.dial(s, d.agent.registered(s).String(), tcp.Status)
+	}
+}
+
+// tidyUp removes the trials that are over, and the service that this node's heartbeat kept under an earlier name.
+func (d *decider) tidyUp() {
+	for _, id := range slices.Sorted(maps.Keys(d.local.Checks)) {
+		if isTrialOf(d.node, d.local.Checks[id]) && !d.trials[id] {
+			d.writes = append(d.writes, removal{id})
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(d.memory.formerNames)) {
+		if check, exists := d.local.Checks[ServiceID(name)]; !exists {
+			delete(d.memory.formerNames, name)
+		} else if check.Status == consul.Critical { // so that heartbeat has stopped
+			d.writes = append(d.writes, serviceRemoval{ServiceID(name)})
+		}
+	}
+}
+
+// isRegistered reports whether Consul has this run's registration of a check. It goes by what Consul shows,
+// because Consul also takes a registration that it answers with an error, as when its disk is full.
+func (d *decider) isRegistered(id string) bool {
+	sent, isSent := d.sent[id]
+	return isSent && d.local.Checks[id].Notes == sent.notes
+}
+
+// failingFor notes that a check's failure goes on, and returns for how long it has.
+func (d *decider) failingFor(id string) time.Duration {
+	since, isKnown := d.before.failingSince[id]
+	if !isKnown {
+		since = d.now
+	}
+	d.memory.failingSince[id] = since
+	return d.now.Sub(since)
+}
+
+func (d *decider) define(id string, s agentService, name, status string) consul.CheckDefinition {
+	check := consul.CheckDefinition{ID: id, ServiceID: s.ID, Name: name, Notes: notes(d.node, d.now, "")}
+	check.Status = status
+	if strings.HasPrefix(s.ID, NomadPrefix) { // nothing would register a stand-in again
+		check.DeregisterCriticalServiceAfter = dropAfter.String()
+	}
+	return check
+}
+
+func (d *decider) doubt(format string, args ...any) {
+	d.doubts = append(d.doubts, fmt.Sprintf(format, args...))
+}
