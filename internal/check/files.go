@@ -108,6 +108,9 @@ func compareRow(path string) row { return ask(toDisk, "compare "+filepath.Base(p
 func compareFile(have, want node.File, fix string) node.Finding {
 	r := compareRow(want.Path)
 	extra, missing := render.Compare(have.Text, want.Text)
+	if !strings.Contains(string(have.Text), "--advertise") { // rateSettings says whether that matters
+		missing = slices.DeleteFunc(missing, cameWithAdvertise)
+	}
 	var differences []string
 	if len(extra) > 0 {
 		differences = append(differences, fmt.Sprintf("it has %.400s", strings.Join(extra, ", ")))
@@ -125,6 +128,12 @@ func compareFile(have, want node.File, fix string) node.Finding {
 			"%s has the right settings, and the next set-up rewrites it in this release's form", want.Path)
 	}
 	return r.pass("it fits Nomad's settings")
+}
+
+// cameWithAdvertise reports whether a setting is one of the heartbeat's flags that an earlier release's file lacks.
+func cameWithAdvertise(setting string) bool {
+	flag, _, _ := strings.Cut(setting, " ")
+	return slices.Contains([]string{"--advertise", "--server-grace", "--client-grace"}, flag)
 }
 
 // startsAtBoot finds a unit that runs now, and would not after a reboot.

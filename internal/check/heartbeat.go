@@ -8,7 +8,9 @@ import (
 	"strings"
 
 	"github.com/healthcert/healthcert/internal/consul"
+	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/node"
+	"github.com/healthcert/healthcert/internal/nomad"
 	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
 	"github.com/healthcert/healthcert/internal/probe"
 	"github.com/healthcert/healthcert/internal/probe/heartbeat"
@@ -84,13 +86,33 @@ func heartbeatRuns(_ context.Context, p node.Plan) []node.Finding {
 	if !isRegistered {
 		return findings
 	}
+	return append(findings, rateSettings(p, service.Meta[heartbeat.MetaSettings]))
+}
+
+// rateSettings compares the digest of the running heartbeat's flags with that of the flags which it should have.
+func rateSettings(p node.Plan, digest string) node.Finding {
 	r := ask(toHeartbeat, "settings")
+	fix := "run " + p.SetUpAgain() + ", and then " + restart(node.HeartbeatUnit)
 	in, _ := p.InputFor(render.Consul)
-	if service.Meta[heartbeat.MetaSettings] != in.HeartbeatDigest() {
-		return append(findings, transient(r.fail("run "+p.SetUpAgain()+", and then "+restart(node.HeartbeatUnit),
-			"it was started with other addresses or files than the config has now")))
+	if digest == in.HeartbeatDigest() {
+		return r.pass("it was started with the current settings")
 	}
-	return append(findings, r.pass("it was started with the current settings"))
+	in.Agent.MayRegisterAt, in.Agent.Consul.Grace = nil, nil // as in the file of an earlier release
+	if digest != in.HeartbeatDigest() {
+		return transient(r.fail(fix, "it was started with other addresses or files than the config has now"))
+	}
+	local := p.Facts.Agent.Local
+	unadvertised := heartbeat.Agent{
+		Local:         map[nomad.Listener]network.HostPort{nomad.HTTP: local.HTTP, nomad.RPC: local.RPC, nomad.Serf: local.Serf},
+		HostAddresses: p.Facts.Consul.HostAddresses,
+	}
+	for _, s := range p.Facts.Agent.Services() {
+		if !unadvertised.ListensAt(s.Listener, s.Endpoint) {
+			return r.fail(fix, "it was started without --advertise, so after a reboot it would not know %s for this agent's",
+				s.Endpoint)
+		}
+	}
+	return r.note(fix, "it was started without --advertise, and goes by this host's addresses")
 }
 
 // rateOwnService rates the check of the heartbeat's own service, which is zero if there is none.

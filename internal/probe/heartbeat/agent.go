@@ -65,7 +65,7 @@ func (a Agent) ownServices(all []agentService, wasOwn func(agentService) bool) [
 	}
 	// Without advertised addresses, the best evidence is that the agent listens where a service points.
 	// Behind NAT it does not, and then the services that have had this node's checks remain its own.
-	here := keep(all, func(s agentService) bool { return a.listensAt(s.listener, a.registered(s)) })
+	here := keep(all, func(s agentService) bool { return a.ListensAt(s.listener, a.registered(s)) })
 	return keep(all, func(s agentService) bool {
 		switch alike := keep(here, s.sameKind); {
 		case len(alike) == 0:
@@ -83,8 +83,8 @@ func (a Agent) registered(s agentService) network.HostPort {
 	return network.HostPort{Host: cmp.Or(s.Address, a.Local[nomad.HTTP].Host, "127.0.0.1"), Port: s.Port}
 }
 
-// listensAt reports whether an address is on this host, and the listener is bound to it.
-func (a Agent) listensAt(listener nomad.Listener, at network.HostPort) bool {
+// ListensAt reports whether an address is on this host, and the listener is bound to it.
+func (a Agent) ListensAt(listener nomad.Listener, at network.HostPort) bool {
 	local := a.Local[listener]
 	isBound := network.SameHost(local.Host, at.Host) || a.bindsEveryAddress(listener)
 	return a.isOnThisHost(at.Host) && isBound && (local.Port == at.Port || local.Port == 0)
@@ -125,7 +125,7 @@ func (a Agent) isReachedAt(address string, own []agentService) bool {
 			return false
 		}
 		isBindPort := at.Port == cmp.Or(a.Local[nomad.HTTP].Port, s.Port)
-		return at.Equal(a.registered(s)) || isBindPort && (isLocalhost(at.Host) || a.listensAt(nomad.HTTP, at))
+		return at.Equal(a.registered(s)) || isBindPort && (isLocalhost(at.Host) || a.ListensAt(nomad.HTTP, at))
 	})
 }
 
@@ -141,7 +141,7 @@ func (a Agent) dialAddresses(s agentService, seenAs string) []string {
 	switch {
 	case !isKnown || isConsulsOwnLoopback || bound.Equal(registered):
 		return []string{registered.String()}
-	case a.listensAt(s.listener, registered):
+	case a.ListensAt(s.listener, registered):
 		return []string{registered.String(), bound.String()}
 	}
 	// The registered address may be a forwarder, which accepts connections for a dead agent too.
