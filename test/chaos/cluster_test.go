@@ -4,11 +4,10 @@ package chaos_test
 
 import (
 	"context"
-	"crypto/rand"
 	"fmt"
-	mathrand "math/rand/v2"
+	"math/rand/v2"
+	"net"
 	"net/http"
-	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -16,21 +15,33 @@ import (
 	"github.com/healthcert/healthcert/test/rig"
 )
 
-// A cluster is three Nomad servers and two clients, each with a Consul agent of its own, and a Consul server.
+const (
+	// healthyWithin is how long Nomad may take to be healthy again, once a fault has been fixed. That allows
+	// for a start, three rounds of an election, and one health request, which Nomad holds for 5 s.
+	healthyWithin = 15 * time.Second
+	// patience is for every other step that has no promised time. The slowest are
+	// the 30 s for which Consul remembers a token, or waits before it syncs again.
+	patience = 60 * time.Second
+)
+
+// A cluster is a LAN with a Consul server and some nodes, each in a network namespace of its own.
 type cluster struct {
-	t      testing.TB
-	consul *rig.Consul
+	t            testing.TB
+	lan          *rig.LAN
+	consul       *rig.Consul
+	consulAgents []*rig.Consul
+	nodes        []*node
 	// defect is nil, except in the controls.
-	defect defect
-	// nodes has the servers first.
-	nodes    []*node
+	defect   defect
 	watcher  *watcher
 	timeline *timeline
 	totals   *tally
 	// random makes the choices of the current fault.
-	random *mathrand.Rand
+	random *rand.Rand
 	// waitedBefore is how long each thread had waited for a core when the current fault began.
 	waitedBefore coreWaits
+	// addressesLeased counts the new addresses that nodes have been given.
+	addressesLeased int
 
 	// ctx ends the goroutines in background, which supervise and watch.
 	ctx        context.Context
@@ -43,28 +54,43 @@ type quiet struct{ testing.TB }
 
 func (quiet) Failed() bool { return false }
 
-func startCluster(t *testing.T, totals *tally, defect defect) *cluster {
-	rig.NeedRoot(t)             // to mount a tmpfs
+func newCluster(t *testing.T, totals *tally) *cluster {
+	rig.NeedRoot(t)
 	rig.Binary(t, "healthcert") // so that the build does not starve a running cluster
-	c := &cluster{t: quiet{t}, defect: defect, timeline: new(timeline), totals: totals}
+	c := &cluster{t: quiet{t}, timeline: new(timeline), totals: totals}
 	c.ctx, c.cancel = context.WithCancel(t.Context())
-	c.consul = rig.StartConsul(c.t, rig.ConsulOptions{ACL: true, OnlyPassing: true, NoScripts: true})
-	ca := rig.NomadCA(t)
-	for _, name := range []string{"server-1", "server-2", "server-3"} {
-		c.nodes = append(c.nodes, c.startNode(rig.NomadOptions{Name: name, CA: ca, Expect: 3}))
+	return c
+}
+
+// start starts Consul and Nomad, and then sets healthcert up on each node while DNS is watched.
+func (c *cluster) start(plans []plan) {
+	c.lan = rig.NewLAN(c.t)
+	c.consul = rig.StartConsul(c.t, rig.ConsulOptions{
+		ACL: true, OnlyPassing: true, NoScripts: true, Host: c.lan.Join(c.t),
+	})
+	options := rig.NomadOptions{CA: rig.NomadCA(c.t)}
+	for _, p := range plans {
+		if p.role == server {
+			options.Expect++
+		}
 	}
-	for _, name := range []string{"client-1", "client-2"} {
-		c.nodes = append(c.nodes, c.startNode(rig.NomadOptions{Name: name, Join: c.nodes[0].Nomad}))
+	for _, p := range plans {
+		c.addNode(p, options)
 	}
 	c.watcher = c.startWatcher()
+	c.await("Nomad is in DNS", c.watcher.areWell(c.nodes...))
 	for _, n := range c.nodes {
-		c.install(n)
+		if n.isServer() && options.Expect > 1 {
+			c.joinOnRestart(n)
+		}
+		n.unpack(rig.Binary)
+		c.writeNewToken(n)
+		c.firstUp(n)
 	}
 	c.awaitRecovery()
 	if found := c.watcher.takeViolations(); len(found) > 0 {
-		t.Errorf("setting up broke a promise:\n%s", c.explain(found))
+		c.t.Errorf("setting up broke a promise:\n%s", c.explain(found))
 	}
-	return c
 }
 
 // stop must run before the test's cleanups, which kill the processes.
@@ -73,113 +99,97 @@ func (c *cluster) stop() {
 	c.background.Wait()
 }
 
-// play injects one fault, mends it, waits until all is well again, and returns the violations.
+// every calls step at each interval until the cluster stops.
+func (c *cluster) every(interval time.Duration, step func()) {
+	for tick := time.Tick(interval); c.ctx.Err() == nil; <-tick {
+		step()
+	}
+}
+
+// serve answers HTTP until the cluster stops.
+func (c *cluster) serve(listener net.Listener, handler http.Handler) {
+	s := &http.Server{Handler: handler}
+	context.AfterFunc(c.ctx, func() { _ = s.Close() })
+	c.background.Go(func() { _ = s.Serve(listener) }) // it ends with an error even when closed
+}
+
+// play injects one fault, fixes it, waits until all is well again, and returns the violations.
 func (c *cluster) play(card card) []violation {
 	start := time.Now()
-	c.random, c.waitedBefore = mathrand.New(mathrand.NewPCG(card.seed, 0)), c.readCoreWaits()
+	c.random, c.waitedBefore = rand.New(rand.NewPCG(card.seed, 0)), c.readCoreWaits()
 	c.timeline.begin(fmt.Sprintf("fault %d: %s", card.number, card.kind.name))
 	n := card.kind.choose(c)
-	c.timeline.add("the node is %s", n.name())
+	c.timeline.add("the node is %s, which has %s", n.name, n.layout)
 	card.kind.inject(c, n)
 	c.awaitRecovery()
 	found := c.watcher.takeViolations()
 	c.totals.addFault(card.kind.name, time.Since(start), len(found))
-	c.t.Logf("fault %d: %s on %s, %.1f s", card.number, card.kind.name, n.name(), time.Since(start).Seconds())
+	c.t.Logf("fault %d: %s on %s, %.1f s", card.number, card.kind.name, n.name, time.Since(start).Seconds())
 	return found
 }
 
-// await waits for something that has no promised time, and ends the test with the timeline if it never happens.
-func (c *cluster) await(what string, check func() error) {
-	c.t.Helper()
-	// A Nomad server that is killed and started again can take minutes to find its leader.
-	const patience = 3 * rig.Patience
-	for deadline := time.Now().Add(patience); ; time.Sleep(2 * pollInterval) {
-		err := check()
-		if err == nil {
-			c.timeline.add("%s", what)
-			return
-		} else if time.Now().After(deadline) {
-			c.t.Fatalf("%s: not within %s: %v\n%s", what, patience, err, c.explain(c.watcher.takeViolations()))
+// retry runs the check until it passes or the time is up, and returns its last error.
+func retry(limit time.Duration, check func() error) error {
+	for deadline := time.Now().Add(limit); ; time.Sleep(pollInterval) {
+		if err := check(); err == nil || time.Now().After(deadline) {
+			return err
 		}
 	}
+}
+
+// must notes a step in the timeline, or ends the test with the timeline if the step failed.
+func (c *cluster) must(what string, err error) {
+	c.t.Helper()
+	if err != nil {
+		c.t.Fatalf("expected that %s: %v\n%s", what, err, c.explain(c.watcher.takeViolations()))
+	}
+	c.timeline.add("%s", what)
+}
+
+// await waits for something that has no promised time.
+func (c *cluster) await(what string, check func() error) {
+	c.t.Helper()
+	c.awaitWithin(patience, what, check)
+}
+
+func (c *cluster) awaitWithin(limit time.Duration, what string, check func() error) {
+	c.t.Helper()
+	err := retry(limit, check)
+	if err != nil {
+		err = fmt.Errorf("not within %s: %w", limit, err)
+	}
+	c.must(what, err)
+}
+
+// awaitHealthy puts a limit on the excuse that an agent is unwell.
+func (c *cluster) awaitHealthy(limit time.Duration) {
+	c.t.Helper()
+	c.awaitWithin(limit, "every agent is healthy", func() error {
+		for _, n := range c.nodes {
+			if err := n.health.wellFor(0)(); err != nil {
+				return fmt.Errorf("%s is unwell", n.name)
+			}
+		}
+		return nil
+	})
 }
 
 // awaitRecovery waits until the last fault has left no trace, so that faults come one at a time.
 func (c *cluster) awaitRecovery() {
 	c.t.Helper()
-	var checks []func() error
-	count := 0
+	c.awaitHealthy(healthyWithin)
+	checks := []func() error{c.watcher.areWell(c.nodes...)}
 	for _, n := range c.nodes {
-		checks = append(checks, n.gate.isReady, n.renewer.isReady, n.heartbeat.isReady, n.metric("healthprobe_consul_refused 0"))
-		count += 2*len(n.services()) + 1 // two on each service, and one on the heartbeat's own
+		checks = append(checks, c.isWatched(n))
 	}
-	checks = append(checks, c.watcher.allAreWell, c.checksPass(count))
 	c.await("all is well", rig.All(checks...))
 	for _, n := range c.nodes {
-		n.mayBeUnregistered.Store(false)
+		n.granted.clear()
 	}
 }
 
-// awaitConsulSync waits until each Consul agent copies changes to the catalog again. An agent that has
-// failed to reach its server waits 15 s or more before it tries again, and until then DNS cannot change.
-func (c *cluster) awaitConsulSync() {
-	c.t.Helper()
-	tag := rand.Text()
-	for _, n := range c.nodes {
-		c.await("the Consul agent of "+n.name()+" takes a service", func() error {
-			_, err := n.consul().API().OK(http.MethodPut, "/v1/agent/service/register", fmt.Sprintf(`{"Name": "canary", "Tags": [%q]}`, tag+n.name()))
-			return err
-		})
-	}
-	for _, n := range c.nodes {
-		c.await("the catalog has it from "+n.name(), c.consul.API().Answers("/v1/health/service/canary?passing", tag+n.name()))
-	}
-}
-
-// checksPass returns a check that the agents' current services have count checks of healthcert's, which all pass.
-// What an agent left behind at an old address does not count.
-func (c *cluster) checksPass(count int) func() error {
-	return func() error {
-		passing := 0
-		for _, name := range []string{"nomad", "nomad-client", "healthcert"} {
-			instances, err := readCatalog(c.consul, name)
-			if err != nil {
-				return err
-			}
-			for _, i := range instances {
-				if name != "healthcert" && !slices.ContainsFunc(servicesOf(c.nodes...), i.isAt) {
-					continue
-				}
-				ours := slices.DeleteFunc(i.Checks, func(check catalogCheck) bool { return !check.isOurs() })
-				if failing := slices.IndexFunc(ours, catalogCheck.fails); failing >= 0 {
-					return fmt.Errorf("%s", ours[failing])
-				} else if len(ours) == 0 {
-					return fmt.Errorf("%s has no check of ours", i.address())
-				}
-				passing += len(ours)
-			}
-		}
-		if passing < count {
-			return fmt.Errorf("%d checks pass, want %d", passing, count)
-		}
-		return nil
-	}
-}
-
-func (c *cluster) servers() []*node { return c.nodes[:3] }
-
-func anyNode(c *cluster) *node { return c.nodes[c.random.IntN(len(c.nodes))] }
-
-func anyServer(c *cluster) *node { return c.servers()[c.random.IntN(len(c.servers()))] }
-
-func theLeader(c *cluster) (leader *node) {
-	c.await("there is a leader", func() (err error) {
-		for _, leader = range c.servers() {
-			if err = leader.api().Answers("/v1/status/leader", rig.Loopback(leader.Nomad.RPC))(); err == nil {
-				break
-			}
-		}
-		return err
-	})
-	return leader
+// isWatched returns a check that our programs run on the node, and that Consul has their checks.
+func (c *cluster) isWatched(n *node) func() error {
+	return rig.All(n.gate.isReady, n.renewer.isReady, n.heartbeat.isReady,
+		n.metric("healthprobe_consul_refused 0"), n.metric("healthprobe_cannot_tell 0"), c.isAttached(n))
 }

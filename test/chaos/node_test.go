@@ -4,9 +4,8 @@ package chaos_test
 
 import (
 	"fmt"
-	"net/http"
-	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"sync/atomic"
 
@@ -15,21 +14,22 @@ import (
 	"github.com/healthcert/healthcert/test/rig"
 )
 
-// A node is a Nomad agent, its Consul agent, and our three programs.
+// A node is a machine with a Nomad agent and our three programs.
 type node struct {
-	*rig.Node
+	plan
+	*machine
+	agent                    *rig.Nomad
 	gate, renewer, heartbeat *unit
-	token, metricsAddress    string
-	// heartbeatCommand stands for heartbeat.env.
-	heartbeatCommand atomic.Pointer[string]
-	// httpAddress is where the agent's HTTP listener is now.
-	httpAddress atomic.Pointer[network.HostPort]
+	// token is the heartbeat's.
+	token string
+	// advertised is the address of the agent's HTTP service. The agent listens at that port on every interface.
+	advertised atomic.Pointer[network.HostPort]
+	// observer is the host from which the test asks the agent. No partition cuts it off.
+	observer rig.Host
 	// health and liveness are what the agent says of itself, when asked without healthcert.
 	health, liveness oracle
-	// mayBeUnregistered is set while a fault has Nomad or Consul themselves take the services out of the catalog.
-	mayBeUnregistered atomic.Bool
-	// consulIsRestarting is set from the end of the Consul agent until a moment after its start.
-	consulIsRestarting atomic.Bool
+	// granted has the excuses that the current fault gives to the node's services.
+	granted grants
 }
 
 // A service is one of an agent's records in DNS.
@@ -40,7 +40,7 @@ type service struct {
 }
 
 func (s service) String() string {
-	return fmt.Sprintf("%s %s (%s)", s.node.name(), s.listener, s.address)
+	return fmt.Sprintf("%s %s (%s)", s.node.name, s.listener, s.address)
 }
 
 // oracle returns the judge of whether the service belongs in DNS. Servers without
@@ -52,10 +52,8 @@ func (s service) oracle() *oracle {
 	return &s.node.liveness
 }
 
-func (n *node) name() string        { return n.Nomad.Name }
-func (n *node) consul() *rig.Consul { return n.Nomad.Consul }
-func (n *node) isServer() bool      { return n.Nomad.Join == nil }
-func (n *node) tokenFile() string   { return filepath.Join(n.Dir, "token") }
+func (n *node) consul() *rig.Consul { return n.agent.Consul }
+func (n *node) isServer() bool      { return n.role == server }
 
 func (n *node) serviceName() string {
 	if n.isServer() {
@@ -64,13 +62,18 @@ func (n *node) serviceName() string {
 	return "nomad-client"
 }
 
-// services returns the node's records, that of HTTP first.
+func (n *node) atPort(port int) string { return network.HostPort{Host: n.host.IP, Port: port}.String() }
+func (n *node) listenAddress() string  { return n.atPort(n.advertised.Load().Port) }
+func (n *node) serfAddress() string    { return n.atPort(n.agent.Serf) }
+func (n *node) rpcAddress() string     { return n.atPort(n.agent.RPC) }
+
+func (n *node) httpService() service { return service{n, nomad.HTTP, n.advertised.Load().String()} }
+
 func (n *node) services() []service {
-	all := []service{{n, nomad.HTTP, n.httpAddress.Load().String()}}
-	if n.isServer() {
-		all = append(all, service{n, nomad.RPC, rig.Loopback(n.Nomad.RPC)}, service{n, nomad.Serf, rig.Loopback(n.Nomad.Serf)})
+	if !n.isServer() {
+		return []service{n.httpService()}
 	}
-	return all
+	return []service{n.httpService(), {n, nomad.RPC, n.rpcAddress()}, {n, nomad.Serf, n.serfAddress()}}
 }
 
 func servicesOf(nodes ...*node) (all []service) {
@@ -82,69 +85,45 @@ func servicesOf(nodes ...*node) (all []service) {
 
 // api asks the agent with its own certificate.
 func (n *node) api() rig.Client {
-	client := n.Nomad.API()
-	client.Base = "https://" + n.httpAddress.Load().String()
-	return client
+	return rig.Client{Base: "https://" + n.listenAddress(), TLS: n.agent.API().TLS, From: n.observer}
 }
 
 // metric returns a check that the heartbeat's metrics have a line.
 func (n *node) metric(line string) func() error {
-	return rig.Client{Base: "http://" + n.metricsAddress}.Answers("/metrics", "\n"+line+"\n")
+	return rig.Client{Base: "http://" + metricsAddress, From: n.host}.Answers("/metrics", "\n"+line+"\n")
 }
 
-// startNode starts Consul's agent and Nomad's, with nothing of healthcert's yet.
-func (c *cluster) startNode(o rig.NomadOptions) *node {
-	o.Consul, o.ConsulToken = c.consul.StartClient(c.t, rig.ClientOptions{Name: o.Name}), c.consul.NomadToken(c.t)
-	// A server that is away for a moment stays a voter, or the next fault would cost the quorum.
+// addNode starts a Nomad agent on a new host, with nothing of healthcert's yet.
+func (c *cluster) addNode(p plan, o rig.NomadOptions) {
+	o.Name, o.Host = p.name, c.lan.Join(c.t)
+	o.Consul, o.ConsulToken = c.consulFor(p, o.Host), c.consul.NomadToken(c.t)
+	if p.role == client {
+		o.Join = c.nodes[0].agent
+	}
+	// A server that is away for a while stays a voter, or the next fault would cost the quorum.
 	o.Extra = "autopilot {\n  cleanup_dead_servers = false\n}\n"
-	n := &node{Node: rig.NewNode(c.t, rig.NewNomad(c.t, o)), metricsAddress: rig.Addr(c.t)}
-	rig.Edit(c.t, filepath.Join(n.Nomad.ConfigDir, "nomad.hcl"), "leave_on_terminate   = true", "")
-	n.httpAddress.Store(&network.HostPort{Host: "127.0.0.1", Port: n.Nomad.HTTP})
-	n.mayBeUnregistered.Store(true)
+	n := &node{plan: p, machine: newMachine(c.t, o.Host), agent: rig.NewNomad(c.t, o), observer: c.lan.Host}
+	rig.Edit(c.t, filepath.Join(n.agent.ConfigDir, "nomad.hcl"), "leave_on_terminate   = true", "")
+	c.connect(n)
+	c.startSystemd(n)
+	n.granted.add(notRegistered)
 	c.startAgent(n)
-	return n
+	c.nodes = append(c.nodes, n)
+}
+
+// joinOnRestart names the other servers in a server's config. Without that, a killed server may come back
+// knowing none of them, and have no leader for minutes. The servers have first met through Consul all the same.
+func (c *cluster) joinOnRestart(n *node) {
+	var others []string
+	for _, other := range c.peersOf(n) {
+		others = append(others, strconv.Quote(other.serfAddress()))
+	}
+	const config = "server {\n  server_join {\n    retry_join = [%s]\n    retry_interval = \"1s\"\n  }\n}\n"
+	c.configure(n, "join", fmt.Sprintf(config, strings.Join(others, ", ")))
 }
 
 func (c *cluster) startAgent(n *node) {
-	c.timeline.add("starting the agent of %s", n.name())
-	n.Nomad.Process = rig.Command(rig.Peer(c.t, "nomad"), "agent", "-config", n.Nomad.ConfigDir).Start(c.t)
-}
-
-// install sets healthcert up on a disk that is small enough to fill, and starts its programs.
-func (c *cluster) install(n *node) {
-	rig.Must(c.t, os.Mkdir(n.StateDir, 0o755))
-	if r := rig.Command("mount", "-t", "tmpfs", "-o", "size=256k,mode=755", "tmpfs", n.StateDir).Run(c.t); r.Code != 0 {
-		rig.Missing(c.t, "cannot mount a tmpfs: %s", r.Stderr)
-	}
-	c.t.Cleanup(func() { rig.Command("umount", "--lazy", n.StateDir).Must(c.t) })
-	c.await(n.name()+" answers", func() error {
-		_, err := n.api().Do(http.MethodGet, "/v1/agent/members", "")
-		return err
-	})
-	c.writeNewToken(n)
-	c.bootstrap(n, "--ca-key", n.Nomad.CA.KeyFile, "--consul-token-file", n.tokenFile())
-
-	gate, renewer := rig.Program(c.t, "healthgate", "--config", n.Config), n.Healthcert(c.t, "renew")
-	heartbeat := func(flags string) func() rig.Cmd {
-		return func() rig.Cmd { return rig.Command("sh", "-c", "exec "+*n.heartbeatCommand.Load()+flags) }
-	}
-	n.gate = c.supervise(n, "healthgate", func() rig.Cmd { return gate }, nil)
-	n.renewer = c.supervise(n, "healthcert", func() rig.Cmd { return renewer }, nil)
-	n.heartbeat = c.supervise(n, "healthprobe-heartbeat", heartbeat(""), heartbeat(" --clear"))
-}
-
-func (c *cluster) bootstrap(n *node, flags ...string) {
-	command := rig.PrintedCommand(c.t, n.Bootstrap(c.t, flags...).Must(c.t), "heartbeat")
-	if c.defect != nil {
-		rig.Contains(c.t, command, n.consul().Address)
-		command = strings.Replace(command, n.consul().Address, c.startDefectiveProxy(n), 1)
-	}
-	n.heartbeatCommand.Store(new(command + " --metrics-listen " + n.metricsAddress))
-	c.timeline.add("bootstrapped %s", n.name())
-}
-
-func (c *cluster) writeNewToken(n *node) {
-	n.token = c.consul.Token(c.t, n.Healthcert(c.t, "config", "consul-policy", "--nomad-config", n.Nomad.ConfigDir).Must(c.t))
-	rig.Write(c.t, n.tokenFile(), n.token)
-	c.timeline.add("wrote a new token for %s", n.name())
+	c.timeline.add("starting the agent of %s", n.name)
+	agent := rig.Command(rig.Peer(c.t, "nomad"), "agent", "-config", n.agent.ConfigDir)
+	n.agent.Process = n.host.Inside(c.t, agent).Start(c.t)
 }

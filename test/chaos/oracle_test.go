@@ -23,27 +23,29 @@ type oracle struct {
 }
 
 func (c *cluster) startOracle(n *node, o *oracle, what, query string) {
-	client := &http.Client{Transport: &http.Transport{TLSClientConfig: n.Nomad.API().TLS}, Timeout: oracleTimeout}
+	transport := &http.Transport{TLSClientConfig: n.api().TLS, DialContext: n.api().From.Dial}
+	asker := &http.Client{Transport: transport, Timeout: oracleTimeout}
 	c.background.Go(func() {
-		defer client.CloseIdleConnections()
+		defer asker.CloseIdleConnections()
 		c.every(2*pollInterval, func() {
 			asked := time.Now()
-			err := get(client, "https://"+n.httpAddress.Load().String()+"/v1/agent/health"+query)
+			err := get(asker, "https://"+n.listenAddress()+"/v1/agent/health"+query)
 			o.mu.Lock()
 			defer o.mu.Unlock()
-			if o.asked = asked; err == nil && o.goodSince.IsZero() {
+			o.asked = asked
+			if err == nil && o.goodSince.IsZero() {
 				o.goodSince = time.Now()
-				c.timeline.add("oracle: %s is %s", n.name(), what)
+				c.timeline.add("oracle: %s is %s", n.name, what)
 			} else if err != nil && !o.goodSince.IsZero() {
 				o.goodSince = time.Time{}
-				c.timeline.add("oracle: %s is not %s: %v", n.name(), what, err)
+				c.timeline.add("oracle: %s is not %s: %v", n.name, what, err)
 			}
 		})
 	})
 }
 
-func get(client *http.Client, url string) error {
-	response, err := client.Get(url)
+func get(asker *http.Client, url string) error {
+	response, err := asker.Get(url)
 	if err != nil {
 		return err
 	}
@@ -64,4 +66,14 @@ func (o *oracle) goodFor(at time.Time) (d time.Duration, known bool) {
 		d = at.Sub(o.goodSince)
 	}
 	return d, o.asked.After(at)
+}
+
+// wellFor returns a check that the agent has been well for so long.
+func (o *oracle) wellFor(least time.Duration) func() error {
+	return func() error {
+		if goodFor, _ := o.goodFor(time.Now()); goodFor <= least {
+			return fmt.Errorf("it has been well for only %s", goodFor)
+		}
+		return nil
+	}
 }

@@ -41,6 +41,9 @@ func (l *timeline) String() string {
 	return strings.Join(slices.Concat(l.before, l.current), "\n")
 }
 
+// logLines is how much of each log a violation shows.
+const logLines = 20
+
 // explain returns the violations, the timeline, how busy the machine was, and the logs of the nodes concerned.
 func (c *cluster) explain(found []violation) string {
 	var out strings.Builder
@@ -49,12 +52,12 @@ func (c *cluster) explain(found []violation) string {
 	}
 	fmt.Fprintf(&out, "\n%s\n\n%s\n", c.timeline, c.readCoreWaits().since(c.waitedBefore))
 	for _, n := range c.nodes {
-		if len(found) > 0 && !slices.ContainsFunc(found, func(v violation) bool { return v.service.node == n }) {
+		if len(found) > 0 && !slices.ContainsFunc(found, func(v violation) bool { return v.node == n }) {
 			continue
 		}
 		for _, p := range n.programs() {
 			lines := strings.Split(strings.TrimSpace(p.log), "\n")
-			fmt.Fprintf(&out, "\n%s last printed:\n%s\n", p.name, strings.Join(lines[max(len(lines)-12, 0):], "\n"))
+			fmt.Fprintf(&out, "\n%s last printed:\n%s\n", p.name, strings.Join(lines[max(len(lines)-logLines, 0):], "\n"))
 		}
 	}
 	return out.String()
@@ -68,14 +71,12 @@ type program struct {
 
 func (n *node) programs() []program {
 	all := []program{
-		{"Nomad on " + n.name(), n.Nomad.Log(), n.Nomad.Process},
-		{"Consul on " + n.name(), n.consul().Log(), n.consul().Process},
+		{"Nomad on " + n.name, n.agent.Log(), n.agent.Process},
+		{"the Consul agent of " + n.name, n.consul().Log(), n.consul().Process},
 	}
 	for _, u := range []*unit{n.gate, n.renewer, n.heartbeat} {
-		if u != nil {
-			process, log := u.state()
-			all = append(all, program{u.name, log, process})
-		}
+		process, log := u.state()
+		all = append(all, program{u.name, log, process})
 	}
 	return all
 }
@@ -120,7 +121,8 @@ func (w coreWaits) since(before coreWaits) string {
 		}
 	}
 	waited := w[worst] - before[worst]
-	text := fmt.Sprintf("During this fault the longest wait for a core was %.1f s in all, by a thread of %s.", waited.Seconds(), worst.program)
+	text := fmt.Sprintf("During this fault the longest wait for a core was %.1f s in all, by a thread of %s.",
+		waited.Seconds(), worst.program)
 	if waited > time.Second {
 		text += " THE MACHINE WAS STARVED, which may be the cause: repeat the seed on a quiet one."
 	}
@@ -132,11 +134,16 @@ type tally struct {
 	mu            sync.Mutex
 	faults, leave map[string][]time.Duration
 	rulings       map[ruling]int
-	violations    int
+	// longest has the longest use of each excuse.
+	longest    map[ruling]time.Duration
+	violations int
 }
 
 func newTally() *tally {
-	return &tally{faults: map[string][]time.Duration{}, leave: map[string][]time.Duration{}, rulings: map[ruling]int{}}
+	return &tally{
+		faults: map[string][]time.Duration{}, leave: map[string][]time.Duration{},
+		rulings: map[ruling]int{}, longest: map[ruling]time.Duration{},
+	}
 }
 
 func (t *tally) addFault(kind string, took time.Duration, violations int) {
@@ -158,6 +165,12 @@ func (t *tally) addRulings(r ruling, count int) {
 	t.rulings[r] += count
 }
 
+func (t *tally) addExcuse(r ruling, lasted time.Duration) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.longest[r] = max(t.longest[r], lasted)
+}
+
 func (t *tally) String() string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -167,16 +180,21 @@ func (t *tally) String() string {
 		fmt.Fprintf(table, "\n%s\tcount\tmedian\tworst\n", title)
 		for _, name := range slices.Sorted(maps.Keys(rows)) {
 			times := slices.Sorted(slices.Values(rows[name]))
-			fmt.Fprintf(table, "%s\t%d\t%.1f s\t%.1f s\n", name, len(times), times[len(times)/2].Seconds(), slices.Max(times).Seconds())
+			fmt.Fprintf(table, "%s\t%d\t%.1f s\t%.1f s\n", name, len(times),
+				times[len(times)/2].Seconds(), slices.Max(times).Seconds())
 			count += len(times)
 		}
 		return count
 	}
 	faults := section("FAULT, WITH ITS RECOVERY", t.faults)
 	section("TIME TO LEAVE DNS", t.leave)
-	fmt.Fprint(table, "\nWHAT EACH POLL SHOWED OF EACH SERVICE\tcount\n")
+	fmt.Fprint(table, "\nWHAT EACH POLL SHOWED OF EACH SERVICE\tcount\tlongest\tlimit\n")
 	for _, r := range slices.Sorted(maps.Keys(t.rulings)) {
-		fmt.Fprintf(table, "%s\t%d\n", r, t.rulings[r])
+		times := "\t"
+		if limit, isLimited := r.limit(); isLimited {
+			times = fmt.Sprintf("%.1f s\t%g s", t.longest[r].Seconds(), limit.Seconds())
+		}
+		fmt.Fprintf(table, "%s\t%d\t%s\n", r, t.rulings[r], times)
 	}
 	_ = table.Flush() // it writes to memory
 	return fmt.Sprintf("%s\n%d faults, %d violations", &out, faults, t.violations)

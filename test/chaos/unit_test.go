@@ -5,10 +5,12 @@ package chaos_test
 import (
 	"fmt"
 	"net"
+	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -20,9 +22,10 @@ type unit struct {
 	cluster *cluster
 	name    string
 	// command is ExecStart. afterStop is ExecStopPost, and may be nil.
-	command, afterStop     func() rig.Cmd
+	command                rig.Cmd
+	afterStop              *rig.Cmd
 	restartAfter, watchdog time.Duration
-	notifySocket           string
+	enabled                atomic.Bool
 
 	mu sync.Mutex
 	// process is nil between two runs.
@@ -34,8 +37,9 @@ type unit struct {
 	runs           int
 }
 
-func (c *cluster) supervise(n *node, file string, command, afterStop func() rig.Cmd) *unit {
-	text := rig.Read(c.t, filepath.Join(rig.Root(), "deploy", "systemd", file+".service"))
+// supervise returns a unit that is stopped.
+func (c *cluster) supervise(n *node, file string, command rig.Cmd, afterStop *rig.Cmd) *unit {
+	text := rig.Read(c.t, filepath.Join(rig.Root(), "deploy", "systemd", file))
 	seconds := func(key string) time.Duration {
 		match := regexp.MustCompile(`(?m)^` + key + `=(.*)$`).FindStringSubmatch(text)
 		if match == nil {
@@ -48,11 +52,14 @@ func (c *cluster) supervise(n *node, file string, command, afterStop func() rig.
 	rig.Contains(c.t, text, "\nRestart=always\n")
 	rig.Equal(c.t, strings.Contains(text, "\nExecStopPost="), afterStop != nil)
 	u := &unit{
-		cluster: c, name: file + " on " + n.name(), command: command, afterStop: afterStop,
-		restartAfter: seconds("RestartSec"), watchdog: seconds("WatchdogSec"), notifySocket: filepath.Join(n.Dir, file+".notify"),
+		cluster: c, name: file + " on " + n.name, afterStop: afterStop, stopped: true,
+		restartAfter: seconds("RestartSec"), watchdog: seconds("WatchdogSec"),
 	}
-	socket, err := net.ListenPacket("unixgram", u.notifySocket)
+	notify := "/run/systemd/notify-" + file
+	u.command = command.With("NOTIFY_SOCKET="+notify, fmt.Sprint("WATCHDOG_USEC=", u.watchdog.Microseconds()))
+	socket, err := net.ListenPacket("unixgram", n.path(notify))
 	rig.Must(c.t, err)
+	rig.Must(c.t, os.Chmod(n.path(notify), 0o666))
 	c.background.Go(func() { u.listen(socket) })
 	c.background.Go(func() {
 		defer socket.Close()
@@ -88,7 +95,7 @@ func (u *unit) tend() {
 		if !u.stopped && time.Since(u.ended) >= u.restartAfter {
 			c.timeline.add("starting %s", u.name)
 			u.ready, u.lastFed, u.runs = false, time.Now(), u.runs+1
-			u.process = u.command().With("NOTIFY_SOCKET="+u.notifySocket, fmt.Sprint("WATCHDOG_USEC=", u.watchdog.Microseconds())).Start(c.t)
+			u.process = u.command.Start(c.t)
 		}
 	case u.process.Exited():
 		u.afterExit()
@@ -101,8 +108,9 @@ func (u *unit) tend() {
 func (u *unit) afterExit() {
 	c := u.cluster
 	c.timeline.add("%s has ended with code %d", u.name, u.process.Wait(c.t))
-	if u.pastLog += u.process.Log(); u.afterStop != nil {
-		u.pastLog += u.afterStop().Run(c.t).Output()
+	u.pastLog += u.process.Log()
+	if u.afterStop != nil {
+		u.pastLog += u.afterStop.Run(c.t).Output()
 	}
 	u.process, u.ended = nil, time.Now()
 }
@@ -112,7 +120,8 @@ func (u *unit) stop() {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	u.cluster.timeline.add("stopping %s", u.name)
-	if u.stopped = true; u.process != nil {
+	u.stopped = true
+	if u.process != nil {
 		_ = syscall.Kill(u.process.Pid(), syscall.SIGTERM) // it may have just ended by itself
 		u.afterExit()
 	}

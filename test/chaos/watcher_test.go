@@ -15,9 +15,8 @@ const (
 	// The promised times.
 	killedWithin = 3 * time.Second
 	frozenWithin = 12 * time.Second
-	// backWithin is how long an agent that has been unwell may take to return to DNS. The
-	// product promises no time for that, so it gets the one for noticing a killed agent.
-	backWithin = killedWithin
+	// backWithin is how long an agent that has been unwell may take to return to DNS.
+	backWithin = 3 * time.Second
 )
 
 type promise string
@@ -29,27 +28,13 @@ const (
 
 type violation struct {
 	promise promise
-	service service
+	// subject is a service, or DNS as a whole. In that case node is nil.
+	subject string
+	node    *node
 	detail  string
 }
 
-func (v violation) String() string { return fmt.Sprintf("%q: %s %s", v.promise, v.service, v.detail) }
-
-// A ruling is what one poll showed of one service.
-type ruling string
-
-const (
-	present       ruling = "in DNS"
-	unwell        ruling = "out, and the agent was unwell or in an election"
-	justBack      ruling = "out, and the agent had been well for less than 3 s"
-	othersCheck   ruling = "out, and a check of Nomad's or Consul's own was failing"
-	notRegistered ruling = "out, and a restarted Nomad or Consul agent had not yet registered it"
-	notRunYet     ruling = "out, and a restarted Consul agent had not yet run our TCP check"
-	cameBack      ruling = "out, but back before the catalog was read"
-	consulIsDown  ruling = "unknown, since Consul's server was down"
-	noAnswer      ruling = "unknown, since a running Consul did not answer"
-	harmed        ruling = "out in violation of the first promise"
-)
+func (v violation) String() string { return fmt.Sprintf("%q: %s %s", v.promise, v.subject, v.detail) }
 
 // A watcher polls DNS and holds it against both promises.
 type watcher struct {
@@ -61,6 +46,9 @@ type watcher struct {
 	// inDNS has the addresses from the last poll that was answered, which began at polled.
 	inDNS  []string
 	polled time.Time
+	// blind times the polls that showed nothing, and spells time the absences of each service.
+	blind  spell
+	spells map[service]*spell
 	// absences wait for the oracle to say whether the agent was well at the time.
 	absences []absence
 	// mustBeOut has the services of dead agents, with the time from which DNS may not have them.
@@ -70,15 +58,16 @@ type watcher struct {
 
 // An absence is one poll that lacked a service.
 type absence struct {
-	service service
-	at      time.Time
+	service  service
+	at       time.Time
+	justLeft bool
 	// ruling holds if the agent turns out to have been well. cause is what the catalog showed.
 	ruling ruling
 	cause  string
 }
 
 func (c *cluster) startWatcher() *watcher {
-	w := &watcher{cluster: c, mustBeOut: map[service]time.Time{}}
+	w := &watcher{cluster: c, mustBeOut: map[service]time.Time{}, spells: map[service]*spell{}}
 	for _, n := range c.nodes {
 		c.startOracle(n, &n.health, "healthy", "")
 		if n.isServer() {
@@ -89,57 +78,45 @@ func (c *cluster) startWatcher() *watcher {
 	return w
 }
 
-// every calls step at each interval until the cluster stops.
-func (c *cluster) every(interval time.Duration, step func()) {
-	for tick := time.Tick(interval); c.ctx.Err() == nil; <-tick {
-		step()
+// lookUp returns the addresses in DNS, and the catalog's entries for each name that lacks one of the services.
+func (c *cluster) lookUp(services []service) (inDNS []string, catalog []instance, err error) {
+	for _, name := range []string{"nomad", "nomad-client"} {
+		addresses, err := c.consul.Addresses(name)
+		if err != nil {
+			return nil, nil, err
+		}
+		inDNS = append(inDNS, addresses...)
+		isMissing := func(s service) bool { return s.node.serviceName() == name && !slices.Contains(inDNS, s.address) }
+		if slices.ContainsFunc(services, isMissing) {
+			instances, err := readCatalog(c.consul, name)
+			if err != nil {
+				return nil, nil, err
+			}
+			catalog = append(catalog, instances...)
+		}
 	}
+	return inDNS, catalog, nil
 }
 
 func (w *watcher) poll() {
 	c, start, wasDown := w.cluster, time.Now(), w.serverIsDown.Load()
 	services := servicesOf(c.nodes...)
-	var inDNS []string
-	var catalog []instance
-	var err error
-	for _, name := range []string{"nomad", "nomad-client"} {
-		var addresses []string
-		var instances []instance
-		if addresses, err = c.consul.Addresses(name); err != nil {
-			break
-		}
-		inDNS = append(inDNS, addresses...)
-		if slices.ContainsFunc(services, func(s service) bool { return s.node.serviceName() == name && !slices.Contains(addresses, s.address) }) {
-			if instances, err = readCatalog(c.consul, name); err != nil {
-				break
-			}
-			catalog = append(catalog, instances...)
-		}
-	}
-	if wasDown || w.serverIsDown.Load() {
-		c.totals.addRulings(consulIsDown, len(services))
-		return
-	} else if err != nil {
-		c.timeline.add("Consul did not answer: %v", err)
-		c.totals.addRulings(noAnswer, len(services))
-		return
-	}
+	inDNS, catalog, err := c.lookUp(services)
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if wasDown || w.serverIsDown.Load() {
+		w.sawNothing(consulIsDown, len(services))
+		return
+	}
+	if err != nil {
+		c.timeline.add("Consul did not answer: %v", err)
+		w.sawNothing(noAnswer, len(services))
+		return
+	}
+	w.blind = spell{}
 	for _, s := range services {
-		was, is := slices.Contains(w.inDNS, s.address), slices.Contains(inDNS, s.address)
-		if is {
-			if c.totals.addRulings(present, 1); !was {
-				c.timeline.add("DNS: %s is in", s)
-			}
-			continue
-		}
-		a := absence{service: s, at: time.Now()}
-		a.ruling, a.cause = blame(s, catalog, was)
-		if w.absences = append(w.absences, a); was {
-			c.timeline.add("DNS: %s is out: %s", s, a.cause)
-		}
+		w.saw(s, slices.Contains(inDNS, s.address), catalog)
 	}
 	for s, deadline := range w.mustBeOut {
 		if start.After(deadline) && slices.Contains(inDNS, s.address) {
@@ -150,31 +127,32 @@ func (w *watcher) poll() {
 	w.absences = slices.DeleteFunc(w.absences, w.settle)
 }
 
-// blame says why a service is not in DNS. It is healthcert's doing unless the catalog shows another cause.
-func blame(s service, catalog []instance, justLeft bool) (ruling, string) {
-	var failing []catalogCheck
-	registered := false
-	for _, i := range catalog {
-		if i.isAt(s) {
-			registered = true
-			failing = append(failing, slices.DeleteFunc(slices.Clone(i.Checks), func(c catalogCheck) bool { return !c.fails() })...)
+// sawNothing records a poll without an answer. The caller holds mu, as for saw, settle, report and add.
+func (w *watcher) sawNothing(r ruling, services int) {
+	lasted, isTooLong := w.blind.extend(r, time.Now())
+	w.cluster.totals.addRulings(r, services)
+	w.cluster.totals.addExcuse(r, lasted)
+	if isTooLong {
+		w.add(violation{doNoHarm, "DNS", nil, fmt.Sprintf("has for %.1f s been %s", lasted.Seconds(), r)})
+	}
+}
+
+// saw records what a poll showed of one service.
+func (w *watcher) saw(s service, isIn bool, catalog []instance) {
+	c, wasIn := w.cluster, slices.Contains(w.inDNS, s.address)
+	if isIn {
+		c.totals.addRulings(present, 1)
+		if !wasIn {
+			c.timeline.add("DNS: %s is in", s)
 		}
+		return
 	}
-	switch other := slices.IndexFunc(failing, func(c catalogCheck) bool { return !c.isOurs() }); {
-	case other >= 0:
-		return othersCheck, failing[other].String()
-	case len(failing) > 0 && s.node.consulIsRestarting.Load() && !slices.ContainsFunc(failing, catalogCheck.hasRun):
-		return notRunYet, failing[0].String()
-	case len(failing) > 0:
-		return harmed, failing[0].String()
-	case !registered && s.node.mayBeUnregistered.Load():
-		return notRegistered, "it is not registered"
-	case !registered:
-		return harmed, "it is not registered"
-	case justLeft: // the others' checks run too seldom to fail and pass again so soon
-		return harmed, "its checks passed again a moment later"
+	a := absence{service: s, at: time.Now(), justLeft: wasIn}
+	a.ruling, a.cause = blame(s, catalog, wasIn)
+	w.absences = append(w.absences, a)
+	if wasIn {
+		c.timeline.add("DNS: %s is out: %s", s, a.cause)
 	}
-	return cameBack, "its checks pass"
 }
 
 // settle rules on an absence, and reports false if the oracle cannot say yet.
@@ -190,15 +168,28 @@ func (w *watcher) settle(a absence) bool {
 	case a.ruling == harmed:
 		w.report(doNoHarm, a.service, fmt.Sprintf("is out of DNS though well for %.1f s: %s", goodFor.Seconds(), a.cause))
 	}
+	if a.justLeft || w.spells[a.service] == nil {
+		w.spells[a.service] = new(spell)
+	}
+	lasted, isTooLong := w.spells[a.service].extend(a.ruling, a.at)
+	if isTooLong {
+		w.report(doNoHarm, a.service, fmt.Sprintf("has for %.1f s been %s: %s", lasted.Seconds(), a.ruling, a.cause))
+	}
 	w.cluster.totals.addRulings(a.ruling, 1)
+	w.cluster.totals.addExcuse(a.ruling, lasted)
 	return true
 }
 
-// report records a violation, once for each promise and service in a fault. The caller holds mu.
 func (w *watcher) report(p promise, s service, detail string) {
-	if !slices.ContainsFunc(w.violations, func(v violation) bool { return v.promise == p && v.service == s }) {
-		w.violations = append(w.violations, violation{p, s, detail})
-		w.cluster.timeline.add("VIOLATION of %s", w.violations[len(w.violations)-1])
+	w.add(violation{p, s.String(), s.node, detail})
+}
+
+// add records a violation, once for each promise and subject in a fault.
+func (w *watcher) add(v violation) {
+	isSame := func(earlier violation) bool { return earlier.promise == v.promise && earlier.subject == v.subject }
+	if !slices.ContainsFunc(w.violations, isSame) {
+		w.violations = append(w.violations, v)
+		w.cluster.timeline.add("VIOLATION of %s", v)
 	}
 }
 
@@ -232,12 +223,13 @@ func (w *watcher) expectOut(d death, since time.Time, services []service) {
 		} else if left.IsZero() {
 			left = w.polled
 		}
-		switch {
+		switch took := max(left.Sub(since), 0); {
 		case remains < 0 && w.polled.Sub(left) >= time.Second:
-			w.cluster.totals.addTimeToLeave(d.name, max(left.Sub(since), 0))
-			if done = true; left.Sub(since) > d.limit {
-				w.report(catchTheDead, services[0], fmt.Sprintf("was first seen out of DNS after %.1f s", left.Sub(since).Seconds()))
+			w.cluster.totals.addTimeToLeave(d.name, took)
+			if took > d.limit {
+				w.report(catchTheDead, services[0], fmt.Sprintf("was first seen out of DNS after %.1f s", took.Seconds()))
 			}
+			done = true
 		case time.Since(since) > d.limit+2*time.Second:
 			w.report(catchTheDead, services[max(remains, 0)], "was not seen to leave DNS")
 			done = true
@@ -249,19 +241,49 @@ func (w *watcher) expectOut(d death, since time.Time, services []service) {
 	}
 }
 
-// allAreWell checks that every service is in DNS, and has been well for so long that the first promise covers it.
-func (w *watcher) allAreWell() error {
+// keepOut makes it a violation for DNS to have one of the services, until release is called.
+func (w *watcher) keepOut(services []service) (release func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for _, s := range servicesOf(w.cluster.nodes...) {
-		if goodFor, _ := s.oracle().goodFor(w.polled); goodFor < backWithin {
-			return fmt.Errorf("%s has not been well for %s", s, backWithin)
-		} else if !slices.Contains(w.inDNS, s.address) || time.Since(w.polled) > 2*pollInterval {
-			return fmt.Errorf("%s is not in DNS", s)
+	for _, s := range services {
+		w.mustBeOut[s] = time.Now()
+	}
+	return func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		clear(w.mustBeOut)
+	}
+}
+
+// isOut returns a check that DNS lacks the service.
+func (w *watcher) isOut(s service) func() error {
+	return func() error {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		if slices.Contains(w.inDNS, s.address) {
+			return fmt.Errorf("%s is in DNS", s)
 		}
+		return nil
 	}
-	if len(w.absences) > 0 {
-		return fmt.Errorf("%s was out of DNS a moment ago", w.absences[0].service)
+}
+
+// areWell returns a check that the nodes' services are in DNS, and have been
+// well for so long that the first promise covers them.
+func (w *watcher) areWell(nodes ...*node) func() error {
+	return func() error {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		for _, s := range servicesOf(nodes...) {
+			goodFor, _ := s.oracle().goodFor(w.polled)
+			switch {
+			case goodFor < backWithin:
+				return fmt.Errorf("%s has not been well for %s", s, backWithin)
+			case !slices.Contains(w.inDNS, s.address) || time.Since(w.polled) > 2*pollInterval:
+				return fmt.Errorf("%s is not in DNS", s)
+			case slices.ContainsFunc(w.absences, func(a absence) bool { return a.service == s }):
+				return fmt.Errorf("%s was out of DNS a moment ago", s)
+			}
+		}
+		return nil
 	}
-	return nil
 }
