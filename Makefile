@@ -36,7 +36,7 @@ lint:
 	scripts/lint.sh
 
 soak: peers
-	go test -tags=soak -count=1 -timeout 30m -run Soak -v ./test/renewal ./test/failsafe
+	go test -tags=soak -count=1 -timeout 30m -run Soak -v ./test/renewal ./test/failsafe ./test/peers
 
 # One package at a time, so that nothing else runs beside a measurement.
 bench: peers
