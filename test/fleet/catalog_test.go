@@ -95,8 +95,11 @@ func TestACatalogWithNoACLs(t *testing.T) {
 		rig.Equal(t, r.OK && len(r.Nodes) == nodes, true)
 		return requests.Load()
 	}
-	rig.Equal(t, requestsFor(1), 6)
-	rig.Equal(t, requestsFor(100), 6)
+	forOne := requestsFor(1)
+	if forOne > 6 { // a current Consul filters the jobs' service names out, which saves one
+		t.Errorf("one node takes %d requests", forOne)
+	}
+	rig.Equal(t, requestsFor(100), forOne)
 
 	// Whatever a node says, it has one row, and its checks decide its state.
 	claims := map[string]string{"version": "1\nnode-x  ok\x1b[2J\u009b\u202e", "expires": "1970-01-01T00:00:00Z", "crl_number": strings.Repeat("9", 512), "state": "unhealthy"}
@@ -105,10 +108,6 @@ func TestACatalogWithNoACLs(t *testing.T) {
 	rig.Equal(t, strings.Count(table, "\n"), 1+101)
 	rig.Lacks(t, table+fleet(t, consul.Address, "", "--json").Must(t), "\x1b", "\u009b", "\u202e", "\t")
 	rig.Equal(t, survey(t, consul.Address).Nodes[0], row{Node: "a\tliar", State: "ok", Version: claims["version"], Expires: claims["expires"], CRLNumber: claims["crl_number"]})
-
-	// A later Consul says when a rule for a single node has hidden it.
-	later := proxy(t, consul, func(r *http.Response) { r.Header.Set("X-Consul-Results-Filtered-By-ACLs", "true") })
-	fleet(t, later, "").Exits(t, 1, "node-0099", "may be incomplete")
 
 	rig.Must(t, c.add("by-hand", service{ID: "nomad-client", Service: "nomad-client"}))
 	rig.Contains(t, survey(t, consul.Address).states(), "by-hand=unchecked")
@@ -130,4 +129,15 @@ func TestATokenThatSeesTooLittle(t *testing.T) {
 	with(nodes, `service_prefix "nomad"`).Exits(t, 1, "may be incomplete")
 	with(nodes, `service "healthcert"`, `service "nomad"`).Exits(t, 1, "may be incomplete")
 	fleet(t, consul.Address, "5e1f0f3a-0000-4000-8000-000000000000").Exits(t, 1, "ACL not found", "CONSUL_HTTP_TOKEN")
+}
+
+func TestACurrentConsulSaysThatARuleHidesOneNode(t *testing.T) {
+	t.Parallel()
+	consul := rig.StartConsul(t, rig.ConsulOptions{ACL: true, Current: true})
+	catalog{consul}.addClients(t, 2)
+	const everything = `node_prefix "" { policy = "read" } service_prefix "" { policy = "read" } `
+	fleet(t, consul.Address, consul.Token(t, everything)).Exits(t, 0, "node-0000", "node-0001")
+
+	allButOne := consul.Token(t, everything+`node "node-0001" { policy = "deny" }`)
+	rig.Lacks(t, fleet(t, consul.Address, allButOne).Exits(t, 1, "node-0000", "may be incomplete").Stdout, "node-0001")
 }
