@@ -3,7 +3,7 @@ export CGO_ENABLED := 0
 # These leave out the databases of step-ca's server, which its client package links.
 NO_DATABASES := nobadger,nobbolt,nomysql,nopgx
 
-.PHONY: build test test-race test-race-all test-matrix lint peers soak bench fuzz mutants chaos
+.PHONY: build test test-race test-race-all test-matrix test-current-consul lint peers soak bench fuzz mutants chaos
 
 build:
 	go build -tags=$(NO_DATABASES) -o bin/ ./cmd/...
@@ -30,6 +30,12 @@ test-matrix: peers
 		echo "Nomad $$version" && TEST_NOMAD=$$version go test -count=1 -parallel 4 -timeout 15m ./test/mainjob ./test/up || exit; \
 	done
 	go test -tags=matrix -count=1 -timeout 15m ./test/arm64
+
+# The heartbeat, "verify", "down" and "fleet", through the model of a current Consul that docs/testing.md describes.
+test-current-consul: peers
+	TEST_CONSUL=current go test -count=1 -p 4 -parallel 4 -timeout 15m \
+		./test/failsafe ./test/up ./test/check ./test/fleet
+	TEST_CONSUL=current go test -count=1 -parallel 4 -timeout 15m -run '^TestConsul' ./test/checkers
 
 lint:
 	scripts/peers.sh lint
