@@ -11,13 +11,14 @@ type Registry struct {
 // Catalog returns what the catalog has for a node. ACLs hide entries without an error.
 func (c *Client) Catalog(ctx context.Context, node string) (Registry, error) {
 	r := Registry{map[string]Service{}, map[string]Check{}}
-	found, _, err := c.api.Catalog().Node(node, query(ctx))
+	// The route /v1/catalog/node would hide each service whose ID is not a name that the token may read.
+	found, _, err := c.api.Catalog().NodeServiceList(node, query(ctx))
 	if err != nil || found == nil {
 		return r, err
 	}
-	for id, s := range found.Services {
+	for _, s := range found.Services {
 		if s != nil {
-			r.Services[id] = *s
+			r.Services[s.ID] = *s
 		}
 	}
 	checks, _, err := c.api.Health().Node(node, query(ctx))

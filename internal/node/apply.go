@@ -42,9 +42,9 @@ type applier struct {
 	resume []Change
 }
 
-// Apply makes the changes in order, and prints each. It stops at the first error, and
-// returns the changes that undo what it has done or begun. Those never bring back what
-// was erased, and never touch the deny list, the CRLs, an unwrapped secret ID or the stand-in.
+// Apply makes the changes in order, and prints each. It stops at the first error, except that a purge goes on
+// past a Consul that keeps our checks. It returns the changes that undo what it has done or begun. Those never bring
+// back what was erased, and never touch the deny list, the CRLs, an unwrapped secret ID or the stand-in.
 func (a *applier) Apply(ctx context.Context, changes []Change) (undo []Change, err error) {
 	a.undo, a.resume = nil, nil
 	var stillAttached error

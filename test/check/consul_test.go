@@ -21,7 +21,7 @@ func TestVerifyWithTheHeartbeat(t *testing.T) {
 	token := consul.Token(t, policy)
 	n.setUp(t, tokenFlag(t, token))
 	n.startGate(t)
-	n.says(t, "http.nomad", "fail", "without our TCP check")
+	n.says(t, "http.nomad", "fail", "without our verdict")
 	running := n.start(t, heartbeat)
 	n.awaitWell(t)
 

@@ -135,7 +135,7 @@ func (c *cluster) testUnregistered(t *testing.T) {
 	refuses(t, n.up(t, token), "zz-edit.hcl turns consul.auto_advertise off")
 	port := rig.Port(t)
 	n.editNomad(t, `ports { serf = %d }`, port)
-	refuses(t, n.up(t, token), fmt.Sprint("Consul shows no serf.nomad on port ", port), "systemctl restart nomad")
+	refuses(t, n.up(t, token), "Consul shows no serf.nomad at "+rig.Loopback(port), "systemctl restart nomad")
 	rig.Equal(t, accepts(t, n.bootstrap(t, token)), "")
 }
 

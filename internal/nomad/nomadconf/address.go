@@ -38,8 +38,12 @@ func (s settings) endpoint(listener key, defaultPort int) (local, advertised net
 // mayRegisterAt returns the addresses that a listener's service can have. Under a wildcard bind it leaves out an
 // advertised address that this machine has, since DHCP may give that to a neighbour, and a clone will have another.
 func (s settings) mayRegisterAt(listener key, local, advertised network.HostPort) []network.HostPort {
+	if ip := net.ParseIP(advertised.Host); ip != nil {
+		advertised.Host = ip.String() // so that another spelling is no change
+	}
 	hosts, _ := s.bindHosts(listener) // endpoint has reported any error
-	if !slices.ContainsFunc(hosts, func(host string) bool { return net.ParseIP(strings.Trim(host, "[]")).IsUnspecified() }) {
+	isWildcard := func(host string) bool { return net.ParseIP(strings.Trim(host, "[]")).IsUnspecified() }
+	if !slices.ContainsFunc(hosts, isWildcard) {
 		return []network.HostPort{advertised}
 	}
 	everyAddress := network.HostPort{Port: local.Port}

@@ -41,10 +41,12 @@ type reporter struct {
 // Digest sums up the settings that set-up chooses for the heartbeat.
 func (o Options) Digest() string {
 	c := o.Checker
+	rpc, serf := o.Agent.Local[nomad.RPC], o.Agent.Local[nomad.Serf]
 	settings := []string{
-		c.Target.String(), c.Credentials.CertFile, c.ServerName, c.Fallback, o.Consul.TokenFile,
-		fmt.Sprint(o.Agent.Local[nomad.RPC], o.Agent.Local[nomad.Serf], o.Agent.Advertised),
-		fmt.Sprint(o.Grace[nomad.Server], o.Grace[nomad.Client]),
+		c.Target.String(), c.Credentials.CertFile, c.ServerName, c.Fallback, rpc.String(), serf.String(), o.Consul.TokenFile,
+	}
+	if len(o.Agent.Advertised) > 0 {
+		settings = append(settings, fmt.Sprint(o.Agent.Advertised, o.Grace[nomad.Server], o.Grace[nomad.Client]))
 	}
 	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendf(nil, "%q", settings)))
 }
