@@ -58,6 +58,16 @@ func (c catalogCheck) String() string {
 	return fmt.Sprintf("the check %q is %s: %q", c.Name, c.Status, c.Output)
 }
 
+// passAtAgent reports whether a Consul agent says that all the checks pass, whatever the catalog has.
+func passAtAgent(agent *rig.Consul, checks []catalogCheck) bool {
+	var local map[string]catalogCheck
+	body, err := agent.API().Get("/v1/agent/checks")
+	if err != nil || json.Unmarshal([]byte(body), &local) != nil {
+		return false
+	}
+	return !slices.ContainsFunc(checks, func(c catalogCheck) bool { return local[c.CheckID].fails() })
+}
+
 // registrations returns what the catalog has at the node's current addresses, and the service of its heartbeat.
 func (c *cluster) registrations(n *node) (agents, heartbeats []instance, err error) {
 	if agents, err = readCatalog(c.consul, n.serviceName()); err != nil {

@@ -14,6 +14,9 @@ import (
 
 // This file has the faults of Consul's agents and of its server.
 
+// syncPause is the longest that a Consul agent sends nothing to the catalog when it has found a server.
+const syncPause = 3 * time.Second
+
 // disturbConsul sends a signal, and then wakes Consul or starts it again.
 func (c *cluster) disturbConsul(name string, consul *rig.Consul, signal syscall.Signal) {
 	c.signal(name, consul.Process, signal)
@@ -40,7 +43,6 @@ func onConsulAgent(signal syscall.Signal) func(*cluster, *node) {
 		}
 		c.disturbConsul("the Consul agent of "+n.name, n.consul(), signal)
 		c.awaitConsulSync()
-		time.Sleep(linger)
 	}
 }
 
@@ -57,15 +59,23 @@ func onConsulServer(signal syscall.Signal) func(*cluster, *node) {
 // failed to reach its server waits 15 s or more before it tries again, and until then DNS cannot change.
 func (c *cluster) awaitConsulSync() {
 	c.t.Helper()
-	var tags []string
+	time.Sleep(syncPause) // or a canary could get through just before such a pause begins
+	c.sendCanaries()
+	c.sendCanaries() // the first may have come with the end of one pause, and another can follow at once
+}
+
+// sendCanaries changes a service at each Consul agent, and waits until the catalog shows that. It repeats
+// the change, because an agent that has failed to send one tries again only with the next, or after minutes.
+func (c *cluster) sendCanaries() {
+	c.t.Helper()
 	for _, agent := range c.consulAgents {
 		tag := rand.Text()
-		tags = append(tags, tag)
-		c.await("the Consul agent at "+agent.Host.IP+" takes a service", func() error {
-			canary := fmt.Sprintf(`{"Name": "canary", "Tags": [%q]}`, tag)
-			_, err := agent.API().OK(http.MethodPut, "/v1/agent/service/register", canary)
-			return err
+		canary := fmt.Sprintf(`{"Name": "canary", "Tags": [%q]}`, tag)
+		c.await("the Consul agent at "+agent.Host.IP+" syncs", func() error {
+			if _, err := agent.API().OK(http.MethodPut, "/v1/agent/service/register", canary); err != nil {
+				return err
+			}
+			return retry(time.Second, c.consul.API().Answers("/v1/health/service/canary?passing", tag))
 		})
 	}
-	c.await("the catalog has each of them", c.consul.API().Answers("/v1/health/service/canary?passing", tags...))
 }

@@ -21,6 +21,7 @@ const (
 	othersCheck   ruling = "out, and a check of Nomad's or Consul's own was failing"
 	notRegistered ruling = "out, and a restarted Nomad or Consul agent had not yet registered it"
 	notRunYet     ruling = "out, and a restarted Consul agent had not yet run our TCP check"
+	notSyncedYet  ruling = "out, and a restarted Consul agent had not yet sent that check's result"
 	tokenIsLost   ruling = "out, and the token was deleted while the verdict was critical"
 	cameBack      ruling = "out, but back before the catalog was read"
 	consulIsDown  ruling = "unknown, since Consul's server was down"
@@ -36,6 +37,7 @@ func (r ruling) limit() (limit time.Duration, isLimited bool) {
 		othersCheck:   15 * time.Second,
 		notRegistered: 35 * time.Second,
 		notRunYet:     1500 * time.Millisecond,
+		notSyncedYet:  syncPause + 500*time.Millisecond,
 		tokenIsLost:   2 * time.Minute,
 		cameBack:      time.Second,
 		consulIsDown:  20 * time.Second,
@@ -97,6 +99,8 @@ func blame(s service, catalog []instance, justLeft bool) (ruling, string) {
 		return othersCheck, failing[other].String()
 	case slices.ContainsFunc(failing, catalogCheck.hasRun):
 		return unlessGranted(tokenIsLost), failing[0].String()
+	case len(failing) > 0 && s.node.granted.has(notRunYet) && passAtAgent(s.node.consul(), failing):
+		return notSyncedYet, failing[0].String()
 	case len(failing) > 0:
 		return unlessGranted(notRunYet), failing[0].String()
 	case justLeft: // the others' checks run too seldom to fail and pass again so soon
