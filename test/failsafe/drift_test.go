@@ -1,95 +1,118 @@
 package failsafe_test
 
+// In these tests the heartbeat's arguments are older than the agent's address.
+
 import (
 	"fmt"
 	"path/filepath"
-	"slices"
-	"syscall"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/healthcert/healthcert/test/rig"
 )
 
-func TestAnAgentThatMovesIsFollowedWithNoNewConfig(t *testing.T) {
+func moveHTTPPort(t *testing.T, agent *rig.Nomad) {
+	t.Helper()
+	port := rig.Port(t)
+	editConfig(t, agent, fmt.Sprint("http = ", agent.HTTP), fmt.Sprint("http = ", port))
+	agent.HTTP = port
+}
+
+func TestAnAgentOnANewPortIsLeftAloneAndItsLeftoverLeavesDNS(t *testing.T) {
 	t.Parallel()
 	n := attach(t, startAgent(t, rig.ConsulOptions{}))
 	n.startHeartbeat(t)
-	agent, port := n.Nomad, rig.Port(t)
+	agent := n.Nomad
 	agent.Kill() // which leaves its old services behind
-	rig.Edit(t, filepath.Join(agent.ConfigDir, "nomad.hcl"), fmt.Sprint("http = ", agent.HTTP), fmt.Sprint("http = ", port))
-	agent.HTTP = port
+	moveHTTPPort(t, agent)
+	rig.Throughout(t, "the new port has no check of ours", lacksCheck(n.consul, agent.Address(), anyCheck))
 	agent.Start(t)
-	rig.Eventually(t, "DNS has the new port alone", rig.All(n.inDNS, n.ownService("warning", agent.Address()+" is running, but")))
-
-	agent.Signal(t, syscall.SIGSTOP)
-	rig.Within(t, frozenWithin, "frozen, it leaves DNS", n.outOfDNS)
-	agent.Signal(t, syscall.SIGCONT)
-	rig.Eventually(t, "woken, it returns", n.inDNS)
-	n.heartbeat.Kill()
-	agent.Kill()
-	rig.Within(t, killedWithin, "killed, it leaves DNS", n.outOfDNS)
+	rig.Eventually(t, "DNS has the new port alone", rig.All(n.inDNS, n.ownService("warning", "cannot tell")))
+	holds(t, 3*time.Second, "and stays so", n.inDNS)
 }
 
-func TestBehindNATTheBindAddressIsChecked(t *testing.T) {
+func TestWithNoServiceOfItsOwnTheHeartbeatCannotTell(t *testing.T) {
 	t.Parallel()
-	consul := rig.StartConsul(t, rig.ConsulOptions{OnlyPassing: true})
-	agent, outside := rig.NewNomad(t, rig.NomadOptions{Consul: consul, AlsoClient: true}), rig.Port(t)
-	rig.Edit(t, filepath.Join(agent.ConfigDir, "nomad.hcl"), `http = "127.0.0.1"`, fmt.Sprintf(`http = "127.0.0.9:%d"`, outside)) // where nothing listens
+	consul := startConsul(t, rig.Host{})
+	agent := rig.StartNomad(t, rig.NomadOptions{Join: rig.StartNomad(t, rig.NomadOptions{}), Consul: consul})
+	n := attach(t, agent)
+	n.startHeartbeat(t)
+	n.Healthcert(t, "verify").Must(t)
+
+	agent.Stop(t) // which removes its service
+	const elsewhere = "127.0.0.2"
+	editConfig(t, agent, `http = "127.0.0.1"`, fmt.Sprintf("http = %q", elsewhere))
+	address := fmt.Sprint(elsewhere, ":", agent.HTTP)
+	rig.Throughout(t, "the new service has no check of ours", lacksCheck(consul, address, anyCheck))
+	agent.Start(t)
+	rig.Eventually(t, "Nomad registers itself", dnsIs(consul, clients, address))
+	n.Probe(t).Must(t) // so the gate is not the reason
+	cannotTell := rig.All(n.ownService("warning", "cannot tell"), dnsIs(consul, clients, address))
+	rig.Eventually(t, "the heartbeat cannot tell", cannotTell)
+	holds(t, 3*time.Second, "and stays so", cannotTell)
+	n.Healthcert(t, "verify").Exits(t, 1, elsewhere)
+}
+
+// The agent binds every interface, so the bind address answers for the old service as well as for the new one.
+func TestANewAddressFromDHCPIsFollowedAndTheOldOneLeavesDNS(t *testing.T) {
+	t.Parallel()
+	const oldIP, newIP = "10.77.0.100", "10.77.0.101"
+	host := rig.NewLAN(t).Join(t)
+	host.RunIP(t, "address add "+oldIP+"/32 dev eth0")
+	consul := startConsul(t, host)
+	agent := startServer(t, rig.NomadOptions{Consul: consul, Host: host}, advertise(oldIP))
+	n := attach(t, agent)
+	n.startHeartbeat(t)
+
+	agent.Kill() // which leaves its old service behind
+	host.RunIP(t, "address delete "+oldIP+"/32 dev eth0", "address add "+newIP+"/32 dev eth0")
+	rig.Edit(t, filepath.Join(agent.ConfigDir, overrides), oldIP, newIP)
 	agent.Start(t)
 	agent.AwaitHealthy(t)
-	n := attach(t, agent)
-	inDNS := rig.All(consul.Resolves("http.nomad", outside), consul.Resolves("nomad-client", outside))
-	rig.Eventually(t, "Nomad registers itself", inDNS)
-	stop := rig.Throughout(t, "the agent is in DNS", inDNS)
-	n.startHeartbeat(t)
-	rig.Eventually(t, "Consul dials the bind address", consul.API().Answers("/v1/agent/checks", "TCP connect "+agent.Address()+": Success"))
-	n.Gate.Kill()
-	rig.Eventually(t, "the heartbeat misses the gate", n.ownService("warning"))
-	n.heartbeat.Kill()
-	stop()
-	agent.Kill()
-	rig.Within(t, killedWithin, "the killed agent leaves DNS", n.outOfDNS)
+	oldAddress, newAddress := oldIP+":4646", newIP+":4646"
+	rig.Eventually(t, "the new address has both checks", rig.All(
+		hasCheck(consul, newAddress, verdictCheck, "passing"), hasCheck(consul, newAddress, tcpCheck, "passing")))
+	rig.Within(t, frozenWithin, "DNS has the new address alone", dnsIs(consul, servers, newAddress))
+	holds(t, 3*time.Second, "and stays so", dnsIs(consul, servers, newAddress))
+	rig.Must(t, hasCheck(consul, oldAddress, tcpCheck, "critical")()) // by which Consul will drop the leftover
+
+	n.freeze(t)
+	rig.Within(t, frozenWithin, "the frozen agent leaves DNS", dnsIs(consul, servers))
 }
 
-// The three servers share one Consul agent, so each heartbeat must also keep to its own services.
-func TestFollowersOutliveAFrozenLeaderAndLeaveHTTPWithoutAQuorum(t *testing.T) {
-	t.Parallel()
-	consul, ca := rig.StartConsul(t, rig.ConsulOptions{OnlyPassing: true}), rig.NomadCA(t)
-	var nodes []*node
-	for i := range 3 {
-		agent := rig.NewNomad(t, rig.NomadOptions{Name: fmt.Sprint("server-", i), CA: ca, Expect: 3, Consul: consul})
-		agent.Start(t)
-		nodes = append(nodes, attach(t, agent))
-	}
-	for _, n := range nodes {
-		n.Nomad.AwaitHealthy(t)
-		n.startHeartbeat(t)
-	}
-	rig.Eventually(t, "every check passes", consul.Passing(3*7))
-	for i, n := range nodes {
-		if n.Nomad.API().Answers("/v1/status/leader", rig.Loopback(n.Nomad.RPC))() == nil {
-			nodes[0], nodes[i] = nodes[i], nodes[0]
-		}
-	}
-	leader, second, third := nodes[0].Nomad, nodes[1].Nomad, nodes[2].Nomad
-	has := func(service string, port int) func() error {
-		return func() error {
-			ports, err := consul.Lookup(service)
-			if err == nil && !slices.Contains(ports, port) {
-				err = fmt.Errorf("%s has only the ports %v", service, ports)
-			}
-			return err
-		}
-	}
-	alive := rig.All(has("rpc.nomad", third.RPC), has("serf.nomad", third.Serf))
-	rig.Eventually(t, "Nomad's own checks have passed too", rig.All(alive, has("rpc.nomad", second.RPC), has("serf.nomad", second.Serf)))
-	rig.Throughout(t, "a live server is in rpc and serf", alive)
+// upgradeFrom sets a node up with a release and runs its heartbeat. Then it runs today's with the same arguments.
+func upgradeFrom(t *testing.T, release rig.Release, agent *rig.Nomad) *node {
+	t.Helper()
+	n := &node{Node: rig.NewNode(t, agent), consul: agent.Consul}
+	bootstrap := n.Bootstrap(t, "--ca-key", agent.CA.KeyFile, "--checker", "consul")
+	printed := release.Program(t, "healthcert", bootstrap.Args[1:]...).Must(t)
+	n.command = rig.PrintedCommand(t, printed, "heartbeat")
+	n.StartGate(t)
+	n.startHeartbeat(t)
+	rig.Equal(t, n.heartbeat.Stop(t), 0)
+	rig.Eventually(t, "the release's heartbeat has stopped", n.ownService("warning"))
 
-	leader.Signal(t, syscall.SIGSTOP)
-	frozen := time.Now()
-	nodes[1].Probe(t, "--liveness").Exits(t, 0, "healthy")
-	rig.Within(t, frozenWithin-time.Since(frozen), "only the leader leaves", consul.Resolves("nomad", second.HTTP, second.RPC, second.Serf, third.HTTP, third.RPC, third.Serf))
-	second.Signal(t, syscall.SIGSTOP)
-	rig.Within(t, frozenWithin, "without a quorum no server is in http", consul.Resolves("nomad", third.RPC, third.Serf))
+	rig.Contains(t, n.command, release.Binary(t, "healthprobe"))
+	n.command = strings.Replace(n.command, release.Binary(t, "healthprobe"), rig.Binary(t, "healthprobe"), 1)
+	n.startHeartbeat(t)
+	return n
+}
+
+func TestStoredArgumentsWithNoAdvertisedAddressKeepTheirServices(t *testing.T) {
+	t.Parallel()
+	for name, advertisedIP := range map[string]string{"at the bind address": "127.0.0.1", "behind NAT": "127.0.0.9"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			consul := startConsul(t, rig.Host{})
+			agent := startServer(t, rig.NomadOptions{Consul: consul}, advertise(advertisedIP))
+			address := fmt.Sprint(advertisedIP, ":", agent.HTTP)
+			stop := rig.Throughout(t, "the agent is in DNS", dnsIs(consul, servers, address))
+			n := upgradeFrom(t, rig.SecondRelease, agent)
+			rig.Eventually(t, "three services have two checks each, and ours has one", consul.Passing(7))
+			stop()
+			n.freeze(t)
+			rig.Within(t, frozenWithin, "the frozen agent leaves DNS", consul.Resolves("nomad"))
+		})
+	}
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -16,6 +17,10 @@ import (
 const (
 	killedWithin = 3 * time.Second
 	frozenWithin = 12 * time.Second
+	// silentWithin is for an agent that answers nothing at all. The manual says "about 7 s".
+	silentWithin = 8500 * time.Millisecond
+	// backWithin is for an agent that is healthy again.
+	backWithin = 3 * time.Second
 )
 
 // A node is an agent with its gate and its heartbeat.
@@ -49,14 +54,16 @@ func (n *node) newToken(t *testing.T) {
 	rig.Write(t, n.tokenFile, n.token)
 }
 
-func (n *node) heartbeatCommand(flags ...string) rig.Cmd {
-	return rig.Command("sh", "-c", "exec "+n.command+" "+strings.Join(flags, " "))
+func (n *node) heartbeatCommand(t *testing.T, flags ...string) rig.Cmd {
+	t.Helper()
+	return n.Host.Inside(t, rig.Command("sh", "-c", "exec "+n.command+" "+strings.Join(flags, " ")))
 }
 
 func (n *node) startHeartbeat(t *testing.T, flags ...string) {
 	t.Helper()
-	n.heartbeat = n.heartbeatCommand(flags...).Start(t)
-	n.heartbeat.Await(t, "the heartbeat has attached", rig.All(n.heartbeat.Logged("attached a check"), n.ownService("passing")))
+	n.heartbeat = n.heartbeatCommand(t, flags...).Start(t)
+	attached := rig.All(n.heartbeat.Logged("attached a check"), n.ownService("passing"))
+	n.heartbeat.Await(t, "the heartbeat has attached", attached)
 }
 
 // ownService returns a check that the catalog has the node's heartbeat in the given state.
@@ -76,12 +83,15 @@ func (n *node) outOfDNS() error {
 	return rig.All(n.consul.Resolves("nomad"), n.consul.Resolves("nomad-client"))()
 }
 
-// startAgent starts an agent that is server and client, on a Consul that drops a service that only warns.
-func startAgent(t *testing.T, o rig.ConsulOptions) *rig.Nomad {
+// freeze stops the agent, and returns when it began to.
+func (n *node) freeze(t *testing.T) time.Time {
 	t.Helper()
-	o.OnlyPassing, o.NoScripts = true, true
-	consul := rig.StartConsul(t, o)
-	agent := rig.StartNomad(t, rig.NomadOptions{Consul: consul, ConsulToken: consul.NomadToken(t), AlsoClient: true, ACL: o.ACL})
-	rig.Eventually(t, "Nomad registers itself", (&node{Node: &rig.Node{Nomad: agent}, consul: consul}).inDNS)
-	return agent
+	began := time.Now()
+	n.Nomad.Signal(t, syscall.SIGSTOP)
+	return began
+}
+
+func (n *node) thaw(t *testing.T) {
+	t.Helper()
+	n.Nomad.Signal(t, syscall.SIGCONT)
 }

@@ -19,7 +19,8 @@ func TestNoFaultOfOursTakesAHealthyAgentOutOfDNS(t *testing.T) {
 	metrics := rig.Addr(t)
 	n.startHeartbeat(t, "--metrics-listen", metrics)
 	rig.Eventually(t, "four services have two checks each, and ours has one", n.consul.Passing(9))
-	rig.Must(t, n.consul.API().Answers("/v1/catalog/service/healthcert", `"version":`, `"expires":"20`, `"delegate_serial":"`)())
+	meta := []string{`"version":`, `"expires":"20`, `"delegate_serial":"`}
+	rig.Must(t, n.consul.API().Answers("/v1/catalog/service/healthcert", meta...)())
 	rig.Equal(t, rig.Snapshot(t, agent.ConfigDir, agent.Consul.ConfigDir), operators)
 
 	n.Gate.Kill()
@@ -33,7 +34,8 @@ func TestNoFaultOfOursTakesAHealthyAgentOutOfDNS(t *testing.T) {
 
 	elsewhere := rig.Addr(t)
 	rig.Edit(t, n.Config, agent.Address(), elsewhere)
-	rig.Eventually(t, "and of a gate that is aimed at nothing", n.ownService("warning", "is running, but the gate says"))
+	rig.Eventually(t, "and of a gate that is aimed at nothing",
+		n.ownService("warning", "is running, but the gate says"))
 	rig.Edit(t, n.Config, elsewhere, agent.Address())
 	rig.Eventually(t, "all is well again", n.ownService("passing"))
 
@@ -58,7 +60,7 @@ func TestAFrozenAgentLeavesDNSAndItsVerdictDoesNotOutliveTheHeartbeat(t *testing
 		func() {
 			n.heartbeat.Kill()
 			rig.Must(t, n.outOfDNS())
-			n.heartbeatCommand("--clear").Must(t)
+			n.heartbeatCommand(t, "--clear").Must(t)
 		},
 	} {
 		if n.heartbeat == nil || n.heartbeat.Exited() {
@@ -79,7 +81,7 @@ func TestAReplacedTokenStillCarriesADeathToTheCatalog(t *testing.T) {
 	refused := func(value string) func() error {
 		return rig.Client{Base: "http://" + address}.Answers("/metrics", "\nhealthprobe_consul_refused "+value)
 	}
-	n.heartbeat = n.heartbeatCommand("--metrics-listen", address).Start(t)
+	n.heartbeat = n.heartbeatCommand(t, "--metrics-listen", address).Start(t)
 	rig.Eventually(t, "the checks pass", rig.All(n.consul.Passing(9), refused("0")))
 	stop := rig.Throughout(t, "the agent is in DNS", n.inDNS)
 
@@ -103,7 +105,8 @@ func TestAClientsPolicyCannotTouchTheServers(t *testing.T) {
 		"server": {"nomad": true, "nomad-client": false, "healthcert": true, "web": false},
 	} {
 		client := consul.API()
-		client.Header.Set("X-Consul-Token", consul.Token(t, rig.Program(t, "healthcert", "config", "consul-policy", "--agent-type", mode).Must(t)))
+		rules := rig.Program(t, "healthcert", "config", "consul-policy", "--agent-type", mode).Must(t)
+		client.Header.Set("X-Consul-Token", consul.Token(t, rules))
 		for service, want := range allowed {
 			_, err := client.OK(http.MethodPut, "/v1/agent/service/register", `{"Name": "`+service+`"}`)
 			if (err == nil) != want {

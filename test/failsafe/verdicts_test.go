@@ -26,7 +26,9 @@ func TestAnAgentAtItsConnectionLimitIsNotCalledDead(t *testing.T) {
 	}
 	target, err := probe.ParseTarget("gate://" + n.GateAddress)
 	rig.Must(t, err)
-	session := probe.NewSession(probe.Checker{Target: target, Credentials: probe.IdentityDir(n.Identity), Timeout: rig.Patience, Fallback: n.Nomad.Address()}, nil)
+	session := probe.NewSession(probe.Checker{
+		Target: target, Credentials: probe.IdentityDir(n.Identity), Timeout: rig.Patience, Fallback: n.Nomad.Address(),
+	}, nil)
 	defer session.Close()
 	hangUps := 0
 	for range 300 {
@@ -73,7 +75,8 @@ func TestAnAgentWithAnExpiredCertificateIsUnhealthy(t *testing.T) {
 	rig.Eventually(t, "the agent is in DNS", consul.Resolves("nomad", agent.HTTP, agent.RPC, agent.Serf))
 
 	// The gate takes the new files too, so that both show a certificate that then expires.
-	brief := ca.Agent(t, "server.global.nomad", func(c *x509.Certificate) { c.NotAfter = time.Now().Add(4 * time.Second) })
+	expiresSoon := func(c *x509.Certificate) { c.NotAfter = time.Now().Add(4 * time.Second) }
+	brief := ca.Agent(t, "server.global.nomad", expiresSoon)
 	rig.Write(t, agent.CertFile, rig.Read(t, brief.CertFile))
 	rig.Write(t, agent.KeyFile, rig.Read(t, brief.KeyFile))
 	agent.Signal(t, syscall.SIGHUP)
