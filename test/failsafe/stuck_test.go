@@ -37,5 +37,16 @@ func TestSoakALongFreezeKeepsTheServicesAndAKillDropsThem(t *testing.T) {
 	time.Sleep(dropped)
 	stop()
 	n.Nomad.Kill()
-	rig.Within(t, dropped+rig.Patience, "a dead agent's services go", n.ownService("warning", "none of Nomad's own services"))
+	rig.Within(t, dropped+rig.Patience, "a dead agent's services go",
+		n.ownService("warning", "none of Nomad's own services"))
+}
+
+func TestSoakAnAgentReturnsThoughTheTokenWasLostWhileItWasFrozen(t *testing.T) {
+	t.Parallel()
+	consul := startConsulClient(t, "")
+	n := attach(t, startServer(t, rig.NomadOptions{Consul: consul}))
+	n.startHeartbeat(t)
+	n.loseTokenDuringAFreeze(t)
+	rig.Must(t, consul.Resolves(servers)())
+	rig.Within(t, 2*time.Minute, "the healthy agent returns", consul.Resolves(servers, n.Nomad.HTTP))
 }
