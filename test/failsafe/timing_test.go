@@ -4,6 +4,8 @@ package failsafe_test
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -98,7 +100,15 @@ func TestFailuresBeforeCriticalAreHonoured(t *testing.T) {
 			consul, setting := startConsul(t, rig.Host{}), "consul { "+c.setting+" = 2 }"
 			agent := startServer(t, rig.NomadOptions{Consul: consul, AlsoClient: true}, setting)
 			attach(t, agent).startHeartbeat(t)
-			rig.Eventually(t, "four services have two checks each, and ours has one", consul.Passing(9))
+			// Consul forgives no failure of a check that has yet to succeed.
+			rig.Eventually(t, "Consul has run the TCP checks of both services", func() error {
+				found, err := checksOn(consul, agent.Address(), tcpCheck)
+				hasNotRun := func(c check) bool { return !strings.Contains(c.Output, "Success") }
+				if err == nil && (len(found) != 2 || slices.ContainsFunc(found, hasNotRun)) {
+					err = fmt.Errorf("they are %+v", found)
+				}
+				return err
+			})
 
 			agent.Signal(t, c.fault)
 			deadline := time.Now().Add(c.usual + secondFailure)
