@@ -127,7 +127,7 @@ func describeAbsent(want nomadconf.Service, others []consul.Service) string {
 	}
 	text := fmt.Sprintf("%s at %s", dnsName(want), want.Endpoint)
 	if len(addresses) > 0 {
-		text += fmt.Sprintf(" (only at %.200s)", strings.Join(addresses, " and "))
+		text += fmt.Sprintf(" (the address that it has is %.200s)", strings.Join(addresses, " and "))
 	}
 	return text
 }

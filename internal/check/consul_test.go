@@ -49,8 +49,8 @@ func TestRegistrationIgnoresOtherAgents(t *testing.T) {
 	otherPort := clientService("_nomad-client-a", "192.0.2.1", 5656)
 	otherHost := clientService("_nomad-client-b", "192.0.2.2", 4646)
 	expect(t, rate(otherPort, otherHost, ours), pass, "fits")
-	expect(t, rate(otherPort), fail, "no http.nomad-client at 192.0.2.1:4646 (only at 192.0.2.1:5656)")
-	expect(t, rate(otherHost), fail, "at 192.0.2.1:4646 (only at 192.0.2.2:4646)")
+	expect(t, rate(otherPort), fail, "no http.nomad-client at 192.0.2.1:4646 (the address that it has is 192.0.2.1:5656)")
+	expect(t, rate(otherHost), fail, "at 192.0.2.1:4646 (the address that it has is 192.0.2.2:4646)")
 	expect(t, rate(), fail, restartNomad)
 }
 

@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -108,11 +109,12 @@ func rateSettings(p node.Plan, digest string) node.Finding {
 	}
 	for _, s := range p.Facts.Agent.Services() {
 		if !unadvertised.ListensAt(s.Listener, s.Endpoint) {
-			return r.fail(fix, "it was started without --advertise, so after a reboot it would not know %s for this agent's",
+			return r.fail(fix, "it was started without --advertise, so after a reboot it would leave %s unchecked",
 				s.Endpoint)
 		}
 	}
-	return r.note(fix, "it was started without --advertise, and goes by this host's addresses")
+	return r.note(fix, "it has an earlier release's flags, so it goes by this host's addresses, "+
+		"and ignores any failures_before_critical of Nomad's")
 }
 
 // rateOwnService rates the check of the heartbeat's own service, which is zero if there is none.
@@ -122,7 +124,8 @@ func rateOwnService(own consul.Check) node.Finding {
 	case consul.Passing:
 		return r.pass("the heartbeat is watching the agent")
 	case consul.Warning:
-		return transient(r.fail("correct that, or "+restartHeartbeat, "%.400s", own.Output))
+		return transient(r.fail("correct that, or "+restartHeartbeat,
+			"%.400s", cmp.Or(own.Output, "the heartbeat cannot tell; Consul discards its reason, which is in its log")))
 	case consul.Critical:
 		return vital(r.fail(restartHeartbeat, "the heartbeat is silent, so a frozen agent would stay in DNS"))
 	}

@@ -84,7 +84,9 @@ func (c *Checker) gateFailure(err error) Result {
 
 func judgeGate(reply httpclient.Reply) Result {
 	switch result := protocol.ResultOf(reply.Header); {
-	case result == protocol.AgentDown || result == protocol.AgentTimeout:
+	case result == protocol.AgentDown:
+		return Resultf(Unhealthy, "%.400s", reply.Body).at(Unconnected)
+	case result == protocol.AgentTimeout:
 		return Resultf(Unhealthy, "%.400s", reply.Body).at(Connected)
 	case result == protocol.Refused:
 		return Resultf(Unknown, "the gate refused the request: %.400s", reply.Body).at(Connected)

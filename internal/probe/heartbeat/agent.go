@@ -34,6 +34,14 @@ func (s agentService) sameKind(other agentService) bool {
 	return s.mode == other.mode && s.listener == other.listener
 }
 
+func (s agentService) address() network.HostPort {
+	return network.HostPort{Host: s.Address, Port: s.Port}
+}
+
+func (s agentService) isElsewhere(other agentService) bool {
+	return !s.address().Equal(other.address())
+}
+
 // String returns the service's name in DNS, such as "http.nomad".
 func (s agentService) String() string { return string(s.listener) + "." + s.Service.Service }
 
@@ -51,36 +59,29 @@ func agentServices(all map[string]consul.Service, modes []nomad.Mode) (services 
 
 // Advertises reports whether a service has one of the agent's advertised addresses.
 func (a Agent) Advertises(s consul.Service) bool {
-	return slices.ContainsFunc(a.Advertised, func(at network.HostPort) bool {
-		isWildcardMatch := at.Host == "" && a.isOnThisHost(s.Address)
-		// A service with no address has that of Consul's node. Only our stand-in file defines one.
-		return at.Port == s.Port && (network.SameHost(at.Host, s.Address) || isWildcardMatch || s.Address == "")
-	})
+	return slices.ContainsFunc(a.Advertised, network.HostPort{Host: s.Address, Port: s.Port}.Equal) ||
+		a.isOnThisHost(s.Address) && slices.Contains(a.Advertised, network.HostPort{Port: s.Port})
 }
 
 // ownServices picks this agent's services. wasOwn reports whether this node's checks have been on a service.
 func (a Agent) ownServices(all []agentService, wasOwn func(agentService) bool) []agentService {
-	if len(a.Advertised) > 0 {
-		return keep(all, func(s agentService) bool { return a.Advertises(s.Service) })
-	}
-	// Without advertised addresses, the best evidence is that the agent listens where a service points.
-	// Behind NAT it does not, and then the services that have had this node's checks remain its own.
-	here := keep(all, func(s agentService) bool { return a.ListensAt(s.listener, a.registered(s)) })
-	return keep(all, func(s agentService) bool {
-		switch alike := keep(here, s.sameKind); {
-		case len(alike) == 0:
-			return wasOwn(s)
-		case a.Local[s.listener].Port == 0 && len(alike) > 1: // any of them could be the agent's
-			return wasOwn(s)
-		default:
-			return slices.ContainsFunc(alike, func(other agentService) bool { return other.ID == s.ID })
+	return filter(all, func(s agentService) bool {
+		if len(a.Advertised) > 0 {
+			return a.Advertises(s.Service)
 		}
+		// The flags of an earlier release say only where the agent listens. That is enough if it singles out one
+		// service. If not, as behind NAT, those that have had this node's checks remain its own.
+		alike := filter(all, s.sameKind)
+		for _, fits := range []func(agentService) bool{
+			func(s agentService) bool { return s.address().Equal(a.Local[s.listener]) },
+			func(s agentService) bool { return a.ListensAt(s.listener, s.address()) },
+		} {
+			if found := filter(alike, fits); len(found) > 0 && !slices.ContainsFunc(found, found[0].isElsewhere) {
+				return fits(s)
+			}
+		}
+		return wasOwn(s)
 	})
-}
-
-// registered returns a service's address as Consul has it.
-func (a Agent) registered(s agentService) network.HostPort {
-	return network.HostPort{Host: cmp.Or(s.Address, a.Local[nomad.HTTP].Host, "127.0.0.1"), Port: s.Port}
 }
 
 // ListensAt reports whether an address is on this host, and the listener is bound to it.
@@ -109,12 +110,27 @@ func isLocalhost(host string) bool {
 	return host == "localhost" || host == "127.0.0.1" || net.ParseIP(host).Equal(net.IPv6loopback)
 }
 
-// bindAddress returns the address on this host at which a service's listener should be, if one is known.
+// bindAddress returns the address at which a service's listener should be, if one is known. A
+// configured address that is neither this host's nor the service's may be a neighbour's, as on a clone.
 func (a Agent) bindAddress(s agentService) (at network.HostPort, known bool) {
-	if local := a.Local[s.listener]; a.isOnThisHost(local.Host) {
+	if local := a.Local[s.listener]; a.isOnThisHost(local.Host) || local.Port != 0 && local.Equal(s.address()) {
 		return local, true
 	}
-	return a.registered(s), a.isOnThisHost(a.registered(s).Host)
+	return s.address(), a.isOnThisHost(s.Address)
+}
+
+// maxOtherBinds bounds otherBinds, since a host can have thousands of addresses.
+const maxOtherBinds = 16
+
+// otherBinds returns where an agent would listen whose wildcard bind has since been narrowed to one address.
+func (a Agent) otherBinds(bound network.HostPort) (addresses []network.HostPort) {
+	for _, host := range a.HostAddresses {
+		isUsable := net.ParseIP(host).IsGlobalUnicast() && len(addresses) < maxOtherBinds
+		if isUsable && slices.Contains(a.Advertised, network.HostPort{Port: bound.Port}) {
+			addresses = append(addresses, network.HostPort{Host: host, Port: bound.Port})
+		}
+	}
+	return addresses
 }
 
 // isReachedAt reports whether an address, such as the one that the gate has asked, is this agent's HTTP listener.
@@ -125,14 +141,14 @@ func (a Agent) isReachedAt(address string, own []agentService) bool {
 			return false
 		}
 		isBindPort := at.Port == cmp.Or(a.Local[nomad.HTTP].Port, s.Port)
-		return at.Equal(a.registered(s)) || isBindPort && (isLocalhost(at.Host) || a.ListensAt(nomad.HTTP, at))
+		return at.Equal(s.address()) || isBindPort && (isLocalhost(at.Host) || a.ListensAt(nomad.HTTP, at))
 	})
 }
 
 // dialAddresses returns where Consul might reach a service's listener, best first. seenAs is
 // this host's address as a Consul on another host sees it, and "" for a Consul on this host.
 func (a Agent) dialAddresses(s agentService, seenAs string) []string {
-	registered := a.registered(s)
+	registered := s.address()
 	bound, isKnown := a.bindAddress(s)
 	if seenAs != "" && a.bindsEveryAddress(s.listener) {
 		bound.Host = seenAs
@@ -148,6 +164,6 @@ func (a Agent) dialAddresses(s agentService, seenAs string) []string {
 	return []string{bound.String(), registered.String()}
 }
 
-func keep(services []agentService, wanted func(agentService) bool) []agentService {
+func filter(services []agentService, wanted func(agentService) bool) []agentService {
 	return slices.DeleteFunc(slices.Clone(services), func(s agentService) bool { return !wanted(s) })
 }

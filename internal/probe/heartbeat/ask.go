@@ -4,11 +4,10 @@ import (
 	"context"
 	"log/slog"
 	"net"
-	"slices"
 	"sync"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/daemon"
+	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/nomad"
 	"github.com/healthcert/healthcert/internal/probe"
 )
@@ -31,8 +30,7 @@ const (
 // askHealth returns the agent's health. Unless the agent was unhealthy already, it gets some time to recover.
 // In that time, and while a request is waiting, the question is repeated, and any "healthy" ends the round.
 func askHealth(gate *asker, wasUnhealthy bool) probe.Result {
-	start, paused := time.Now(), sync.OnceValue(daemon.WatchForPause())
-	defer paused()
+	start := time.Now()
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	first, repeats := make(chan probe.Result), make(chan probe.Result)
@@ -43,8 +41,7 @@ func askHealth(gate *asker, wasUnhealthy bool) probe.Result {
 	for again := time.Tick(slowAnswer); ; {
 		select {
 		case result = <-first:
-			isDown := result.Stage < probe.Answered && time.Since(start) < slowAnswer
-			if result.Outcome != probe.Unhealthy || wasUnhealthy || isDown {
+			if result.Outcome != probe.Unhealthy || result.Stage == probe.Unconnected || wasUnhealthy {
 				return result
 			} else if result.Stage >= probe.Answered {
 				giveUp = time.After(unhealthyFor - time.Since(start))
@@ -56,30 +53,28 @@ func askHealth(gate *asker, wasUnhealthy bool) probe.Result {
 				return repeat
 			}
 		case <-giveUp:
-			if paused() {
-				return probe.Resultf(probe.Unknown, "healthprobe itself was paused")
-			}
 			return result
 		}
 	}
 }
 
 // askLife asks the agent through the gate whether it runs. If that fails or is slow, it also tries the agent itself.
-func askLife(gate *asker, target watched) life {
+func askLife(gate *asker, t target) life {
 	asked := time.Now()
-	// An operator who gives the gate more time has a slow agent.
-	ctx, cancel := context.WithTimeout(context.Background(), slowAnswer+max(silenceLimit, gate.checker.Timeout*3/4))
+	// An operator who gives the gate more time has a slow agent, so the handshake gets as much more.
+	extra := max(gate.checker.Timeout-probe.DefaultTimeout, 0)
+	ctx, cancel := context.WithTimeout(context.Background(), slowAnswer+silenceLimit+extra)
 	defer cancel()
 	reply, direct := make(chan probe.Result), make(chan life, 1)
 	go gate.ask(ctx, reply)
-	startHandshakes := sync.OnceFunc(func() { go func() { direct <- shakeHands(ctx, target) }() })
+	startHandshakes := sync.OnceFunc(func() { go func() { direct <- shakeHands(ctx, t) }() })
 
 	found, hasReplied := life{}, false
 	var end <-chan time.Time
 	for slow := time.After(slowAnswer); ; {
 		select {
 		case result := <-reply:
-			if result.Stage >= probe.Answered && target.agent.isReachedAt(result.Agent, target.own) {
+			if result.Stage >= probe.Answered && t.agent.isReachedAt(result.Agent, t.own) {
 				return life{asked: asked, answers: true}
 			}
 			hasReplied = true
@@ -98,37 +93,36 @@ func askLife(gate *asker, target watched) life {
 	}
 }
 
-// shakeHands tries the agent's HTTP listener at its bind address and its registered address.
-func shakeHands(ctx context.Context, target watched) (found life) {
-	agent, http := target.agent, agentService{listener: nomad.HTTP}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	// If the agent's HTTP port has changed, only its other services are left.
-	i := slices.IndexFunc(target.own, func(s agentService) bool { return s.listener == nomad.HTTP })
-	if i >= 0 {
-		http = target.own[i]
+// shakeHands tries the agent's HTTP listener at its bind address. If that refuses, our flags may be out of date, so
+// it also tries the rest of this host. It tries no other host: a load balancer there may lead to another agent.
+func shakeHands(ctx context.Context, t target) (found life) {
+	http := agentService{listener: nomad.HTTP} // if the agent's HTTP port has changed, it has no such service
+	if services := filter(t.own, func(s agentService) bool { return s.listener == nomad.HTTP }); len(services) > 0 {
+		http = services[0]
 	}
-	bound, isKnown := agent.bindAddress(http)
-	atRegistered := make(chan probe.AgentState, 1)
-	if registered := agent.registered(http); i >= 0 && !registered.Equal(bound) {
-		go func() { atRegistered <- probe.Handshake(ctx, registered.String()) }()
-	} else {
-		atRegistered <- probe.AgentUnknown
-	}
-	if isKnown && bound.Port != 0 {
-		found.atBind = probe.Handshake(ctx, bound.String())
-	}
-	if found.atBind == probe.AgentRuns {
+	bound, isKnown := t.agent.bindAddress(http)
+	if !isKnown {
 		return found
 	}
-	select {
-	case found.atRegistered = <-atRegistered:
-	case <-time.After(briefWait):
+	if found.atBind = probe.Handshake(ctx, bound.String()); found.atBind != probe.AgentRefuses {
+		return found
 	}
-	// The HTTP listener opens last and closes first.
-	for _, s := range target.own {
-		at, isKnown := agent.bindAddress(s)
-		if found.state() == probe.AgentRefuses && s.listener != nomad.HTTP && isKnown && accepts(at.String()) {
+
+	try := func(ctx context.Context, at network.HostPort) {
+		if found.elsewhere != probe.AgentRuns {
+			found.elsewhere = probe.Handshake(ctx, at.String())
+		}
+	}
+	for _, at := range t.agent.otherBinds(bound) {
+		try(ctx, at)
+	}
+	if t.agent.isOnThisHost(http.Address) {
+		brief, cancel := context.WithTimeout(ctx, briefWait) // a forwarder may hold the connection
+		defer cancel()
+		try(brief, http.address())
+	}
+	for _, s := range t.own { // the HTTP listener opens last and closes first
+		if at, isKnown := t.agent.bindAddress(s); isKnown && s.listener != nomad.HTTP && accepts(at.String()) {
 			found.open = append(found.open, s.listener)
 		}
 	}

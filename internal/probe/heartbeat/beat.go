@@ -55,13 +55,13 @@ func (k *keeper) beat(ctx context.Context, client *consul.Client) error {
 	maps.DeleteFunc(k.sent, func(id string, _ sentCheck) bool { return local.Checks[id].CheckID == "" })
 	o := observation{
 		node: k.Node, modes: k.modes(), grace: k.Grace, agent: k.locate(ctx, local),
-		local: local, seenAs: client.SeenAs(), sent: k.sent, before: k.memory, now: time.Now(),
+		local: local, seenAs: client.SeenAs(), sent: k.sent, previous: k.memory, now: time.Now(),
 	}
 	o.life, o.health = k.watcher.latest()
 
 	d := decide(o)
-	k.memory = d.memory
-	k.watcher.follow(watched{o.agent, d.own})
+	k.memory = d.next
+	k.watcher.follow(target{o.agent, d.own})
 
 	err = sendAll(ctx, client, d.writes, k.noteSent)
 	if err != nil {

@@ -1,6 +1,7 @@
 package heartbeat
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -39,8 +40,8 @@ type observation struct {
 	health map[nomad.Mode]probe.Result
 	// sent is what this run has written under the current token, by check ID.
 	sent map[string]sentCheck
-	// before is what the last beat wanted to remember.
-	before memory
+	// previous is what the last decision wanted remembered.
+	previous memory
 }
 
 // A sentCheck is the last registration and the last output that went to Consul for one check.
@@ -53,8 +54,8 @@ type sentCheck struct {
 type memory struct {
 	// own holds the IDs of all services that have been the agent's in this run.
 	own map[string]bool
-	// formerNames are other node names that the agent's verdicts have had, as before a renaming.
-	formerNames map[string]bool
+	// formerNames holds when the agent's verdicts last had another node name, as before a renaming.
+	formerNames map[string]time.Time
 	// failingSince holds, by check ID, when a failure was first seen that has had no consequence yet.
 	failingSince map[string]time.Time
 }
@@ -65,7 +66,8 @@ type decision struct {
 	writes []write
 	// doubts say what keeps the heartbeat from watching the agent. pending says what is still on its way.
 	doubts, pending []string
-	memory          memory
+	// next goes into the next observation.
+	next memory
 }
 
 // A decider builds one decision.
@@ -79,17 +81,15 @@ type decider struct {
 // decide holds the rules of the checker "consul". It is a pure function.
 func decide(o observation) decision {
 	d := &decider{observation: o, trials: map[string]bool{}}
-	d.memory = memory{map[string]bool{}, map[string]bool{}, map[string]time.Time{}}
-	maps.Copy(d.memory.own, o.before.own)
-	maps.Copy(d.memory.formerNames, o.before.formerNames)
+	d.next = memory{map[string]bool{}, map[string]time.Time{}, map[string]time.Time{}}
+	maps.Copy(d.next.own, o.previous.own)
+	maps.Copy(d.next.formerNames, o.previous.formerNames)
 
 	all := agentServices(o.local.Services, o.modes)
 	d.own = o.agent.ownServices(all, o.wasOwn)
-	if len(d.own) == 0 {
-		d.doubt(`Consul shows none of Nomad's own services at this agent's address; run "healthcert verify"`)
-	}
+	d.missServices()
 	for _, s := range d.own {
-		d.memory.own[s.ID] = true
+		d.next.own[s.ID] = true
 		d.keepVerdict(s)
 	}
 	for _, s := range all {
@@ -106,7 +106,21 @@ func decide(o observation) decision {
 // wasOwn reports whether a service has, or has had, this node's checks. A TTLCheck names no owner.
 func (o observation) wasOwn(s agentService) bool {
 	_, hasTTL := o.local.Checks[TTLCheck.ID(s.ID)]
-	return hasTTL || o.before.own[s.ID] || Owns(o.node, o.local.Checks[VerdictCheck.ID(s.ID)])
+	return hasTTL || o.previous.own[s.ID] || Owns(o.node, o.local.Checks[VerdictCheck.ID(s.ID)])
+}
+
+// missServices names what the agent has not registered where the flags expect it.
+func (d *decider) missServices() {
+	const advice = ` at this agent's address; run "healthcert verify"`
+	if len(d.own) == 0 {
+		d.doubt("Consul shows none of Nomad's own services" + advice)
+		return
+	}
+	for listener, at := range d.agent.Local {
+		if at.Port != 0 && !slices.ContainsFunc(d.own, func(s agentService) bool { return s.listener == listener }) {
+			d.doubt("Consul shows no %s service"+advice, listener)
+		}
+	}
 }
 
 // keepVerdict sets the verdict. Many consumers drop a service that only warns, so "cannot tell" passes.
@@ -114,24 +128,26 @@ func (d *decider) keepVerdict(s agentService) {
 	id := VerdictCheck.ID(s.ID)
 	have := d.local.Checks[id]
 	if owner := OwnerOf(have); owner != "" && owner != d.node {
-		d.memory.formerNames[owner] = true
+		d.next.formerNames[owner] = d.now
 	}
 	verdict, known := d.verdictOn(s, d.own)
 	if !known {
-		d.pending = append(d.pending, "waiting for the agent's first answer")
+		d.pending = append(d.pending, "waiting for the agent's answer")
 		return
 	} else if verdict.Outcome == probe.Unknown {
 		d.doubt("%s", verdict.Cause)
 	}
 	status := verdict.Outcome.Or(probe.Healthy).State()
-	if status == consul.Critical && have.Status == consul.Passing && d.failingFor(id) < d.grace[s.mode] {
-		status = consul.Passing
+	if status == consul.Critical && have.Status == consul.Passing {
+		if since := d.noteFailure(id); d.now.Sub(since) < d.grace[s.mode] {
+			status = consul.Passing
+		}
 	}
 
 	// Registering again restarts the clock of dropAfter. Consul may drop the service of an agent that has ended.
 	// If it dropped that of a frozen or leaderless one, the service would come back late, or with no check.
-	isOutButThere := status == consul.Critical && have.Status == status && d.life.state() != probe.AgentRefuses
-	mustRegister := !d.isRegistered(id) || isOutButThere && d.now.Sub(d.sent[id].registered) > dropAfter/3
+	mustDelayDrop := status == consul.Critical && have.Status == status && d.life.state() != probe.AgentRefuses
+	mustRegister := !d.isRegistered(id) || mustDelayDrop && d.now.Sub(d.sent[id].registered) > dropAfter/3
 	if mustRegister {
 		check := d.define(id, s, checkName(s), status)
 		check.TTL = forever.String()
@@ -156,24 +172,25 @@ func (d *decider) keepTCPCheck(s agentService) {
 	id, addresses := TCPCheck.ID(s.ID), d.agent.dialAddresses(s, d.seenAs)
 	have, exists := d.local.Checks[id]
 	isRunning := d.life.state() == probe.AgentRuns
-	if have.Status == consul.Critical && isRunning && d.failingFor(id) > dialLag &&
-		d.life.asked.After(d.memory.failingSince[id]) {
-		d.writes = append(d.writes, removal{id})
-		d.doubt("Consul cannot connect to the running agent, so %s has no TCP check", s)
-		return
+	if have.Status == consul.Critical && isRunning {
+		if since := d.noteFailure(id); d.now.Sub(since) > dialLag && d.life.asked.After(since) {
+			d.writes = append(d.writes, removal{id})
+			d.doubt("Consul cannot connect to the running agent, so %s has no TCP check", s)
+			return
+		}
 	}
 	if slices.Contains(addresses, dialledBy(have)) {
-		d.dial(s, dialledBy(have), have.Status)
+		d.registerTCPCheck(s, dialledBy(have), have.Status)
 		return
 	}
-	proven, failed := "", false
+	proven, allFailed := "", false
 	if isRunning { // or else every trial would fail
-		proven, failed = d.tryOut(s, addresses)
+		proven, allFailed = d.tryOut(s, addresses)
 	}
 	switch {
 	case proven != "":
-		d.dial(s, proven, consul.Passing)
-	case failed:
+		d.registerTCPCheck(s, proven, consul.Passing)
+	case allFailed:
 		d.doubt("Consul cannot connect to %s, so %s has no TCP check", strings.Join(addresses, " or "), s)
 	case !exists:
 		d.pending = append(d.pending, s.String()+" has no TCP check yet")
@@ -182,17 +199,17 @@ func (d *decider) keepTCPCheck(s agentService) {
 
 // tryOut has Consul dial the addresses in checks on the heartbeat's own service, where a failure does
 // no harm. It returns the best address once that has passed, or reports that every one has failed.
-func (d *decider) tryOut(s agentService, addresses []string) (proven string, failed bool) {
+func (d *decider) tryOut(s agentService, addresses []string) (proven string, allFailed bool) {
 	if _, exists := d.local.Services[ServiceID(d.node)]; !exists {
 		return "", false
 	}
-	failed = true
+	allFailed = true
 	for _, address := range addresses {
 		status := d.local.Checks[trialID(s.ID, address)].Status
-		if failed && status == consul.Passing {
+		if allFailed && status == consul.Passing {
 			return address, false
 		}
-		failed = failed && status == consul.Critical
+		allFailed = allFailed && status == consul.Critical
 	}
 	for _, address := range addresses {
 		id := trialID(s.ID, address)
@@ -204,11 +221,11 @@ func (d *decider) tryOut(s agentService, addresses []string) (proven string, fai
 			d.writes = append(d.writes, registration{check})
 		}
 	}
-	return "", failed
+	return "", allFailed
 }
 
-// dial registers the service's TCP check, unless this run has already done so for that address.
-func (d *decider) dial(s agentService, address, status string) {
+// registerTCPCheck registers the service's TCP check, unless this run has already done so for that address.
+func (d *decider) registerTCPCheck(s agentService, address, status string) {
 	id := TCPCheck.ID(s.ID)
 	if d.isRegistered(id) && dialledBy(d.local.Checks[id]) == address {
 		return
@@ -230,7 +247,7 @@ func (d *decider) release(s agentService) {
 	}
 	tcp := d.local.Checks[TCPCheck.ID(s.ID)]
 	if Owns(d.node, tcp) && dialledBy(tcp) != "" && slices.ContainsFunc(d.own, s.sameKind) {
-		d.dial(s, d.agent.registered(s).String(), tcp.Status)
+		d.registerTCPCheck(s, s.address().String(), tcp.Status)
 	}
 }
 
@@ -241,9 +258,10 @@ func (d *decider) tidyUp() {
 			d.writes = append(d.writes, removal{id})
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(d.memory.formerNames)) {
-		if check, exists := d.local.Checks[ServiceID(name)]; !exists {
-			delete(d.memory.formerNames, name)
+	for _, name := range slices.Sorted(maps.Keys(d.next.formerNames)) {
+		// If that heartbeat goes on for a minute, it is a neighbour's.
+		if check, exists := d.local.Checks[ServiceID(name)]; !exists || d.now.Sub(d.next.formerNames[name]) > time.Minute {
+			delete(d.next.formerNames, name)
 		} else if check.Status == consul.Critical { // so that heartbeat has stopped
 			d.writes = append(d.writes, serviceRemoval{ServiceID(name)})
 		}
@@ -257,14 +275,10 @@ func (d *decider) isRegistered(id string) bool {
 	return isSent && d.local.Checks[id].Notes == sent.notes
 }
 
-// failingFor notes that a check's failure goes on, and returns for how long it has.
-func (d *decider) failingFor(id string) time.Duration {
-	since, isKnown := d.before.failingSince[id]
-	if !isKnown {
-		since = d.now
-	}
-	d.memory.failingSince[id] = since
-	return d.now.Sub(since)
+// noteFailure remembers that a check's failure goes on, and returns when it began.
+func (d *decider) noteFailure(id string) time.Time {
+	d.next.failingSince[id] = cmp.Or(d.previous.failingSince[id], d.now)
+	return d.next.failingSince[id]
 }
 
 func (d *decider) define(id string, s agentService, name, status string) consul.CheckDefinition {

@@ -38,8 +38,8 @@ func atRest() *scene {
 			Services: map[string]consul.Service{ServiceID("a"): {ID: ServiceID("a")}},
 			Checks:   map[string]consul.Check{},
 		},
-		sent:   map[string]sentCheck{},
-		before: memory{failingSince: map[string]time.Time{}},
+		sent:     map[string]sentCheck{},
+		previous: memory{failingSince: map[string]time.Time{}},
 	}}
 	s.life = life{asked: s.now, answers: true}
 	s.gateSays(probe.Healthy, probe.Answered, "127.0.0.1:4646")
@@ -95,8 +95,8 @@ func (s *scene) gateSays(outcome probe.Outcome, stage probe.Stage, asked string)
 }
 
 // handshakes has the agent give no answer through the gate, and show this to the heartbeat itself.
-func (s *scene) handshakes(atBind, atRegistered probe.AgentState) {
-	s.life = life{asked: s.now, atBind: atBind, atRegistered: atRegistered}
+func (s *scene) handshakes(atBind, elsewhere probe.AgentState) {
+	s.life = life{asked: s.now, atBind: atBind, elsewhere: elsewhere}
 }
 
 // behindNAT has the agent advertise its HTTP listener at an address that is not this host's.
@@ -212,14 +212,13 @@ func TestTheVerdict(t *testing.T) {
 		{"a forwarder that shows no certificate is no sign of life", func(s *scene) {
 			s.handshakes(probe.AgentRefuses, probe.AgentUnknown)
 		}, bothCritical, ""},
-		{"a certificate at the registered address is one", func(s *scene) {
+		{"a certificate at another address of this host is one", func(s *scene) {
 			s.gateSays(probe.Unhealthy, probe.Connected, "127.0.0.1:4646")
 			s.handshakes(probe.AgentRefuses, probe.AgentRuns)
 		}, bothPassing, "is running, but"},
-		{"silence at the registered address proves nothing, as behind NAT", func(s *scene) {
-			gateIsDead(s)
-			s.handshakes(probe.AgentUnknown, probe.AgentSilent)
-		}, bothPassing, "words"},
+		{"a refusal that the gate got counts for nothing while the agent answers", func(s *scene) {
+			s.gateSays(probe.Unhealthy, probe.Unconnected, "127.0.0.1:4646")
+		}, "", "waiting"},
 		{"an open rpc port stays while the http port is closed", func(s *scene) {
 			s.handshakes(probe.AgentRefuses, probe.AgentRefuses)
 			s.life.open = []nomad.Listener{nomad.RPC}
@@ -227,8 +226,8 @@ func TestTheVerdict(t *testing.T) {
 		{"a failing agent stays for its grace", func(s *scene) {
 			frozen(s)
 			s.grace = map[nomad.Mode]time.Duration{nomad.Server: 20 * time.Second}
-			s.before.failingSince[VerdictCheck.ID(httpID)] = s.now.Add(-19 * time.Second)
-			s.before.failingSince[VerdictCheck.ID(rpcID)] = s.now.Add(-20 * time.Second)
+			s.previous.failingSince[VerdictCheck.ID(httpID)] = s.now.Add(-19 * time.Second)
+			s.previous.failingSince[VerdictCheck.ID(rpcID)] = s.now.Add(-20 * time.Second)
 		}, "verdict-http is passing; verdict-rpc is critical", ""},
 		{"Consul is kept from dropping a frozen agent", func(s *scene) { outFor(s, probe.AgentSilent, 21*time.Second) },
 			"register verdict-http; verdict-http is critical; register verdict-rpc; verdict-rpc is critical", ""},
@@ -247,7 +246,7 @@ func TestTheVerdict(t *testing.T) {
 func TestTheTCPCheck(t *testing.T) {
 	failingFor := func(s *scene, d time.Duration) {
 		s.setStatus(TCPCheck.ID(httpID), consul.Critical)
-		s.before.failingSince[TCPCheck.ID(httpID)] = s.now.Add(-d)
+		s.previous.failingSince[TCPCheck.ID(httpID)] = s.now.Add(-d)
 	}
 	checkRules(t, []rule{
 		{"it starts on trial", (*scene).lacksTCPCheck, "try 10.0.0.1:4646; try 127.0.0.1:4646", "no TCP check yet"},
@@ -344,10 +343,16 @@ func TestWhoseServicesTheyAre(t *testing.T) {
 			s.agent.HostAddresses = []string{"10.0.0.2"}
 		}, "remove verdict-http; remove verdict-rpc", "none of Nomad's own services"},
 		{"the service of the node's former name goes once that has lapsed", func(s *scene) {
-			s.before.formerNames = map[string]bool{"old": true, "running": true}
+			s.previous.formerNames = map[string]time.Time{"old": s.now, "running": s.now}
 			s.local.Checks[ServiceID("old")] = consul.Check{Status: consul.Critical}
 			s.local.Checks[ServiceID("running")] = consul.Check{Status: consul.Warning}
 		}, "remove the service heartbeat-old", ""},
+		{"but not that of a neighbour, which once had a verdict here and ran on", func(s *scene) {
+			s.previous.formerNames = map[string]time.Time{"b": s.now.Add(-time.Hour)}
+			s.local.Checks[ServiceID("b")] = consul.Check{Status: consul.Critical}
+		}, "", ""},
+		{"one service that has moved is missed", func(s *scene) { s.register(rpcID, nomad.RPC, "10.0.0.1:5657") },
+			"remove verdict-rpc", "no rpc service at this agent's address"},
 
 		{"with no advertised address, a service that has our checks stays ours", func(s *scene) {
 			s.behindNAT()
@@ -356,7 +361,7 @@ func TestWhoseServicesTheyAre(t *testing.T) {
 		{"also when Nomad has registered it again", func(s *scene) {
 			s.behindNAT()
 			storedFlags(s)
-			s.before.own = map[string]bool{httpID: true}
+			s.previous.own = map[string]bool{httpID: true}
 			delete(s.local.Checks, VerdictCheck.ID(httpID))
 		}, "register verdict-http; verdict-http is passing", ""},
 		{"one at which the agent listens is ours, as after a reboot", func(s *scene) {
@@ -368,6 +373,12 @@ func TestWhoseServicesTheyAre(t *testing.T) {
 			s.register(otherID, nomad.HTTP, "10.0.0.2:4646")
 			s.attach(otherID, "", "10.0.0.2:4646")
 		}, "remove verdict-other", ""},
+		{"nor is one on this host, beside ours at the very bind address", func(s *scene) {
+			storedFlags(s)
+			s.register(httpID, nomad.HTTP, "127.0.0.1:4646")
+			s.addCheck(TCPCheck.ID(httpID), httpID, "127.0.0.1:4646", "")
+			s.register(otherID, nomad.HTTP, "10.0.0.1:4646")
+		}, "", ""},
 		{"with no port either, one of two on this host is not guessed", func(s *scene) {
 			storedFlags(s)
 			delete(s.agent.Local, nomad.RPC)

@@ -64,7 +64,9 @@ func (r *reporter) update(ctx context.Context, client *consul.Client, local cons
 	if doubts != "" {
 		result = probe.Resultf(probe.Unknown, "%.2000s", doubts)
 	}
-	_, _ = r.files.Follow(r.readMeta, r.Checker.Credentials.Current().CertFile, filepath.Join(r.identityDir().Path, identitydir.CRLNumberFile)) // the judges report an unreadable identity
+	crlNumberFile := filepath.Join(r.identityDir().Path, identitydir.CRLNumberFile)
+	// An unreadable identity is among the doubts already.
+	_, _ = r.files.Follow(r.readMeta, r.Checker.Credentials.Current().CertFile, crlNumberFile)
 	status, have := result.Outcome.State(), local.Checks[id]
 	if !r.registered || have.CheckID == "" || !maps.Equal(local.Services[id].Meta, r.meta) {
 		service := &consul.ServiceDefinition{ID: id, Name: ServiceName, Meta: r.meta, Check: &consul.ServiceCheck{

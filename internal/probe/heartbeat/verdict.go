@@ -14,25 +14,28 @@ type life struct {
 	asked time.Time
 	// answers is true if the agent itself answered through the gate. The other fields matter only if it did not.
 	answers bool
-	// atBind and atRegistered are what a handshake showed at those addresses of the HTTP listener.
-	atBind, atRegistered probe.AgentState
-	// open are the other listeners that accept connections while the HTTP listener refuses them.
+	// atBind is what a handshake showed at the HTTP listener's bind address.
+	atBind probe.AgentState
+	// The rest is found out only if the bind address refuses connections.
+	// elsewhere is what a handshake showed at this host's other addresses, to which the agent may have moved.
+	elsewhere probe.AgentState
+	// open are the agent's other listeners that accept connections.
 	open []nomad.Listener
 }
 
-// state sums the signs up. The registered address can only speak for the agent, and only with a certificate:
-// behind NAT this host may not reach it, and a forwarder accepts connections whether or not the agent runs.
+// state sums the signs up. Another address counts only if it shows a
+// certificate, since a forwarder accepts connections whether or not the agent runs.
 func (l life) state() probe.AgentState {
-	if l.answers || l.atRegistered == probe.AgentRuns {
+	if l.answers || l.elsewhere == probe.AgentRuns {
 		return probe.AgentRuns
 	}
 	return l.atBind
 }
 
-// verdictOn judges one of the agent's services. It reports false while the first answers are still on their way.
+// verdictOn judges one of the agent's services. It reports false while an answer is still on its way.
 // Servers with no leader must find each other, so rpc and serf ask only whether the agent runs.
 func (o observation) verdictOn(s agentService, own []agentService) (verdict probe.Result, known bool) {
-	state, at := o.life.state(), o.agent.registered(s)
+	state, at := o.life.state(), s.address()
 	health, hasHealth := o.health[s.mode]
 	switch {
 	case o.life.asked.IsZero():
@@ -52,6 +55,8 @@ func (o observation) verdictOn(s agentService, own []agentService) (verdict prob
 	case health.Stage < probe.Answered && !o.life.answers:
 		const format = `the agent at %s %s, but the gate says that %s; run "healthcert verify"`
 		return probe.Resultf(probe.Unknown, format, at, state, health.Cause), true
+	case health.Stage == probe.Unconnected: // the gate has just lost or found the agent, so one finding is out of date
+		return verdict, false
 	case !o.agent.isReachedAt(health.Agent, own):
 		const format = `the gate asks %s, which is not the agent at %s; run "healthcert verify"`
 		return probe.Resultf(probe.Unknown, format, health.Agent, at), true

@@ -13,8 +13,8 @@ import (
 	"github.com/healthcert/healthcert/internal/probe"
 )
 
-// watched is the agent with the services that it has in Consul now.
-type watched struct {
+// A target is the agent with the services that it has in Consul now.
+type target struct {
 	agent Agent
 	own   []agentService
 }
@@ -25,8 +25,8 @@ type watcher struct {
 	// news gets a value when a finding changes.
 	news chan struct{}
 
-	mu      sync.Mutex
-	watched watched
+	mu     sync.Mutex
+	target target
 	// changed is closed when the agent's services change.
 	changed chan struct{}
 	life    life
@@ -42,23 +42,23 @@ func startWatcher(ctx context.Context, o Options, log *slog.Logger) *watcher {
 		ofMode := checker
 		ofMode.Target, _ = checker.Target.About(mode)
 		gate := newAsker(ofMode, log.With("agent", mode))
-		go w.repeat(ctx, o.Interval, func(target watched) { w.watchHealth(gate, target, mode) })
+		go w.repeat(ctx, o.Interval, func(t target) { w.watchHealth(gate, t, mode) })
 	}
 	checker.Liveness = true
 	gate := newAsker(checker, log.With("asking", "liveness"))
-	go w.repeat(ctx, o.Interval, func(target watched) { w.watchLife(gate, target) })
+	go w.repeat(ctx, o.Interval, func(t target) { w.watchLife(gate, t) })
 	return w
 }
 
 // follow says what to watch from now on.
-func (w *watcher) follow(target watched) {
+func (w *watcher) follow(t target) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if !slices.EqualFunc(w.watched.own, target.own, func(a, b agentService) bool { return a.ID == b.ID }) {
+	if !slices.EqualFunc(w.target.own, t.own, func(a, b agentService) bool { return a.ID == b.ID }) {
 		close(w.changed)
 		w.changed = make(chan struct{})
 	}
-	w.watched = target
+	w.target = t
 }
 
 func (w *watcher) latest() (life, map[nomad.Mode]probe.Result) {
@@ -68,13 +68,13 @@ func (w *watcher) latest() (life, map[nomad.Mode]probe.Result) {
 }
 
 // repeat starts a round at each interval, and at once when the services change.
-func (w *watcher) repeat(ctx context.Context, interval time.Duration, round func(watched)) {
+func (w *watcher) repeat(ctx context.Context, interval time.Duration, round func(target)) {
 	for ctx.Err() == nil {
 		next := daemon.NextTick(interval)
 		w.mu.Lock()
-		target, changed := w.watched, w.changed
+		t, changed := w.target, w.changed
 		w.mu.Unlock()
-		round(target)
+		round(t)
 		select {
 		case <-ctx.Done():
 		case <-next:
@@ -90,35 +90,45 @@ func (w *watcher) announce() {
 	}
 }
 
-func (w *watcher) watchLife(gate *asker, target watched) {
+// watchLife and watchHealth drop a round in which this process
+// was paused, unless the agent answered. Its timeouts prove nothing.
+func (w *watcher) watchLife(gate *asker, t target) {
 	var found life
-	if len(target.own) > 0 {
-		found = askLife(gate, target)
+	if len(t.own) > 0 {
+		paused := daemon.WatchForPause()
+		found = askLife(gate, t)
+		if paused() && !found.answers {
+			return
+		}
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if found.state() != w.life.state() || found.answers != w.life.answers {
 		w.announce()
 	}
+	if found.answers && !w.life.answers { // what the gate said while it could not reach the agent is out of date
+		maps.DeleteFunc(w.health, func(_ nomad.Mode, r probe.Result) bool { return r.Stage < probe.Answered })
+	}
 	w.life = found
 }
 
-func (w *watcher) watchHealth(gate *asker, target watched, mode nomad.Mode) {
-	_, all := w.latest()
-	before, wasKnown := all[mode]
-	isNeeded := slices.ContainsFunc(target.own, func(s agentService) bool { return s.mode == mode })
-	var found probe.Result
-	if isNeeded {
-		found = askHealth(gate, before.Outcome == probe.Unhealthy)
-	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if !isNeeded {
+func (w *watcher) watchHealth(gate *asker, t target, mode nomad.Mode) {
+	if !slices.ContainsFunc(t.own, func(s agentService) bool { return s.mode == mode }) {
+		w.mu.Lock()
+		defer w.mu.Unlock()
 		delete(w.health, mode)
 		return
 	}
-	w.health[mode] = found
-	if !wasKnown || found.Outcome != before.Outcome {
+	_, before := w.latest()
+	paused := daemon.WatchForPause()
+	found := askHealth(gate, before[mode].Outcome == probe.Unhealthy)
+	if paused() && found.Stage < probe.Answered {
+		return
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if last, isKnown := w.health[mode]; !isKnown || found.Outcome != last.Outcome {
 		w.announce()
 	}
+	w.health[mode] = found
 }
