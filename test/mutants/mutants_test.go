@@ -73,11 +73,15 @@ func groups() []group {
 			mutant{"s.join(&s.active, conn)", "s.join(&s.silent, conn)"},
 		)},
 		{"internal/gate/upstream.go", gate, "ConcurrentRequests|PreviousCredential|HangsUpTwice", append(off("err != nil && accepted != e.tls"),
-			mutant{"u.calls.DoChan(target,", "new(singleflight.Group).DoChan(target,"},
+			mutant{"u.calls.DoChan(", "new(singleflight.Group).DoChan("},
 			mutant{"u.accepted = c.tls", "_ = c.tls"},
 			mutant{"for range 3 {", "for range 1 {"},
 		)},
 		{"internal/gate/upstream.go", gate, "KeptAliveConnection", []mutant{{"time.Since(open.connected) < maxConnAge", "true"}}},
+		{"internal/gate/upstream.go", gate, "DoesNotHoldUp|FixedNumber", []mutant{
+			{"isStuck(l) {", "isStuck(l) && false {"},
+			{"l.number < maxLanes-1", "true"},
+		}},
 		{"internal/gate/reload.go", gate, "StartNames", off("invalid != nil")},
 		{"internal/gate/protocol/protocol.go", gate, "EachFailure", []mutant{
 			{"VerifyAgent(state.PeerCertificates, roots, names)", "CheckAgentName(state.PeerCertificates[0], names)"},
