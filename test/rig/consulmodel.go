@@ -47,14 +47,15 @@ func (m *consulModel) routes() http.Handler {
 		"GET /v1/acl/token/self":                   m.readOwnToken,
 		"POST /v1/internal/acl/authorize":          m.authorize,
 
-		"GET /v1/catalog/services":          m.listServiceNames,
-		"GET /v1/catalog/nodes":             m.list,
-		"GET /v1/catalog/node/{name...}":    m.list,
-		"GET /v1/catalog/service/{name...}": m.list,
-		"GET /v1/health/{rest...}":          m.list,
-		"GET /v1/agent/services":            m.list,
-		"GET /v1/agent/checks":              m.list,
-		"GET /v1/agent/members":             m.list,
+		"GET /v1/catalog/services":                m.listServiceNames,
+		"GET /v1/catalog/nodes":                   m.list,
+		"GET /v1/catalog/node/{name...}":          m.list,
+		"GET /v1/catalog/node-services/{name...}": m.list,
+		"GET /v1/catalog/service/{name...}":       m.list,
+		"GET /v1/health/{rest...}":                m.list,
+		"GET /v1/agent/services":                  m.list,
+		"GET /v1/agent/checks":                    m.list,
+		"GET /v1/agent/members":                   m.list,
 	} {
 		mux.Handle(pattern, answer)
 	}

@@ -77,15 +77,23 @@ func (m *consulModel) countEntries(c consulCall, token, path string) (int, error
 	query := url.Values{"stale": {""}, "tag": c.URL.Query()["tag"]}
 	var answer any
 	err := m.ask(c, token, path+"?"+query.Encode(), &answer)
-	switch entries := answer.(type) {
-	case []any:
-		return len(entries), err
-	case map[string]any:
-		if strings.HasPrefix(path, "/v1/catalog/node/") {
-			services, _ := entries["Services"].(map[string]any)
-			return 1 + len(services), err // the node, and its services
-		}
-		return len(entries), err
+	if !strings.HasPrefix(path, "/v1/catalog/node/") && !strings.HasPrefix(path, "/v1/catalog/node-services/") {
+		return length(answer), err
 	}
-	return 0, err
+	node, _ := answer.(map[string]any)
+	if node["Node"] == nil {
+		return 0, err
+	}
+	return 1 + length(node["Services"]), err // the node, and its services
+}
+
+// length returns the number of entries in a decoded JSON array or object, and 0 for null.
+func length(value any) int {
+	switch entries := value.(type) {
+	case []any:
+		return len(entries)
+	case map[string]any:
+		return len(entries)
+	}
+	return 0
 }
