@@ -64,7 +64,8 @@ func rateChecks(r row, serviceID string, checks map[string]consul.Check) node.Fi
 		return vital(transient(r.fail("correct that, or "+restartHeartbeat, "its verdict is %.300s", verdict.Output)))
 	case !hasTCP && len(unreachable) > 0: // the verdict works without it
 		return transient(r.fail("let Consul connect to one of those addresses",
-			"Consul cannot connect to %s, so it has no TCP check, and a killed agent leaves DNS only while the heartbeat runs",
+			"Consul cannot connect to %s, so it has no TCP check, "+
+				"and a killed agent leaves DNS only while the heartbeat runs",
 			strings.Join(unreachable, " or ")))
 	case !hasTCP:
 		return vital(transient(r.fail(restartHeartbeat,
@@ -104,7 +105,9 @@ func rateSettings(p node.Plan, digest string) node.Finding {
 	}
 	local := p.Facts.Agent.Local
 	unadvertised := heartbeat.Agent{
-		Local:         map[nomad.Listener]network.HostPort{nomad.HTTP: local.HTTP, nomad.RPC: local.RPC, nomad.Serf: local.Serf},
+		Local: map[nomad.Listener]network.HostPort{
+			nomad.HTTP: local.HTTP, nomad.RPC: local.RPC, nomad.Serf: local.Serf,
+		},
 		HostAddresses: p.Facts.Consul.HostAddresses,
 	}
 	for _, s := range p.Facts.Agent.Services() {

@@ -53,7 +53,8 @@ type lane struct {
 	number int
 }
 
-// upstream asks the agent. The number of lanes is fixed, so no load on the gate can bring Nomad near its connection limit.
+// upstream asks the agent. The number of lanes is fixed, so no
+// load on the gate can bring Nomad near its connection limit.
 type upstream struct {
 	stats   *stats
 	callers *callers

@@ -259,8 +259,8 @@ func (d *decider) tidyUp() {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(d.next.formerNames)) {
-		// If that heartbeat goes on for a minute, it is a neighbour's.
-		if check, exists := d.local.Checks[ServiceID(name)]; !exists || d.now.Sub(d.next.formerNames[name]) > time.Minute {
+		isNeighbours := d.now.Sub(d.next.formerNames[name]) > time.Minute // or its service would have lapsed
+		if check, exists := d.local.Checks[ServiceID(name)]; !exists || isNeighbours {
 			delete(d.next.formerNames, name)
 		} else if check.Status == consul.Critical { // so that heartbeat has stopped
 			d.writes = append(d.writes, serviceRemoval{ServiceID(name)})

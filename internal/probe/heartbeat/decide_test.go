@@ -73,7 +73,9 @@ func (s *scene) attach(serviceID, output, dials string) {
 
 func (s *scene) addCheck(id, serviceID, dials, output string) {
 	text := notes(s.node, s.now, dials)
-	s.local.Checks[id] = consul.Check{CheckID: id, ServiceID: serviceID, Status: consul.Passing, Output: output, Notes: text}
+	s.local.Checks[id] = consul.Check{
+		CheckID: id, ServiceID: serviceID, Status: consul.Passing, Output: output, Notes: text,
+	}
 	s.sent[id] = sentCheck{notes: text, output: output, registered: s.now}
 }
 
@@ -177,7 +179,8 @@ func TestTheVerdict(t *testing.T) {
 		{"nor if Consul discards the checks' output", func(s *scene) {
 			s.edit(VerdictCheck.ID(httpID), func(c *consul.Check) { c.Output = "" })
 		}, "", ""},
-		{"nothing is written before the first answer", func(s *scene) { s.life, s.health = life{}, nil }, "", "waiting"},
+		{"nothing is written before the first answer", func(s *scene) { s.life, s.health = life{}, nil },
+			"", "waiting"},
 		{"an agent with no leader leaves http and stays in rpc", func(s *scene) {
 			s.gateSays(probe.Unhealthy, probe.Answered, "127.0.0.1:4646")
 		}, "verdict-http is critical", ""},
@@ -273,8 +276,10 @@ func TestTheTCPCheck(t *testing.T) {
 			s.lacksTCPCheck()
 			delete(s.local.Services, ServiceID("a"))
 		}, "", "no TCP check yet"},
-		{"the bind address comes before one that may be a forwarder", func(s *scene) { s.behindNAT(); s.lacksTCPCheck() },
-			"try 127.0.0.1:4646; try 203.0.113.9:4646", "no TCP check yet"},
+		{"the bind address comes before one that may be a forwarder", func(s *scene) {
+			s.behindNAT()
+			s.lacksTCPCheck()
+		}, "try 127.0.0.1:4646; try 203.0.113.9:4646", "no TCP check yet"},
 		{"a Consul on another host never dials its own loopback", func(s *scene) {
 			s.behindNAT()
 			s.lacksTCPCheck()

@@ -43,7 +43,8 @@ func (o Options) Digest() string {
 	c := o.Checker
 	rpc, serf := o.Agent.Local[nomad.RPC], o.Agent.Local[nomad.Serf]
 	settings := []string{
-		c.Target.String(), c.Credentials.CertFile, c.ServerName, c.Fallback, rpc.String(), serf.String(), o.Consul.TokenFile,
+		c.Target.String(), c.Credentials.CertFile, c.ServerName, c.Fallback,
+		rpc.String(), serf.String(), o.Consul.TokenFile,
 	}
 	if len(o.Agent.Advertised) > 0 {
 		settings = append(settings, fmt.Sprint(o.Agent.Advertised, o.Grace[nomad.Server], o.Grace[nomad.Client]))
