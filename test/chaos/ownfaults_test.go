@@ -16,12 +16,9 @@ import (
 // linger is how long a fault stays after it has taken effect. It is enough for two beats, and for DNS to follow.
 const linger = 2500 * time.Millisecond
 
-// signal returns the time just before the signal.
-func (c *cluster) signal(name string, p *rig.Process, signal syscall.Signal) time.Time {
+func (c *cluster) signal(name string, p *rig.Process, signal syscall.Signal) {
 	c.timeline.add("signal %q to %s", signal, name)
-	now := time.Now()
 	p.Signal(c.t, signal)
-	return now
 }
 
 // edit replaces text in one of a node's files, and returns a function that puts the old text back.

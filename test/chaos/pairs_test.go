@@ -18,8 +18,14 @@ type outage struct {
 
 // pairsWith returns the kinds in which the agent is killed or frozen beside a fault of ours.
 func pairsWith(ours lastingFault) []kind {
-	killed := outage{death{"killed, beside a fault of ours", killedWithin}, syscall.SIGKILL, false, (*cluster).startAgent}
-	frozen := outage{death{"frozen, beside a fault of ours", frozenWithin}, syscall.SIGSTOP, true, (*cluster).thaw}
+	killed := outage{
+		death:  death{"killed, beside a fault of ours", killedWithin},
+		signal: syscall.SIGKILL, end: (*cluster).startAgent,
+	}
+	frozen := outage{
+		death:  death{"frozen, beside a fault of ours", frozenWithin},
+		signal: syscall.SIGSTOP, end: (*cluster).thaw, needsHeartbeat: true,
+	}
 	return []kind{
 		{"kill-agent+" + ours.name, rare, anyNode, pair(killed, ours)},
 		{"freeze-agent+" + ours.name, rare, anyNode, pair(frozen, ours)},

@@ -57,7 +57,8 @@ func (c *cluster) explain(found []violation) string {
 		}
 		for _, p := range n.programs() {
 			lines := strings.Split(strings.TrimSpace(p.log), "\n")
-			fmt.Fprintf(&out, "\n%s last printed:\n%s\n", p.name, strings.Join(lines[max(len(lines)-logLines, 0):], "\n"))
+			last := lines[max(len(lines)-logLines, 0):]
+			fmt.Fprintf(&out, "\n%s last printed:\n%s\n", p.name, strings.Join(last, "\n"))
 		}
 	}
 	return out.String()

@@ -23,7 +23,8 @@ func (c *cluster) run(n *node, args ...string) {
 // firstUp sets up a node that has no config.
 func (c *cluster) firstUp(n *node) {
 	c.t.Helper()
-	c.run(n, "up", "--nomad-config", n.agent.ConfigDir, "--ca-key", n.agent.CA.KeyFile, "--consul-token-file", tokenFile)
+	c.run(n, "up", "--nomad-config", n.agent.ConfigDir, "--ca-key", n.agent.CA.KeyFile,
+		"--consul-token-file", tokenFile)
 }
 
 func (c *cluster) awaitDetached(n *node) {

@@ -39,7 +39,8 @@ func (c *cluster) startSystemd(n *node) {
 	}
 	n.gate = c.supervise(n, gateUnit, n.command("healthgate"), nil)
 	n.renewer = c.supervise(n, renewerUnit, n.healthcert("renew"), nil)
-	n.heartbeat = c.supervise(n, heartbeatUnit, heartbeat("--metrics-listen "+metricsAddress), new(heartbeat("--clear")))
+	afterStop := heartbeat("--clear")
+	n.heartbeat = c.supervise(n, heartbeatUnit, heartbeat("--metrics-listen "+metricsAddress), &afterStop)
 
 	rig.Peer(c.t, "curl")
 	socket, err := net.Listen("unix", n.path("/run/systemd/private"))

@@ -11,7 +11,8 @@ import (
 // This file has the faults of the heartbeat's Consul token.
 
 func (c *cluster) writeNewToken(n *node) {
-	n.token = c.consul.Token(c.t, n.healthcert("config", "consul-policy", "--nomad-config", n.agent.ConfigDir).Must(c.t))
+	policy := n.healthcert("config", "consul-policy", "--nomad-config", n.agent.ConfigDir).Must(c.t)
+	n.token = c.consul.Token(c.t, policy)
 	rig.Write(c.t, n.path(tokenFile), n.token)
 	c.timeline.add("wrote a new token for %s", n.name)
 }

@@ -166,7 +166,8 @@ func (w *watcher) settle(a absence) bool {
 	case a.ruling == harmed && goodFor < backWithin:
 		a.ruling = justBack
 	case a.ruling == harmed:
-		w.report(doNoHarm, a.service, fmt.Sprintf("is out of DNS though well for %.1f s: %s", goodFor.Seconds(), a.cause))
+		detail := fmt.Sprintf("is out of DNS though well for %.1f s: %s", goodFor.Seconds(), a.cause)
+		w.report(doNoHarm, a.service, detail)
 	}
 	if a.justLeft || w.spells[a.service] == nil {
 		w.spells[a.service] = new(spell)
@@ -227,7 +228,7 @@ func (w *watcher) expectOut(d death, since time.Time, services []service) {
 		case remains < 0 && w.polled.Sub(left) >= time.Second:
 			w.cluster.totals.addTimeToLeave(d.name, took)
 			if took > d.limit {
-				w.report(catchTheDead, services[0], fmt.Sprintf("was first seen out of DNS after %.1f s", took.Seconds()))
+				w.report(catchTheDead, services[0], fmt.Sprintf("left DNS only after %.1f s", took.Seconds()))
 			}
 			done = true
 		case time.Since(since) > d.limit+2*time.Second:
