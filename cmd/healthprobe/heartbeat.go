@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"net"
 	"os"
 	"runtime/debug"
 	"strings"
@@ -77,6 +78,9 @@ func hostPorts(into *[]network.HostPort) func(string) error {
 			address, err := network.ParseHostPort(s)
 			if err != nil {
 				return err
+			}
+			if net.ParseIP(address.Host).IsUnspecified() {
+				address.Host = ""
 			}
 			*into = append(*into, address)
 		}

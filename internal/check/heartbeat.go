@@ -61,9 +61,13 @@ func rateChecks(r row, serviceID string, checks map[string]consul.Check) node.Fi
 			"%s is registered without our verdict, and could stay in DNS after the agent died", serviceID)))
 	case strings.HasPrefix(verdict.Output, probe.Unknown.String()):
 		// Such a verdict passes in Consul, so that our fault does not take the agent out of DNS.
-		return vital(transient(r.fail("correct that, or "+restartHeartbeat, "its verdict is %.300s", verdict.Output)))
+		what := fmt.Sprintf("its verdict is %.300s", heartbeatsWords(verdict))
+		if tcp.Status == consul.Critical {
+			what += fmt.Sprintf(". It is out of DNS, since its TCP check fails: %.200s", tcp.Output)
+		}
+		return vital(transient(r.fail("correct that, or "+restartHeartbeat, "%s", what)))
 	case !hasTCP && len(unreachable) > 0: // the verdict works without it
-		return transient(r.fail("let Consul connect to one of those addresses",
+		return transient(r.fail("open the way from Consul to the agent",
 			"Consul cannot connect to %s, so it has no TCP check, "+
 				"and a killed agent leaves DNS only while the heartbeat runs",
 			strings.Join(unreachable, " or ")))
@@ -75,6 +79,12 @@ func rateChecks(r row, serviceID string, checks map[string]consul.Check) node.Fi
 			"its TCP check fails though the agent is well, which takes it out of DNS: %.200s", tcp.Output)))
 	}
 	return r.pass("it has its checks; the TCP check is %s and the verdict is %s", tcp.Status, verdict.Status)
+}
+
+// heartbeatsWords returns what the heartbeat has written in a check that warns or cannot tell.
+func heartbeatsWords(check consul.Check) string {
+	const discarded = "the heartbeat cannot tell; Consul discards its reason, which is in its log"
+	return cmp.Or(strings.ReplaceAll(check.Output, heartbeat.RunVerify, ""), discarded)
 }
 
 // heartbeatRuns checks the heartbeat by the service that it keeps for itself.
@@ -101,7 +111,7 @@ func rateSettings(p node.Plan, digest string) node.Finding {
 	}
 	in.Agent.MayRegisterAt, in.Agent.Consul.Grace = nil, nil // as in the file of an earlier release
 	if digest != in.HeartbeatDigest() {
-		return transient(r.fail(fix, "it was started with other addresses or files than the config has now"))
+		return transient(r.fail(fix, "it was started with other addresses, files or times than the config has now"))
 	}
 	local := p.Facts.Agent.Local
 	unadvertised := heartbeat.Agent{
@@ -128,7 +138,7 @@ func rateOwnService(own consul.Check) node.Finding {
 		return r.pass("the heartbeat is watching the agent")
 	case consul.Warning:
 		return transient(r.fail("correct that, or "+restartHeartbeat,
-			"%.400s", cmp.Or(own.Output, "the heartbeat cannot tell; Consul discards its reason, which is in its log")))
+			"%.400s", heartbeatsWords(own)))
 	case consul.Critical:
 		return vital(r.fail(restartHeartbeat, "the heartbeat is silent, so a frozen agent would stay in DNS"))
 	}
@@ -145,6 +155,9 @@ func catalogAgrees(ctx context.Context, p node.Plan) []node.Finding {
 	consulNode := slices.Collect(maps.Values(local.Checks))[0].Node
 	var catalog consul.Registry
 	err := p.Facts.Consul.Reader.Use(func(client *consul.Client) (err error) {
+		if local, err = heartbeat.Local(ctx, client); err != nil { // the checks before this one can take seconds
+			return err
+		}
 		catalog, err = client.Catalog(ctx, consulNode)
 		return err
 	})
@@ -152,6 +165,11 @@ func catalogAgrees(ctx context.Context, p node.Plan) []node.Finding {
 	if err != nil {
 		return one(consulFailure(p, p.Facts.Consul.Reader, err))
 	}
+	isNeighbours := func(_ string, check consul.Check) bool {
+		return heartbeat.OwnerOf(check) != "" && !heartbeat.Owns(p.Config().Node, check)
+	}
+	maps.DeleteFunc(local.Checks, isNeighbours)
+	maps.DeleteFunc(catalog.Checks, isNeighbours)
 	if found := disagreements(local, catalog); len(found) > 0 {
 		const fix = "see Consul's log. If the cause is ACLs, give the heartbeat a token that Consul takes"
 		return one(transient(r.fail(fix, "%.600s. DNS follows the catalog", strings.Join(found, "; "))))

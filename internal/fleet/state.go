@@ -82,10 +82,13 @@ func judgeLoneHeartbeat(beat standing) standing {
 
 func (r registrations) judgeService(s consul.Instance) standing {
 	answer, checked := answerOn(s)
+	portIsClosed := statusOf(s, heartbeat.TCPCheck.ID(s.Service.ID)) == consul.Critical
 	switch {
+	case !checked && portIsClosed && len(r.heartbeats) > 0: // it is from an earlier address, and Consul will drop it
+		return standing{state: OK}
 	case !checked:
 		return standing{Unchecked, "one of Nomad's services has no check"}
-	case statusOf(s, heartbeat.TCPCheck.ID(s.Service.ID)) == consul.Critical:
+	case portIsClosed:
 		return standing{Unhealthy, "the agent's port is closed"}
 	case answer.Status == consul.Critical && strings.HasPrefix(answer.Output, "TTL expired"): // Consul's own words
 		return standing{Unwatched, "the heartbeat is silent"}

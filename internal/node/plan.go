@@ -94,8 +94,11 @@ func (p Plan) does(action Action, target string) bool {
 
 // SetUpAgain returns the command that rewrites this node's files.
 func (p Plan) SetUpAgain() string {
-	if p.Spec.Stored.Up || p.Spec.Retired != "" || p.Spec.IsUnitConfig && p.Systemd.Running {
+	switch {
+	case p.Spec.IsUnitConfig && p.Systemd.Running:
 		return p.Spec.Command("healthcert", "up")
+	case p.Spec.Stored.Up || p.Spec.Retired != "":
+		return p.Spec.Command("healthcert", "up", "--no-start") // as there are no units to start
 	}
 	return p.Spec.Command("healthcert", "bootstrap")
 }

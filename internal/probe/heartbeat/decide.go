@@ -111,7 +111,7 @@ func (o observation) wasOwn(s agentService) bool {
 
 // missServices names what the agent has not registered where the flags expect it.
 func (d *decider) missServices() {
-	const advice = ` at this agent's address; run "healthcert verify"`
+	const advice = " at this agent's address" + RunVerify
 	if len(d.own) == 0 {
 		d.doubt("Consul shows none of Nomad's own services" + advice)
 		return
@@ -239,15 +239,19 @@ func (d *decider) registerTCPCheck(s agentService, address, status string) {
 	d.writes = append(d.writes, registration{check})
 }
 
-// release takes our verdict off a service that is not this agent's. The TCP check stays, since the service may be
-// what a killed agent has left behind. If the agent has a new one, the check must no longer dial its bind address.
+// release takes our verdict off a service that is not this agent's. The TCP check
+// stays, since the service may be a leftover: what a killed agent has left behind.
 func (d *decider) release(s agentService) {
-	if id := VerdictCheck.ID(s.ID); Owns(d.node, d.local.Checks[id]) {
-		d.writes = append(d.writes, removal{id})
+	verdict := d.local.Checks[VerdictCheck.ID(s.ID)]
+	tcp, hasTCP := d.local.Checks[TCPCheck.ID(s.ID)]
+	wasOurs := Owns(d.node, tcp) && dialledBy(tcp) != "" || !hasTCP && d.previous.own[s.ID]
+	// Once the agent has a new service, only the leftover's own address can tell whether that is dead.
+	if wasOurs && slices.ContainsFunc(d.own, s.sameKind) {
+		d.registerTCPCheck(s, s.address().String(), cmp.Or(tcp.Status, verdict.Status, consul.Passing))
 	}
-	tcp := d.local.Checks[TCPCheck.ID(s.ID)]
-	if Owns(d.node, tcp) && dialledBy(tcp) != "" && slices.ContainsFunc(d.own, s.sameKind) {
-		d.registerTCPCheck(s, s.address().String(), tcp.Status)
+	aloneKeepsItOut := verdict.Status == consul.Critical && !hasTCP
+	if Owns(d.node, verdict) && !aloneKeepsItOut {
+		d.writes = append(d.writes, removal{verdict.CheckID})
 	}
 }
 

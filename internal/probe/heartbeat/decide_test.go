@@ -337,7 +337,13 @@ func TestWhoseServicesTheyAre(t *testing.T) {
 		{"whose check the bind address must not keep passing", func(s *scene) {
 			s.register(otherID, nomad.HTTP, "203.0.113.7:4646")
 			s.attach(otherID, "", "127.0.0.1:4646")
-		}, "remove verdict-other; tcp-other dials 203.0.113.7:4646", ""},
+		}, "tcp-other dials 203.0.113.7:4646; remove verdict-other", ""},
+		{"a leftover with no TCP check gets one, and until then keeps a critical verdict", func(s *scene) {
+			s.register(otherID, nomad.HTTP, "10.0.0.7:4646")
+			s.addCheck(VerdictCheck.ID(otherID), otherID, "", "")
+			s.setStatus(VerdictCheck.ID(otherID), consul.Critical)
+			s.previous.own = map[string]bool{otherID: true}
+		}, "tcp-other dials 10.0.0.7:4646", ""},
 		{"another heartbeat's checks are left alone", func(s *scene) {
 			s.node = "b"
 			s.register(otherID, nomad.HTTP, "10.0.0.2:4646")

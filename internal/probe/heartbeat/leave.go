@@ -3,6 +3,7 @@ package heartbeat
 import (
 	"context"
 	"errors"
+	"strings"
 
 	"github.com/healthcert/healthcert/internal/consul"
 	"github.com/healthcert/healthcert/internal/probe"
@@ -58,13 +59,24 @@ func ChecksOf(node string, local consul.Registry) (ids []string) {
 // Detach takes out of Consul all that a node's heartbeat has put there. The heartbeat must have stopped.
 func Detach(ctx context.Context, client *consul.Client, node string) error {
 	local, err := Local(ctx, client)
-	errs := []error{err}
-	for _, id := range ChecksOf(node, local) {
-		if id == ServiceID(node) {
+	errs, dropped := []error{err}, map[string]bool{}
+	for id := range local.Services {
+		isOwn := id == ServiceID(node) && Owns(node, local.Checks[id])
+		if dropped[id] = isOwn || isDead(local.Services[id], local.Checks[TCPCheck.ID(id)], node); dropped[id] {
 			errs = append(errs, client.DeregisterService(ctx, id))
-		} else if !isTrialOf(node, local.Checks[id]) { // a trial goes with that service
+		}
+	}
+	for _, id := range ChecksOf(node, local) {
+		if !dropped[local.Checks[id].ServiceID] { // a service takes its checks with it
 			errs = append(errs, client.Deregister(ctx, id))
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// isDead reports whether a service of Nomad's fails the node's TCP check, and fails it from here too.
+// Consul would drop that service within a minute. Without the check, it would be back in DNS for good.
+func isDead(s consul.Service, tcp consul.Check, node string) bool {
+	fails := Owns(node, tcp) && tcp.Status == consul.Critical && dialledBy(tcp) != ""
+	return fails && strings.HasPrefix(s.ID, NomadPrefix) && !accepts(dialledBy(tcp))
 }

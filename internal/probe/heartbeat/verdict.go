@@ -8,6 +8,9 @@ import (
 	"github.com/healthcert/healthcert/internal/probe"
 )
 
+// RunVerify ends a sentence about a fault that verify can explain.
+const RunVerify = `; run "healthcert verify"`
+
 // life is what one round has learnt about whether the agent runs.
 type life struct {
 	// asked is when the round began, and zero before the first.
@@ -53,12 +56,12 @@ func (o observation) verdictOn(s agentService, own []agentService) (verdict prob
 	case health.Agent == "":
 		return probe.Resultf(probe.Unknown, "the gate does not say which agent it asks; restart healthgate"), true
 	case health.Stage < probe.Answered && !o.life.answers:
-		const format = `the agent at %s %s, but the gate says that %s; run "healthcert verify"`
+		const format = "the agent at %s %s, but the gate says that %s" + RunVerify
 		return probe.Resultf(probe.Unknown, format, at, state, health.Cause), true
 	case health.Stage == probe.Unconnected: // the gate has just lost or found the agent, so one finding is out of date
 		return verdict, false
 	case !o.agent.isReachedAt(health.Agent, own):
-		const format = `the gate asks %s, which is not the agent at %s; run "healthcert verify"`
+		const format = "the gate asks %s, which is not the agent at %s" + RunVerify
 		return probe.Resultf(probe.Unknown, format, health.Agent, at), true
 	case s.listener != nomad.HTTP:
 		return probe.Resultf(probe.Healthy, "the agent is running"), true
