@@ -46,6 +46,12 @@ func (l gateLink) ask(ctx context.Context) (Result, bool, error) {
 	}
 	header := http.Header{"Host": {"healthgate"}, "User-Agent": {userAgent}}
 	reply, err := l.Do(ctx, http.MethodGet, target, header, maxBody)
+	// The first release's gate refuses that query. Under consul-script it outlives a package upgrade, and
+	// without this second request the agent's rpc and serf would leave DNS until the next "healthcert up".
+	isRefused := reply.Status == http.StatusBadRequest && protocol.ResultOf(reply.Header) == protocol.Refused
+	if l.checker.Liveness && isRefused {
+		reply, err = l.Do(ctx, http.MethodGet, l.checker.Target.request, header, maxBody)
+	}
 	if err != nil {
 		return l.checker.gateFailure(err), false, err
 	}

@@ -88,6 +88,7 @@ func (n liveNode) upgradeRetired(t *testing.T, packages string) {
 	rig.Write(t, n.Path("/etc/systemd/system/healthgate.service.d/slow.conf"), "[Service]\nExecStartPre=/bin/sleep 6\n")
 	install(t, n.Machine, packages)
 	rig.Eventually(t, "verify passes", rig.All(verifies(t, n.Machine), n.inDNS))
+	n.Sh(t, "healthprobe check --liveness --identity /var/lib/healthcert/consul gate://127.0.0.1:4649") // as rpc's script
 	rig.Equal(t, n.history(t, "consul"), consul)
 	rig.Equal(t, n.agentFiles(t), files)
 }
