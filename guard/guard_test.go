@@ -20,7 +20,7 @@ import (
 
 	"github.com/healthcert/healthcert/guard"
 	"github.com/healthcert/healthcert/guard/internal/selfgate"
-	"github.com/healthcert/healthcert/internal/pki/denylist"
+	"github.com/healthcert/healthcert/internal/pki/revocation"
 	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/test/rig"
 )
@@ -284,7 +284,7 @@ func TestChangesToTheFilesTakeEffect(t *testing.T) {
 		return s.log.Has(s.config.CAFile)()
 	})
 	delegate := s.identity.Chain[1]
-	rig.Write(t, s.config.DenyFile, string(denylist.SerialOf(delegate)))
+	rig.Write(t, s.config.DenyFile, string(revocation.SerialOf(delegate)))
 	rig.Fails(t, waitForRefusal(t, open), "403", "revoked")
 	_, err := resuming.Do(http.MethodGet, "/healthz", "")
 	rig.Fails(t, err)
@@ -358,6 +358,6 @@ func TestAPipeDelaysNoCallAndNoRevocation(t *testing.T) {
 	if answeredMeanwhile == 0 {
 		t.Error("the call that found the pipe waited until the read timed out")
 	}
-	rig.Write(t, s.config.DenyFile, string(denylist.SerialOf(s.identity.Leaf())))
+	rig.Write(t, s.config.DenyFile, string(revocation.SerialOf(s.identity.Leaf())))
 	rig.Fails(t, waitForRefusal(t, open), "revoked")
 }

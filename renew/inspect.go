@@ -8,9 +8,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/pki/denylist"
 	"github.com/healthcert/healthcert/internal/pki/identitydir"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/revocation"
 	"github.com/healthcert/healthcert/policy"
 )
 
@@ -26,7 +26,7 @@ type snapshot struct {
 	// identityCAs is the content of IdentityCAFile.
 	identityCAs    pemfile.Roots
 	identityCAsErr error
-	denied         denylist.List
+	denied         revocation.DenyList
 	denyErr        error
 
 	stored      identitydir.Identity

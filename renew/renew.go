@@ -19,10 +19,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/pki/denylist"
 	"github.com/healthcert/healthcert/internal/pki/identitydir"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/internal/pki/pemfile/keyfile"
+	"github.com/healthcert/healthcert/internal/pki/revocation"
 	"github.com/healthcert/healthcert/issuer"
 	"github.com/healthcert/healthcert/policy"
 )
@@ -57,7 +57,7 @@ type Renewer struct {
 	// Log defaults to no logging.
 	Log *slog.Logger
 
-	denyParser denylist.Cache
+	denyParser revocation.DenyListCache
 
 	mu      sync.Mutex
 	unsaved *identitydir.Record // the failure record, kept here while it cannot be written to disk
@@ -128,7 +128,7 @@ func (r *Renewer) pass(ctx context.Context, p plan) (result passResult) {
 				result.issueErr = fmt.Errorf("the new identity does not read back: %w", result.problem)
 				return result
 			}
-			r.log().Info("issued", "why", why, "serial", denylist.SerialOf(result.stored.Leaf()), "expires", result.verified.NotAfter(), "next_renewal", result.due)
+			r.log().Info("issued", "why", why, "serial", revocation.SerialOf(result.stored.Leaf()), "expires", result.verified.NotAfter(), "next_renewal", result.due)
 			p.mayRunHook = true
 		}
 	}
@@ -169,7 +169,7 @@ func (r *Renewer) issue(ctx context.Context, w *identitydir.Writer, s snapshot) 
 	if err != nil {
 		return r.explainRefusal(ca, err)
 	}
-	earlier, forgottenUntil := s.stored.History(received, r.Profile.TTL, func(e denylist.Entry) bool { return r.isRevoked(s, e) })
+	earlier, forgottenUntil := s.stored.History(received, r.Profile.TTL, func(e revocation.Entry) bool { return r.isRevoked(s, e) })
 	return w.Write(identitydir.Identity{
 		Pair:           pemfile.Pair{Chain: v.Chain[:max(len(v.Chain)-1, 1)], Key: key},
 		Roots:          s.roots.Certs,

@@ -10,8 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/pki/denylist"
-	"github.com/healthcert/healthcert/internal/pki/denylist/denywriter"
+	"github.com/healthcert/healthcert/internal/pki/revocation"
 	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/test/rig"
 )
@@ -32,7 +31,7 @@ func TestNothingDueMeansNoCallNoWriteAndNoHook(t *testing.T) {
 
 func TestAChangeMakesRenewalDueAtOnce(t *testing.T) {
 	deny := func(f *fixture, cert *x509.Certificate) {
-		rig.Must(f.t, denywriter.Add(f.t.Context(), f.DenyFile, denylist.EntryOf(cert)))
+		rig.Must(f.t, revocation.Deny(f.t.Context(), f.DenyFile, revocation.EntryOf(cert)))
 	}
 	for name, change := range map[string]func(*fixture){
 		"node": func(f *fixture) {

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/healthcert/healthcert/internal/pki/crl"
-	"github.com/healthcert/healthcert/internal/pki/denylist"
+	"github.com/healthcert/healthcert/internal/pki/revocation"
 )
 
 // checkNotRevoked reports a certificate of a verified chain that is on the deny list or on a CRL.
@@ -18,17 +18,17 @@ func (r *Renewer) checkNotRevoked(s snapshot, chain []*x509.Certificate) error {
 
 // chainIsRevoked reports whether the stored certificate, or a CA above it, has been revoked.
 func (r *Renewer) chainIsRevoked(s snapshot) bool {
-	return slices.ContainsFunc(s.stored.Chain, func(cert *x509.Certificate) bool { return r.isRevoked(s, denylist.EntryOf(cert)) })
+	return slices.ContainsFunc(s.stored.Chain, func(cert *x509.Certificate) bool { return r.isRevoked(s, revocation.EntryOf(cert)) })
 }
 
 // earlierIsRevoked reports whether a certificate that the stored one replaced has been revoked.
 func (r *Renewer) earlierIsRevoked(s snapshot) bool {
-	return slices.ContainsFunc(s.stored.Earlier, func(e denylist.Entry) bool { return r.isRevoked(s, e) })
+	return slices.ContainsFunc(s.stored.Earlier, func(e revocation.Entry) bool { return r.isRevoked(s, e) })
 }
 
 // isRevoked asks the deny list, and every CA that may have signed one of this identity's certificates. The answer
 // only decides whether a key is kept, so it needs no verified chain, which a revoked identity may not have.
-func (r *Renewer) isRevoked(s snapshot, e denylist.Entry) bool {
+func (r *Renewer) isRevoked(s snapshot, e revocation.Entry) bool {
 	return s.denied.Has(e) || r.IsRevoked != nil && slices.ContainsFunc(slices.Concat(s.stored.Chain, s.anchors()), func(ca *x509.Certificate) bool {
 		return r.IsRevoked(e.Serial.Int(), ca)
 	})

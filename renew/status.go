@@ -6,8 +6,8 @@ import (
 	"io/fs"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/pki/denylist"
 	"github.com/healthcert/healthcert/internal/pki/identitydir"
+	"github.com/healthcert/healthcert/internal/pki/revocation"
 	"github.com/healthcert/healthcert/policy"
 )
 
@@ -76,7 +76,7 @@ func (r *Renewer) Status() Status {
 		Warnings:    s.warnings(r.Profile.TTL),
 	}
 	if s.stored.Key != nil {
-		status.Serial = string(denylist.SerialOf(s.stored.Leaf()))
+		status.Serial = string(revocation.SerialOf(s.stored.Leaf()))
 		status.Expires = policy.Verified{Chain: s.stored.Chain}.NotAfter()
 	}
 	for _, e := range s.stored.Live(s.at) {

@@ -15,9 +15,9 @@ import (
 	"github.com/healthcert/healthcert/internal/config/hclfile"
 	"github.com/healthcert/healthcert/internal/pki/crl"
 	"github.com/healthcert/healthcert/internal/pki/delegate"
-	"github.com/healthcert/healthcert/internal/pki/denylist"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/internal/pki/pemfile/keyfile"
+	"github.com/healthcert/healthcert/internal/pki/revocation"
 	"github.com/healthcert/healthcert/policy"
 )
 
@@ -98,7 +98,7 @@ func runDelegate(c *cli.Context) error {
 }
 
 func describeDelegate(cert *x509.Certificate) string {
-	return fmt.Sprintf("serial %s, expires %s", denylist.SerialOf(cert), timestamp(cert.NotAfter))
+	return fmt.Sprintf("serial %s, expires %s", revocation.SerialOf(cert), timestamp(cert.NotAfter))
 }
 
 // proveDelegate proves the request up to the top of the CA's file, since it cannot see what the nodes trust.
@@ -122,7 +122,7 @@ func checkNotRevoked(configFile string, chain []*x509.Certificate) error {
 		return nil //nolint:nilerr // the command needs no config, and each node checks again
 	}
 	// What can be read of them counts.
-	denied, _ := denylist.Read(c.Gate.DenyFile)
+	denied, _ := revocation.ReadDenyList(c.Gate.DenyFile)
 	crls, _ := crl.Set{}.Reload(c.CRLDir)
 	return cmp.Or(denied.Check(chain), crls.Check(chain))
 }

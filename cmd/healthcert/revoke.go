@@ -8,7 +8,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/healthcert/healthcert/internal/config"
-	"github.com/healthcert/healthcert/internal/pki/denylist"
+	"github.com/healthcert/healthcert/internal/pki/revocation"
 	"github.com/healthcert/healthcert/internal/renewer"
 )
 
@@ -78,7 +78,7 @@ func runRevoke(c *cli.Context) error {
 
 // tellCA asks the CA to revoke each entry. Only a failure for the first is an error,
 // because an earlier issuer may have signed the others.
-func tellCA(c *cli.Context, conf *config.Config, entries []denylist.Entry) error {
+func tellCA(c *cli.Context, conf *config.Config, entries []revocation.Entry) error {
 	for i, e := range entries {
 		switch told, err := renewer.RevokeAtCA(c.Context, conf, e.Serial, logger()); {
 		case err != nil && i == 0:
@@ -93,14 +93,14 @@ func tellCA(c *cli.Context, conf *config.Config, entries []denylist.Entry) error
 }
 
 // entriesToRevoke returns the deny list entries for each serial, or for the named identity.
-func entriesToRevoke(c *cli.Context, conf *config.Config) (revocations [][]denylist.Entry, err error) {
+func entriesToRevoke(c *cli.Context, conf *config.Config) (revocations [][]revocation.Entry, err error) {
 	if c.NArg() == 1 {
 		identities, err := conf.Select(c.Args().First())
 		if err != nil {
 			return nil, err
 		}
 		entries, err := renewer.EntriesForIdentity(identities[0])
-		return [][]denylist.Entry{entries}, err
+		return [][]revocation.Entry{entries}, err
 	}
 	serials, err := serialFlags(c)
 	if err != nil {
@@ -118,9 +118,9 @@ func entriesToRevoke(c *cli.Context, conf *config.Config) (revocations [][]denyl
 	return revocations, nil
 }
 
-func serialFlags(c *cli.Context) (serials []denylist.Serial, err error) {
+func serialFlags(c *cli.Context) (serials []revocation.Serial, err error) {
 	for _, text := range c.StringSlice("serial") {
-		serial, err := denylist.ParseSerial(text)
+		serial, err := revocation.ParseSerial(text)
 		if err != nil {
 			return nil, usagef(c, "--serial: %w", err)
 		}

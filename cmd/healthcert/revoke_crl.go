@@ -7,8 +7,8 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/healthcert/healthcert/internal/pki/crl/crlwriter"
-	"github.com/healthcert/healthcert/internal/pki/denylist"
 	"github.com/healthcert/healthcert/internal/pki/pemfile/keyfile"
+	"github.com/healthcert/healthcert/internal/pki/revocation"
 )
 
 // revokeInCRL is "revoke --crl".
@@ -29,7 +29,7 @@ func revokeInCRL(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	if own := denylist.SerialOf(ca.Leaf()); slices.Contains(serials, own) {
+	if own := revocation.SerialOf(ca.Leaf()); slices.Contains(serials, own) {
 		return fmt.Errorf("%s is the CA's own serial, and no CA can revoke itself; to stop trusting it, remove it from each node's CA file", own)
 	}
 	for _, file := range c.StringSlice("cert") {

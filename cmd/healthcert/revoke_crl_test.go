@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/healthcert/healthcert/internal/pki/crl"
-	"github.com/healthcert/healthcert/internal/pki/denylist"
+	"github.com/healthcert/healthcert/internal/pki/revocation"
 	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/test/rig"
 )
@@ -59,7 +59,7 @@ func TestRevokeAddsToACRL(t *testing.T) {
 	region := f.ca.StepDelegate(t)
 	for want, flags := range map[string][]string{
 		"exists already":            {"--new", "--serial", "0c"},
-		"the CA's own serial":       {"--serial", string(denylist.SerialOf(f.ca.Leaf()))},
+		"the CA's own serial":       {"--serial", string(revocation.SerialOf(f.ca.Leaf()))},
 		"Nomad would still accept":  {"--serial", "0c", "--cert", f.ca.Agent(t, "server.global.nomad").CertFile},
 		"holds no certificate that": {"--cert", rig.NewCA(t).Delegate(t, "lb-1").CertFile},
 		"signs for many nodes":      {"--cert", region.Identity(t, rig.Name(t, "lb-1", policy.Health)).CertFile},

@@ -21,7 +21,7 @@ import (
 
 	"github.com/healthcert/healthcert/guard"
 	"github.com/healthcert/healthcert/guard/grpcguard"
-	"github.com/healthcert/healthcert/internal/pki/denylist"
+	"github.com/healthcert/healthcert/internal/pki/revocation"
 	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/test/rig"
 )
@@ -153,7 +153,7 @@ func TestAnOpenWatchEndsWhenItsIdentityIsNoLongerValid(t *testing.T) {
 			stream, err := call(ctx, conn, watch)
 			rig.Must(t, err)
 			if cause == "revoked" {
-				rig.Write(t, s.config.DenyFile, string(denylist.SerialOf(identity.Leaf())))
+				rig.Write(t, s.config.DenyFile, string(revocation.SerialOf(identity.Leaf())))
 			}
 			rig.Fails(t, stream.RecvMsg(&healthpb.HealthCheckResponse{}), "Unauthenticated", cause)
 			rig.Equal(t, code(t, conn, check), codes.Unauthenticated)

@@ -16,7 +16,7 @@ import (
 	"github.com/healthcert/healthcert/internal/daemon"
 	"github.com/healthcert/healthcert/internal/gate/admit"
 	"github.com/healthcert/healthcert/internal/gate/protocol"
-	"github.com/healthcert/healthcert/internal/pki/denylist"
+	"github.com/healthcert/healthcert/internal/pki/revocation"
 	"github.com/healthcert/healthcert/policy"
 )
 
@@ -91,7 +91,7 @@ func refusal(verdict decision, role policy.Role) answer {
 
 func refusalOf(err error) decision {
 	switch {
-	case errors.Is(err, denylist.ErrRevoked):
+	case errors.Is(err, revocation.ErrRevoked):
 		return revoked
 	case errors.Is(err, admit.ErrNotAllowed):
 		return notAllowed

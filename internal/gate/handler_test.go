@@ -12,8 +12,7 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/network"
-	"github.com/healthcert/healthcert/internal/pki/denylist"
-	"github.com/healthcert/healthcert/internal/pki/denylist/denywriter"
+	"github.com/healthcert/healthcert/internal/pki/revocation"
 	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/test/rig"
 )
@@ -175,7 +174,7 @@ func TestABodyIsNeverTakenForARequest(t *testing.T) {
 func TestAnOpenConnectionAndASessionEndWithTheCertificate(t *testing.T) {
 	deny := func(pick func(*fixture) rig.Cert) func(*fixture) {
 		return func(f *fixture) {
-			rig.Must(f.t, denywriter.Add(f.t.Context(), f.path("denied"), denylist.EntryOf(pick(f).Leaf())))
+			rig.Must(f.t, revocation.Deny(f.t.Context(), f.path("denied"), revocation.EntryOf(pick(f).Leaf())))
 		}
 	}
 	for name, end := range map[string]func(*fixture){

@@ -19,8 +19,8 @@ import (
 	"github.com/healthcert/healthcert/internal/gate/keycopy"
 	"github.com/healthcert/healthcert/internal/gate/protocol"
 	"github.com/healthcert/healthcert/internal/pki/crl"
-	"github.com/healthcert/healthcert/internal/pki/denylist"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/revocation"
 )
 
 // state is what requests see. A reload replaces it whole.
@@ -57,7 +57,7 @@ type watchedPart struct {
 type files struct {
 	configPath string
 	copies     string
-	denyParser denylist.Cache
+	denyParser revocation.DenyListCache
 
 	// mu guards the rest, and is never held while a file is read. Only a part's own
 	// load changes its content, so that load may read the content without the lock.
@@ -66,7 +66,7 @@ type files struct {
 	creds  credentials
 	// identityCAs and nodeCA may sign identities. They are never used to verify the agent.
 	identityCAs, nodeCA caFile
-	denied              denylist.List
+	denied              revocation.DenyList
 	crls                crl.Set
 	// changed is set when a part has new content, until it is published.
 	changed bool
@@ -187,7 +187,7 @@ func (g *Gate) publish(reconnect bool) {
 	g.stats.denied.Store(int64(f.denied.Len()))
 	g.stats.onCRLs.Store(int64(f.crls.Len()))
 	g.log.Info("serving", "listen", f.config.Gate.Listen, "agent", f.config.Agent.Address,
-		"certificate", denylist.SerialOf(leaf), "expires", leaf.NotAfter.Format(time.RFC3339),
+		"certificate", revocation.SerialOf(leaf), "expires", leaf.NotAfter.Format(time.RFC3339),
 		"roots", len(f.creds.roots), "identities", len(f.config.Gate.Allowed), "denied", f.denied.Len(), "on_crls", f.crls.Len())
 }
 

@@ -11,8 +11,7 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/network"
-	"github.com/healthcert/healthcert/internal/pki/denylist"
-	"github.com/healthcert/healthcert/internal/pki/denylist/denywriter"
+	"github.com/healthcert/healthcert/internal/pki/revocation"
 	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/test/rig"
 )
@@ -88,7 +87,7 @@ func TestABrokenCertificateDelaysNoRevocationOrChangeOfRoots(t *testing.T) {
 	second := rig.NewCA(t)
 	rig.Write(t, f.path("agent.pem"), "")
 	rig.Write(t, f.caFile, rig.Read(t, f.caFile)+rig.Read(t, second.CertFile))
-	rig.Must(t, denywriter.Add(t.Context(), f.path("denied"), denylist.EntryOf(f.identity.Leaf())))
+	rig.Must(t, revocation.Deny(t.Context(), f.path("denied"), revocation.EntryOf(f.identity.Leaf())))
 	f.eventually(f.identity, "handshake refused")
 	f.eventually(second.Identity(t, rig.Name(t, "node-1", policy.Health)), "200 agent")
 }
@@ -134,7 +133,7 @@ func TestNewFilesAreFollowedWithoutASignal(t *testing.T) {
 	f := started(t)
 	renewed := f.ca.Agent(t, "client.global.nomad")
 	f.install(renewed)
-	rig.Eventually(t, "the gate has the new certificate", f.log.Has(string(denylist.SerialOf(renewed.Leaf()))))
+	rig.Eventually(t, "the gate has the new certificate", f.log.Has(string(revocation.SerialOf(renewed.Leaf()))))
 	rig.Equal(t, tlsState(f.dial(f.identity)).PeerCertificates[0].Equal(renewed.Leaf()), true)
 
 	old := f.address

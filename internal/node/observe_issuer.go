@@ -14,9 +14,9 @@ import (
 	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/pki/crl"
 	"github.com/healthcert/healthcert/internal/pki/delegate"
-	"github.com/healthcert/healthcert/internal/pki/denylist"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/internal/pki/pemfile/keyfile"
+	"github.com/healthcert/healthcert/internal/pki/revocation"
 	"github.com/healthcert/healthcert/policy"
 )
 
@@ -39,7 +39,7 @@ type signerSearch struct {
 	installed pemfile.Pair
 	// trusted are the CAs under which the gate admits an identity, apart from a node CA.
 	trusted []*x509.Certificate
-	denied  denylist.List
+	denied  revocation.DenyList
 	crls    crl.Set
 	// warnings are added to as the search goes on.
 	warnings []string
@@ -128,7 +128,7 @@ func newSignerSearch(s Spec, f Facts) (search *signerSearch, err error) {
 	}
 	if c := s.Stored.Config; c != nil {
 		search.crls, _ = search.crls.Reload(s.moved(c.CRLDir)) // the next fetch replaces a damaged copy
-		search.denied, err = denylist.Read(s.moved(c.Gate.DenyFile))
+		search.denied, err = revocation.ReadDenyList(s.moved(c.Gate.DenyFile))
 	}
 	return search, err
 }

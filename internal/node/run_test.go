@@ -11,8 +11,7 @@ import (
 
 	"github.com/healthcert/healthcert/internal/config/hclfile"
 	"github.com/healthcert/healthcert/internal/pki/delegate"
-	"github.com/healthcert/healthcert/internal/pki/denylist"
-	"github.com/healthcert/healthcert/internal/pki/denylist/denywriter"
+	"github.com/healthcert/healthcert/internal/pki/revocation"
 	"github.com/healthcert/healthcert/internal/render"
 	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/test/rig"
@@ -166,7 +165,7 @@ func TestTheCAKeyReplacesADelegateOnlyWithAReason(t *testing.T) {
 		"it is revoked": func(t *testing.T, n *testNode) {
 			installed, err := readSigner(n.path("state/delegate"))
 			rig.Must(t, err)
-			rig.Must(t, denywriter.Add(t.Context(), n.config(t).Gate.DenyFile, denylist.EntryOf(installed.Leaf())))
+			rig.Must(t, revocation.Deny(t.Context(), n.config(t).Gate.DenyFile, revocation.EntryOf(installed.Leaf())))
 		},
 		"it ends before the CA": func(t *testing.T, n *testNode) {
 			request := delegate.Request{Scope: delegate.NodeScope(rig.Name(t, "web-1", policy.Health)), TTL: time.Hour}

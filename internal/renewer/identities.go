@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/config"
-	"github.com/healthcert/healthcert/internal/pki/denylist/denywriter"
+	"github.com/healthcert/healthcert/internal/pki/revocation"
 	"github.com/healthcert/healthcert/internal/renewer/crlsync"
 	"github.com/healthcert/healthcert/issuer"
 	"github.com/healthcert/healthcert/renew"
@@ -126,7 +126,7 @@ func (ids *Identities) CRLs() *crlsync.Mirror { return ids.crls }
 func (ids *Identities) pruneDenyList(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, lockTimeout)
 	defer cancel()
-	if err := denywriter.Prune(ctx, ids.config.Gate.DenyFile, time.Now()); err != nil {
+	if err := revocation.PruneDenyList(ctx, ids.config.Gate.DenyFile, time.Now()); err != nil {
 		ids.log.Warn("cannot drop expired entries from the deny list", "error", err)
 	}
 }

@@ -8,16 +8,16 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/config"
-	"github.com/healthcert/healthcert/internal/pki/denylist"
 	"github.com/healthcert/healthcert/internal/pki/identitydir"
+	"github.com/healthcert/healthcert/internal/pki/revocation"
 )
 
 // CheckNoneMissed returns an error if damage hides certificates that a revocation should have covered: those of
 // the identity with the given label, or with reuse_key those of an identity that has one of the entries.
 // Call it before a successor is issued, which mends the damage. What was lost to earlier damage is only a warning.
-func CheckNoneMissed(c *config.Config, label string, entries []denylist.Entry, log *slog.Logger) (missed error) {
-	isRevoked := func(e denylist.Entry) bool {
-		return slices.ContainsFunc(entries, func(revoked denylist.Entry) bool { return revoked.Serial == e.Serial })
+func CheckNoneMissed(c *config.Config, label string, entries []revocation.Entry, log *slog.Logger) (missed error) {
+	isRevoked := func(e revocation.Entry) bool {
+		return slices.ContainsFunc(entries, func(revoked revocation.Entry) bool { return revoked.Serial == e.Serial })
 	}
 	for _, id := range c.Identities {
 		if id.Label != label && !id.ReuseKey {

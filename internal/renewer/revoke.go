@@ -9,10 +9,9 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/config"
-	"github.com/healthcert/healthcert/internal/pki/denylist"
-	"github.com/healthcert/healthcert/internal/pki/denylist/denywriter"
 	"github.com/healthcert/healthcert/internal/pki/identitydir"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/revocation"
 	"github.com/healthcert/healthcert/issuer"
 )
 
@@ -24,7 +23,7 @@ const (
 // EntriesForIdentity returns the deny list entries that revoke an identity: its current
 // certificate, then its earlier ones that have not expired. It works even if some of the
 // identity's files are damaged.
-func EntriesForIdentity(id config.Identity) ([]denylist.Entry, error) {
+func EntriesForIdentity(id config.Identity) ([]revocation.Entry, error) {
 	stored, err := identitydir.Dir{Path: id.Dir}.Read()
 	if stored.Key == nil {
 		return nil, fmt.Errorf("identity %q has no certificate to revoke: %w. If you know its serial, use --serial", id.Label, err)
@@ -36,9 +35,9 @@ func EntriesForIdentity(id config.Identity) ([]denylist.Entry, error) {
 // the serial itself, with an expiry if this node has the certificate. Under reuse_key the
 // identity's other certificates follow, because whoever has the key could present those
 // too.
-func EntriesForSerial(c *config.Config, serial denylist.Serial) ([]denylist.Entry, error) {
+func EntriesForSerial(c *config.Config, serial revocation.Serial) ([]revocation.Entry, error) {
 	roots, _ := pemfile.ReadRoots(c.Agent.CAFile) // an unreadable file must not stop a revocation
-	if slices.ContainsFunc(roots.Certs, func(root *x509.Certificate) bool { return denylist.SerialOf(root) == serial }) {
+	if slices.ContainsFunc(roots.Certs, func(root *x509.Certificate) bool { return revocation.SerialOf(root) == serial }) {
 		return nil, fmt.Errorf("%s is the serial of a root in %s, and denying it would refuse every identity; to stop trusting a root, remove it from that file", serial, c.Agent.CAFile)
 	}
 	var signers []*x509.Certificate
@@ -48,7 +47,7 @@ func EntriesForSerial(c *config.Config, serial denylist.Serial) ([]denylist.Entr
 	for _, id := range c.Identities {
 		stored, _ := identitydir.Dir{Path: id.Dir}.Read() // a damaged identity still returns its readable parts
 		live := stored.Live(time.Now())
-		if i := slices.IndexFunc(live, func(e denylist.Entry) bool { return e.Serial == serial }); i >= 0 {
+		if i := slices.IndexFunc(live, func(e revocation.Entry) bool { return e.Serial == serial }); i >= 0 {
 			if live[0], live[i] = live[i], live[0]; !id.ReuseKey {
 				live = live[:1]
 			}
@@ -57,23 +56,23 @@ func EntriesForSerial(c *config.Config, serial denylist.Serial) ([]denylist.Entr
 		signers = append(signers, stored.Chain...)
 	}
 	for _, cert := range signers {
-		if denylist.SerialOf(cert) == serial {
-			return []denylist.Entry{denylist.EntryOf(cert)}, nil
+		if revocation.SerialOf(cert) == serial {
+			return []revocation.Entry{revocation.EntryOf(cert)}, nil
 		}
 	}
-	return []denylist.Entry{{Serial: serial}}, nil
+	return []revocation.Entry{{Serial: serial}}, nil
 }
 
 // Deny puts entries on this node's deny list.
-func Deny(ctx context.Context, c *config.Config, entries []denylist.Entry) error {
+func Deny(ctx context.Context, c *config.Config, entries []revocation.Entry) error {
 	ctx, cancel := context.WithTimeout(ctx, lockTimeout)
 	defer cancel()
-	return denywriter.Add(ctx, c.Gate.DenyFile, entries...)
+	return revocation.Deny(ctx, c.Gate.DenyFile, entries...)
 }
 
 // RevokeAtCA revokes a serial at the CA. It returns false with no error if the issuer does
 // not record revocations, as the local issuer does not.
-func RevokeAtCA(ctx context.Context, c *config.Config, serial denylist.Serial, log *slog.Logger) (revoked bool, err error) {
+func RevokeAtCA(ctx context.Context, c *config.Config, serial revocation.Serial, log *slog.Logger) (revoked bool, err error) {
 	if c.Issuer.Source == nil || c.Issuer.Local != nil {
 		return false, nil
 	}

@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/pki/denylist"
+	"github.com/healthcert/healthcert/internal/pki/revocation"
 	"github.com/healthcert/healthcert/test/rig"
 )
 
@@ -66,7 +66,7 @@ func (n *node) path(name string) string { return filepath.Join(n.Dir, name) }
 func (n *node) run(args ...string) rig.Cmd { return n.Healthcert(n.t, args...) }
 
 func (n *node) serial() string {
-	return string(denylist.SerialOf(rig.LoadIdentity(n.t, n.Identity).Leaf()))
+	return string(revocation.SerialOf(rig.LoadIdentity(n.t, n.Identity).Leaf()))
 }
 
 func (n *node) client(cert rig.Cert) rig.Client {

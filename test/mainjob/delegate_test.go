@@ -6,8 +6,8 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/healthcert/healthcert/internal/pki/denylist"
 	"github.com/healthcert/healthcert/internal/pki/devca"
+	"github.com/healthcert/healthcert/internal/pki/revocation"
 	"github.com/healthcert/healthcert/test/rig"
 )
 
@@ -55,7 +55,7 @@ func TestDelegateAndBootstrapCanBeRunAgain(t *testing.T) {
 	rig.Must(t, os.Rename(out, out+".moved"))
 	bootstrap.Exits(t, 0, "the key that was installed from there is kept")
 	rig.Equal(t, snapshotNode(t, n), node)
-	serial := denylist.SerialOf(rig.Load(t, out+".moved/cert.pem", out+".moved/key.pem").Leaf())
+	serial := revocation.SerialOf(rig.Load(t, out+".moved/cert.pem", out+".moved/key.pem").Leaf())
 	n.Healthcert(t, "revoke", "--serial", string(serial)).Must(t)
 	bootstrap.Exits(t, 1, "cannot be kept", "deny list")
 	rig.Must(t, os.Rename(out+".moved", out))

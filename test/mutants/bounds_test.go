@@ -5,7 +5,7 @@ package mutants_test
 import "testing"
 
 func TestEveryBoundIsHeldByATest(t *testing.T) {
-	const denyList, identityDir, files = "./internal/pki/denylist", "./internal/pki/identitydir", "./internal/file/atomicfile"
+	const denyList, identityDir, files = "./internal/pki/revocation", "./internal/pki/identitydir", "./internal/file/atomicfile"
 	assertCaught(t,
 		group{"internal/daemon/flagonce/flagonce.go", "./internal/daemon/flagonce", ".", append(off("v.given != nil"),
 			mutant{`before != "" && `, ""})},
@@ -18,11 +18,11 @@ func TestEveryBoundIsHeldByATest(t *testing.T) {
 		group{"internal/file/atomicfile/link.go", files, ".", off("ok && stat.Uid != 0", "info.Mode().Type() != fs.ModeSymlink")},
 		group{"internal/file/atomicfile/leftovers.go", files, ".", append(off("!found", "len(suffix) < fewestDigits"),
 			mutant{">= minAge", ">= 0"})},
-		group{"internal/pki/denylist/denylist.go", denyList, "Large|Pipe", append(off("err == nil && info.Mode().Type()"),
+		group{"internal/pki/revocation/denylist.go", denyList, "Large|Pipe", append(off("err == nil && info.Mode().Type()"),
 			mutant{"digest != c.digest", "true"},
 			mutant{"digest != c.digest", "false"},
 		)},
-		group{"internal/pki/denylist/denywriter/denywriter.go", denyList, "Limit", off("readfile.Limit(len(text)) > readfile.MaxDenyList")},
+		group{"internal/pki/revocation/denylist_edit.go", denyList, "Limit", off("readfile.Limit(len(text)) > readfile.MaxDenyList")},
 		group{"internal/pki/identitydir/meta.go", identityDir, "Meta|History|Later", off(
 			"json.Unmarshal(data, &head) == nil", "slices.ContainsFunc(m.Earlier", "len(earlier) > MaxEarlier", "last.After(now)")},
 		group{"internal/renewer/missed.go", "./internal/renewer", ".", off("stored.Unlisted != nil")},

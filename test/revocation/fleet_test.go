@@ -15,9 +15,9 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/network"
-	"github.com/healthcert/healthcert/internal/pki/denylist"
 	"github.com/healthcert/healthcert/internal/pki/identitydir"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/revocation"
 	"github.com/healthcert/healthcert/internal/render"
 	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/test/rig"
@@ -184,7 +184,7 @@ func TestOneRevocationReachesEveryGate(t *testing.T) {
 	})
 }
 
-func serialOf(cert *x509.Certificate) string { return string(denylist.SerialOf(cert)) }
+func serialOf(cert *x509.Certificate) string { return string(revocation.SerialOf(cert)) }
 
 // hasCRLs returns a check that the CRL numbers which a node reports match a pattern.
 func hasCRLs(n *rig.Node, pattern string) func() error {

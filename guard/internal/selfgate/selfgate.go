@@ -18,8 +18,8 @@ import (
 	"github.com/healthcert/healthcert/internal/file/stall"
 	"github.com/healthcert/healthcert/internal/file/watch"
 	"github.com/healthcert/healthcert/internal/gate/admit"
-	"github.com/healthcert/healthcert/internal/pki/denylist"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/revocation"
 	"github.com/healthcert/healthcert/policy"
 )
 
@@ -49,12 +49,12 @@ type Gate struct {
 	refreshing       sync.Mutex
 	checked          time.Time
 	caFile, denyFile watchedFile
-	denyParser       denylist.Cache
+	denyParser       revocation.DenyListCache
 
 	// mu guards the rest, and is never held while a file is read.
 	mu          sync.Mutex
 	roots       pemfile.Roots
-	denied      denylist.List
+	denied      revocation.DenyList
 	currentRule *admit.Rule
 }
 

@@ -13,8 +13,8 @@ import (
 
 	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/file/stall"
-	"github.com/healthcert/healthcert/internal/pki/denylist"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/revocation"
 )
 
 // DirName is the directory under state_dir that holds the stored copies. Its name
@@ -122,7 +122,7 @@ func (s Set) Check(chain []*x509.Certificate) error { return Check(chain, s.List
 func Check(chain []*x509.Certificate, isRevoked func(serial *big.Int, issuer *x509.Certificate) bool) error {
 	for i := range len(chain) - 1 {
 		if cert := chain[i]; isRevoked(cert.SerialNumber, chain[i+1]) {
-			return fmt.Errorf("%w: the serial %s of %q is on its CA's CRL", denylist.ErrRevoked, denylist.SerialOf(cert), cert.Subject.CommonName)
+			return fmt.Errorf("%w: the serial %s of %q is on its CA's CRL", revocation.ErrRevoked, revocation.SerialOf(cert), cert.Subject.CommonName)
 		}
 	}
 	return nil

@@ -23,8 +23,8 @@ import (
 	"github.com/healthcert/healthcert/internal/file/group"
 	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/file/stall"
-	"github.com/healthcert/healthcert/internal/pki/denylist"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/revocation"
 )
 
 // The files that checkers read.
@@ -66,7 +66,7 @@ type Identity struct {
 	IssuerID string
 	// Earlier lists, newest first, the certificates that this one replaced
 	// before they had expired. Revoking must deny them too, as any may be stolen.
-	Earlier []denylist.Entry
+	Earlier []revocation.Entry
 	// ForgottenUntil, unless it is zero, is how long certificates that are missing from Earlier may be valid.
 	ForgottenUntil time.Time
 	HookPending    bool

@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/pki/denylist"
+	"github.com/healthcert/healthcert/internal/pki/revocation"
 	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/test/rig"
 )
@@ -157,7 +157,7 @@ func TestOneWriterAtATime(t *testing.T) {
 func TestStoredFormatVersion1(t *testing.T) {
 	d, id := Dir{Path: t.TempDir()}, newIdentity(t)
 	id.Received, id.IssuerID = time.Date(2030, 1, 2, 3, 4, 5, 0, time.UTC), "ca"
-	id.Earlier = []denylist.Entry{{Serial: "0a", Expires: id.Received}}
+	id.Earlier = []revocation.Entry{{Serial: "0a", Expires: id.Received}}
 	write(t, d, id, nil)
 	rig.Must(t, d.SetRecord(Record{LastError: "oops", LastErrorAt: id.Received, Failures: 3}))
 	rig.Equal(t, rig.Read(t, filepath.Join(d.Path, "current", "meta.json")), fmt.Sprintf(`{"format":1,"received":"2030-01-02T03:04:05Z","issuer":"ca","roots_sha256":"%x","earlier":[{"serial":"0a","expires":"2030-01-02T03:04:05Z"}]}`+"\n",

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/file/readfile"
-	"github.com/healthcert/healthcert/internal/pki/denylist"
+	"github.com/healthcert/healthcert/internal/pki/revocation"
 )
 
 // MaxEarlier is how many earlier certificates an identity remembers. They fit in the size limit of
@@ -24,16 +24,16 @@ type meta struct {
 	Received time.Time `json:"received"`
 	Issuer   string    `json:"issuer,omitempty"`
 	// Roots is a digest of ca.pem. No signature check would reveal damage to that file.
-	Roots          string           `json:"roots_sha256"`
-	Earlier        []denylist.Entry `json:"earlier,omitempty"`
-	ForgottenUntil time.Time        `json:"forgotten_until,omitzero"`
+	Roots          string             `json:"roots_sha256"`
+	Earlier        []revocation.Entry `json:"earlier,omitempty"`
+	ForgottenUntil time.Time          `json:"forgotten_until,omitzero"`
 }
 
 func readMeta(path string) (m meta, err error) {
 	if err := readJSON(path, &m); err != nil {
 		return meta{}, err
 	}
-	if m.Format < 1 || m.Roots == "" || slices.ContainsFunc(m.Earlier, func(e denylist.Entry) bool { return e.Serial == "" || e.Expires.IsZero() }) {
+	if m.Format < 1 || m.Roots == "" || slices.ContainsFunc(m.Earlier, func(e revocation.Entry) bool { return e.Serial == "" || e.Expires.IsZero() }) {
 		return meta{}, fmt.Errorf("%s is damaged: a field is missing", path)
 	}
 	return m, nil
@@ -58,9 +58,9 @@ func readJSON[T meta | Record](path string, into *T) error {
 }
 
 // Live lists the certificate itself, and the earlier ones that have not expired at now.
-func (id Identity) Live(now time.Time) (entries []denylist.Entry) {
+func (id Identity) Live(now time.Time) (entries []revocation.Entry) {
 	if id.Key != nil {
-		entries = append(entries, denylist.EntryOf(id.Leaf()))
+		entries = append(entries, revocation.EntryOf(id.Leaf()))
 	}
 	for _, e := range id.Earlier {
 		if !now.After(e.Expires) {
@@ -72,7 +72,7 @@ func (id Identity) Live(now time.Time) (entries []denylist.Entry) {
 
 // History returns Earlier and ForgottenUntil for the successor of id, which has
 // certificates that last ttl. It leaves out those that are revoked already.
-func (id Identity) History(now time.Time, ttl time.Duration, isRevoked func(denylist.Entry) bool) (earlier []denylist.Entry, forgottenUntil time.Time) {
+func (id Identity) History(now time.Time, ttl time.Duration, isRevoked func(revocation.Entry) bool) (earlier []revocation.Entry, forgottenUntil time.Time) {
 	earlier = slices.DeleteFunc(id.Live(now), isRevoked)
 	forgotten := []time.Time{id.ForgottenUntil}
 	if id.Unlisted != nil && id.Key != nil {

@@ -9,11 +9,11 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/file/readfile"
-	"github.com/healthcert/healthcert/internal/pki/denylist"
+	"github.com/healthcert/healthcert/internal/pki/revocation"
 	"github.com/healthcert/healthcert/test/rig"
 )
 
-func isNotRevoked(denylist.Entry) bool { return false }
+func isNotRevoked(revocation.Entry) bool { return false }
 
 func TestDamageToMetaIsRememberedUntilTheLostCertificatesExpire(t *testing.T) {
 	d, id, now := Dir{Path: t.TempDir()}, newIdentity(t), time.Now()
@@ -41,7 +41,7 @@ func TestDamageToMetaIsRememberedUntilTheLostCertificatesExpire(t *testing.T) {
 func TestAFullHistoryFitsAndSaysWhatItDrops(t *testing.T) {
 	d, id, now := Dir{Path: t.TempDir()}, newIdentity(t), time.Now()
 	for i := range MaxEarlier - 1 {
-		id.Earlier = append(id.Earlier, denylist.Entry{Serial: denylist.Serial(fmt.Sprintf("7f%038x", i)), Expires: id.Leaf().NotAfter})
+		id.Earlier = append(id.Earlier, revocation.Entry{Serial: revocation.Serial(fmt.Sprintf("7f%038x", i)), Expires: id.Leaf().NotAfter})
 	}
 	for _, wantForgotten := range []bool{false, true} {
 		id.Earlier, id.ForgottenUntil = id.History(now, time.Hour, isNotRevoked)
@@ -77,7 +77,7 @@ func FuzzMeta(f *testing.F) {
 			rig.Contains(t, err.Error(), path)
 		}
 		for _, e := range m.Earlier {
-			serial, err := denylist.ParseSerial(string(e.Serial))
+			serial, err := revocation.ParseSerial(string(e.Serial))
 			rig.Must(t, err)
 			rig.Equal(t, serial, e.Serial)
 		}

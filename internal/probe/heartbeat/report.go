@@ -16,8 +16,8 @@ import (
 	"github.com/healthcert/healthcert/internal/daemon/version"
 	"github.com/healthcert/healthcert/internal/file/watch"
 	"github.com/healthcert/healthcert/internal/nomad"
-	"github.com/healthcert/healthcert/internal/pki/denylist"
 	"github.com/healthcert/healthcert/internal/pki/identitydir"
+	"github.com/healthcert/healthcert/internal/pki/revocation"
 	"github.com/healthcert/healthcert/internal/probe"
 	"github.com/healthcert/healthcert/policy"
 )
@@ -122,7 +122,7 @@ func (r *reporter) readMeta() error {
 	}
 	r.meta[MetaExpires] = policy.Verified{Chain: pair.Chain}.NotAfter().UTC().Format(time.RFC3339)
 	if len(pair.Chain) > 1 {
-		r.meta[MetaDelegateSerial] = string(denylist.SerialOf(pair.Chain[1]))
+		r.meta[MetaDelegateSerial] = string(revocation.SerialOf(pair.Chain[1]))
 	}
 	return nil
 }

@@ -19,8 +19,8 @@ import (
 	"github.com/healthcert/healthcert/internal/file/filelock"
 	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/pki/crl"
-	"github.com/healthcert/healthcert/internal/pki/denylist"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/revocation"
 )
 
 // A File is the CRL of one CA.
@@ -34,14 +34,14 @@ type File struct {
 // A Result says what Add did.
 type Result struct {
 	// Added are the serials that were not listed before.
-	Added   []denylist.Serial
+	Added   []revocation.Serial
 	Number  *big.Int
 	Entries int
 	Changed bool
 }
 
 // Add lists the serials in the file, under the next CRL number. If all are listed already, it writes nothing.
-func (f File) Add(ctx context.Context, serials []denylist.Serial) (Result, error) {
+func (f File) Add(ctx context.Context, serials []revocation.Serial) (Result, error) {
 	if err := checkMaySign(f.CA.Leaf()); err != nil {
 		return Result{}, err
 	}
@@ -122,7 +122,7 @@ func (f File) read() (list *crl.List, isDER bool, err error) {
 }
 
 // withSerials returns entries with those of the serials that it lacks, and names them.
-func withSerials(entries []pkix.RevokedCertificate, serials []denylist.Serial, now time.Time) (all []pkix.RevokedCertificate, added []denylist.Serial) {
+func withSerials(entries []pkix.RevokedCertificate, serials []revocation.Serial, now time.Time) (all []pkix.RevokedCertificate, added []revocation.Serial) {
 	listed := make(map[string]bool, len(entries))
 	for _, entry := range entries {
 		listed[entry.SerialNumber.Text(16)] = true

@@ -6,21 +6,21 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/healthcert/healthcert/internal/pki/denylist"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/revocation"
 	"github.com/healthcert/healthcert/policy"
 )
 
 // SerialsIn returns the serials to put on the CRL of ca for a file of certificates: those
 // that ca has signed. For an identity's cert.pem, that is the delegate above the identity.
-func SerialsIn(certFile string, ca *x509.Certificate) (serials []denylist.Serial, err error) {
+func SerialsIn(certFile string, ca *x509.Certificate) (serials []revocation.Serial, err error) {
 	certs, err := pemfile.Certificates(certFile)
 	if err != nil {
 		return nil, err
 	}
 	holdsIdentity := slices.ContainsFunc(certs, func(cert *x509.Certificate) bool { return !cert.IsCA })
 	for _, cert := range certs {
-		switch serial := denylist.SerialOf(cert); {
+		switch serial := revocation.SerialOf(cert); {
 		case cert.Equal(ca) || cert.CheckSignatureFrom(ca) != nil:
 		case !cert.IsCA && !slices.ContainsFunc(cert.UnknownExtKeyUsage, policy.OID().Equal):
 			return nil, fmt.Errorf("%s holds %q, which is neither a delegate nor an identity; only gates read this CRL, so Nomad would still accept it", certFile, cert.Subject.CommonName)

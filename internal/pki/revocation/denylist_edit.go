@@ -1,5 +1,4 @@
-// Package denywriter changes the deny list. The gate only reads the list, and does not link this.
-package denywriter
+package revocation
 
 import (
 	"context"
@@ -10,36 +9,35 @@ import (
 	"github.com/healthcert/healthcert/internal/file/atomicfile"
 	"github.com/healthcert/healthcert/internal/file/filelock"
 	"github.com/healthcert/healthcert/internal/file/readfile"
-	"github.com/healthcert/healthcert/internal/pki/denylist"
 )
 
-// grace keeps an entry past its expiry, so that a clock that is set back does
+// expiryGrace keeps an entry past its expiry, so that a clock that is set back does
 // not bring a revoked certificate back to life.
-const grace = time.Hour
+const expiryGrace = time.Hour
 
-// Add lists the entries that are not yet listed, and drops those that have expired.
-func Add(ctx context.Context, path string, entries ...denylist.Entry) error {
-	return edit(ctx, path, time.Now(), entries)
+// Deny lists the entries that are not yet listed, and drops those that have expired.
+func Deny(ctx context.Context, path string, entries ...Entry) error {
+	return editDenyList(ctx, path, time.Now(), entries)
 }
 
-// Prune drops the entries that expired before now. With none, it writes nothing.
-func Prune(ctx context.Context, path string, now time.Time) error {
-	data, err := denylist.ReadFile(path)
+// PruneDenyList drops the entries that expired before now. With none, it writes nothing.
+func PruneDenyList(ctx context.Context, path string, now time.Time) error {
+	data, err := readDenyFile(path)
 	if err != nil {
 		return err
 	}
 	anyExpired := false
-	if err := denylist.EachLine(path, data, func(l denylist.Line) { anyExpired = anyExpired || isExpired(l, now) }); err != nil || !anyExpired {
+	if err := eachDenyLine(path, data, func(l denyLine) { anyExpired = anyExpired || isExpired(l, now) }); err != nil || !anyExpired {
 		return err
 	}
-	return edit(ctx, path, now, nil)
+	return editDenyList(ctx, path, now, nil)
 }
 
-func isExpired(l denylist.Line, now time.Time) bool {
-	return !l.Expires.IsZero() && now.After(l.Expires.Add(grace))
+func isExpired(l denyLine, now time.Time) bool {
+	return !l.Expires.IsZero() && now.After(l.Expires.Add(expiryGrace))
 }
 
-func edit(ctx context.Context, path string, now time.Time, entries []denylist.Entry) error {
+func editDenyList(ctx context.Context, path string, now time.Time, entries []Entry) error {
 	if err := atomicfile.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
 	}
@@ -52,7 +50,7 @@ func edit(ctx context.Context, path string, now time.Time, entries []denylist.En
 		return err
 	}
 	defer lock.Unlock()
-	text, err := rewrite(path, now, entries)
+	text, err := rewriteDenyList(path, now, entries)
 	if err != nil {
 		return err
 	} else if readfile.Limit(len(text)) > readfile.MaxDenyList {
@@ -61,18 +59,18 @@ func edit(ctx context.Context, path string, now time.Time, entries []denylist.En
 	return atomicfile.Write(filepath.Dir(path), atomicfile.Public(filepath.Base(path), text))
 }
 
-// rewrite returns the file's text without the expired lines, and with a line for each entry that it lacks.
-func rewrite(path string, now time.Time, entries []denylist.Entry) ([]byte, error) {
-	old, err := denylist.ReadFile(path)
+// rewriteDenyList returns the file's text without the expired lines, and with a line for each entry that it lacks.
+func rewriteDenyList(path string, now time.Time, entries []Entry) ([]byte, error) {
+	old, err := readDenyFile(path)
 	if err != nil {
 		return nil, err
 	}
-	missing := map[denylist.Serial]bool{}
+	missing := map[Serial]bool{}
 	for _, e := range entries {
 		missing[e.Serial] = true
 	}
 	text := make([]byte, 0, len(old))
-	err = denylist.EachLine(path, old, func(l denylist.Line) {
+	err = eachDenyLine(path, old, func(l denyLine) {
 		if !isExpired(l, now) {
 			text = append(append(text, l.Text...), '\n')
 			delete(missing, l.Serial)

@@ -1,0 +1,2 @@
+// Package revocation holds what a node refuses.
+package revocation

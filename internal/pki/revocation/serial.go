@@ -1,0 +1,61 @@
+package revocation
+
+import (
+	"cmp"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"math/big"
+	"strings"
+	"time"
+)
+
+// ErrRevoked is wrapped by the error for a chain with a listed certificate.
+var ErrRevoked = errors.New("certificate is revoked")
+
+// A Serial is a serial number in lower-case hex, two digits a byte.
+type Serial string
+
+// SerialOf returns a certificate's serial.
+func SerialOf(cert *x509.Certificate) Serial { return fromInt(cert.SerialNumber) }
+
+func fromInt(n *big.Int) Serial {
+	digits := n.Text(16)
+	return Serial(strings.Repeat("0", len(digits)%2) + digits)
+}
+
+// ParseSerial reads hex as openssl and Vault print it, with or without separators.
+func ParseSerial(s string) (Serial, error) {
+	const longest = 64 // digits; RFC 5280 allows 40
+	digits := strings.TrimPrefix(strings.TrimPrefix(strings.ToLower(strings.TrimSpace(s)), "serial="), "0x")
+	valid := !strings.HasPrefix(digits, "-") && !strings.HasPrefix(digits, "+")
+	digits = strings.ReplaceAll(strings.ReplaceAll(digits, ":", ""), "-", "")
+	if valid && digits != "" && len(digits) <= longest && strings.Trim(digits, "0123456789abcdef") == "" {
+		digits = cmp.Or(strings.TrimLeft(digits, "0"), "0")
+		return Serial("0"[:len(digits)%2] + digits), nil
+	}
+	return "", fmt.Errorf(`%.80q is not a serial number; give it in hex, as "healthcert status" prints it`, s)
+}
+
+// UnmarshalText is ParseSerial, for JSON.
+func (s *Serial) UnmarshalText(text []byte) (err error) {
+	*s, err = ParseSerial(string(text))
+	return err
+}
+
+// Int returns the serial as a number.
+func (s Serial) Int() *big.Int {
+	n, _ := new(big.Int).SetString(string(s), 16)
+	return n
+}
+
+// An Entry is what the list keeps of a certificate.
+type Entry struct {
+	Serial Serial `json:"serial"`
+	// Expires is zero if unknown, and the entry then stays for good.
+	Expires time.Time `json:"expires"`
+}
+
+// EntryOf returns a certificate's entry.
+func EntryOf(cert *x509.Certificate) Entry { return Entry{SerialOf(cert), cert.NotAfter} }
+
