@@ -34,6 +34,8 @@ type Verified struct {
 // Verify accepts a chain, leaf first, if the leaf is a confined identity, leads
 // to one of roots, and every CA on the way may sign it. The caller must
 // still decide whether to allow the name.
+//
+// A CA on the way may have the Seal. Such a CA must be in chain, even if it is one of roots.
 func Verify(chain []*x509.Certificate, roots *x509.CertPool, now time.Time) (Verified, error) {
 	switch {
 	case roots == nil: // crypto/x509 would use the system's roots
@@ -91,16 +93,26 @@ func (v Verified) ValidAt(now time.Time) error {
 func buildPaths(chain []*x509.Certificate, roots *x509.CertPool, now time.Time) ([][]*x509.Certificate, error) {
 	intermediates := x509.NewCertPool()
 	for _, cert := range chain[1:] {
-		intermediates.AddCert(cert)
+		intermediates.AddCert(withSealHandled(cert))
 	}
-	paths, err := chain[0].Verify(x509.VerifyOptions{
+	options := x509.VerifyOptions{
 		Roots:         roots,
 		Intermediates: intermediates,
 		CurrentTime:   now,
 		// crypto/x509 cannot ask for a private usage, so checkSigners does.
 		KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny},
-	})
+	}
+	paths, err := chain[0].Verify(options)
+	if err != nil {
+		options.Roots = sealedRoots(chain[1:], roots)
+		if options.Roots != nil {
+			paths, err = chain[0].Verify(options)
+		}
+	}
 	if err == nil {
+		for _, path := range paths {
+			restoreSeals(path, chain)
+		}
 		return paths, nil
 	}
 	if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok && invalid.Reason == x509.Expired {

@@ -171,7 +171,7 @@ func (r *Renewer) issue(ctx context.Context, w *identitydir.Writer, s snapshot) 
 	}
 	earlier, forgottenUntil := s.stored.History(received, r.Profile.TTL, func(e revocation.Entry) bool { return r.isRevoked(s, e) })
 	return w.Write(identitydir.Identity{
-		Pair:           pemfile.Pair{Chain: v.Chain[:max(len(v.Chain)-1, 1)], Key: key},
+		Pair:           pemfile.Pair{Chain: chainToPresent(v), Key: key},
 		Roots:          s.roots.Certs,
 		Received:       received,
 		IssuerID:       ca.ID,
@@ -179,6 +179,15 @@ func (r *Renewer) issue(ctx context.Context, w *identitydir.Writer, s snapshot) 
 		ForgottenUntil: forgottenUntil,
 		HookPending:    len(r.OnRenew) > 0,
 	})
+}
+
+// chainToPresent leaves out the trusted CA, which a verifier has already. policy.Verify needs to be shown a sealed one.
+func chainToPresent(v policy.Verified) []*x509.Certificate {
+	top := len(v.Chain) - 1
+	if top == 0 || policy.IsSealed(v.Chain[top]) {
+		return v.Chain
+	}
+	return v.Chain[:top]
 }
 
 func (r *Renewer) explainRefusal(ca issuer.Description, cause error) error {

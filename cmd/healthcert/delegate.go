@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -31,7 +32,8 @@ func delegateCommand() *cli.Command {
 			&cli.PathFlag{Name: "ca-key", Usage: "the agent CA's key `FILE` (required)"},
 			&cli.PathFlag{Name: "ca-key-password-file", Usage: "a `FILE` with the password of --ca-key"},
 			&cli.PathFlag{Name: "out", Usage: "the `DIR` for cert.pem and key.pem (required)"},
-			&cli.StringFlag{Name: "node", Usage: "the `NAME` of the one node that it may sign for", DefaultText: "every node of the region"},
+			&cli.StringFlag{Name: "node", Usage: "the `NAME` of the one node that it may sign for"},
+			&cli.BoolFlag{Name: "all-nodes", Usage: "let it sign for every node of the region, as it does with --csr"},
 			&cli.StringFlag{Name: "region", Usage: "the Nomad `REGION`", Value: "global"},
 			&cli.StringFlag{Name: "ttl", Usage: "its lifetime, a `DURATION` such as 90d", DefaultText: "as long as the CA"},
 			&cli.PathFlag{Name: "csr", Usage: "sign the request in this `FILE`, whose key stays in Vault or step-ca, and write only cert.pem"},
@@ -78,6 +80,10 @@ func runDelegate(c *cli.Context) error {
 		return fmt.Errorf("%s exists already, and cannot be kept: %w; remove it and its key, or name another directory", filepath.Join(out, delegate.CertFile), err)
 	} else if saved != nil {
 		fmt.Printf("unchanged: %s holds a delegate for %s already, and its key was kept: %s. For a new key, remove that directory first.\n", out, request.Scope, describeDelegate(saved[0]))
+		if requestedKey == nil && len(request.Serve) == 0 && delegate.LacksSeal(saved[0]) {
+			logger().Warn("that delegate is not sealed, so a Java server that trusts the CA accepts what it signs; " +
+				"for a sealed one, name a new directory with --out")
+		}
 		return nil
 	}
 
@@ -134,14 +140,21 @@ func delegateRequest(c *cli.Context) (r delegate.Request, err error) {
 		}
 	}
 	for _, name := range c.StringSlice("serve") {
-		host, err := delegate.ParseHost(name)
+		host, err := delegate.ParseHost(name, c.String("region"))
 		if err != nil {
 			return r, fmt.Errorf("--serve: %w", err)
 		}
 		r.Serve = append(r.Serve, host)
 	}
 	// An empty --node, from an unset shell variable perhaps, must not widen the scope.
-	if !c.IsSet("node") {
+	forOneNode := c.IsSet("node")
+	switch {
+	case forOneNode && c.Bool("all-nodes"):
+		return r, errors.New("give --node or --all-nodes, not both")
+	case !forOneNode && !c.Bool("all-nodes") && !c.IsSet("csr"):
+		return r, errors.New("name the delegate's node with --node, " +
+			"or give --all-nodes for a key that can sign for every node of the region")
+	case !forOneNode:
 		r.Scope, err = delegate.RegionScope(c.String("region"))
 		return r, err
 	}

@@ -123,7 +123,7 @@ func TestAPipeCannotOutlastACheck(t *testing.T) {
 func TestAPipeGivenOnPurposeIsWaitedFor(t *testing.T) {
 	n := newNode(t)
 	delegate := func(out string) rig.Cmd {
-		return rig.Program(t, "healthcert", "delegate", "--ca-cert", n.ca.CertFile, "--out", n.path(out), "--ca-key")
+		return rig.Program(t, "healthcert", "delegate", "--node", "a", "--ca-cert", n.ca.CertFile, "--out", n.path(out), "--ca-key")
 	}
 	slowly, pipe := "{ sleep 2.5; cat "+n.ca.KeyFile+"; }", makePipe(t, n.path("pipe"))
 	var running []*rig.Process

@@ -51,12 +51,19 @@ func TestNomadRefusesTheIdentityEverywhere(t *testing.T) {
 		rig.Must(t, err)
 		_ = conn.Close()
 	}
-	rig.Eventually(t, "Nomad says why", n.Nomad.Logged("certificate specifies an incompatible key usage"))
+	rig.Eventually(t, "Nomad says why", n.Nomad.Logged("unhandled critical extension"))
 	rig.Must(t, rpc(t, n.Nomad, n.Nomad.Cert))
 	rig.Fails(t, rpc(t, n.Nomad, identity))
 
-	delegate := rig.Load(t, filepath.Join(n.StateDir, "delegate", "cert.pem"), filepath.Join(n.StateDir, "delegate", "key.pem"))
+	// Nomad needs no seal for that: the extended key usage is enough. test/sealed tries a sealed delegate.
+	delegate := n.Nomad.CA.UnsealedDelegate(t, "node-1")
 	own := rig.Name(t, "node-1", policy.Health)
+	for _, signer := range []rig.Cert{delegate, n.Nomad.CA} {
+		_, err := n.Nomad.As(signer.Identity(t, own)).Do(http.MethodGet, "/v1/agent/health", "")
+		rig.Fails(t, err)
+		rig.Fails(t, rpc(t, n.Nomad, signer.Identity(t, own)))
+	}
+	rig.Eventually(t, "Nomad says why", n.Nomad.Logged("certificate specifies an incompatible key usage"))
 	usages := func(usages ...x509.ExtKeyUsage) rig.Tweak {
 		return func(c *x509.Certificate) { c.ExtKeyUsage, c.UnknownExtKeyUsage = usages, nil }
 	}

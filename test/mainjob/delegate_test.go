@@ -24,13 +24,13 @@ func TestNoDelegateIsWrittenThatCannotWork(t *testing.T) {
 		c.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth}
 	})
 	request := rig.Write(t, filepath.Join(rig.Dir(t), "csr"), rig.Command(rig.Peer(t, "openssl"), "req", "-new", "-subj", "/CN=a", "-key", root.KeyFile).Must(t))
-	for _, flags := range [][]string{nil, {"--csr", request}} {
+	for _, flags := range [][]string{{"--all-nodes"}, {"--csr", request}} {
 		from(forTLS, "", flags...).Exits(t, 1, "limited to serverAuth", "--identity-ca", "--node-ca")
 		from(plain, rig.Read(t, root.CertFile), flags...).Exits(t, 1, "path length", "--identity-ca", "its certificate alone")
 	}
 	_, err := os.Stat(out)
 	rig.Fails(t, err, "no such file")
-	from(plain, "").Exits(t, 0, "wrote a delegate", "does not reach a root")
+	from(plain, "", "--all-nodes").Exits(t, 0, "wrote a delegate", "does not reach a root")
 
 	// Each way out works on a node whose agent CA is the limited one.
 	for _, flags := range [][]string{{"--node-ca"}, {"--identity-ca", root.CertFile, "--ca-key", root.KeyFile}} {

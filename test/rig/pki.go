@@ -9,6 +9,7 @@ import (
 	"github.com/healthcert/healthcert/internal/pki/delegate"
 	"github.com/healthcert/healthcert/internal/pki/devca"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/pemfile/keyfile"
 	"github.com/healthcert/healthcert/policy"
 )
 
@@ -74,6 +75,17 @@ func (c Cert) Delegate(t testing.TB, node string) Cert {
 	pair, err := delegate.New(c.Pair, delegate.Request{Scope: delegate.NodeScope(Name(t, node, policy.Health))}, time.Now())
 	Must(t, err)
 	return Save(t, pair)
+}
+
+// UnsealedDelegate is Delegate without the seal, as earlier releases made it, and as --csr does.
+func (c Cert) UnsealedDelegate(t testing.TB, node string) Cert {
+	t.Helper()
+	key, err := keyfile.NewKey()
+	Must(t, err)
+	request := delegate.Request{Scope: delegate.NodeScope(Name(t, node, policy.Health))}
+	chain, err := delegate.Sign(c.Pair, request, key.Public(), time.Now())
+	Must(t, err)
+	return Save(t, pemfile.Pair{Chain: chain, Key: key})
 }
 
 // Pool returns a pool that trusts this certificate.

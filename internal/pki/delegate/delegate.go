@@ -33,15 +33,15 @@ const minRSABits = 2048
 const anyNode = "any"
 
 // A Scope is the nodes that a delegate may sign for: one, or all of a region.
-type Scope struct{ constraint string }
+type Scope struct{ constraint, region string }
 
 // NodeScope covers the node of the given name.
-func NodeScope(name policy.Name) Scope { return Scope{name.Host()} }
+func NodeScope(name policy.Name) Scope { return Scope{name.Host(), name.Region()} }
 
 // RegionScope covers every node of a region.
 func RegionScope(region string) (Scope, error) {
 	name, err := policy.NewName(anyNode, region, policy.Health)
-	return Scope{strings.TrimPrefix(name.Host(), name.Node())}, err
+	return Scope{strings.TrimPrefix(name.Host(), name.Node()), name.Region()}, err
 }
 
 // String returns the host, or the pattern of hosts, that the scope covers.
@@ -62,25 +62,37 @@ type Request struct {
 	Serve []Host
 }
 
-// New makes a key and signs a delegate for it.
+// New makes a key and signs a delegate for it. The delegate has policy.Seal
+// unless it is to serve, since step-ca's clients would refuse its server certificate.
 func New(ca pemfile.Pair, r Request, now time.Time) (pemfile.Pair, error) {
 	key, err := keyfile.NewKey()
 	if err != nil {
 		return pemfile.Pair{}, err
 	}
-	chain, err := Sign(ca, r, key.Public(), now)
+	template := r.templateUnder(ca.Leaf(), now)
+	if len(r.Serve) == 0 {
+		template.ExtraExtensions = []pkix.Extension{policy.Seal()}
+	}
+	chain, err := sign(ca, template, key.Public(), now)
 	return pemfile.Pair{Chain: chain, Key: key}, err
 }
 
-// Sign returns a delegate for the given key, followed by the intermediates above it.
+// Sign returns a delegate for a key that Vault or step-ca holds, followed by the
+// intermediates above it. It is not sealed, because neither of them works under a sealed CA.
 func Sign(ca pemfile.Pair, r Request, key crypto.PublicKey, now time.Time) ([]*x509.Certificate, error) {
+	return sign(ca, r.templateUnder(ca.Leaf(), now), key, now)
+}
+
+func sign(
+	ca pemfile.Pair, template *x509.Certificate, key crypto.PublicKey, now time.Time,
+) ([]*x509.Certificate, error) {
 	if err := canDelegate(ca.Chain, now); err != nil {
 		return nil, err
 	}
 	if key, ok := key.(*rsa.PublicKey); ok && key.N.BitLen() < minRSABits {
 		return nil, fmt.Errorf("the delegate's RSA key has %d bits; make one with at least %d, or an EC key", key.N.BitLen(), minRSABits)
 	}
-	der, err := x509.CreateCertificate(rand.Reader, r.templateUnder(ca.Leaf(), now), ca.Leaf(), key, ca.Key)
+	der, err := x509.CreateCertificate(rand.Reader, template, ca.Leaf(), key, ca.Key)
 	if err != nil {
 		return nil, fmt.Errorf("signing the delegate: %w", err)
 	}
@@ -110,14 +122,14 @@ func (r Request) template(now time.Time) *x509.Certificate {
 		MaxPathLenZero:        true,
 		// Vault signs a CRL with every CA that it holds.
 		KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign,
-		// Verifiers require a leaf's usage to be allowed by every CA above it, so no leaf
-		// under the delegate can gain clientAuth or serverAuth.
+		// Go and OpenSSL require a leaf's usage to be allowed by every CA above it, so there no leaf
+		// under the delegate can gain clientAuth or serverAuth. Java does not, which is what the seal is for.
 		UnknownExtKeyUsage:          []asn1.ObjectIdentifier{policy.OID()},
 		PermittedDNSDomainsCritical: true,
 		PermittedURIDomains:         []string{r.Scope.constraint},
 	}
 	for _, host := range r.Serve {
-		host.permit(template)
+		host.permit(template, r.Scope.region)
 	}
 	// X.509 allows any name of a type that has no constraint. So constrain DNS names and
 	// IP addresses to a value that no real host has.
@@ -143,11 +155,17 @@ func canDelegate(chain []*x509.Certificate, now time.Time) error {
 	return policy.Verified{Chain: chain}.ValidAt(now)
 }
 
-// Is reports whether cert is a delegate: a CA with healthcert's extended key usage whose
-// key cannot sign a usable client certificate.
+// Is reports whether cert is a delegate, sealed or not: a CA with healthcert's
+// extended key usage whose key cannot sign a client certificate that Nomad accepts.
 func Is(cert *x509.Certificate) bool {
 	return cert.IsCA && slices.ContainsFunc(cert.UnknownExtKeyUsage, policy.OID().Equal) &&
 		!slices.Contains(cert.ExtKeyUsage, x509.ExtKeyUsageClientAuth) && !slices.Contains(cert.ExtKeyUsage, x509.ExtKeyUsageAny)
+}
+
+// LacksSeal reports whether cert is a delegate under another CA that is not sealed.
+// A node CA needs no seal, since only its own node's gate trusts it.
+func LacksSeal(cert *x509.Certificate) bool {
+	return Is(cert) && !IsNodeCA(cert) && !policy.IsSealed(cert)
 }
 
 // Covers reports whether cert is a delegate for exactly this scope.

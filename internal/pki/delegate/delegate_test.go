@@ -81,15 +81,63 @@ func TestServeAllowsOnlyItsHostsAndNoClient(t *testing.T) {
 func TestParseHost(t *testing.T) {
 	t.Parallel()
 	for want, hosts := range map[string][]string{
-		"leave out the scheme and the port": {"", "ca.example.com:9000", "https://ca", "*.example.com", ".example.com", "ca.example.com.", "a b", "ca\n"},
-		"pose as an agent":                  {"nomad", "global.nomad", "Server.global.nomad", "client.eu.nomad", "consul", "server.dc1.consul"},
+		"leave out the scheme and the port": {"", "ca.example.com:9000", "https://ca", "*.example.com", ".example.com", "ca.example.com.", "a b", "ca\n", "127.1", "2130706433"},
+		"pose as an agent": {
+			"nomad", "global.nomad", "Server.global.nomad", "client.eu.nomad", "cli.eu.nomad", "node-1.global.nomad",
+			"consul", "east.consul", "server.dc1.consul", "a.server.dc1.consul", "service.east.consul",
+			"nomad.service.consul", "http.nomad-client.service.east.corp",
+			"server.global.corp", "client.east.corp.example.com", "global.corp", "dc1.corp", "eu.corp",
+			"localhost", "LOCALHOST", "localhost.localdomain",
+			"127.0.0.1", "127.0.1.1", "::1", "::1%lo", "::ffff:127.0.0.1", "0.0.0.0", "::",
+		},
 	} {
 		for _, host := range hosts {
-			_, err := delegate.ParseHost(host)
+			_, err := delegate.ParseHost(host, "EU")
 			rig.Fails(t, err, want)
 		}
 	}
-	regionRequest(t, "step-ca.service.consul", "ca", "nomad.example.com", "::1")
+	regionRequest(t, "step-ca.service.consul", "ca", "nomad.example.com", "ca.global.corp", "ca-server.example.com", "fd00::1")
+}
+
+func TestADomainThatLooksLikeAHostCoversNoAgent(t *testing.T) {
+	t.Parallel()
+	ca := rig.NewCA(t)
+	for serve, agents := range map[string][]string{
+		"corp":        {"server.global.corp", "server.east.corp"},
+		"east.corp":   {"server.east.corp", "client.east.corp"},
+		"example.com": {"server.global.example.com", "server.dc1.example.com"},
+	} {
+		d := sign(t, ca, regionRequest(t, serve))
+		rig.Equal(t, passesAs(t, ca, d, serve, x509.ExtKeyUsageServerAuth), true)
+		for _, agent := range agents {
+			rig.Equal(t, passesAs(t, ca, d, agent, x509.ExtKeyUsageServerAuth), false)
+		}
+	}
+	d := sign(t, ca, regionRequest(t, "example.com"))
+	rig.Equal(t, passesAs(t, ca, d, "ca.example.com", x509.ExtKeyUsageServerAuth), true)
+}
+
+func TestWhichDelegatesAreSealed(t *testing.T) {
+	t.Parallel()
+	ca := rig.NewCA(t)
+	nodeCA, err := delegate.NewNodeCA(rig.Name(t, "node-1", policy.Health), time.Now())
+	rig.Must(t, err)
+	for kind, c := range map[string]struct {
+		cert                *x509.Certificate
+		isSealed, lacksSeal bool
+	}{
+		"one node's":    {ca.Delegate(t, "node-1").Leaf(), true, false},
+		"a region's":    {sign(t, ca, regionRequest(t)).Leaf(), true, false},
+		"for a request": {ca.UnsealedDelegate(t, "node-1").Leaf(), false, true},
+		"that serves":   {sign(t, ca, regionRequest(t, "ca.example.com")).Leaf(), false, true},
+		"a node CA":     {nodeCA.Leaf(), false, false},
+		"the agent CA":  {ca.Leaf(), false, false},
+	} {
+		t.Run(kind, func(t *testing.T) {
+			rig.Equal(t, policy.IsSealed(c.cert), c.isSealed)
+			rig.Equal(t, delegate.LacksSeal(c.cert), c.lacksSeal)
+		})
+	}
 }
 
 func FuzzParseHost(f *testing.F) {

@@ -6,59 +6,96 @@ import (
 	"net"
 	"net/netip"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 )
 
-// A Host is a DNS name or an IP address at which a CA serves HTTPS.
+// A Host is where a CA serves HTTPS. Either Name or Addr is set.
 type Host struct {
-	name string
-	addr netip.Addr
+	Name string
+	Addr netip.Addr
 }
 
-// ParseHost parses a DNS name or an IP address. It refuses the names of Nomad and Consul
-// agents and their parent domains: a name constraint also permits every subdomain, so the
-// delegate could sign a certificate that poses as an agent.
-func ParseHost(s string) (Host, error) {
+var (
+	hostName = regexp.MustCompile(`^([a-z0-9_-]+\.)*[0-9]*[a-z_-][a-z0-9_-]*$`)
+
+	// agentName matches the names that agents' certificates have, and the domains above them.
+	agentName = regexp.MustCompile(strings.Join([]string{
+		`^(localhost|localhost\.localdomain|localdomain)$`,
+		`(^|\.)(server|client|cli)\.[^.]+\.[^.]+`, // server.REGION.DOMAIN and server.DATACENTER.DOMAIN
+		`^(global|dc1)\.`, // the default region and datacenter, under any domain
+		`(^|\.)nomad$`,
+		`^((service|node)\.)?([^.]+\.)?consul$`,
+		`(^|\.)(nomad|nomad-client|consul)\.service\.`, // the agents' own services in Consul's DNS
+	}, "|"))
+)
+
+// ParseHost parses a DNS name or an IP address. It refuses one that would let the delegate pose as a Nomad or Consul
+// agent: a name or address that agents have, or a domain above such a name, since a name constraint also permits
+// every subdomain. Besides the default region, it knows the given ones.
+func ParseHost(s string, regions ...string) (Host, error) {
+	errAgent := fmt.Errorf("%q would let the delegate pose as an agent, since agents' certificates have that name "+
+		"or one below it; give the CA a name of its own, such as ca.example.com", s)
 	if addr, err := netip.ParseAddr(s); err == nil {
-		return Host{addr: addr.Unmap()}, nil
+		addr = addr.Unmap().WithZone("")
+		if addr.IsLoopback() || addr.IsUnspecified() {
+			return Host{}, errAgent
+		}
+		return Host{Addr: addr}, nil
 	}
 	name := strings.ToLower(s)
-	if !regexp.MustCompile(`^[a-z0-9_-]+(\.[a-z0-9_-]+)*$`).MatchString(name) {
+	if !hostName.MatchString(name) {
 		return Host{}, fmt.Errorf("%q is not a host name or an IP address; leave out the scheme and the port", s)
 	}
-	if regexp.MustCompile(`^(((server|client)\.)?[^.]+\.)?(nomad|consul)$`).MatchString(name) {
-		return Host{}, fmt.Errorf("%q would let the delegate pose as an agent; give the CA a name of its own", s)
+	startsWithRegion := func(region string) bool { return strings.HasPrefix(name, strings.ToLower(region)+".") }
+	if agentName.MatchString(name) || slices.ContainsFunc(regions, startsWithRegion) {
+		return Host{}, errAgent
 	}
-	return Host{name: name}, nil
+	return Host{Name: name}, nil
 }
 
 // String returns the name or the address.
 func (h Host) String() string {
-	if h.addr.IsValid() {
-		return h.addr.String()
+	if h.Addr.IsValid() {
+		return h.Addr.String()
 	}
-	return h.name
+	return h.Name
 }
 
 // serverTemplate describes a certificate with which the host would serve HTTPS.
 func (h Host) serverTemplate(now time.Time) *x509.Certificate {
-	template := &x509.Certificate{NotBefore: now.Add(-time.Minute), NotAfter: now.Add(time.Minute), ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}}
-	if h.addr.IsValid() {
-		template.IPAddresses = []net.IP{h.addr.AsSlice()}
+	template := &x509.Certificate{
+		NotBefore:   now.Add(-time.Minute),
+		NotAfter:    now.Add(time.Minute),
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+	}
+	if h.Addr.IsValid() {
+		template.IPAddresses = []net.IP{h.Addr.AsSlice()}
 	} else {
-		template.DNSNames = []string{h.name}
+		template.DNSNames = []string{h.Name}
 	}
 	return template
 }
 
-func (h Host) permit(ca *x509.Certificate) {
+// permit lets a delegate for a region sign the host's server certificate.
+func (h Host) permit(ca *x509.Certificate, region string) {
 	ca.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}
-	if h.addr.IsValid() {
-		ca.PermittedIPRanges = append(ca.PermittedIPRanges, singleAddressRange(h.addr))
-	} else {
-		ca.PermittedDNSDomains = append(ca.PermittedDNSDomains, h.name)
+	if h.Addr.IsValid() {
+		ca.PermittedIPRanges = append(ca.PermittedIPRanges, singleAddressRange(h.Addr))
+		return
 	}
+	ca.PermittedDNSDomains = append(ca.PermittedDNSDomains, h.Name)
+	ca.ExcludedDNSDomains = append(ca.ExcludedDNSDomains, h.agentDomains(region)...)
+}
+
+// agentDomains returns the domains below the host's name in which agents may have their names.
+// ParseHost cannot tell that "corp" or "east.corp" is the domain of a cluster, and not a host.
+func (h Host) agentDomains(region string) []string {
+	if !strings.Contains(h.Name, ".") {
+		return []string{"." + h.Name} // every subdomain
+	}
+	return []string{"server." + h.Name, "client." + h.Name, region + "." + h.Name, "dc1." + h.Name}
 }
 
 func singleAddressRange(addr netip.Addr) *net.IPNet {

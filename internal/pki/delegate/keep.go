@@ -18,7 +18,7 @@ import (
 
 // Saved returns the chain of the delegate in dir, or nil if there is none. It is an error
 // unless that one is still valid, and is what ca would sign for the request. With a nil
-// key, the directory must hold the delegate's key too.
+// key, the directory must hold the delegate's key too. A delegate that only lacks the seal is kept.
 func Saved(dir string, ca pemfile.Pair, r Request, key crypto.PublicKey, now time.Time) ([]*x509.Certificate, error) {
 	certFile := filepath.Join(dir, CertFile)
 	if _, err := os.Lstat(certFile); errors.Is(err, fs.ErrNotExist) {
@@ -27,6 +27,9 @@ func Saved(dir string, ca pemfile.Pair, r Request, key crypto.PublicKey, now tim
 	chain, err := pemfile.Certificates(certFile)
 	if err != nil {
 		return nil, err
+	}
+	if key != nil && policy.IsSealed(chain[0]) {
+		return nil, errors.New("it is sealed, so Vault and step-ca cannot use it")
 	}
 	if key == nil {
 		pair, err := pemfile.ReadPair(certFile, filepath.Join(dir, KeyFile))

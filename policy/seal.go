@@ -1,0 +1,70 @@
+package policy
+
+import (
+	"bytes"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/asn1"
+	"slices"
+)
+
+// Seal returns the critical extension that marks a CA as one for confined identities alone.
+//
+// An X.509 verifier must refuse a chain with a critical extension that it does not know, and only Verify
+// knows this one. So nothing that a sealed CA signs is accepted elsewhere, even by a verifier
+// that ignores a CA's extended key usage, as Java's does.
+func Seal() pkix.Extension {
+	id := OID()
+	id[len(id)-1] = 2 // the next number in our arc
+	return pkix.Extension{Id: id, Critical: true, Value: []byte{asn1.TagNull, 0}}
+}
+
+// IsSealed reports whether cert has exactly the extension that Seal returns.
+func IsSealed(cert *x509.Certificate) bool {
+	seal := Seal()
+	return slices.ContainsFunc(cert.Extensions, func(ext pkix.Extension) bool {
+		return ext.Id.Equal(seal.Id) && ext.Critical && bytes.Equal(ext.Value, seal.Value)
+	})
+}
+
+// withSealHandled returns a CA in the form in which crypto/x509 accepts its seal. For a sealed CA that is
+// a copy, because crypto/tls shares parsed certificates between connections, and other verifiers may see them.
+func withSealHandled(ca *x509.Certificate) *x509.Certificate {
+	if !IsSealed(ca) {
+		return ca
+	}
+	handled := *ca
+	handled.UnhandledCriticalExtensions = slices.DeleteFunc(slices.Clone(ca.UnhandledCriticalExtensions), Seal().Id.Equal)
+	return &handled
+}
+
+// sealedRoots returns a pool of those sealed CAs among presented that are in roots themselves, or nil if there are none.
+// crypto/x509 refuses their entries in roots, and a pool does not give up its certificates to be copied.
+func sealedRoots(presented []*x509.Certificate, roots *x509.CertPool) (found *x509.CertPool) {
+	for _, ca := range presented {
+		if !IsSealed(ca) || !contains(roots, ca) {
+			continue
+		}
+		if found == nil {
+			found = x509.NewCertPool()
+		}
+		found.AddCert(withSealHandled(ca))
+	}
+	return found
+}
+
+// contains reports whether cert is in pool, which has no method for that. Adding a certificate twice changes nothing.
+func contains(pool *x509.CertPool, cert *x509.Certificate) bool {
+	with := pool.Clone()
+	with.AddCert(cert)
+	return with.Equal(pool)
+}
+
+// restoreSeals puts the presented certificates in place of the copies in a path, so that no copy leaves this package.
+func restoreSeals(path, presented []*x509.Certificate) {
+	for i, cert := range path {
+		if at := slices.IndexFunc(presented, cert.Equal); at >= 0 && IsSealed(cert) {
+			path[i] = presented[at]
+		}
+	}
+}
