@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"crypto/x509"
 	"encoding/json"
+	"net/netip"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -21,6 +22,8 @@ type StepCA struct {
 	*Process
 	URL string
 	CA  Cert
+	// ServerName is the name in its certificate, if that is not the host of URL.
+	ServerName string
 }
 
 // A Provisioner is one of step-ca's.
@@ -72,8 +75,8 @@ func (c Cert) StepDelegate(t testing.TB) Cert {
 	t.Helper()
 	scope, err := delegate.RegionScope("global")
 	Must(t, err)
-	host, err := delegate.ParseHost("127.0.0.1")
-	Must(t, err)
+	// "healthcert delegate --serve" refuses this address, which agents' certificates have too.
+	host := delegate.Host{Addr: netip.MustParseAddr("127.0.0.1")}
 	pair, err := delegate.New(c.Pair, delegate.Request{Scope: scope, Serve: []delegate.Host{host}}, time.Now())
 	Must(t, err)
 	return Save(t, pair)
@@ -114,7 +117,7 @@ func StartStepCA(t testing.TB, ca, signer Cert, provisioners ...Provisioner) *St
 // As returns a client with the given certificate, or none for the zero Cert.
 func (s *StepCA) As(cert Cert) Client {
 	config := TLSConfig(s.CA.Pool(), cert)
-	config.ServerName = ""
+	config.ServerName = s.ServerName
 	return Client{Base: s.URL, TLS: config}
 }
 
