@@ -41,6 +41,9 @@ locals {
     mount     = var.vault.mount
     ca_file   = var.vault.ca_pem == null ? null : local.ca_file
     auth      = merge(local.aws, local.approle)
+
+    client_cert_file = var.vault.client_cert_file
+    client_key_file  = var.vault.client_key_file
   } : key => value if value != null }
 
   private_addresses = [
@@ -80,7 +83,12 @@ output "user_data" {
   }
 
   precondition {
-    condition     = !can(regex("PRIVATE KEY|\\bhv[sbr]\\.[A-Za-z0-9_-]{20}", jsonencode(local.cloud_config)))
-    error_message = "An input holds a private key or a Vault token. Every process on the node can read user data, so fetch secrets with commands."
+    condition     = !local.has_secret
+    error_message = "An input holds a private key, a token, a secret ID, an AWS secret key or a URL with a password. Every process on the node can read user data, so have one of the commands fetch each secret into a file."
+  }
+
+  precondition {
+    condition     = !local.has_secret_for_path
+    error_message = "secret_id_file or consul_token_file holds the secret itself. Give the path of a file on the node, since every process there can read user data."
   }
 }

@@ -15,13 +15,27 @@ variable "name" {
 }
 
 variable "vault" {
-  description = "Where Vault is. ca_pem vouches for its address, if the system's roots do not."
+  description = "Where Vault is. ca_pem vouches for its address, if the system's roots do not. The two files are on the node, for a Vault that requires client certificates."
   type = object({
     address   = string
     mount     = string
     namespace = optional(string)
     ca_pem    = optional(string)
+
+    client_cert_file = optional(string)
+    client_key_file  = optional(string)
   })
+
+  # The loop keeps the address out of Terraform's error, which would show a string that the condition names.
+  validation {
+    condition     = alltrue([for vault in [var.vault] : can(regex("^((?i:https?)://(\\[[^\\]@/]+\\]|[^/?#@:\\[\\]]+)(:[0-9]*)?(/[^?#]*)?|unix:///[^?#]*)$", vault.address))])
+    error_message = "Vault's address must be a URL with no user, password, query or fragment. Every process on the node can read user data."
+  }
+
+  validation {
+    condition     = alltrue([for vault in [var.vault] : (vault.client_cert_file == null) == (vault.client_key_file == null)])
+    error_message = "Set both client_cert_file and client_key_file, or neither."
+  }
 }
 
 variable "approle" {
@@ -102,6 +116,29 @@ variable "crl" {
   description = "Files or URLs of CRLs for the gate to obey. Vault's is its address followed by the Vault module's crl_path."
   type        = list(string)
   default     = []
+
+  # These are the rules of healthcert's --crl, which would refuse a source only once it was in the user data.
+  validation {
+    condition     = !contains(var.crl, "")
+    error_message = "A source is empty. Name a file or a URL."
+  }
+
+  validation {
+    condition = !anytrue([
+      for source in var.crl :
+      strcontains(source, "://") && !can(regex("^(?i:https?)://(\\[[^\\]@/]+\\]|[^/?#@:\\[\\] ]+)(:[0-9]*)?([/?#]|$)", source))
+    ])
+    error_message = "A CRL's URL must be http:// or https://, then a host, with no user or password. Every process on the node can read user data, and a CRL is public, so let it be read without one."
+  }
+
+  # Each letter of the parameter's name may be percent-encoded.
+  validation {
+    condition = !anytrue([
+      for source in var.crl :
+      can(regex("://[^?#]*\\?([^#]*&)?(t|%74)(o|%6[fF])(k|%6[bB])(e|%65)(n|%6[eE])([=&#]|$)", source))
+    ])
+    error_message = "A CRL's URL may hold no token. Every process on the node can read user data, and a CRL is public, so let it be read without one."
+  }
 }
 
 variable "public_addresses" {
