@@ -51,3 +51,16 @@ func (e *RetryAfterError) Error() string { return e.Err.Error() }
 
 // Unwrap returns Err.
 func (e *RetryAfterError) Unwrap() error { return e.Err }
+
+// A RevokeDeniedError means that the CA does not let this login revoke, so trying again will not help.
+type RevokeDeniedError struct {
+	Err error
+	// Command is the shell command with which an administrator of the CA revokes the certificate.
+	Command string
+}
+
+// Error returns the message of Err.
+func (e *RevokeDeniedError) Error() string { return e.Err.Error() }
+
+// Unwrap returns Err.
+func (e *RevokeDeniedError) Unwrap() error { return e.Err }

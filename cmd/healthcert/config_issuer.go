@@ -27,7 +27,14 @@ func issuerFlags() []cli.Flag {
 		&cli.StringFlag{Category: category, Name: "mount", Usage: "the `PATH` of Vault's PKI engine", DefaultText: config.DefaultVaultMount},
 		&cli.StringFlag{Category: category, Name: "vault-role", Usage: "the Vault role's `NAME`", DefaultText: "healthcert-<role>"},
 		&cli.StringFlag{Category: category, Name: "issuer", Usage: "for vault-role, the issuer of the mount that signs, by name or ID (`REF`)", DefaultText: "the mount's default"},
-		&cli.BoolFlag{Category: category, Name: "no-revoke", Usage: "for vault-policy, do not let nodes revoke", DefaultText: "on if the config has a CRL"},
+		&cli.BoolFlag{
+			Category: category, Name: "revoke", DisableDefaultText: true,
+			Usage: "for vault-policy, let every node revoke any certificate of the mount",
+		},
+		&cli.BoolFlag{
+			Category: category, Name: "no-revoke", DisableDefaultText: true,
+			Usage: "for vault-policy, do not let nodes revoke, which is the default",
+		},
 	}
 }
 
@@ -43,7 +50,11 @@ func issuerKinds() []configKind {
 			return render(c, settings)
 		}}
 	}
-	return []configKind{kind("vault-role", vaultRole, "issuer"), kind("vault-policy", vaultPolicy, "no-revoke"), kind("step-template", stepTemplate)}
+	return []configKind{
+		kind("vault-role", vaultRole, "issuer"),
+		kind("vault-policy", vaultPolicy, "revoke", "no-revoke"),
+		kind("step-template", stepTemplate),
+	}
 }
 
 func vaultRole(c *cli.Context, s caSettings) ([]byte, error) {
@@ -69,9 +80,12 @@ func vaultPolicy(c *cli.Context, s caSettings) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Where gates obey a CRL, a node that could revoke could take a load balancer down.
-	if g.NoRevoke = s.hasCRL; c.IsSet("no-revoke") {
-		g.NoRevoke = c.Bool("no-revoke")
+	if err := atMostOne(c, "revoke", "no-revoke"); err != nil {
+		return nil, err
+	}
+	g.Revoke = c.Bool("revoke")
+	if c.IsSet("no-revoke") { // scripts hold --no-revoke=false, which means --revoke
+		g.Revoke = !c.Bool("no-revoke")
 	}
 	return g.VaultPolicy(s.vault.Mount, s.vault.Role), nil
 }
@@ -92,7 +106,6 @@ func stepTemplate(c *cli.Context, s caSettings) ([]byte, error) {
 type caSettings struct {
 	profiles []policy.Profile
 	vault    config.VaultIssuer
-	hasCRL   bool
 }
 
 func readCASettings(c *cli.Context) (s caSettings, err error) {
@@ -123,7 +136,7 @@ func (s *caSettings) readFromConfig(c *cli.Context, conf *config.Config) error {
 		labels = append(labels, c.String("identity"))
 	}
 	identities, err := conf.Select(labels...)
-	s.profiles, s.hasCRL = nil, len(conf.Revocation.Sources) > 0
+	s.profiles = nil
 	for _, id := range identities {
 		s.profiles = append(s.profiles, id.Profile)
 	}

@@ -32,7 +32,10 @@ type StepCAIssuer struct {
 
 // UsesAgentCert reports whether the issuer's credential is the agent's own certificate.
 func (i Issuer) UsesAgentCert() bool {
-	return i.Vault != nil && i.Vault.Auth.Method == AuthCert || i.StepCA != nil && i.StepCA.PasswordFile == ""
+	if i.Vault != nil {
+		return i.Vault.Auth.Method == AuthCert && i.Vault.ClientCertFile == ""
+	}
+	return i.StepCA != nil && i.StepCA.PasswordFile == ""
 }
 
 // LoadIssuer reads a file that holds one issuer block and nothing else.

@@ -69,6 +69,8 @@ func TestIssuerMistakesAreNamed(t *testing.T) {
 		vaultBlock(`address = "https://:8200"`):                                             ":6: address is wrong: it names no host",
 		vaultBlock(`address = "unix://vault.sock"`):                                         ":6: address is wrong: it needs an absolute path",
 		vaultBlock(`mount = "pki/../sys"`):                                                  `:6: mount: "pki/../sys" is not a path in Vault`,
+		vaultBlock(`client_cert_file = "c"`):                                                ":5: client_cert_file and client_key_file go together",
+		vaultBlock(`client_key_file = "k"`):                                                 ":5: client_cert_file and client_key_file go together",
 		vaultBlock(`role = "*"`):                                                            `:6: role: "*" is not a path in Vault`,
 		vaultBlock(`token = "sesame"`):                                                      `:6: unknown key "token"`,
 		vaultBlock(`auth "ldap" { user = "a" }`):                                            `:6: unknown auth method "ldap"`,

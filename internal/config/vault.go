@@ -18,6 +18,9 @@ type VaultIssuer struct {
 	Mount     string
 	Role      string
 	Auth      VaultAuth
+
+	ClientCertFile string
+	ClientKeyFile  string
 }
 
 // An AuthMethod is the label of an auth block.
@@ -57,6 +60,12 @@ func readVault(b *hclfile.Block) *VaultIssuer {
 		Mount:     vaultPath(b, "mount", DefaultVaultMount),
 		Role:      vaultPath(b, "role", ""),
 		Auth:      VaultAuth{Method: AuthToken},
+
+		ClientCertFile: b.Path("client_cert_file", ""),
+		ClientKeyFile:  b.Path("client_key_file", ""),
+	}
+	if (v.ClientCertFile == "") != (v.ClientKeyFile == "") {
+		b.Fail("", "client_cert_file and client_key_file go together; set both")
 	}
 	if auth := b.Block("auth", "method"); auth != nil {
 		v.Auth = readVaultAuth(auth)

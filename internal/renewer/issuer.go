@@ -24,7 +24,12 @@ func NewIssuer(c *config.Config, log *slog.Logger) (issuer.Issuer, error) {
 		return nil, c.Errorf("the issuer logs in with the agent's certificate; set cert_file and key_file in the agent block, or choose another login")
 	}
 	if v := c.Issuer.Vault; v != nil {
-		return vault.Issuer{Address: v.Address, Namespace: v.Namespace, CAFile: v.CAFile, Mount: v.Mount, Role: v.Role, Auth: vaultAuth(c), Log: log}, nil
+		certFile, keyFile := c.VaultClientCert()
+		return vault.Issuer{
+			Address: v.Address, Namespace: v.Namespace, CAFile: v.CAFile,
+			ClientCertFile: certFile, ClientKeyFile: keyFile,
+			Mount: v.Mount, Role: v.Role, Auth: vaultAuth(c), Log: log,
+		}, nil
 	}
 	if s := c.Issuer.StepCA; s != nil {
 		return stepca.Issuer{
@@ -48,7 +53,8 @@ func vaultAuth(c *config.Config) vault.Auth {
 		}
 		return auth
 	case config.AuthCert:
-		return vault.Cert{Mount: a.Mount, Role: a.Role, CertFile: c.Agent.CertFile, KeyFile: c.Agent.KeyFile}
+		certFile, keyFile := c.VaultClientCert()
+		return vault.Cert{Mount: a.Mount, Role: a.Role, CertFile: certFile, KeyFile: keyFile}
 	case config.AuthAWS:
 		return vault.AWS{Mount: a.Mount, Role: a.Role, Region: a.Region, ServerID: a.ServerID}
 	case config.AuthKubernetes:

@@ -9,8 +9,6 @@ import (
 	"strings"
 
 	"github.com/hashicorp/vault/api"
-
-	"github.com/healthcert/healthcert/internal/pki/pemfile"
 )
 
 // checkToken refuses text that is not a bare token, such as the JSON in a wrapped Vault Agent sink.
@@ -43,7 +41,8 @@ func (a Token) Login(ctx context.Context, client *api.Client) (*api.Secret, erro
 	return &api.Secret{Auth: &api.SecretAuth{ClientToken: token}}, nil
 }
 
-// Cert logs in with a TLS client certificate, normally the Nomad agent's own.
+// Cert logs in with a TLS client certificate, normally the Nomad agent's own. A connection has
+// only one, so this certificate takes the place of the Issuer's ClientCertFile.
 type Cert struct {
 	// Mount defaults to "cert".
 	Mount string
@@ -58,14 +57,11 @@ func (a Cert) Login(ctx context.Context, client *api.Client) (*api.Secret, error
 	if !strings.HasPrefix(s.Address, "https:") {
 		return nil, errors.New("a cert login needs an https:// address")
 	}
-	pair, err := pemfile.ReadPair(a.CertFile, a.KeyFile)
-	if err != nil {
+	if err := s.clientCert.load(a.CertFile, a.KeyFile); err != nil {
 		return nil, err
 	}
-	// On a second login the certificate is set already, and connections may be reading it.
-	if s.transport != nil && s.transport.TLSClientConfig.GetClientCertificate == nil {
-		s.transport.CloseIdleConnections() // a login that was tried first has made them without it
-		s.transport.TLSClientConfig.GetClientCertificate = pair.Present()
+	if s.transport != nil {
+		s.transport.CloseIdleConnections() // a login that was tried first may have made them with another certificate
 	}
 	return s.loginAt(ctx, cmp.Or(a.Mount, "cert"), fields{"name": a.Role}, "check that a certificate role accepts "+a.CertFile)
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/hashicorp/vault/api"
 
+	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/issuer/internal/cahttp"
 )
 
@@ -74,6 +75,9 @@ func (s *session) put(ctx context.Context, r request) (reply, error) {
 }
 
 func (s *session) noReply(err error) error {
+	if refusal := s.clientCert.explainRefusal(err); refusal != nil {
+		return network.ServerError{Err: refusal}
+	}
 	err = s.secrets.NoReply(err)
 	if errors.Is(err, cahttp.ErrUnreachable) {
 		return transient(err)

@@ -24,10 +24,11 @@ func schemes() []string { return []string{"https", "http", "unix"} }
 // A session holds the connection and the secrets of one call to Sign or Revoke.
 type session struct {
 	Issuer
-	transport *http.Transport
-	servers   *network.Failover
-	client    *api.Client
-	secrets   cahttp.Secrets
+	transport  *http.Transport
+	servers    *network.Failover
+	client     *api.Client
+	secrets    cahttp.Secrets
+	clientCert clientCert
 }
 
 func (i Issuer) open() (*session, error) {
@@ -41,7 +42,10 @@ func (i Issuer) open() (*session, error) {
 	if err != nil {
 		return nil, i.withAddress(err)
 	}
-	servers := network.NewFailover(transport)
+	s := &session{Issuer: i, transport: transport, servers: network.NewFailover(transport)}
+	if err := s.loadClientCert(); err != nil {
+		return nil, i.withAddress(err)
+	}
 	// NewClient needs the bare transport to point it at a unix socket.
 	config := &api.Config{Address: i.Address, HttpClient: &http.Client{Transport: transport}}
 	client, err := api.NewClient(config)
@@ -55,7 +59,24 @@ func (i Issuer) open() (*session, error) {
 	}
 	client.SetNamespace(i.Namespace)
 	client.SetWrappingLookupFunc(func(_, _ string) string { return "" }) // never wrap a reply, even if VAULT_WRAP_TTL is set
-	return &session{Issuer: i, transport: transport, servers: servers, client: client}, nil
+	s.client = client
+	return s, nil
+}
+
+// loadClientCert has the transport present the Issuer's client certificate, if there is one.
+func (s *session) loadClientCert() error {
+	s.transport.TLSClientConfig.GetClientCertificate = s.clientCert.present
+	switch {
+	case s.ClientCertFile == "" && s.ClientKeyFile == "":
+		return nil
+	case s.ClientCertFile == "" || s.ClientKeyFile == "":
+		return errors.New("a client certificate and its key go together; " +
+			"set both client_cert_file and client_key_file, or both VAULT_CLIENT_CERT and VAULT_CLIENT_KEY")
+	}
+	if err := s.clientCert.load(s.ClientCertFile, s.ClientKeyFile); err != nil {
+		return fmt.Errorf("the client certificate: %w", err)
+	}
+	return nil
 }
 
 // call logs in and makes one request.
@@ -65,10 +86,10 @@ func (i Issuer) call(ctx context.Context, r request) (reply, error) {
 		return reply{}, err
 	}
 	defer s.transport.CloseIdleConnections()
-	answer, loggedIn, err := s.loginAndSend(ctx, r)
-	if loggedIn && errors.Is(err, errDenied) {
+	answer, err := s.loginAndSend(ctx, r)
+	if isDeniedAfterLogin(err) {
 		// The token may have expired on the way, or a Vault Agent may just have replaced it.
-		answer, _, err = s.loginAndSend(ctx, r)
+		answer, err = s.loginAndSend(ctx, r)
 	}
 	if err != nil {
 		return reply{}, i.withAddress(err)
@@ -76,10 +97,21 @@ func (i Issuer) call(ctx context.Context, r request) (reply, error) {
 	return answer, nil
 }
 
-func (s *session) loginAndSend(ctx context.Context, r request) (answer reply, loggedIn bool, err error) {
+// A loginError is a failure to log in, as opposed to a failure of the request that follows.
+type loginError struct{ error }
+
+func (e loginError) Unwrap() error { return e.error }
+
+// isDeniedAfterLogin reports whether the login gave a token, and Vault then denied the request.
+func isDeniedAfterLogin(err error) bool {
+	_, isLoginError := errors.AsType[loginError](err)
+	return errors.Is(err, errDenied) && !isLoginError
+}
+
+func (s *session) loginAndSend(ctx context.Context, r request) (reply, error) {
 	auth, err := s.login(ctx)
 	if err != nil {
-		return reply{}, false, err
+		return reply{}, loginError{err}
 	}
 	if auth.Accessor != "" {
 		defer s.logout(ctx, auth.ClientToken)
@@ -87,8 +119,7 @@ func (s *session) loginAndSend(ctx context.Context, r request) (answer reply, lo
 	if r.token = auth.ClientToken; r.token == "" {
 		r.ifDenied = `there is no token; add an auth block to issuer "vault", or set VAULT_TOKEN. If the address is a Vault Agent or Proxy with use_auto_auth_token, ` + r.ifDenied
 	}
-	answer, err = s.sendWithRetries(ctx, r)
-	return answer, true, err
+	return s.sendWithRetries(ctx, r)
 }
 
 // logout revokes a token. It runs even after ctx has ended, so that SIGTERM leaves no token behind.

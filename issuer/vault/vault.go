@@ -28,6 +28,9 @@ type Issuer struct {
 	// Address, Namespace and CAFile default to VAULT_ADDR, VAULT_NAMESPACE and
 	// VAULT_CACERT. With no CA file, the system's roots verify Vault's certificate.
 	Address, Namespace, CAFile string
+	// ClientCertFile and ClientKeyFile are for a Vault that requires a certificate of every client. If both are
+	// empty, they default to VAULT_CLIENT_CERT and VAULT_CLIENT_KEY.
+	ClientCertFile, ClientKeyFile string
 	// Mount is the path of the PKI engine, by default "pki".
 	Mount string
 	// Role defaults to "healthcert-" and the identity's role.
@@ -42,6 +45,10 @@ func (i Issuer) withDefaults() Issuer {
 	i.Address = strings.TrimRight(cmp.Or(i.Address, os.Getenv(api.EnvVaultAddress)), "/")
 	i.Namespace = cmp.Or(i.Namespace, os.Getenv(api.EnvVaultNamespace))
 	i.CAFile = cmp.Or(i.CAFile, os.Getenv(api.EnvVaultCACert))
+	if i.ClientCertFile == "" && i.ClientKeyFile == "" {
+		i.ClientCertFile = os.Getenv(api.EnvVaultClientCert)
+		i.ClientKeyFile = os.Getenv(api.EnvVaultClientKey)
+	}
 	i.Mount = cmp.Or(strings.Trim(i.Mount, "/"), "pki")
 	if i.Auth == nil {
 		i.Auth = Token{}
@@ -80,16 +87,21 @@ func (i Issuer) Sign(ctx context.Context, csr *x509.CertificateRequest, p policy
 
 const deniedFix = `the token must be valid and have the policy that "healthcert config vault-policy" prints`
 
-// Revoke implements issuer.Revoker.
+// Revoke implements issuer.Revoker. If the login works and its policy has no revoke, as by
+// default, the error is an *issuer.RevokeDeniedError.
 func (i Issuer) Revoke(ctx context.Context, serial *big.Int) error {
 	i = i.withDefaults()
 	number := strings.ReplaceAll(fmt.Sprintf("% x", serial.Bytes()), " ", ":")
+	command := fmt.Sprintf("vault write %s/revoke serial_number=%s", i.Mount, number)
 	_, err := i.call(ctx, request{
 		path:      i.Mount + "/revoke",
 		body:      fields{"serial_number": number},
-		ifDenied:  fmt.Sprintf(`the token must be valid, and its policy must allow revoke. If nodes may not revoke, as with a CRL, have an administrator run "vault write %s/revoke serial_number=%s"`, i.Mount, number),
+		ifDenied:  fmt.Sprintf("by default a node's policy has no revoke, so have an administrator run %q", command),
 		ifRefused: "a mount revokes only the certificates that it signed and stored",
 	})
+	if isDeniedAfterLogin(err) {
+		return &issuer.RevokeDeniedError{Err: err, Command: command}
+	}
 	return err
 }
 

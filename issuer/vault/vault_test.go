@@ -3,6 +3,7 @@ package vault_test
 import (
 	"crypto/x509"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/healthcert/healthcert/internal/pki/caconfig"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
+	"github.com/healthcert/healthcert/issuer"
 	"github.com/healthcert/healthcert/issuer/internal/cahttp"
 	"github.com/healthcert/healthcert/issuer/vault"
 	"github.com/healthcert/healthcert/policy"
@@ -32,9 +34,17 @@ func startServer(t *testing.T) server {
 	t.Helper()
 	s := server{rig.StartVault(t), rig.NewCA(t)}
 	s.MountDelegate(t, "pki", s.ca)
-	s.Allow(t, "pki", rig.Grant(t, policy.Health, policy.Metrics, policy.JWKS))
+	s.Allow(t, "pki", grantOfEverything(t))
 	s.EnableAuth(t, "approle", "approle")
 	return s
+}
+
+// grantOfEverything allows each role, and revoking.
+func grantOfEverything(t *testing.T) caconfig.Grant {
+	t.Helper()
+	g := rig.Grant(t, policy.Health, policy.Metrics, policy.JWKS)
+	g.Revoke = true
+	return g
 }
 
 func (s server) issuer(auth vault.Auth) vault.Issuer {
@@ -75,6 +85,8 @@ func TestRealVault(t *testing.T) {
 		"AppRole login":                 s.appRoleLogin,
 		"wrapped secret ID":             s.wrappedSecretID,
 		"cert login":                    s.certLogin,
+		"client certificates":           s.clientCertificates,
+		"revoke is denied by default":   s.deniesRevoke,
 		"Kubernetes login":              s.kubernetesLogin,
 		"a login of the caller's own":   s.customLogin,
 		"expired token":                 s.logsInAgain,
@@ -108,7 +120,7 @@ func (s server) mountAgentCA(t *testing.T, mount string, g caconfig.Grant) {
 }
 
 func (s server) conformsWithAgentCA(t *testing.T) {
-	s.mountAgentCA(t, "teams/root", rig.Grant(t, policy.Health, policy.Metrics, policy.JWKS))
+	s.mountAgentCA(t, "teams/root", grantOfEverything(t))
 	auth, _ := s.appRole(t, "direct", conformance.Node, "teams/root")
 	i := s.issuer(auth)
 	i.Mount = "/teams/root/"
@@ -173,6 +185,29 @@ func (s server) confinesCredential(t *testing.T) {
 			rig.Must(t, err)
 		})
 	}
+}
+
+func (s server) deniesRevoke(t *testing.T) {
+	s.MountDelegate(t, "no-revoke", s.ca)
+	auth, _ := s.appRole(t, "no-revoke", conformance.Node, "no-revoke")
+	i := s.issuer(auth)
+	i.Mount = "no-revoke"
+	leaf := conformance.Subject{Issuer: i, CA: s.ca}.Sign(t, conformance.Profile(t, policy.Health))
+
+	err := i.Revoke(t.Context(), leaf.SerialNumber)
+	denied, ok := errors.AsType[*issuer.RevokeDeniedError](err)
+	rig.Equal(t, ok, true)
+	rig.Fails(t, err, "policy has no revoke", denied.Command)
+	rig.Equal(t, s.Revoked("no-revoke")(t, leaf), false)
+	s.CLI(t, strings.Fields(denied.Command)[1:]...).Must(t)
+	rig.Equal(t, s.Revoked("no-revoke")(t, leaf), true)
+
+	auth.Mount = "no-such-mount"
+	i.Auth = auth
+	err = i.Revoke(t.Context(), leaf.SerialNumber)
+	rig.Fails(t, err, "denied", "auth/no-such-mount/login")
+	_, ok = errors.AsType[*issuer.RevokeDeniedError](err)
+	rig.Equal(t, ok, false)
 }
 
 func (s server) bindings(t *testing.T) {

@@ -48,6 +48,7 @@ func upgradesTheStateOf(t *testing.T, r rig.Release) {
 	today.set(t, variables)
 	today.command("apply", "-auto-approve").Exits(t, 0, " 0 destroyed")
 	rig.Equal(t, outputs(today), before)
+	rig.Lacks(t, vault.Read(t, "sys/policies/acl/healthcert-node").Text(t, "policy"), "healthcert/revoke")
 	assertKeepsSigningAndTidies(t, vault)
 }
 
@@ -83,7 +84,7 @@ func TestTerraformInAnExistingMountForAnEC2Fleet(t *testing.T) {
 	bootstrap.Exits(t, 0, "healthcert://"+rig.AWSInstanceID+".global.nomad/health")
 	rig.Equal(t, len(rig.LoadIdentity(t, n.Identity).Chain), 2)
 	rig.Must(t, vault.As("").Answers(output[string](t, w, "crl_path"))())
-	printed := rig.Program(t, "healthcert", "config", "vault-policy", "--mount", "healthcert", "--no-revoke").Must(t)
+	printed := rig.Program(t, "healthcert", "config", "vault-policy", "--mount", "healthcert").Must(t)
 	rig.Equal(t, vault.Read(t, "sys/policies/acl/healthcert-node").Text(t, "policy"), printed)
 
 	delete(variables, "delegate_certificate")

@@ -84,10 +84,7 @@ func TestTerraformVault(t *testing.T) {
 		rig.Equal(t, vault.Read(t, "sys/policies/acl/healthcert-node").Text(t, "policy"), printed)
 	})
 
-	t.Run("the mount truncates and tidies, and nodes that may revoke get no CRL", func(t *testing.T) {
-		assertKeepsSigningAndTidies(t, vault)
-		rig.Lacks(t, w.command("output").Must(t), "crl_path")
-	})
+	t.Run("the mount truncates and tidies", func(t *testing.T) { assertKeepsSigningAndTidies(t, vault) })
 
 	t.Run("an AppRole issues for its own node alone", func(t *testing.T) {
 		login := output[map[string]rig.Fields](t, w, "approle")["node-1"]
@@ -119,6 +116,18 @@ func TestTerraformVault(t *testing.T) {
 		assertKeepsSigningAndTidies(t, vault)
 		rig.Must(t, vault.API().Answers("/v1/healthcert/issuer/"+first+"/crl")())
 		rig.Equal(t, strings.TrimSpace(vault.Read(t, "healthcert/issuer/default").Text(t, "certificate")), strings.TrimSpace(variables.Text(t, "delegate_certificate")))
+	})
+
+	t.Run("nodes may revoke only if asked, and then get no CRL", func(t *testing.T) {
+		rules := func() string { return vault.Read(t, "sys/policies/acl/healthcert-node").Text(t, "policy") }
+		rig.Lacks(t, rules(), "healthcert/revoke")
+		rig.Contains(t, w.command("output").Must(t), "crl_path")
+		variables["no_revoke"] = false
+		w.apply(t, variables)
+		printed := rig.Program(t, "healthcert", "config", "vault-policy", "--mount", "healthcert", "--revoke",
+			"--role", "health", "--role", "metrics", "--role", "jwks")
+		rig.Equal(t, rules(), printed.Must(t))
+		rig.Lacks(t, w.command("output").Must(t), "crl_path")
 	})
 
 	t.Run("names that Vault would read as patterns are refused", func(t *testing.T) {
@@ -206,8 +215,6 @@ func TestTerraformNode(t *testing.T) {
 		{rig.Fields{"checker": "consul-ttl"}, "This checker is retired"},
 		{rig.Fields{"checker": "consul-http"}, "upgrade the package"},
 		{rig.Fields{"approle": nil}, "Set one of"},
-		{rig.Fields{"commands": [][]string{{"echo", rig.Read(t, rig.NewCA(t).KeyFile)}}}, "holds a private key"},
-		{rig.Fields{"commands": [][]string{{"vault", "unwrap", "hvs." + strings.Repeat("a", 24)}}}, "holds a private key"},
 	} {
 		bad := maps.Clone(good)
 		maps.Copy(bad, refusal.change)

@@ -40,8 +40,6 @@ identity "prometheus" {
 }`)
 	}
 	roleEach, oneRole := file(""), file(`role = "nodes"`)
-	withCRL := file(`role = "nodes"`)
-	rig.Edit(t, strings.TrimPrefix(withCRL, "--config "), "agent {", "revocation { crl = [\"fleet.crl\"] }\nagent {")
 	command := func(line string) rig.Cmd { return rig.Program(t, "healthcert", strings.Fields("config "+line)...) }
 
 	const entity = "{{identity.entity.metadata.node}}"
@@ -63,14 +61,15 @@ identity "prometheus" {
 	}
 
 	for flags, want := range map[string]string{
-		"":                             "pki/sign/healthcert-health pki/revoke",
-		"--no-revoke":                  "pki/sign/healthcert-health",
-		withCRL:                        "teams/pki/sign/nodes",
-		withCRL + " --no-revoke=false": "teams/pki/sign/nodes teams/pki/revoke",
-		"--mount a/b/ --vault-role r":  "a/b/sign/r a/b/revoke",
-		"--role metrics --role health": "pki/sign/healthcert-health pki/sign/healthcert-metrics pki/revoke",
-		roleEach:                       "teams/pki/sign/healthcert-health teams/pki/sign/healthcert-metrics teams/pki/revoke",
-		oneRole:                        "teams/pki/sign/nodes teams/pki/revoke",
+		"":                                     "pki/sign/healthcert-health",
+		"--revoke":                             "pki/sign/healthcert-health pki/revoke",
+		"--revoke=false":                       "pki/sign/healthcert-health",
+		"--no-revoke":                          "pki/sign/healthcert-health",
+		oneRole + " --no-revoke=false":         "teams/pki/sign/nodes teams/pki/revoke",
+		"--mount a/b/ --vault-role r --revoke": "a/b/sign/r a/b/revoke",
+		"--role metrics --role health":         "pki/sign/healthcert-health pki/sign/healthcert-metrics",
+		roleEach:                               "teams/pki/sign/healthcert-health teams/pki/sign/healthcert-metrics",
+		oneRole:                                "teams/pki/sign/nodes",
 	} {
 		var paths []string
 		for line := range strings.Lines(command("vault-policy " + flags).Must(t)) {
@@ -101,6 +100,7 @@ identity "prometheus" {
 		"vault-role --issuer=":                    "--issuer",
 		"vault-role --issuer a/b":                 "--issuer",
 		"vault-role --no-revoke":                  "no-revoke",
+		"vault-policy --revoke --no-revoke":       "cannot be given together",
 		"vault-policy --issuer a":                 "issuer",
 		"step-template --ttl 1h":                  "from the provisioner",
 	} {

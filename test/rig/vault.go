@@ -24,8 +24,11 @@ type Vault struct {
 	// URL is its address. CAFile signed its certificate, and is not the agent CA.
 	URL, CAFile          string
 	RootToken, UnsealKey string
-	tlsCA                Cert
-	config               string
+	// MutualURL is a second listener of the same server, which requires a client certificate from ClientCA.
+	MutualURL string
+	ClientCA  Cert
+	tlsCA     Cert
+	config    string
 }
 
 // StartVault starts one server that keeps its data in memory.
@@ -76,6 +79,8 @@ func newVault(t testing.TB, tlsCA Cert, storage string) *Vault {
 	t.Helper()
 	address, cluster, cert := Addr(t), Addr(t), tlsCA.Agent(t, "vault.test")
 	v := &Vault{URL: "https://" + address, CAFile: tlsCA.CertFile, tlsCA: tlsCA}
+	mutual := Addr(t)
+	v.MutualURL, v.ClientCA = "https://"+mutual, NewCA(t)
 	v.config = Write(t, filepath.Join(Dir(t), "vault.hcl"), fmt.Sprintf(`
 disable_mlock = true
 api_addr      = %q
@@ -89,7 +94,17 @@ listener "tcp" {
   tls_cert_file   = %[5]q
   tls_key_file    = %[6]q
 }
-`, v.URL, cluster, storage, address, cert.CertFile, cert.KeyFile))
+
+listener "tcp" {
+  address         = %[7]q
+  cluster_address = %[8]q
+  tls_cert_file   = %[5]q
+  tls_key_file    = %[6]q
+
+  tls_require_and_verify_client_cert = true
+  tls_client_ca_file                 = %[9]q
+}
+`, v.URL, cluster, storage, address, cert.CertFile, cert.KeyFile, mutual, Addr(t), v.ClientCA.CertFile))
 	return v
 }
 

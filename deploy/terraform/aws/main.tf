@@ -4,7 +4,6 @@ module "vault" {
   source               = "../vault"
   mount                = "${var.name}-healthcert"
   delegate_certificate = var.delegate_certificate
-  no_revoke            = true
   ec2_fleets           = { (var.name) = { iam_role_arn = aws_iam_role.nodes.arn, region = data.aws_region.current.region } }
   aws                  = { server_id = var.name }
 

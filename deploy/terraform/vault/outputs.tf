@@ -11,7 +11,12 @@ output "delegate_csr" {
 
 output "crl_path" {
   description = "What follows Vault's address in the URL of the identities' CRL. Null while nodes may revoke, since any of them could then have every gate refuse a load balancer."
-  value       = local.no_revoke ? "/v1/${local.mount}/issuer/${local.issuer_ref}/crl/der" : null
+  value       = var.no_revoke ? "/v1/${local.mount}/issuer/${local.issuer_ref}/crl/der" : null
+}
+
+output "delegate_crl_path" {
+  description = "Like crl_path, but it stays with today's delegate when one on a new key takes over. Null also while there is no delegate."
+  value       = var.no_revoke && local.delegate != null ? "/v1/${local.mount}/issuer/${local.delegate}/crl/der" : null
 }
 
 output "ec2" {

@@ -1,7 +1,6 @@
 locals {
   name        = replace(var.mount, "/", "-")
   common_name = "healthcert confined identity"
-  no_revoke   = coalesce(var.no_revoke, !var.create_mount)
 
   # Where Vault finds a login's node. Each login has only one of them.
   node_parameters = concat(
@@ -60,6 +59,6 @@ resource "vault_policy" "node" {
     mount       = local.mount
     roles       = sort([for role in vault_pki_secret_backend_role.confined : role.name])
     common_name = local.common_name
-    no_revoke   = local.no_revoke
+    no_revoke   = var.no_revoke
   })
 }

@@ -33,9 +33,10 @@ variable "issuer" {
 }
 
 variable "no_revoke" {
-  description = "Whether to leave revoke out of the nodes' policy. Set it where gates obey the mount's CRL. By default, true only in an existing mount."
+  description = "Whether to leave revoke out of the nodes' policy. With false, any node can revoke every certificate of the mount."
   type        = bool
-  default     = null
+  default     = true
+  nullable    = false
 }
 
 variable "auto_tidy" {

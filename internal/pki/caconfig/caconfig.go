@@ -23,8 +23,8 @@ type Grant struct {
 	Parameter string
 	// VaultIssuer is the name or ID of the mount's issuer that signs. Without it, the default one does.
 	VaultIssuer string
-	// NoRevoke leaves revocation out of the Vault policy.
-	NoRevoke bool
+	// Revoke lets nodes revoke in the Vault policy. Each can then revoke every certificate of the mount.
+	Revoke bool
 }
 
 // A Binding is how a CA ties a credential to a node.

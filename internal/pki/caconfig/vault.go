@@ -153,7 +153,7 @@ func (g Grant) VaultPolicy(mount, configuredRole string) []byte {
 	for _, role := range slices.Compact(roles) {
 		text = fmt.Appendf(text, signRule, mount, role, g.certificate().Subject.CommonName)
 	}
-	if !g.NoRevoke {
+	if g.Revoke {
 		text = fmt.Appendf(text, revokeRule, mount)
 	}
 	return append(text, logoutRule...)
