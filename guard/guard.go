@@ -32,6 +32,7 @@ type Config struct {
 }
 
 // A Guard protects HTTP servers. It is safe for concurrent use, and needs no closing.
+// Only New makes one that works: with a zero or nil Guard, every handshake and every request fails.
 type Guard struct{ gate *selfgate.Gate }
 
 // New reads the files that c names.
@@ -43,6 +44,10 @@ func New(c Config) (*Guard, error) {
 	return &Guard{gate}, nil
 }
 
+var errNotMade = errors.New("guard: this Guard was not made by guard.New")
+
+func (g *Guard) isMade() bool { return g != nil && g.gate != nil }
+
 var errUnguarded = errors.New("guard: this TLS config serves only an http.Server whose Handler comes straight from the same Guard's Handler; wrap it last, or use grpcguard for gRPC")
 
 // TLSConfig returns a copy of base that also accepts the allowed identities.
@@ -52,6 +57,9 @@ var errUnguarded = errors.New("guard: this TLS config serves only an http.Server
 // Elsewhere nothing would limit an identity's requests, so every handshake fails
 // with an error that says so.
 func (g *Guard) TLSConfig(base *tls.Config) *tls.Config {
+	if !g.isMade() {
+		return &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return nil, errNotMade }}
+	}
 	config := g.gate.AllowConfined(base)
 	choose := config.GetConfigForClient
 	config.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
@@ -75,6 +83,11 @@ func (g *Guard) TLSConfig(base *tls.Config) *tls.Config {
 // byte for byte with the request's, and next does not see the identity's headers or body.
 // It must be the server's outermost handler. A nil next is http.DefaultServeMux.
 func (g *Guard) Handler(next http.Handler, targets ...string) http.Handler {
+	if !g.isMade() {
+		return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			http.Error(w, errNotMade.Error(), http.StatusInternalServerError)
+		})
+	}
 	if next == nil {
 		next = http.DefaultServeMux
 	}

@@ -51,6 +51,12 @@ func (p Profile) Template(now time.Time) *x509.Certificate {
 // Check accepts a CA's answer, leaf first, if it passes Verify and is the
 // certificate that the profile describes for the given key.
 func (p Profile) Check(chain []*x509.Certificate, key crypto.PublicKey, roots *x509.CertPool, now time.Time) (Verified, error) {
+	switch {
+	case p.Name == Name{}:
+		return Verified{}, fmt.Errorf("%w: Profile.Name is not set", ErrProfile)
+	case p.TTL <= 0:
+		return Verified{}, fmt.Errorf("%w: Profile.TTL is %s, and must be positive", ErrProfile, p.TTL)
+	}
 	v, err := Verify(chain, roots, now)
 	if err != nil {
 		return Verified{}, err

@@ -42,6 +42,8 @@ func Verify(chain []*x509.Certificate, roots *x509.CertPool, now time.Time) (Ver
 		return Verified{}, fmt.Errorf("%w: no root is trusted", ErrUntrusted)
 	case len(chain) == 0:
 		return Verified{}, fmt.Errorf("%w: there is no certificate", ErrUntrusted)
+	case slices.Contains(chain, nil):
+		return Verified{}, fmt.Errorf("%w: a certificate in the chain is nil", ErrUntrusted)
 	case len(chain) > maxChain:
 		return Verified{}, fmt.Errorf("%w: the chain has %d certificates, and the limit is %d", ErrUntrusted, len(chain), maxChain)
 	}

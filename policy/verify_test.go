@@ -54,6 +54,20 @@ func TestVerifyRefuses(t *testing.T) {
 	rig.Fails(t, err, "there is no certificate")
 	_, err = policy.Verify(ca.Identity(t, rig.Name(t, "a", policy.Health)).Chain, nil, time.Now())
 	rig.Fails(t, err, "no root is trusted")
+	_, err = policy.Verify([]*x509.Certificate{nil}, ca.Pool(), time.Now())
+	rig.Fails(t, err, "is nil")
+}
+
+func TestCheckNamesAFieldThatIsNotSet(t *testing.T) {
+	ca, name := rig.NewCA(t), rig.Name(t, "a", policy.Health)
+	id := ca.Identity(t, name)
+	check := func(p policy.Profile) error {
+		_, err := p.Check(id.Chain, id.Key.Public(), ca.Pool(), time.Now())
+		return err
+	}
+	rig.Must(t, check(policy.Profile{Name: name, TTL: time.Hour}))
+	rig.Fails(t, check(policy.Profile{TTL: time.Hour}), "Profile.Name")
+	rig.Fails(t, check(policy.Profile{Name: name}), "Profile.TTL")
 }
 
 func TestADelegateCannotSignForASubdomainOfItsNode(t *testing.T) {

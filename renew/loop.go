@@ -1,8 +1,10 @@
 package renew
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -19,7 +21,13 @@ const (
 // Run does what Once does whenever it is needed, backing off after failures,
 // until ctx ends. After each check of the directory, at least every ten seconds
 // unless a CA or the hook is slow, it calls afterCheck if that is not nil.
+//
+// If a required field is not set, it logs that, to slog.Default if there is no Log, and returns at once.
 func (r *Renewer) Run(ctx context.Context, afterCheck func()) {
+	if err := r.checkFields(); err != nil {
+		cmp.Or(r.Log, slog.Default()).Error("nothing is renewed", "identity", r.Name, "error", err)
+		return
+	}
 	l := loop{Renewer: r}
 	for ctx.Err() == nil {
 		wake := l.step(ctx)

@@ -29,8 +29,8 @@ import (
 
 const signTimeout = time.Minute
 
-// A Renewer keeps one identity valid. Set its fields before the first call. Its
-// methods are safe for concurrent use, and other processes may use the same Dir.
+// A Renewer keeps one identity valid. Set its fields before the first call: Profile, Issuer, CAFile and Dir are
+// required. Its methods are safe for concurrent use, and other processes may use the same Dir.
 type Renewer struct {
 	// Name is the identity's label in messages.
 	Name    string
@@ -77,6 +77,9 @@ func (r *Renewer) Once(ctx context.Context) (issued bool, err error) {
 }
 
 func (r *Renewer) runOnce(ctx context.Context, force bool) (bool, error) {
+	if err := r.checkFields(); err != nil {
+		return false, err
+	}
 	result := r.pass(ctx, plan{force: force, mayIssue: true, mayRunHook: true})
 	err := errors.Join(result.issueErr, result.hookErr)
 	r.recordResult(ctx, err)

@@ -57,7 +57,11 @@ type Status struct {
 }
 
 // Status reports the identity's state from the files on disk. It writes nothing and contacts no CA.
+// It needs no Issuer, and warns if there is none. Without another required field, the state is Invalid.
 func (r *Renewer) Status() Status {
+	if len(r.unsetFields()) > 0 {
+		return Status{Name: r.Name, Dir: r.Dir, State: Invalid, Problem: r.checkFields().Error()}
+	}
 	s := r.inspect()
 	r.mu.Lock()
 	record := r.loadRecord()
@@ -74,6 +78,9 @@ func (r *Renewer) Status() Status {
 		LastErrorAt: record.LastErrorAt,
 		Failures:    record.Failures,
 		Warnings:    s.warnings(r.Profile.TTL),
+	}
+	if err := r.checkFields(); err != nil {
+		status.Warnings = append(status.Warnings, err.Error())
 	}
 	if s.stored.Key != nil {
 		status.Serial = string(revocation.SerialOf(s.stored.Leaf()))

@@ -71,6 +71,8 @@ func New(c Config) (*Gate, error) {
 		return nil, errors.New("guard: CAFile is required")
 	case len(c.Allow) == 0:
 		return nil, errors.New("guard: Allow is empty, so no identity could call; add its name")
+	case slices.Contains(c.Allow, policy.Name{}):
+		return nil, errors.New("guard: Allow has a zero Name; make each with policy.NewName or policy.ParseName")
 	}
 	for _, name := range c.Allow {
 		if name.Role() != policy.Health {
