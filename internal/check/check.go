@@ -57,6 +57,7 @@ func All() []node.Check {
 		{Name: "hooks", When: after, Run: hooksCanRun},
 		{Name: "renewer", When: after, Run: renewerRuns, Causes: []string{downCheck}},
 		{Name: signerCheck, When: after, Run: signerCanSign},
+		{Name: "seal", When: after, Run: delegateIsSealed},
 		{Name: "renewals", When: after, Run: renewalsAreOnTime, Causes: []string{downCheck, configCheck, signerCheck}},
 	}
 }

@@ -30,6 +30,11 @@ type IssuerFacts struct {
 	// Err says why the chosen issuer cannot be used. Planning goes on, so that one run finds every problem.
 	Err      error
 	Warnings []string
+
+	// replacesSigner is true if the node has a delegate or node CA in use, which a new Signer would replace.
+	replacesSigner bool
+	// oldIsRevoked is true if that one is revoked, and isOnlyForSeal if it has no fault but a missing seal.
+	oldIsRevoked, isOnlyForSeal bool
 }
 
 // A signerSearch finds the delegate or node CA that a node should have.
@@ -41,6 +46,8 @@ type signerSearch struct {
 	trusted []*x509.Certificate
 	denied  revocation.DenyList
 	crls    crl.Set
+	// lacksOnlySeal is set if fromCAKey would have kept the installed delegate, had it been sealed.
+	lacksOnlySeal bool
 	// warnings are added to as the search goes on.
 	warnings []string
 }
@@ -72,6 +79,7 @@ func observeIssuer(s Spec, f Facts) (found IssuerFacts) {
 		found.Remote, err = config.LoadIssuer(s.Issuer.ConfigFile)
 	case s.Issuer.CAKey != "":
 		found.Signer, err = search.fromCAKey()
+		found.isOnlyForSeal = search.lacksOnlySeal
 	case s.Issuer.Delegate != "":
 		found.Signer, err = search.fromDirectory()
 	case found.IsNodeCA:
@@ -90,6 +98,8 @@ func observeIssuer(s Spec, f Facts) (found IssuerFacts) {
 		found.Signer, err = search.nodeCA()
 	}
 	found.Err, found.Warnings = err, search.warnings
+	found.replacesSigner = hadSigner && search.installed.Key != nil
+	found.oldIsRevoked = found.replacesSigner && errors.Is(search.canSign(search.installed), revocation.ErrRevoked)
 	return found
 }
 
@@ -156,17 +166,20 @@ func (s *signerSearch) nodeCA() (pemfile.Pair, error) {
 }
 
 // fromCAKey keeps the installed delegate if this CA made it for this node, it
-// lasts as long as the CA and it can still sign. Otherwise it makes a new one.
+// lasts as long as the CA, can still sign and is sealed. Otherwise it makes a new one.
 func (s *signerSearch) fromCAKey() (pemfile.Pair, error) {
 	ca, caFile, err := s.readCA()
 	if err != nil {
 		return pemfile.Pair{}, err
 	}
 	request := delegate.Request{Scope: delegate.NodeScope(s.agent.Name)}
-	if old := s.installed; s.canSign(old) == nil && request.Scope.Covers(old.Leaf()) &&
-		delegate.HasIssuer(old.Leaf(), ca.Chain[:1]) && !old.Leaf().NotAfter.Before(ca.Leaf().NotAfter) {
+	old := s.installed
+	fits := s.canSign(old) == nil && request.Scope.Covers(old.Leaf()) &&
+		delegate.HasIssuer(old.Leaf(), ca.Chain[:1]) && !old.Leaf().NotAfter.Before(ca.Leaf().NotAfter)
+	if fits && policy.IsSealed(old.Leaf()) {
 		return old, nil
 	}
+	s.lacksOnlySeal = fits
 	var fresh pemfile.Pair
 	if err = delegate.Prove(ca, request, s.trusted, time.Now()); err == nil {
 		fresh, err = delegate.New(ca, request, time.Now())
@@ -238,7 +251,11 @@ func (s *signerSearch) keepInstalled(gone error) (pemfile.Pair, error) {
 }
 
 func remakeDelegate(name policy.Name) string {
+	return MakeDelegate(name.Node(), name.Region()) + ", and give a copy of that directory to --delegate"
+}
+
+// MakeDelegate returns the remedy that makes a node's delegate.
+func MakeDelegate(node, region string) string {
 	return fmt.Sprintf(`where the agent CA's key is, run "healthcert delegate --node %s --region %s `+
-		`--ca-cert FILE --ca-key FILE --out DIR", and give a copy of that directory to --delegate`,
-		name.Node(), name.Region())
+		`--ca-cert FILE --ca-key FILE --out DIR"`, node, region)
 }

@@ -56,6 +56,7 @@ func (h Host) plan(ctx context.Context, r Request, observe observer) (p Plan, er
 	if p.Spec, err = p.Spec.withDefaults(p.Facts); err != nil {
 		return p, err
 	}
+	p.Facts.Issuer = tryNewDelegate(ctx, p.Spec, p.Facts)
 	p.Want, err = Desire(p.Spec, p.Facts)
 	switch {
 	case err == nil:

@@ -167,6 +167,12 @@ func TestTheCAKeyReplacesADelegateOnlyWithAReason(t *testing.T) {
 			rig.Must(t, err)
 			rig.Must(t, revocation.Deny(t.Context(), n.config(t).Gate.DenyFile, revocation.EntryOf(installed.Leaf())))
 		},
+		"it is not sealed": func(t *testing.T, n *testNode) {
+			r := n.later(Provision)
+			r.Issuer.Delegate = filepath.Dir(n.ca.UnsealedDelegate(t, "web-1").CertFile)
+			r.GateListen = rig.Addr(t) // the new delegate is tried there
+			n.mustRun(t, r)
+		},
 		"it ends before the CA": func(t *testing.T, n *testNode) {
 			request := delegate.Request{Scope: delegate.NodeScope(rig.Name(t, "web-1", policy.Health)), TTL: time.Hour}
 			short, err := delegate.New(n.ca.Pair, request, time.Now())

@@ -12,6 +12,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
+	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/test/rig"
 )
 
@@ -177,6 +179,9 @@ func TestSystemAnsibleFromACanaryToAllAndBack(t *testing.T) {
 	r.noKeyIsLeft(t)
 	rig.Equal(t, len(r.clientDelegates(t)), 1)
 	rig.Equal(t, rig.Read(t, r.clientDelegates(t)[0]), installedDelegate(t, r.client))
+	made, err := pemfile.Certificates(r.clientDelegates(t)[0])
+	rig.Must(t, err)
+	rig.Equal(t, policy.IsSealed(made[0]), true)
 
 	r.writesNothing(t, "", "-e", "healthcert_ca_key=")
 
