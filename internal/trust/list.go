@@ -21,24 +21,6 @@ const maxEntries = 20000
 // kubeletData is the link through which the kubelet swaps a volume's content.
 const kubeletData = "..data"
 
-// systemBundles are the distributions' lists of roots for TLS. Only the first found is read.
-var systemBundles = []string{
-	"etc/ssl/certs/ca-certificates.crt",                // Debian, Ubuntu, Alpine, distroless
-	"etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem", // Red Hat, Fedora, Amazon Linux
-	"etc/pki/tls/certs/ca-bundle.crt",                  // older Red Hat
-	"etc/ssl/ca-bundle.pem",                            // SUSE
-	"var/lib/ca-certificates/ca-bundle.pem",            // SUSE, without the link above
-	"etc/ssl/cert.pem",                                 // Alpine, without ca-certificates
-}
-
-// systemDirs are read as well as the bundle. They may hold roots that no bundle has, which
-// would be hidden once the output is mounted over them.
-var systemDirs = []string{"etc/ssl/certs", "etc/pki/tls/certs", "var/lib/ca-certificates/pem"}
-
-// redHatTrustList is skipped, because it also holds roots for mail and code signing, and
-// distrusted ones.
-const redHatTrustList = "ca-bundle.trust.crt"
-
 type kind int
 
 const (
@@ -53,6 +35,18 @@ type source struct {
 	kind  kind
 	path  string
 	files []file
+	// err says why the source could not be listed in full.
+	err error
+}
+
+// emptyError returns the error for a source that must hold a certificate and has none.
+func (s source) emptyError() error {
+	if s.kind == system {
+		return fmt.Errorf("--system found no roots in /%s or /%s; "+
+			"run this in the application's own image, install ca-certificates there, or leave --system out",
+			strings.Join(systemBundles, ", /"), strings.Join(systemDirs, ", /"))
+	}
+	return fmt.Errorf("%s %w; check the path, or give it with --optional if it may be empty", s.path, errNoCertificate)
 }
 
 type file struct {
@@ -64,18 +58,20 @@ type file struct {
 	// unusable is the reason not to open a discovered file: for example, it is a pipe, and
 	// opening it would block.
 	unusable error
+	// isPipe is true for a pipe that the user named.
+	isPipe bool
 }
 
-// A listing is every file to read, or the reason why they cannot be listed.
-type listing struct {
-	sources []source
-	err     error
-}
+// A listing is every source, in the order of the job's flags.
+type listing []source
 
+// paths returns the files to open.
 func (l listing) paths() (paths []string) {
-	for _, s := range l.sources {
+	for _, s := range l {
 		for _, f := range s.files {
-			paths = append(paths, f.path)
+			if !errors.Is(f.unusable, stall.ErrNoAnswer) {
+				paths = append(paths, f.path)
+			}
 		}
 	}
 	return paths
@@ -86,15 +82,21 @@ type lister struct {
 	entries         int
 }
 
-func (j Job) list() listing {
-	var all listing
+var errReadsOutput = errors.New("so a root could never be removed again")
+
+// list finds the files of each source. earlier is the last listing of the same job, or nil.
+func (j Job) list(earlier listing) (all listing) {
 	var l lister
 	l.out, _ = stall.Stat(j.Out)
 	l.generation, _ = stall.Stat(filepath.Join(j.Out, atomicdir.Current))
 	add := func(k kind, path string, list func(*source) error) {
 		s := source{kind: k, path: path}
-		all.err = cmp.Or(all.err, list(&s))
-		all.sources = append(all.sources, s)
+		s.err = list(&s)
+		mayHideFiles := s.err != nil && !meansNoCertificate(s.err) && !errors.Is(s.err, errReadsOutput)
+		if mayHideFiles && earlier != nil {
+			s.addUnlisted(earlier[len(all)].files)
+		}
+		all = append(all, s)
 	}
 	if j.System != "" {
 		add(system, j.System, l.listSystem)
@@ -108,41 +110,23 @@ func (j Job) list() listing {
 	return all
 }
 
-func (l *lister) listSystem(s *source) error {
-	const advice = "so a root could never be removed again; write to another directory, and mount it there only in the containers that use it"
-	var seen []fs.FileInfo
-	for _, name := range systemBundles {
-		path := filepath.Join(s.path, name)
-		info, err := stall.Stat(path)
-		if errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0 {
-			continue
-		} else if l.inOutput(path) {
-			return fmt.Errorf("--system would read the output itself at %s, %s", path, advice)
-		}
-		s.files, seen = append(s.files, file{name: path, path: path}), append(seen, info)
-		break
+// addUnlisted adds the files of an earlier listing that this one failed to reach.
+// Reading each then shows whether it is still there.
+func (s *source) addUnlisted(earlier []file) {
+	listed := map[string]bool{}
+	for _, f := range s.files {
+		listed[f.name] = true
 	}
-	for _, name := range systemDirs {
-		dir := filepath.Join(s.path, name)
-		info, err := stall.Stat(dir)
-		if err != nil || containsFile(seen, info) {
-			continue
-		} else if os.SameFile(info, l.out) {
-			return fmt.Errorf("--system would read the output itself at %s, %s", dir, advice)
-		}
-		seen = append(seen, info)
-		entries, err := l.readDir(dir)
-		if err != nil {
-			s.files = append(s.files, file{name: dir, path: dir, discovered: true, unusable: err})
-		}
-		for _, entry := range entries {
-			path := filepath.Join(dir, entry.Name())
-			if f, info := inspect(path, path); (info == nil || !info.IsDir()) && !containsFile(seen, info) && entry.Name() != redHatTrustList {
-				s.files = append(s.files, f)
-			}
+	for _, f := range earlier {
+		switch {
+		case listed[f.name]:
+		case errors.Is(s.err, stall.ErrNoAnswer): // each file on a hung mount would cost a wait of its own
+			f.unusable = s.err
+			s.files = append(s.files, f)
+		default:
+			s.files = append(s.files, file{name: f.name, path: f.name, discovered: f.discovered})
 		}
 	}
-	return nil
 }
 
 func (l *lister) listPath(s *source) error {
@@ -151,21 +135,21 @@ func (l *lister) listPath(s *source) error {
 	case errors.Is(err, fs.ErrNotExist) && s.kind == optional:
 		return nil
 	case errors.Is(err, fs.ErrNotExist):
-		return fmt.Errorf("%s does not exist; check the path, or give it with --optional", s.path)
+		return fmt.Errorf("%s %w; check the path, or give it with --optional", s.path, errMissing)
 	case err != nil:
 		return err
 	case l.inOutput(s.path):
-		return fmt.Errorf("%s is part of the output, so a root could never be removed again; keep sources and --out apart", s.path)
+		return fmt.Errorf("%s is part of the output, %w; keep sources and --out apart", s.path, errReadsOutput)
 	case info.IsDir():
 		return l.walk(s, s.path, s.path, []fs.FileInfo{info})
 	}
-	s.files = append(s.files, file{name: s.path, path: s.path})
+	s.files = append(s.files, file{name: s.path, path: s.path, isPipe: info.Mode().Type() == fs.ModeNamedPipe})
 	return nil
 }
 
-// walk adds the files under dir to s, following symlinks. It skips any directory in
-// ancestors, so that a symlink loop ends.
-func (l *lister) walk(s *source, name, dir string, ancestors []fs.FileInfo) error {
+// walk adds the files under dir to s, following symlinks. It skips any directory in ancestors, so
+// that a symlink loop ends. It goes on past a directory that it cannot list, and returns the first error.
+func (l *lister) walk(s *source, name, dir string, ancestors []fs.FileInfo) (firstErr error) {
 	entries, err := l.readDir(dir)
 	if err != nil {
 		return err
@@ -174,60 +158,91 @@ func (l *lister) walk(s *source, name, dir string, ancestors []fs.FileInfo) erro
 	// the files through "..data" to get one consistent version.
 	version, err := filepath.EvalSymlinks(filepath.Join(dir, kubeletData))
 	if err == nil {
-		if err := l.walk(s, name, version, ancestors); err != nil {
-			return err
-		}
+		firstErr = l.walk(s, name, version, ancestors)
 	}
 	for _, entry := range entries {
 		path := filepath.Join(dir, entry.Name())
-		if target, _ := os.Readlink(path); version != "" && strings.HasPrefix(target, kubeletData+"/") {
+		target, _ := os.Readlink(path)
+		isInVersion := version != "" && strings.HasPrefix(target, kubeletData+"/")
+		if isInVersion || isInternal(entry.Name()) || l.linksToOutput(entry, path) {
 			continue
 		}
-		switch f, info := inspect(filepath.Join(name, entry.Name()), path); {
-		case strings.HasPrefix(entry.Name(), ".."), strings.HasPrefix(entry.Name(), "._"): // internal files of the kubelet and macOS
+		f, info := inspect(filepath.Join(name, entry.Name()), path)
+		switch {
 		case info == nil || !info.IsDir():
 			s.files = append(s.files, f)
-		case strings.HasPrefix(entry.Name(), "."), entry.Name() == "lost+found", os.SameFile(info, l.out), containsFile(ancestors, info):
+		case strings.HasPrefix(entry.Name(), "."), entry.Name() == "lost+found":
+		case os.SameFile(info, l.out), containsFile(ancestors, info):
 		default:
-			if err := l.walk(s, f.name, path, append(ancestors, info)); err != nil {
-				return err
-			}
+			firstErr = cmp.Or(firstErr, l.walk(s, f.name, path, append(ancestors, info)))
 		}
 	}
-	return nil
+	return firstErr
+}
+
+// isInternal reports whether a name is one of the kubelet's or of macOS, or a generation in
+// another job's output. The generation before the current one still has the roots that were removed.
+func isInternal(name string) bool {
+	return strings.HasPrefix(name, "..") || strings.HasPrefix(name, "._") || atomicdir.IsGeneration(name)
 }
 
 func (l *lister) readDir(dir string) ([]fs.DirEntry, error) {
-	entries, err := stall.ReadDir(dir)
-	if err != nil {
-		return nil, fmt.Errorf("%w; user ID %d must be able to list it", err, os.Geteuid())
+	if l.entries <= maxEntries {
+		entries, err := stall.ReadDir(dir)
+		if err != nil {
+			return nil, fmt.Errorf("%w; user ID %d must be able to list it", err, os.Geteuid())
+		}
+		l.entries += len(entries)
+		if l.entries <= maxEntries {
+			return entries, nil
+		}
 	}
-	if l.entries += len(entries); l.entries > maxEntries {
-		return nil, fmt.Errorf("at %s the sources pass the limit of %d files; check that it is the right directory", dir, maxEntries)
-	}
-	return entries, nil
+	const format = "at %s the sources pass the limit of %d files; check that it is the right directory"
+	return nil, fmt.Errorf(format, dir, maxEntries)
 }
 
-var errNotRegular = errors.New("is not a regular file")
+var (
+	errMissing    = errors.New("does not exist")
+	errDangling   = errors.New("is a link to nothing")
+	errNotRegular = errors.New("is not a regular file")
+)
 
 func inspect(name, path string) (file, fs.FileInfo) {
 	f := file{name: name, path: path, discovered: true}
 	info, err := stall.Stat(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		f.unusable = fmt.Errorf("%s is a link to nothing; restore its target or remove it", name)
+		f.unusable = fmt.Errorf("%s %w; restore its target or remove it", name, errDangling)
 	} else if err == nil && !info.Mode().IsRegular() {
 		f.unusable = fmt.Errorf("%s %w", name, errNotRegular)
 	}
 	return f, info
 }
 
-// inOutput reports whether path is the output directory or one of its files. It compares
-// inodes and not names, because the output may be mounted twice.
+// linksToOutput reports whether a directory's entry is a link to the output or into it.
+func (l *lister) linksToOutput(entry fs.DirEntry, path string) bool {
+	return l.out != nil && entry.Type() == fs.ModeSymlink && l.inOutput(path)
+}
+
+// inOutput reports whether path leads to the output directory, or into one of its generations.
+// It compares inodes and not names, because the output may be mounted twice.
 func (l *lister) inOutput(path string) bool {
-	resolved, _ := filepath.EvalSymlinks(path)
-	info, _ := stall.Stat(resolved)
-	parent, _ := stall.Stat(filepath.Dir(resolved))
-	return os.SameFile(info, l.out) || os.SameFile(info, l.generation) || os.SameFile(parent, l.generation)
+	info, err := stall.Stat(path)
+	if err != nil {
+		return false
+	}
+	if os.SameFile(info, l.out) {
+		return true
+	}
+	dir, _ := filepath.EvalSymlinks(path)
+	if !info.IsDir() {
+		dir = filepath.Dir(dir)
+		info, _ = stall.Stat(dir)
+	}
+	if !atomicdir.IsGeneration(filepath.Base(dir)) {
+		return os.SameFile(info, l.generation) // it may be mounted under another name
+	}
+	parent, _ := stall.Stat(filepath.Dir(dir))
+	return os.SameFile(parent, l.out)
 }
 
 func containsFile(list []fs.FileInfo, info fs.FileInfo) bool {

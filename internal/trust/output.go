@@ -1,7 +1,6 @@
 package trust
 
 import (
-	"bytes"
 	"context"
 	"crypto/sha256"
 	"encoding/pem"
@@ -10,7 +9,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"syscall"
 
@@ -31,7 +29,7 @@ func render(sorted []root) ([]atomicfile.File, error) {
 	taken := make(map[uint32]int, len(sorted))
 	for i, r := range sorted {
 		texts[i] = pem.EncodeToMemory(&pem.Block{Type: pemfile.TypeCertificate, Bytes: r.der})
-		f := atomicfile.Public(fmt.Sprintf("%08x.%d", r.hash, taken[r.hash]), texts[i])
+		f := atomicfile.Public(hashedName(r.hash, taken[r.hash]), texts[i])
 		f.Unsynced = true
 		taken[r.hash]++
 		files = append(files, f)
@@ -51,7 +49,8 @@ func publish(ctx context.Context, out string, sorted []root) (changed bool, err 
 	files, err := render(sorted)
 	if err != nil {
 		return false, err
-	} else if isUpToDate(out, files) && (isJavaStoreLinked(out) || hasForeignJavaStore(out)) {
+	}
+	if atomicdir.Holds(out, files) && (isJavaStoreLinked(out) || hasForeignJavaStore(out)) {
 		return false, nil
 	}
 	if err := checkNoForeignFiles(out); err != nil {
@@ -60,8 +59,8 @@ func publish(ctx context.Context, out string, sorted []root) (changed bool, err 
 	dir, err := atomicdir.Lock(ctx, out, 0o755)
 	if err == nil {
 		defer dir.Unlock()
-		digest := sha256.Sum256(slices.Concat(files[0].Data, files[len(files)-1].Data))
-		if err = dir.ReplaceAs([8]byte(digest[:]), files); err == nil {
+		err = dir.ReplaceAs(generationID(files), files)
+		if err == nil {
 			err = linkJavaStore(out)
 		}
 	}
@@ -71,31 +70,50 @@ func publish(ctx context.Context, out string, sorted []root) (changed bool, err 
 	return err == nil, err
 }
 
-// isUpToDate reports whether out already holds exactly these files' content. It reads
-// every file, so that a run notices and repairs any damage to the output.
-func isUpToDate(out string, files []atomicfile.File) bool {
-	return !slices.ContainsFunc(files, func(f atomicfile.File) bool {
-		if !f.Unlinked && !atomicdir.Linked(out, f.Name) {
-			return true
-		}
-		data, err := os.ReadFile(filepath.Join(out, atomicdir.Current, f.Name))
-		return err != nil || !bytes.Equal(data, f.Data)
-	})
+// generationID depends on the bundle and Java's store alone, so that the same roots give the same tree.
+func generationID(files []atomicfile.File) [8]byte {
+	digest := sha256.Sum256(slices.Concat(files[0].Data, files[len(files)-1].Data))
+	return [8]byte(digest[:])
 }
 
 // checkNoForeignFiles returns an error if out holds a trust store that another program
 // wrote. A first run would replace its bundles, and its hashed files would stay trusted
 // beside the new ones.
 func checkNoForeignFiles(out string) error {
-	entries, _ := os.ReadDir(out) // locking reports a directory that cannot be used
-	if slices.ContainsFunc(bundleNames, func(name string) bool { return atomicdir.Linked(out, name) }) {
+	if isOurs(out) {
 		return nil
 	}
-	hashedName := regexp.MustCompile(`^[0-9a-f]{8}\.\d+$`)
+	entries, _ := os.ReadDir(out) // locking reports a directory that cannot be used
 	for _, entry := range entries {
-		if name := entry.Name(); name == atomicdir.Current || slices.Contains(bundleNames, name) || hashedName.MatchString(name) {
-			return fmt.Errorf(`%s was not written by "healthcert trust"; give --out a directory of its own`, filepath.Join(out, name))
+		name := entry.Name()
+		if name == atomicdir.Current || slices.Contains(bundleNames, name) || hashedNamePattern.MatchString(name) {
+			const format = `%s was not written by "healthcert trust"; give --out a directory of its own`
+			return fmt.Errorf(format, filepath.Join(out, name))
 		}
 	}
 	return nil
+}
+
+// isOurs reports whether an earlier run has written in out, however damaged the result is now.
+func isOurs(out string) bool {
+	generation, noGeneration := atomicdir.Resolve(out)
+	return slices.ContainsFunc(bundleNames, func(name string) bool {
+		_, notThere := os.Stat(filepath.Join(generation, name))
+		return atomicdir.Linked(out, name) || noGeneration == nil && notThere == nil
+	})
+}
+
+// foreignFileWarnings names the files of other programs from which clients take roots.
+func foreignFileWarnings(out string) (warnings []string) {
+	if hasForeignJavaStore(out) {
+		warnings = append(warnings, foreignJavaWarning(out))
+	}
+	entries, _ := os.ReadDir(out) // it has just been written
+	for _, entry := range entries {
+		if hashedNamePattern.MatchString(entry.Name()) && !atomicdir.Linked(out, entry.Name()) {
+			const format = `%s is not from "healthcert trust" and is left alone, but clients trust it; remove it`
+			warnings = append(warnings, fmt.Sprintf(format, filepath.Join(out, entry.Name())))
+		}
+	}
+	return warnings
 }

@@ -34,47 +34,61 @@ type Result struct {
 }
 
 // Build brings the output up to date. An error leaves the output unchanged.
-func (j Job) Build(ctx context.Context) (Result, error) { return j.build(ctx, &recent{}) }
+func (j Job) Build(ctx context.Context) (Result, error) {
+	s, _ := j.collect(nil, readOptions{now: time.Now(), isStrict: true})
+	return j.writeIfSound(ctx, s)
+}
 
-func (j Job) build(ctx context.Context, earlier *recent) (Result, error) {
-	set, err := j.collect(time.Now())
-	if err != nil {
-		return Result{}, fmt.Errorf("%w; nothing was written", err)
+// writeIfSound writes the set, unless a source has a problem or there is no root.
+func (j Job) writeIfSound(ctx context.Context, s *set) (Result, error) {
+	switch {
+	case len(s.problems) > 0:
+		return Result{Warnings: s.warnings}, fmt.Errorf("%w; nothing was written", s.problems[0])
+	case len(s.sorted()) == 0:
+		return Result{Warnings: s.warnings}, errors.New("no source holds a certificate for TLS servers, " +
+			"so the output would trust nothing; add --system or --from; nothing was written")
 	}
-	earlier.bridge(set)
-	roots := set.sorted()
-	if len(roots) == 0 {
-		return Result{Warnings: set.warnings}, errors.New("no source holds a certificate for TLS servers, so the output would trust nothing; add --system or --from; nothing was written")
+	return j.write(ctx, s)
+}
+
+func (j Job) write(ctx context.Context, s *set) (Result, error) {
+	roots := s.sorted()
+	changed, err := publish(ctx, j.Out, roots)
+	result := Result{Roots: len(roots), Changed: changed, Warnings: s.warnings}
+	if err == nil {
+		result.Warnings = append(result.Warnings, foreignFileWarnings(j.Out)...)
 	}
-	result := Result{Roots: len(roots), Warnings: set.warnings}
-	if hasForeignJavaStore(j.Out) {
-		result.Warnings = append(result.Warnings, foreignJavaWarning(j.Out))
-	}
-	result.Changed, err = publish(ctx, j.Out, roots)
 	return result, err
 }
 
 // collect reads the sources, and reads them again if the list of files changed meanwhile.
 // The kubelet deletes a volume's old files right after it swaps in the new ones, so a
 // single read could see only part of a directory.
-func (j Job) collect(now time.Time) (*set, error) {
-	var passwords []string
+func (j Job) collect(earlier listing, options readOptions) (*set, listing) {
+	var problems []error
 	for _, path := range j.PasswordFiles {
 		found, err := password.Read(path)
 		if err != nil {
-			return nil, err
+			problems = append(problems, err)
+			continue
 		}
-		passwords = append(passwords, found...)
+		options.passwords = append(options.passwords, found...)
 	}
 	const attempts = 5
-	before := j.list()
-	for range attempts {
-		s, err := before.read(passwords, now)
-		after := j.list()
-		if slices.Equal(before.paths(), after.paths()) {
-			return s, err
-		}
-		before = after
+	var s *set
+	isSteady := false
+	sources := j.list(earlier)
+	for attempt := 0; attempt < attempts && !isSteady; attempt++ {
+		before := sources
+		s = before.read(options)
+		sources = j.list(earlier)
+		isSteady = slices.Equal(before.paths(), sources.paths())
 	}
-	return nil, errors.New("files kept coming and going while the sources were read; run it again")
+	if !isSteady {
+		problems = append(problems, errUnsteady)
+	}
+	s.problems = slices.Concat(problems, s.problems)
+	return s, sources
 }
+
+var errUnsteady = errors.New("files kept coming and going while the sources were read; try again once they rest")

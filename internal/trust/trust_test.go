@@ -7,6 +7,7 @@ import (
 	"crypto/x509"
 	"encoding/base64"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"io/fs"
 	"log/slog"
@@ -43,6 +44,12 @@ func newCA(t testing.TB, tweaks ...rig.Tweak) ca {
 }
 
 func (c ca) pem() string { return block(pemfile.TypeCertificate, c) }
+
+// hashedName returns the name that OpenSSL tries for the certificate after n others.
+func (c ca) hashedName(t testing.TB, n int) string {
+	t.Helper()
+	return fmt.Sprint(strings.TrimSpace(openssl(t, "x509 -noout -subject_hash -in", save(t, c.pem()))), ".", n)
+}
 
 func block(label string, data []byte) string {
 	return string(pem.EncodeToMemory(&pem.Block{Type: label, Bytes: data}))
@@ -164,9 +171,12 @@ func TestSystemLayouts(t *testing.T) {
 			"etc/ssl/certs/ca-certificates.crt": both, "etc/ssl/certs/a.pem": "-> ../../../usr/share/ca-certificates/a.crt", "etc/ssl/certs/java/cacerts": "binary",
 			"usr/share/ca-certificates/a.crt": a.pem(), "usr/share/ca-certificates/deselected.crt": distrusted.pem(),
 		},
-		"Debian with a copied root": {"etc/ssl/certs/ca-certificates.crt": a.pem(), "etc/ssl/certs/corp.pem": b.pem()},
-		"Alpine":                    {"etc/ssl/certs/ca-certificates.crt": both, "etc/ssl/cert.pem": "-> certs/ca-certificates.crt"},
-		"Alpine, bundle alone":      {"etc/ssl/cert.pem": both},
+		"Debian with a copied root": {
+			"etc/ssl/certs/ca-certificates.crt": a.pem(),
+			"etc/ssl/certs/corp.pem":            b.pem(), "etc/ssl/certs/" + b.hashedName(t, 0): "-> corp.pem",
+		},
+		"Alpine":               {"etc/ssl/certs/ca-certificates.crt": both, "etc/ssl/cert.pem": "-> certs/ca-certificates.crt"},
+		"Alpine, bundle alone": {"etc/ssl/cert.pem": both},
 		"Red Hat": {
 			"etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem": both, "etc/pki/ca-trust/extracted/pem/email-ca-bundle.pem": distrusted.pem(),
 			"etc/pki/tls/certs/ca-bundle.crt": "-> ../../ca-trust/extracted/pem/tls-ca-bundle.pem", "etc/pki/tls/certs/Makefile": "all:",
@@ -177,7 +187,7 @@ func TestSystemLayouts(t *testing.T) {
 			"var/lib/ca-certificates/ca-bundle.pem": both, "var/lib/ca-certificates/pem/a.pem": a.pem(),
 			"etc/ssl/ca-bundle.pem": "-> ../../var/lib/ca-certificates/ca-bundle.pem", "etc/ssl/certs": "-> ../../var/lib/ca-certificates/pem",
 		},
-		"no bundle":    {"etc/ssl/certs/a.pem": a.pem(), "etc/ssl/certs/b.pem": b.pem()},
+		"no bundle":    {"etc/ssl/certs/" + a.hashedName(t, 0): a.pem(), "etc/ssl/certs/" + b.hashedName(t, 0): b.pem()},
 		"empty bundle": {"etc/ssl/certs/ca-certificates.crt": "", "etc/ssl/cert.pem": both},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -325,6 +335,12 @@ func TestFilesOfOtherProgramsAreLeftAlone(t *testing.T) {
 		rig.Fails(t, err, "directory of its own")
 		rig.Equal(t, rig.Snapshot(t, out), before)
 	}
+	used := Job{Out: t.TempDir(), From: from}
+	rig.Equal(t, len(build(t, used).Warnings), 0)
+	added := rig.Write(t, filepath.Join(used.Out, "0123abcd.0"), "theirs")
+	rig.Contains(t, fmt.Sprint(build(t, used).Warnings), added, "clients trust it")
+	rig.Equal(t, rig.Read(t, added), "theirs")
+
 	for _, name := range []string{"java/cacerts", "java"} {
 		job := Job{Out: tree(t, map[string]string{name: "theirs"}), From: from}
 		rig.Contains(t, fmt.Sprint(build(t, job).Warnings), "Java does not get these roots")
@@ -362,6 +378,9 @@ func TestARunRepairsTheOutput(t *testing.T) {
 		func() error { return os.Remove(filepath.Join(job.Out, "current")) },
 		func() error { return os.Truncate(filepath.Join(job.Out, javaStore), 0) },
 		func() error { return os.RemoveAll(filepath.Join(job.Out, javaDir)) },
+		func() error {
+			return errors.Join(os.Remove(filepath.Join(job.Out, bundleNames[0])), os.Remove(filepath.Join(job.Out, bundleNames[1])))
+		},
 		func() error { rig.Write(t, filepath.Join(job.Out, "ca-bundle.crt"), "edited"); return nil },
 	} {
 		rig.Must(t, damage())
@@ -410,7 +429,7 @@ func TestWatch(t *testing.T) {
 
 	updateVolume(t, job.From[0], 2, map[string]string{"b": b.pem()[:100]})
 	rig.Eventually(t, "the error", log.Has("is truncated"))
-	rig.Must(t, checkTrustsExactly(job.Out, a, c))
+	await("a root goes while another file is broken", c)
 	updateVolume(t, job.From[0], 3, map[string]string{"b": b.pem()})
 	await("one root replaces another", b, c)
 	rig.Must(t, os.Remove(job.Optional[0]))
@@ -432,8 +451,9 @@ func TestAVolumeIsReadWholeWhileItIsSwapped(t *testing.T) {
 		go func() {
 			var err error
 			for i := 0; i < 3 && err == nil; i++ {
-				var s *set
-				if s, err = job.collect(time.Now()); err == nil && len(s.roots) != len(files) {
+				s, _ := job.collect(nil, readOptions{now: time.Now(), isStrict: true})
+				err = errors.Join(s.problems...)
+				if err == nil && len(s.roots) != len(files) {
 					err = fmt.Errorf("read %d roots of %d", len(s.roots), len(files))
 				}
 			}
@@ -449,12 +469,13 @@ func TestLimits(t *testing.T) {
 	_, err := (&lister{entries: maxEntries}).readDir(tree(t, map[string]string{"one more": ""}))
 	rig.Fails(t, err, "limit of 20000 files")
 
-	s := newSet(nil, time.Now())
+	s := newSet(readOptions{now: time.Now()})
 	for i := range maxRoots - 1 {
 		s.roots[fmt.Sprint(i)] = root{}
 	}
 	add := func() error {
-		return s.addSource(source{files: []file{{path: rig.Write(t, filepath.Join(t.TempDir(), "a"), newCA(t).pem())}}})
+		s.addSource(source{files: []file{{path: rig.Write(t, filepath.Join(t.TempDir(), "a"), newCA(t).pem())}}})
+		return errors.Join(s.problems...)
 	}
 	rig.Must(t, add())
 	rig.Fails(t, add(), "limit of 10000 certificates")

@@ -2,8 +2,8 @@ package trust
 
 import (
 	"context"
+	"errors"
 	"log/slog"
-	"maps"
 	"path/filepath"
 	"slices"
 	"time"
@@ -20,73 +20,95 @@ type Pace struct {
 	Grace time.Duration
 }
 
-// Watch builds the output, and rebuilds it whenever a source changes, until ctx ends. It
-// returns only the first build's error. Later errors are logged, and the last good output
-// stays in place.
+// rereadEvery is the number of intervals after which the sources are read even if they seem unchanged.
+// "cp -p" can give a file new content of the same size and date.
+const rereadEvery = 60
+
+// Watch builds the output, and rebuilds it whenever a source changes, until ctx ends. It returns
+// only the first build's error. Later faults are logged, and never hold up a change to another file.
 func (j Job) Watch(ctx context.Context, pace Pace, log *slog.Logger) error {
+	w := watcher{job: j, log: log, memory: memory{grace: pace.Grace}}
+	if err := w.start(ctx); err != nil && ctx.Err() == nil {
+		return err
+	}
 	var files watch.Files
-	var warned []string
-	earlier := recent{grace: pace.Grace}
-	outputs := []string{filepath.Join(j.Out, bundleNames[0]), filepath.Join(j.Out, javaStore)}
+	outputs := []string{j.Out, filepath.Join(j.Out, bundleNames[0]), filepath.Join(j.Out, javaStore)}
 	ticker := time.NewTicker(pace.Interval)
 	defer ticker.Stop()
-	for first := true; ; first = false {
-		sources := j.list()
-		if sources.err != nil || earlier.isBridging() {
-			watch.Forget(&files)
-		}
-		var result Result
-		outcomeChanged, err := files.Follow(func() (err error) {
-			if result, err = j.build(ctx, &earlier); err == nil {
-				for _, warning := range result.Warnings {
-					if !slices.Contains(warned, warning) {
-						log.Warn(warning)
-					}
-				}
-				warned = result.Warnings
-			}
-			return err
-		}, slices.Concat(sources.paths(), j.PasswordFiles, outputs)...)
-		switch {
-		case ctx.Err() != nil:
-		case err != nil && first:
-			return err
-		case err != nil && outcomeChanged:
-			log.Error("keeping the previous roots", "error", err)
-		case err == nil && (first || outcomeChanged || result.Changed):
-			log.Info("up to date", "out", j.Out, "roots", result.Roots)
-		}
+	for round := 1; ; round++ {
 		select {
 		case <-ctx.Done():
 			return nil
 		case <-ticker.C:
 		}
+		if w.memory.isWaiting() || round%rereadEvery == 0 {
+			watch.Forget(&files)
+		}
+		paths := slices.Concat(j.list(w.sources).paths(), j.PasswordFiles, outputs)
+		_, _ = files.Follow(func() error { return w.rebuild(ctx, time.Now()) }, paths...) // rebuild logs its errors
 	}
 }
 
-// recent remembers what each file held when it last held a certificate.
-type recent struct {
-	grace    time.Duration
-	contents map[string]content
-	// emptySince has the files that hold none now.
-	emptySince map[string]time.Time
+// A watcher holds what one build of Watch leaves for the next.
+type watcher struct {
+	job     Job
+	log     *slog.Logger
+	sources listing
+	memory  memory
+	// warned and failed hold the messages of the last build, so that each is logged once.
+	warned, failed []string
 }
 
-// bridge puts back into s the content of each file that has been empty or gone for less than the grace.
-func (r *recent) bridge(s *set) {
-	contents, emptySince := maps.Clone(s.contents), map[string]time.Time{}
-	for _, name := range slices.Sorted(maps.Keys(r.contents)) {
-		since, known := r.emptySince[name]
-		if !known {
-			since = s.now
-		}
-		if _, present := s.contents[name]; !present && s.now.Sub(since) < r.grace {
-			contents[name], emptySince[name] = r.contents[name], since
-			s.restore(contents[name])
-			s.warnf("%s is empty or gone; what it held is kept for %s, in case it is being written", name, r.grace)
+// start makes the first build, which fails as a single one does.
+func (w *watcher) start(ctx context.Context) error {
+	s, sources := w.job.collect(nil, readOptions{now: time.Now(), isStrict: true})
+	result, err := w.job.writeIfSound(ctx, s)
+	w.warned = logNew(w.log.Warn, result.Warnings, nil)
+	if err != nil {
+		return err
+	}
+	w.sources = sources
+	w.memory.carryOver(s)
+	w.log.Info("up to date", "out", w.job.Out, "roots", result.Roots)
+	return nil
+}
+
+// rebuild writes whatever the sources now allow, even if that is no root at all.
+// It returns every fault, since one may end with no change to a file.
+func (w *watcher) rebuild(ctx context.Context, now time.Time) error {
+	s, sources := w.job.collect(w.sources, readOptions{now: now})
+	w.sources = sources
+	w.memory.carryOver(s)
+	result, err := w.job.write(ctx, s)
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	faults := s.problems
+	switch {
+	case err != nil:
+		faults = append(faults, err)
+	case result.Roots == 0:
+		faults = append(faults, errors.New("no source holds a certificate for TLS servers, so the output trusts nothing"))
+	}
+	var messages []string
+	for _, fault := range faults {
+		messages = append(messages, fault.Error())
+	}
+	hasRecovered := len(w.failed) > 0 && len(faults) == 0
+	w.failed = logNew(w.log.Error, messages, w.failed)
+	w.warned = logNew(w.log.Warn, result.Warnings, w.warned)
+	if result.Changed || hasRecovered {
+		w.log.Info("up to date", "out", w.job.Out, "roots", result.Roots)
+	}
+	return errors.Join(faults...)
+}
+
+// logNew logs the messages that are not among the earlier ones, and returns them all.
+func logNew(write func(string, ...any), messages, earlier []string) []string {
+	for _, message := range messages {
+		if !slices.Contains(earlier, message) {
+			write(message)
 		}
 	}
-	r.contents, r.emptySince = contents, emptySince
+	return messages
 }
-
-func (r *recent) isBridging() bool { return len(r.emptySince) > 0 }

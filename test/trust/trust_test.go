@@ -155,6 +155,32 @@ func TestClientsNeedNoSettingUnderTheMount(t *testing.T) {
 	mounted(plain(rig.Binary(t, "healthcert"), "trust", "--out", out, "--system")).Exits(t, 1, "would read the output itself")
 }
 
+// The machine's directory is replaced in a mount namespace of the test's own.
+func TestSystemMakesCurlTrustNoMoreThanItDid(t *testing.T) {
+	t.Parallel()
+	rig.NeedRoot(t)
+	ca, certs, out := rig.NewCA(t), rig.Dir(t), emptyDir(t)
+	url := serveRepository(t, ca.Agent(t, "git.example.com"))
+	rig.Write(t, filepath.Join(certs, "ca-certificates.crt"), rig.Read(t, rig.NewCA(t).CertFile))
+	rig.Write(t, filepath.Join(certs, "corp.pem"), rig.Read(t, ca.CertFile))
+	under := func(dir string, args ...string) rig.Cmd {
+		const script = `mount --bind "$0" /etc/ssl/certs && exec env -i "$@"`
+		return rig.Command(append([]string{"unshare", "--mount", "--propagation=private", "sh", "-c", script, dir}, args...)...)
+	}
+	build := under(certs, rig.Binary(t, "healthcert"), "trust", "--system", "--out", out)
+	curlExits := func(code int) {
+		t.Helper()
+		for _, dir := range []string{certs, out} {
+			under(dir, rig.Peer(t, "curl"), "-q", "-fsS", url).Exits(t, code)
+		}
+	}
+	build.Exits(t, 0, "/etc/ssl/certs/corp.pem", "left out", "--from")
+	curlExits(60)
+	rig.Command(rig.Peer(t, "openssl"), "rehash", certs).Must(t)
+	rig.Lacks(t, build.Exits(t, 0).Output(), "left out")
+	curlExits(0)
+}
+
 func TestTheSystemsRootsAreAllStillThere(t *testing.T) {
 	t.Parallel()
 	system, err := os.ReadFile("/etc/ssl/certs/ca-certificates.crt")

@@ -172,7 +172,7 @@ func (d *Dir) link(target, name string) error {
 
 func (d *Dir) prune(keep string) error {
 	return d.removeEach(func(name string) bool {
-		return name == tempLink || name != keep && isGeneration(name)
+		return name == tempLink || name != keep && IsGeneration(name)
 	})
 }
 
@@ -206,7 +206,8 @@ func (d *Dir) step(err error) error {
 	return err
 }
 
-func isGeneration(name string) bool {
+// IsGeneration reports whether name is one that Replace gives to a generation.
+func IsGeneration(name string) bool {
 	id, found := strings.CutPrefix(name, generationPrefix)
 	raw, err := hex.DecodeString(id)
 	return found && err == nil && len(raw) == 8
@@ -215,7 +216,7 @@ func isGeneration(name string) bool {
 // InUse reports whether dir holds a lock file or a generation from this package.
 func InUse(dir string) bool {
 	entries, _ := os.ReadDir(dir) // an unreadable directory counts as not in use
-	return slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == lockFile || isGeneration(e.Name()) })
+	return slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == lockFile || IsGeneration(e.Name()) })
 }
 
 // Linked reports whether name in dir is the link through Current that Replace makes.
@@ -230,7 +231,7 @@ func Resolve(dir string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if !isGeneration(generation) {
+	if !IsGeneration(generation) {
 		return "", fmt.Errorf("%s points outside its generations, at %q", filepath.Join(dir, Current), generation)
 	}
 	return filepath.Join(dir, generation), nil

@@ -15,7 +15,7 @@ func Clear(path string) error {
 	defer root.Close()
 	d := &Dir{root: root}
 	if err := d.removeEach(func(name string) bool {
-		return isGeneration(name) || name == Current || name == tempLink || Linked(path, name)
+		return IsGeneration(name) || name == Current || name == tempLink || Linked(path, name)
 	}); err != nil {
 		return err
 	}

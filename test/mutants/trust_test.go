@@ -1,0 +1,23 @@
+//go:build mutants
+
+package mutants_test
+
+import "testing"
+
+func TestEveryRuleOfATrustDirectoryIsHeldByATest(t *testing.T) {
+	const trust = "./internal/trust"
+	assertCaught(t,
+		group{"internal/trust/memory.go", trust, "BeingWritten|ARemovedRoot|ABrokenFile", []mutant{
+			{piece: "s.options.now.Sub(since) >= m.grace"},
+			{"isBroken && (isReadable || readable.isEmpty())", "isBroken || isReadable"},
+			{"isBroken || isWithinGrace(der)", "isWithinGrace(der)"},
+		}},
+		group{"internal/trust/set.go", trust, "ARemovedRoot", []mutant{{"!meansNoCertificate(err)", "true"}}},
+		group{"internal/trust/list.go", trust, "NoOutputFeeds", []mutant{
+			{piece: "l.linksToOutput(entry, path)"},
+			{" || atomicdir.IsGeneration(name)", " || false"},
+		}},
+		group{"internal/trust/content.go", trust, "WhatOpenSSLFinds", off("!f.isHashedNameOf(found.root, b)")},
+		group{"internal/file/atomicdir/holds.go", trust, "RepairsACrash", off("!wanted[name]")},
+	)
+}
