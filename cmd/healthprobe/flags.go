@@ -17,7 +17,7 @@ import (
 type flags struct {
 	*flag.FlagSet
 	checker   probe.Checker
-	onUnknown probe.Outcome
+	onUnknown probe.OnUnknown
 
 	identity    string
 	headers     []string
@@ -26,7 +26,7 @@ type flags struct {
 
 // newConnectionFlags returns the flags that every command takes.
 func newConnectionFlags(command string, timeout time.Duration) *flags {
-	f := &flags{FlagSet: flag.NewFlagSet(command, flag.ContinueOnError), onUnknown: probe.Unknown}
+	f := &flags{FlagSet: flag.NewFlagSet(command, flag.ContinueOnError)}
 	f.SetOutput(io.Discard)
 	c := &f.checker
 	f.StringVar(&f.identity, "identity", "", "")
@@ -49,8 +49,9 @@ func newFlags(command string) *flags {
 	f.StringVar(&c.Service, "service", "", "")
 	f.BoolVar(&c.Liveness, "liveness", false, "")
 	f.StringVar(&c.Fallback, "fallback", "", "")
-	f.Func("on-unknown", "", func(s string) (err error) {
-		f.onUnknown, err = probe.ParseState(s)
+	f.Func("on-unknown", "", func(s string) error {
+		state, err := probe.ParseState(s)
+		f.onUnknown = probe.OnUnknown{Chosen: state, IsChosen: true}
 		return err
 	})
 	return f

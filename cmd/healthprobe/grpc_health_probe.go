@@ -37,6 +37,8 @@ This is healthprobe, with the flags and exit codes of grpc_health_probe.
   -v                         say more
   -version
 
+GRPC_ENFORCE_ALPN_ENABLED=false accepts a TLS server that does not announce HTTP/2.
+
 Exits 0 for SERVING, 1 for wrong flags or files, 2 if the connection fails,
 3 if the call fails, and 4 for any other status.
 `
@@ -108,6 +110,7 @@ func grpcExitCode(result probe.Result) int {
 
 func parseGRPCHealthProbe(args []string) (c probe.Checker, verbose bool, err error) {
 	c.PresentExpired, c.Header = true, http.Header{}
+	c.AllowNoALPN = strings.EqualFold(os.Getenv("GRPC_ENFORCE_ALPN_ENABLED"), "false") // as gRPC's Go client reads it
 	files := &c.Credentials
 	var headers []string
 	f := flag.NewFlagSet("grpc_health_probe", flag.ContinueOnError)

@@ -40,7 +40,8 @@ grpc://HOST:PORT.
   --timeout DURATION      default 7s
   --liveness              any answer from the agent or server is healthy
   --fallback HOST:PORT    the agent itself: if we cannot tell and it is dead, unhealthy
-  --on-unknown STATE      report "cannot tell" as passing, warning (default) or critical
+  --on-unknown STATE      report "cannot tell" as passing, warning or critical;
+                          default warning, and for liveness passing
   --version               print the version
   --help                  print this text
 
@@ -106,9 +107,9 @@ func run(args []string) int {
 	case "--help", "-help", "-h", "help":
 		printHelpOrVersion(flag.ErrHelp)
 	case "":
-		return report(probe.Resultf(probe.Unknown, "a command is required"+seeHelp), probe.Unknown)
+		return refuseUsage(errors.New("a command is required"), probe.OnUnknown{})
 	default:
-		return report(probe.Resultf(probe.Unknown, "unknown command %q"+seeHelp, command), probe.Unknown)
+		return refuseUsage(fmt.Errorf("unknown command %q", command), probe.OnUnknown{})
 	}
 	return 0
 }
@@ -128,25 +129,32 @@ func printHelpOrVersion(err error) (printed bool) {
 
 func check(args []string) (code int) {
 	f := newFlags("check")
+	report := func(result probe.Result) int {
+		fmt.Println(result)
+		return int(result.Outcome.Or(f.onUnknown.For(f.checker)))
+	}
 	// Go exits 2 on a panic, which Consul would take for a dead agent.
 	defer func() {
 		if p := recover(); p != nil {
-			code = report(probe.Resultf(probe.Unknown, "healthprobe panicked: %v", p), f.onUnknown)
+			code = report(probe.Resultf(probe.Unknown, "healthprobe panicked: %v", p))
 		}
 	}()
-	if err := f.parse(args); printHelpOrVersion(err) {
+	err := f.parse(args)
+	if printHelpOrVersion(err) {
 		return 0
-	} else if err != nil {
-		if f.onUnknown == probe.Healthy { // or a mistyped flag would pass for ever
-			f.onUnknown = probe.Unknown
-		}
-		return report(probe.Resultf(probe.Unknown, "%v"+seeHelp, err), f.onUnknown)
+	}
+	if err != nil {
+		return refuseUsage(err, f.onUnknown)
 	}
 	readfile.ExpectPipes(context.Background(), f.checker.Files()...) // the check has its own timeout
-	return report(f.checker.Check(), f.onUnknown)
+	return report(f.checker.Check())
 }
 
-func report(result probe.Result, onUnknown probe.Outcome) int {
-	fmt.Println(result)
-	return int(result.Outcome.Or(onUnknown))
+// refuseUsage reports wrong arguments as "cannot tell". That never passes, or a mistyped flag would pass for ever.
+func refuseUsage(err error, onUnknown probe.OnUnknown) int {
+	fmt.Println(probe.Resultf(probe.Unknown, "%v"+seeHelp, err))
+	if onUnknown.Chosen == probe.Unhealthy {
+		return int(probe.Unhealthy)
+	}
+	return int(probe.Unknown)
 }

@@ -47,7 +47,6 @@ spec:
                 - /usr/bin/healthprobe
                 - check
                 - --liveness
-                - --on-unknown=passing
                 - --identity=/etc/healthprobe
                 - --server-name=orders.shop.svc
                 - --timeout=3s

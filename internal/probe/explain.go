@@ -46,7 +46,7 @@ func (a *attempt) failure(err error) Result {
 	default:
 		cause = fmt.Sprintf("%s gave no usable answer: %.200v", at, err)
 	}
-	if c.Liveness && a.mayBeOurSettings(err) {
+	if c.Liveness && !a.showsDeadServer(err) {
 		return Resultf(Unknown, "%s", cause)
 	}
 	return Resultf(Unhealthy, "%s", cause)

@@ -13,6 +13,8 @@ import (
 	"github.com/healthcert/healthcert/internal/probe/grpchealth"
 )
 
+var errNoALPN = errors.New("it does not offer HTTP/2 in its TLS handshake (ALPN), which gRPC needs")
+
 type grpcLink struct {
 	*grpchealth.Client
 	attempt *attempt
@@ -23,9 +25,10 @@ func (a *attempt) startGRPC(ctx context.Context, conn net.Conn, header http.Head
 	// net/http sends the authority in place of the Host header.
 	request := grpchealth.Request{Scheme: "http", Authority: header.Get("Host"), Service: a.checker.Service, Header: header, Gzip: a.checker.Gzip}
 	if secure, ok := conn.(*tls.Conn); ok {
-		if request.Scheme = "https"; secure.ConnectionState().NegotiatedProtocol != "h2" {
+		request.Scheme = "https"
+		if secure.ConnectionState().NegotiatedProtocol != "h2" && !a.checker.AllowNoALPN {
 			_ = conn.Close()
-			return nil, a.failure(grpchealth.ErrNotHTTP2)
+			return nil, a.failure(errNoALPN)
 		}
 	}
 	client, err := grpchealth.NewClient(ctx, conn)

@@ -5,42 +5,64 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
+	"io"
 	"net"
 	"syscall"
 	"time"
 
 	"github.com/healthcert/healthcert/internal/network"
-	"github.com/healthcert/healthcert/internal/probe/grpchealth"
 )
 
-// mayBeOurSettings reports whether a failure could come from the probe's own flags or files while the server is
-// well. Every replica has the same settings, so a liveness check that failed for this would restart them all.
-func (a *attempt) mayBeOurSettings(err error) bool {
-	if _, ok := errors.AsType[*net.DNSError](err); ok {
-		return true
-	}
-	if unverified, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return !showsExpired(unverified.UnverifiedCertificates[0])
-	}
-	if network.IsTimeout(err) || errors.Is(err, syscall.ECONNREFUSED) {
+// showsDeadServer reports whether a failure is one that a restart of the server may fix. Any other
+// could come from the probe's own flags, files or host while the server is well. Every replica has
+// the same settings, so a liveness check that failed for such a reason would restart them all.
+func (a *attempt) showsDeadServer(err error) bool {
+	_, isLookup := errors.AsType[*net.DNSError](err)
+	unverified, isUnverified := errors.AsType[*tls.CertificateVerificationError](err)
+	switch {
+	case isLookup:
 		return false
-	}
+	case isUnverified:
+		return time.Now().After(unverified.UnverifiedCertificates[0].NotAfter)
+	case network.IsTimeout(err), errors.Is(err, syscall.ECONNREFUSED), errors.Is(err, syscall.EHOSTUNREACH):
+		return true
+	case !network.IsGone(err):
+		return false
 	// In TLS 1.3 a refusal comes after the handshake, and the hang-up that follows it may reach us first.
-	return a.certificateAsked || network.IsAlert(err) || isPlaintext(err) || errors.Is(err, grpchealth.ErrNotHTTP2) ||
-		!a.checker.Target.secure && a.checker.Target.speaksTLS()
+	case a.certificateAsked:
+		return false
+	// A server may hang up on the wrong protocol, or on a name that it does not serve.
+	case !a.checker.Target.secure:
+		return !a.checker.Target.answersTLS()
+	}
+	return a.isConnected || !a.checker.Target.answersPlaintext()
 }
 
-// showsExpired reports whether the server's own certificate has ended, which a restart may mend.
-func showsExpired(leaf *x509.Certificate) bool { return time.Now().After(leaf.NotAfter) }
-
-// speaksTLS reports whether the target answers a TLS handshake.
-func (t Target) speaksTLS() bool {
+// answersTLS reports whether the target answers a TLS handshake.
+func (t Target) answersTLS() bool {
 	ctx, cancel := context.WithTimeout(context.Background(), FallbackTimeout)
 	defer cancel()
-	conn, err := t.dial(ctx, &tls.Config{ServerName: t.hostname(), RootCAs: x509.NewCertPool(), NextProtos: []string{"h2", "http/1.1"}})
+	config := &tls.Config{ServerName: t.hostname(), RootCAs: x509.NewCertPool(), NextProtos: []string{"h2", "http/1.1"}}
+	conn, err := t.dial(ctx, config)
 	if err == nil {
 		_ = conn.Close()
 	}
 	_, showedCertificate := errors.AsType[*tls.CertificateVerificationError](err) // we trust none
 	return showedCertificate || network.IsAlert(err)
+}
+
+// answersPlaintext reports whether the target says anything to a plain HTTP request, which carries no header of ours.
+func (t Target) answersPlaintext() bool {
+	ctx, cancel := context.WithTimeout(context.Background(), FallbackTimeout)
+	defer cancel()
+	conn, err := t.dial(ctx, nil)
+	if err != nil {
+		return false
+	}
+	defer conn.Close()
+	deadline, _ := ctx.Deadline()
+	_ = conn.SetDeadline(deadline) // a failure of either call shows in the read
+	_, _ = io.WriteString(conn, "OPTIONS * HTTP/1.0\r\n\r\n")
+	n, _ := conn.Read(make([]byte, 1))
+	return n > 0
 }

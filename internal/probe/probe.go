@@ -44,6 +44,8 @@ type Checker struct {
 	Gzip           bool
 	// PresentExpired leaves it to the server to refuse an expired certificate.
 	PresentExpired bool
+	// AllowNoALPN speaks HTTP/2 to a server that chose no protocol in the TLS handshake.
+	AllowNoALPN bool
 }
 
 // Check asks once.

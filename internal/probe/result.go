@@ -43,6 +43,24 @@ func (o Outcome) Or(onUnknown Outcome) Outcome {
 	return o
 }
 
+// OnUnknown is the operator's choice of what to report in place of Unknown. The zero value is no choice.
+type OnUnknown struct {
+	Chosen   Outcome
+	IsChosen bool
+}
+
+// For returns the choice, or else the default. A liveness check that
+// cannot tell passes, since a restart of the target would fix nothing.
+func (u OnUnknown) For(c Checker) Outcome {
+	switch {
+	case u.IsChosen:
+		return u.Chosen
+	case c.Liveness:
+		return Healthy
+	}
+	return Unknown
+}
+
 // A Stage is how far a check got.
 type Stage int
 

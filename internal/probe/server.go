@@ -18,6 +18,7 @@ func (s *Session) dialServer(ctx context.Context) (link, Result) {
 	if err != nil {
 		return nil, a.failure(err)
 	}
+	a.isConnected = true
 	s.expireWithServerCertificate(conn)
 	if c.Target.scheme == grpcScheme {
 		return a.startGRPC(ctx, conn, m.header)
@@ -31,6 +32,8 @@ type attempt struct {
 	checker *Checker
 	// certificateAsked is true once the server has asked for ours.
 	certificateAsked bool
+	// isConnected is true once the handshake, if any, has ended.
+	isConnected bool
 }
 
 func (a *attempt) serverName() string {
@@ -43,7 +46,8 @@ func (a *attempt) tlsConfig(m *loadedFiles) *tls.Config {
 		RootCAs:            m.roots,
 		InsecureSkipVerify: a.checker.SkipVerify, //nolint:gosec // the operator's own setting
 		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-			if a.certificateAsked = true; m.pair.Key == nil {
+			a.certificateAsked = true
+			if m.pair.Key == nil {
 				return &tls.Certificate{}, nil
 			}
 			return m.pair.TLS(), nil

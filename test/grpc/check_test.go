@@ -117,9 +117,10 @@ func TestEveryMode(t *testing.T) {
 				r := rig.Program(t, "healthprobe", toCheckFlags(c.address, flags)...).Exits(t, c.check, c.line)
 				rig.Equal(t, strings.Count(r.Output(), "\n"), 1)
 			}
-			if c.check == 2 {
+			isFileFault := slices.Contains([]string{"expired client", "missing CA file", "another's key"}, c.name)
+			if isFileFault || c.check == 2 {
 				restarts := map[string]int{"slow call": 2, "dead": 2, "silent": 2, "expired server": 2}
-				rig.Program(t, "healthprobe", append(toCheckFlags(c.address, flags), "--liveness", "--on-unknown=passing")...).Exits(t, restarts[c.name])
+				rig.Program(t, "healthprobe", append(toCheckFlags(c.address, flags), "--liveness")...).Exits(t, restarts[c.name])
 			}
 		})
 	}
@@ -146,6 +147,27 @@ func TestLinkNamesTheFlagsThatItDoesNotSupport(t *testing.T) {
 	rig.Command(ours, "-addr", address, "-connect-timeout=30s", "-rpc-timeout=30s").Exits(t, 0, "status: SERVING")
 	for _, flag := range []string{"-alts", "-spiffe"} {
 		rig.Command(ours, "-addr", address, flag).Exits(t, 1, flag+" is not supported")
+	}
+}
+
+// The listener does the handshake and announces no protocol, as an old proxy does.
+func TestLinkFollowsTheOriginalsVariableForALPN(t *testing.T) {
+	t.Parallel()
+	ca := rig.NewCA(t)
+	config := &tls.Config{Certificates: []tls.Certificate{*ca.Agent(t, "api.example.com").TLS()}}
+	ln, err := tls.Listen("tcp", rig.Addr(t), config)
+	rig.Must(t, err)
+	server := serve(t).grpc
+	go func() { _ = server.Serve(ln) }()
+	for value, code := range map[string]int{"false": 0, "FALSE": 0, "": 2, "true": 2, "0": 2} {
+		t.Run(value, func(t *testing.T) {
+			t.Parallel()
+			timeout := map[int]string{0: "30s", 2: "400ms"}[code]
+			for _, program := range []string{rig.Peer(t, "grpc-health-probe"), linkNamed(t, "grpc_health_probe")} {
+				rig.Command(program, "-addr", ln.Addr().String(), "-tls", "-tls-ca-cert", ca.CertFile,
+					"-connect-timeout", timeout, "-rpc-timeout=30s").With("GRPC_ENFORCE_ALPN_ENABLED="+value).Exits(t, code)
+			}
+		})
 	}
 }
 

@@ -27,22 +27,20 @@ const (
 
 // A Relay serves one target's status.
 type Relay struct {
-	onUnknown probe.Outcome
 	// longest is how long a check can take.
 	longest time.Duration
 
 	// livenessPath is "" if there is none.
 	livenessPath     string
-	health, liveness sharedCheck
+	health, liveness *sharedCheck
 }
 
-// New returns a relay that answers onUnknown when it cannot tell. On livenessPath,
-// unless that is "", it counts any answer from the target as healthy.
-func New(c probe.Checker, onUnknown probe.Outcome, livenessPath string, log *slog.Logger) *Relay {
-	r := &Relay{onUnknown: onUnknown, longest: c.Timeout + probe.FallbackTimeout, livenessPath: livenessPath}
-	r.health.session = probe.NewSession(c, log)
+// New returns a relay. On livenessPath, unless that is "", it counts any answer from the target as healthy.
+func New(c probe.Checker, onUnknown probe.OnUnknown, livenessPath string, log *slog.Logger) *Relay {
+	r := &Relay{longest: c.Timeout + probe.FallbackTimeout, livenessPath: livenessPath}
+	r.health = newSharedCheck(c, onUnknown, log)
 	c.Liveness = true
-	r.liveness.session = probe.NewSession(c, log.With("path", livenessPath))
+	r.liveness = newSharedCheck(c, onUnknown, log.With("path", livenessPath))
 	return r
 }
 
@@ -74,7 +72,7 @@ func (r *Relay) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 		grpchealth.Serve(w, request, func() grpchealth.Status {
 			return [...]grpchealth.Status{
 				probe.Healthy: grpchealth.Serving, probe.Unknown: grpchealth.Unknown, probe.Unhealthy: grpchealth.NotServing,
-			}[r.health.run(request.Context()).Or(r.onUnknown)]
+			}[r.health.run(request.Context()).Or(r.health.onUnknown)]
 		})
 		return
 	}
@@ -84,15 +82,15 @@ func (r *Relay) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 		http.Error(w, "only GET, HEAD and OPTIONS are allowed", http.StatusMethodNotAllowed)
 		return
 	}
-	check := &r.health
+	check := r.health
 	if r.livenessPath != "" && request.URL.Path == r.livenessPath {
-		check = &r.liveness
+		check = r.liveness
 	}
 	outcome := check.run(request.Context())
 	w.Header().Set("Cache-Control", "no-store")
 	w.WriteHeader([...]int{
 		probe.Healthy: http.StatusOK, probe.Unknown: http.StatusTooManyRequests, probe.Unhealthy: http.StatusServiceUnavailable,
-	}[outcome.Or(r.onUnknown)])
+	}[outcome.Or(check.onUnknown)])
 	fmt.Fprintln(w, outcome)
 }
 
@@ -100,6 +98,12 @@ func (r *Relay) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 type sharedCheck struct {
 	calls   singleflight.Group
 	session *probe.Session // used only within calls
+	// onUnknown decides the caller's status when the check cannot tell.
+	onUnknown probe.Outcome
+}
+
+func newSharedCheck(c probe.Checker, onUnknown probe.OnUnknown, log *slog.Logger) *sharedCheck {
+	return &sharedCheck{session: probe.NewSession(c, log), onUnknown: onUnknown.For(c)}
 }
 
 // run joins the check under way or starts one, so that the target sees one

@@ -19,7 +19,7 @@ import (
 )
 
 // start relays a handler's status until stop, which returns once Serve has.
-func start(t *testing.T, target http.HandlerFunc, headerFile string, onUnknown probe.Outcome) (address string, stop func() error) {
+func start(t *testing.T, target http.HandlerFunc, headerFile string, onUnknown probe.OnUnknown) (address string, stop func() error) {
 	t.Helper()
 	upstream := httptest.NewServer(target)
 	t.Cleanup(upstream.Close)
@@ -51,7 +51,7 @@ func TestCallerChoosesNothingAndLearnsOnlyTheStatus(t *testing.T) {
 	address, _ := start(t, func(w http.ResponseWriter, r *http.Request) {
 		seen <- fmt.Sprint(r.Method, " ", r.RequestURI, " ", r.Header)
 		http.Error(w, "an internal detail", http.StatusInternalServerError)
-	}, "", probe.Unknown)
+	}, "", probe.OnUnknown{})
 	for method, want := range map[string]string{http.MethodGet: "503 unhealthy\n", http.MethodOptions: "503 unhealthy\n", http.MethodHead: "503 "} {
 		rig.Equal(t, ask(t, address, method, "/v1/jobs?x=1"), want)
 		rig.Equal(t, <-seen, "GET /fixed map[User-Agent:[healthprobe]]")
@@ -76,7 +76,7 @@ func TestCallerChoosesNothingAndLearnsOnlyTheStatus(t *testing.T) {
 
 func TestOnlyTheLivenessPathTakesAnyAnswer(t *testing.T) {
 	t.Parallel()
-	address, _ := start(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusInternalServerError) }, "", probe.Unknown)
+	address, _ := start(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusInternalServerError) }, "", probe.OnUnknown{})
 	for path, want := range map[string]string{"/live": "200 healthy\n", "/live?x": "200 healthy\n", "/": "503 unhealthy\n", "/live/": "503 unhealthy\n"} {
 		rig.Equal(t, ask(t, address, http.MethodGet, path), want)
 	}
@@ -85,9 +85,14 @@ func TestOnlyTheLivenessPathTakesAnyAnswer(t *testing.T) {
 func TestOnUnknown(t *testing.T) {
 	t.Parallel()
 	for onUnknown, want := range map[probe.Outcome]string{probe.Healthy: "200", probe.Unknown: "429", probe.Unhealthy: "503"} {
-		address, _ := start(t, func(http.ResponseWriter, *http.Request) {}, "/missing", onUnknown)
-		rig.Equal(t, ask(t, address, http.MethodGet, "/"), want+" cannot tell\n")
+		address, _ := start(t, func(http.ResponseWriter, *http.Request) {}, "/missing", probe.OnUnknown{Chosen: onUnknown, IsChosen: true})
+		for _, path := range []string{"/", "/live"} {
+			rig.Equal(t, ask(t, address, http.MethodGet, path), want+" cannot tell\n")
+		}
 	}
+	address, _ := start(t, func(http.ResponseWriter, *http.Request) {}, "/missing", probe.OnUnknown{})
+	rig.Equal(t, ask(t, address, http.MethodGet, "/"), "429 cannot tell\n")
+	rig.Equal(t, ask(t, address, http.MethodGet, "/live"), "200 cannot tell\n")
 }
 
 func TestTargetSeesOneRequestAtATime(t *testing.T) {
@@ -99,7 +104,7 @@ func TestTargetSeesOneRequestAtATime(t *testing.T) {
 		}
 		time.Sleep(20 * time.Millisecond)
 		busy.Store(false)
-	}, "", probe.Unknown)
+	}, "", probe.OnUnknown{})
 	var callers sync.WaitGroup
 	for range 100 {
 		callers.Go(func() {
@@ -117,7 +122,7 @@ func TestStopFinishesTheCheckUnderWay(t *testing.T) {
 	address, stop := start(t, func(http.ResponseWriter, *http.Request) {
 		close(arrived)
 		<-release
-	}, "", probe.Unknown)
+	}, "", probe.OnUnknown{})
 	answer, stopped := make(chan string), make(chan error)
 	go func() { answer <- ask(t, address, http.MethodGet, "/") }()
 	<-arrived
