@@ -2,6 +2,13 @@
 #
 # You supply any of the ClusterTrustBundle corporate-roots, the Secret partner-ca and the
 # ConfigMap extra-roots. One that is missing does not keep the repo-server from starting.
+# Of the Secret only ca.crt is projected, since it may hold a key too.
+#
+# Containerfile builds the image of copy-healthcert, and kustomization.yaml gives trust-repo-server
+# the repo-server's own image.
+#
+# Keep comments above the YAML. Kustomize copies them into the base, where one inside a list written
+# as [...] breaks the build.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -11,7 +18,7 @@ spec:
     spec:
       initContainers:
         - name: copy-healthcert
-          image: registry.example.com/healthcert-cp:1.0 # see Containerfile
+          image: registry.example.com/healthcert-cp:1.0
           command: [cp, /usr/bin/healthcert, /healthcert/]
           volumeMounts:
             - {name: healthcert, mountPath: /healthcert}
@@ -25,7 +32,7 @@ spec:
             seccompProfile:
               type: RuntimeDefault
         - name: trust-repo-server
-          image: quay.io/argoproj/argocd # kustomization.yaml puts the repo-server's image here
+          image: quay.io/argoproj/argocd
           command: [/healthcert/healthcert, trust, --system, --optional=/ca-sources, --out=/trust]
           volumeMounts:
             - {name: healthcert, mountPath: /healthcert, readOnly: true}
@@ -54,6 +61,6 @@ spec:
               - secret:
                   name: partner-ca
                   optional: true
-                  items: # never the whole Secret, which may hold a key
+                  items:
                     - {key: ca.crt, path: partner.pem}
               - configMap: {name: extra-roots, optional: true}

@@ -1,3 +1,7 @@
+# argocd-repo-server is listed so that it stays first, where kubectl looks by default.
+#
+# Keep comments above the YAML. Kustomize copies them into the base, where one inside a list written
+# as [...] breaks the build.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -6,7 +10,7 @@ spec:
   template:
     spec:
       containers:
-        - name: argocd-repo-server # listed so that it stays first, where kubectl looks by default
+        - name: argocd-repo-server
         - name: cue
           volumeMounts:
             - {name: trust-cue, mountPath: /etc/ssl/certs, readOnly: true}
