@@ -66,8 +66,8 @@ heartbeat, which finds Consul by the usual CONSUL_* variables:
 jwks, which asks the gates of Nomad servers in turn. Of the shared flags it takes
 the first five, and --timeout, for each gate, with a default of 3s:
   --listen ADDR           HOST:PORT; required, unless systemd passes a socket
-  --tls-cert-file FILE    serve HTTPS, which any address but loopback needs,
-  --tls-key-file FILE         with this key
+  --tls-cert-file FILE    serve HTTPS, with this certificate
+  --tls-key-file FILE         and key; plain HTTP needs a privileged port on loopback
   --metrics-listen ADDR   serve Prometheus metrics at HOST:PORT
 
 relay, heartbeat and jwks exit 0 when stopped, 1 on a failure and 2 for wrong usage.

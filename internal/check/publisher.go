@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"net"
 	"net/http"
 	"time"
 
@@ -16,22 +17,50 @@ import (
 	"github.com/healthcert/healthcert/policy"
 )
 
-// publisherAddress notes what an address other than the default one costs.
+// publisherAddress refuses an address at which the publisher would not start, and notes what another one costs.
 func publisherAddress(_ context.Context, p node.Plan) (findings []node.Finding) {
 	in, has := p.InputFor(render.JWKS)
 	if !has {
 		return nil
 	}
 	r, address := ask(toPublisher, "address"), in.PublisherAddress()
-	if network.TCP(address).Port() >= jwks.FirstOpenPort {
-		findings = append(findings, r.note("choose a port below 1024",
-			"while the key publisher is down, any local user can take its port and log in as any job"))
+	if refusal := refusePublisherAddress(p, address); refusal != nil {
+		return refusal
+	}
+	if checkPlain(address, false) != nil {
+		findings = append(findings, r.note(protectLowPorts, jwks.OnlySystemdProtects))
 	}
 	if address != render.DefaultPublisherAddress && p.Spec.IsUnitConfig {
 		findings = append(findings, r.note(`set ListenStream= in "systemctl edit healthprobe-jwks.socket"`,
 			"the packaged socket must listen at %s too", address))
 	}
 	return findings
+}
+
+const protectLowPorts = "sysctl -w " + jwks.OpenPortsSetting + "=1024"
+
+// refusePublisherAddress returns a failure if another user could take the publisher's port, and else nil.
+func refusePublisherAddress(p node.Plan, address string) []node.Finding {
+	hasSocketUnit := p.Spec.IsUnitConfig && p.Systemd.Installed
+	err := checkPlain(address, hasSocketUnit)
+	if err == nil {
+		return nil
+	}
+	fix := protectLowPorts
+	if network.TCP(address).Port() >= jwks.FirstOpenPort {
+		fix = rerunFor(p, render.JWKS, relayListenFlag, render.DefaultPublisherAddress)
+	}
+	return one(ask(toPublisher, "address").fail(fix,
+		`%v. Set-up serves plain HTTP; for TLS, start "healthprobe jwks" yourself`, err))
+}
+
+// checkPlain is jwks.CheckPlain for an address as set-up stores it.
+func checkPlain(address string, isHeldBySystemd bool) error {
+	parsed, err := net.ResolveTCPAddr("tcp", address)
+	if err != nil {
+		return err
+	}
+	return jwks.CheckPlain(parsed, isHeldBySystemd)
 }
 
 // publisherAnswers asks the key publisher, which must serve what its gates do.
@@ -42,6 +71,9 @@ func publisherAnswers(ctx context.Context, p node.Plan) []node.Finding {
 		return nil
 	}
 	address := in.PublisherAddress()
+	if refusal := refusePublisherAddress(p, address); refusal != nil {
+		return refusal
+	}
 	const spareRounds = 3 // beyond the publisher's one try of each gate
 	timeout := time.Duration(len(gates)+spareRounds) * jwks.DefaultTimeout
 	reply, err := getPlain(ctx, address, policy.JWKS.Path(), timeout)

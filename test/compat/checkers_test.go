@@ -146,7 +146,7 @@ func TestAHostWithNoAgentOpens(t *testing.T) {
 	t.Run("jwks", func(t *testing.T) {
 		t.Parallel()
 		host, delegate := newHost(t, rig.SecondRelease)
-		publisher := rig.Addr(t)
+		publisher := publisherAddress(t)
 		host.setUp(t, "--node", "lb-1", "--delegate", delegate,
 			"--checker", "jwks", "--gate", gate.GateAddress, "--relay-listen", publisher)
 		identities := host.identities(t)

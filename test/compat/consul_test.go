@@ -150,7 +150,7 @@ func TestATTLHeartbeatKeepsItsVerdictsWithItsOldToken(t *testing.T) {
 func TestTheConsulCheckerWithAKeyPublisherOpens(t *testing.T) {
 	t.Parallel()
 	n := newNode(t, rig.SecondRelease, startRegistered(t, rig.ConsulOptions{ACL: true, OnlyPassing: true}))
-	consul, publisher := n.Nomad.Consul, rig.Addr(t)
+	consul, publisher := n.Nomad.Consul, publisherAddress(t)
 	n.setUp(t, "--ca-key", n.Nomad.CA.KeyFile, "--checker", "consul", "--consul-token-file", n.tokenFile(t))
 	n.healthcert("up", "--no-start", "--checker", "jwks", "--relay-listen", publisher).Must(t)
 	n.revokeIdentity(t)

@@ -16,7 +16,9 @@ func TestEveryRuleOfTheKeyPublisherIsHeldByATest(t *testing.T) {
 			{"!json.Valid(reply.Body)", "json.Valid(nil)"},
 			{"p.first.Store(int64(i))", "_ = i"},
 		}},
-		group{"internal/probe/jwks/listen.go", publisher, ".", []mutant{{"!address.IP.IsLoopback()", "false"}}},
+		group{"internal/probe/jwks/plain.go", publisher, "Flags|Systemd", off(
+			"!address.IP.IsLoopback()", "address.Port >= FirstOpenPort", "address.Port >= firstOpen",
+		)},
 		group{"internal/gate/handler.go", "./internal/gate", "JWKSRole", []mutant{
 			{"!slices.Contains(role.Paths(), path)", "!slices.Contains(append(policy.JWKS.Paths(), role.Path()), path)"},
 		}},

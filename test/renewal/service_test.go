@@ -79,7 +79,9 @@ func TestMetricsAndAlerts(t *testing.T) {
 	rig.Must(t, err)
 	page += rig.Read(t, filepath.Join(n.Dir, "out.prom"))
 
-	for _, command := range [][]string{{"heartbeat", "--fail-safe", "--node", "a"}, {"jwks", "--listen", rig.Addr(t)}} {
+	serving := rig.NewCA(t).Agent(t, "localhost")
+	publisher := []string{"jwks", "--listen", rig.Addr(t), "--tls-cert-file", serving.CertFile, "--tls-key-file", serving.KeyFile}
+	for _, command := range [][]string{{"heartbeat", "--fail-safe", "--node", "a"}, publisher} {
 		listen := rig.Addr(t)
 		daemon := rig.Program(t, "healthprobe", append(command, "--identity", n.Identity, "--metrics-listen", listen, "gate://"+n.GateAddress)...).With("CONSUL_HTTP_ADDR=" + rig.Addr(t)).Start(t)
 		daemon.Await(t, "it serves metrics", rig.Listening(listen))

@@ -19,6 +19,8 @@ func testThePublisherBesideAChecker(t *testing.T, m *machine) {
 	m.healthcert(t, "up", "--checker", "jwks").Exits(t, 1, "the key publisher's address", "in use", "Nothing was written")
 	rig.Must(t, squatter.Close())
 	m.healthcert(t, "up", "--checker", "jwks", "--relay-listen", "0.0.0.0:653").Exits(t, 2, "must be a loopback address")
+	m.healthcert(t, "up", "--checker", "jwks", "--relay-listen", "127.0.0.1:8653").
+		Exits(t, 1, "any local user can take", "Nothing was written")
 	m.healthcert(t, "up", "--checker", "jwks", "--gate", rig.Addr(t), "--wait", "2s").Exits(t, 1, "Rolled back")
 	rig.Equal(t, m.units()+m.files(t), units+files)
 

@@ -15,7 +15,11 @@ import (
 	"github.com/healthcert/healthcert/test/rig"
 )
 
-const keysPath = "/.well-known/jwks.json"
+const (
+	keysPath = "/.well-known/jwks.json"
+	// issuer has a path, under which Nomad advertises its keys but does not serve them.
+	issuer = "http://" + lowAddress + "/nomad/prod"
+)
 
 // A cluster is three servers and a client with ACLs on, each with a gate, and a Vault with a key publisher.
 type cluster struct {
@@ -25,17 +29,17 @@ type cluster struct {
 	client  *rig.Node
 	// token is Nomad's management token, and login is a job's token for Vault.
 	token, login string
-	// host has the Vault server's healthcert files, and address is where its publisher listens.
-	host    *rig.Node
-	address string
+	// host has the Vault server's healthcert files.
+	host *rig.Node
 }
 
 func startCluster(t *testing.T) *cluster {
+	rig.NeedRoot(t)
 	ca := rig.NomadCA(t)
-	c := &cluster{page: rig.OpenPage(t, "workload-identity.md", ca), vault: rig.StartVault(t), host: rig.NewNode(t, nil), address: rig.Addr(t)}
+	c := &cluster{page: rig.OpenPage(t, "workload-identity.md", ca), vault: rig.StartVault(t), host: rig.NewNode(t, nil)}
 	c.page.Replacements = []string{
 		"https://vault.example.com:8200", c.vault.URL, "/etc/nomad.d/vault-ca.pem", c.vault.CAFile,
-		"127.0.0.1:653", c.address, "/etc/healthcert", c.page.Dir, "/var/lib/healthcert", c.host.StateDir,
+		"/etc/healthcert", c.page.Dir, "/var/lib/healthcert", c.host.StateDir,
 	}
 	settings := c.page.Block(t, "Tell Nomad about Vault", "hcl")
 	for i := range 3 {
@@ -43,7 +47,7 @@ func startCluster(t *testing.T) *cluster {
 		c.servers = append(c.servers, rig.NewNode(t, agent))
 		rig.Write(t, filepath.Join(agent.ConfigDir, "join.hcl"), fmt.Sprintf(
 			"server {\n  oidc_issuer = %q\n  server_join {\n    retry_join = [%q]\n    retry_interval = \"200ms\"\n  }\n}\n",
-			"http://"+c.address, rig.Loopback(c.servers[0].Nomad.Serf)))
+			issuer, rig.Loopback(c.servers[0].Nomad.Serf)))
 		agent.Start(t)
 		c.page.Replacements = append(c.page.Replacements, fmt.Sprintf("10.0.0.%d:4649", i+1), c.servers[i].GateAddress)
 	}
@@ -73,8 +77,8 @@ func upWithoutSystemd(t *testing.T, n *rig.Node, flags ...string) string {
 // startPublisher sets the Vault server up as the page says, and starts the programs that "up" prints.
 func (c *cluster) startPublisher(t *testing.T) {
 	c.page.Follow(t, "Make its delegate")
-	output := c.page.Command(t, "Start the key publisher", "healthcert up", upWithoutSystemd(t, c.host, "--relay-listen", c.address)).
-		Exits(t, 0, "--allow jwks=vault-1", "any local user can take its port").Stdout
+	output := c.page.Command(t, "Start the key publisher", "healthcert up", upWithoutSystemd(t, c.host)).
+		Exits(t, 0, "--allow jwks=vault-1").Stdout
 	_, programs, _ := strings.Cut(output, "Keep these running:\n")
 	programs, _, _ = strings.Cut(programs, "\n\n")
 	for line := range strings.Lines(programs) {
@@ -83,7 +87,7 @@ func (c *cluster) startPublisher(t *testing.T) {
 	rig.Eventually(t, "the keys are served", c.publisher().Answers(keysPath, `"kid"`))
 }
 
-func (c *cluster) publisher() rig.Client { return rig.Client{Base: "http://" + c.address} }
+func (c *cluster) publisher() rig.Client { return rig.Client{Base: "http://" + lowAddress} }
 
 // nomad returns a command that goes to the client agent, with the management token.
 func (c *cluster) nomad(t *testing.T, args ...string) rig.Cmd {

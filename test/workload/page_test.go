@@ -38,7 +38,7 @@ func TestAJobReadsASecretWithVerifyHTTPSClientOn(t *testing.T) {
 
 func (c *cluster) straightToNomad(t *testing.T) {
 	agent := c.servers[0].Nomad
-	direct := c.emptyVaultsCopy(t, "jwks_url=http://"+c.address, "jwks_ca_pem=@nomad-agent-ca.pem jwks_url=https://"+agent.Address())
+	direct := c.emptyVaultsCopy(t, "jwks_url=http://"+lowAddress, "jwks_ca_pem=@nomad-agent-ca.pem jwks_url=https://"+agent.Address())
 	direct.Exits(t, 2, "error checking jwks URL")
 	rig.Eventually(t, "Vault says why", c.vault.Logged("certificate required"))
 }
@@ -63,7 +63,7 @@ func (c *cluster) confinement(t *testing.T) {
 
 // The client's gate admits the identity and has the keys, so only the publisher's own rule refuses it.
 func (c *cluster) clientsGate(t *testing.T) {
-	dir, address := filepath.Join(c.host.StateDir, "jwks"), rig.Addr(t)
+	dir, address := filepath.Join(c.host.StateDir, "jwks"), "127.0.0.1:654"
 	rig.Must(t, rig.Client{Base: "https://" + c.client.GateAddress, TLS: rig.TLSConfig(c.client.Nomad.CA.Pool(), rig.LoadIdentity(t, dir))}.Answers(keysPath, `"kid"`)())
 	p := rig.Program(t, "healthprobe", "jwks", "--listen", address, "--identity", dir, "gate://"+c.client.GateAddress).Start(t)
 	p.Await(t, "it names the certificate", p.Logged("client.global.nomad"))
@@ -105,7 +105,7 @@ func (c *cluster) otherWays(t *testing.T) {
 	c.page.Command(t, "Point Vault at it over TLS", "127.0.0.1:8653", address).Must(t)
 	rig.Must(t, c.logIn(c.login))
 
-	c.emptyVaultsCopy(t, "jwks_url=http://"+c.address+keysPath, "oidc_discovery_url=http://"+c.address).Must(t)
+	c.emptyVaultsCopy(t, "jwks_url=http://"+lowAddress+keysPath, "oidc_discovery_url="+issuer).Must(t)
 	rig.Must(t, c.logIn(c.login))
 }
 

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
-	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -18,7 +17,6 @@ import (
 	"github.com/healthcert/healthcert/internal/daemon/metrics"
 	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/probe"
-	"github.com/healthcert/healthcert/policy"
 )
 
 const (
@@ -72,7 +70,7 @@ func Run(ctx context.Context, o Options, log *slog.Logger) error {
 	}
 	p := newPublisher(ctx, o.Gates, log)
 	server := daemon.NewServer(p, maxConns)
-	server.WriteTimeout = daemon.ReadTimeout + p.longest
+	server.WriteTimeout = daemon.ReadTimeout + 2*p.longest // a path under the issuer's takes two fetches
 	defer server.Stop(time.Second)
 	failed := make(chan error, len(listeners))
 	for _, ln := range listeners {
@@ -93,32 +91,5 @@ func Run(ctx context.Context, o Options, log *slog.Logger) error {
 		return err
 	case <-ctx.Done():
 		return nil
-	}
-}
-
-// ServeHTTP answers for the role's two paths. The request only chooses between them: nothing of it goes to a gate.
-func (p *publisher) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	w.Header().Set("Cache-Control", "no-store")
-	paths := policy.JWKS.Paths()
-	i := slices.Index(paths, r.URL.EscapedPath())
-	switch {
-	case i < 0:
-		http.Error(w, "there is only "+strings.Join(paths, " and "), http.StatusNotFound)
-		return
-	case r.Method != http.MethodGet && r.Method != http.MethodHead:
-		w.Header().Set("Allow", "GET, HEAD")
-		http.Error(w, "only GET and HEAD are allowed", http.StatusMethodNotAllowed)
-		return
-	}
-	switch document, err := p.fetch(r.Context(), paths[i]); {
-	case errors.Is(err, errNoDiscovery):
-		http.Error(w, err.Error(), http.StatusNotFound)
-	case err != nil:
-		p.failed.Add(1)
-		http.Error(w, err.Error(), http.StatusBadGateway)
-	default:
-		p.served.Add(1)
-		w.Header().Set("Content-Type", "application/json")
-		_, _ = w.Write(document) // a caller that has left needs no answer
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"crypto/x509"
 	"io"
 	"log/slog"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -17,12 +18,13 @@ import (
 
 	"github.com/healthcert/healthcert/internal/gate/protocol"
 	"github.com/healthcert/healthcert/internal/network"
+	"github.com/healthcert/healthcert/internal/pki/delegate"
 	"github.com/healthcert/healthcert/internal/probe"
 	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/test/rig"
 )
 
-const keysPath, discoveryPath, keys = "/.well-known/jwks.json", "/.well-known/openid-configuration", `{"keys":[{"kid":"a"}]}`
+const keysPath, keys = "/.well-known/jwks.json", `{"keys":[{"kid":"a"}]}`
 
 // A fakeGate is for the certificates and answers that a real gate cannot have. test/workload has real ones.
 type fakeGate struct {
@@ -102,13 +104,19 @@ func TestOnlyAServerOfTheRegionIsBelieved(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)
 	const name = "server.global.nomad"
+	identityName := rig.Name(t, "node-1", policy.JWKS)
+	nodeCA, err := delegate.NewNodeCA(identityName, time.Now())
+	rig.Must(t, err)
 	for what, cert := range map[string]rig.Cert{
-		"a client":           f.ca.Agent(t, "client.global.nomad"),
-		"another region":     f.ca.Agent(t, "server.eu.nomad"),
-		"the command line's": f.ca.Agent(t, "cli.global.nomad"),
-		"another CA's":       rig.NewCA(t).Agent(t, name),
-		"from a delegate":    f.ca.Delegate(t, "node-1").Agent(t, name),
-		"expired":            f.ca.Agent(t, name, func(c *x509.Certificate) { c.NotAfter = time.Now().Add(-time.Second) }),
+		"an identity":               f.ca.Identity(t, identityName),
+		"an identity with the name": f.ca.Identity(t, identityName, func(c *x509.Certificate) { c.DNSNames = []string{name} }),
+		"from a node CA":            rig.Save(t, nodeCA).Agent(t, name),
+		"a client":                  f.ca.Agent(t, "client.global.nomad"),
+		"another region":            f.ca.Agent(t, "server.eu.nomad"),
+		"the command line's":        f.ca.Agent(t, "cli.global.nomad"),
+		"another CA's":              rig.NewCA(t).Agent(t, name),
+		"from a delegate":           f.ca.Delegate(t, "node-1").Agent(t, name),
+		"expired":                   f.ca.Agent(t, name, func(c *x509.Certificate) { c.NotAfter = time.Now().Add(-time.Second) }),
 	} {
 		g := startGate(t, cert)
 		if status := ask(f.publisher(t, g), http.MethodGet, keysPath).Code; status != http.StatusBadGateway || g.asked() > 0 {
@@ -188,6 +196,45 @@ func TestNothingOfTheCallersRequestGoesUpstream(t *testing.T) {
 	rig.Contains(t, reply.Body.String(), "oidc_issuer")
 }
 
+func TestItAnswersUnderTheIssuersPath(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	g := f.server(t)
+	p := f.publisher(t, g)
+	for issuerPath, prefixes := range map[string][]string{
+		"":         {""},
+		"/nomad":   {"", "/nomad"},
+		"/a/b/":    {"", "/a/b"},
+		"/a%20b//": {"", "/a%20b", "/a%20b/"},
+	} {
+		discovery := `{"issuer": "https://localhost` + issuerPath + `"}`
+		documents := map[string]string{keysPath: keys, discoveryPath: discovery}
+		g.handle(func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set(protocol.ResultHeader, string(protocol.FromAgent))
+			_, _ = io.WriteString(w, documents[r.RequestURI])
+		})
+		for route, document := range documents {
+			for _, prefix := range prefixes {
+				rig.Equal(t, ask(p, http.MethodGet, prefix+route).Body.String(), document)
+			}
+			rig.Equal(t, ask(p, http.MethodGet, "/other"+route).Code, http.StatusNotFound)
+		}
+	}
+}
+
+// Whether a low port is protected depends on the network namespace. test/workload tries each setting.
+func TestSystemdMakesOnlyALowPortOnLoopbackSafe(t *testing.T) {
+	t.Parallel()
+	for _, ip := range []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback} {
+		rig.Must(t, CheckPlain(&net.TCPAddr{IP: ip, Port: 1023}, true))
+		rig.Fails(t, CheckPlain(&net.TCPAddr{IP: ip, Port: 1024}, true), "any local user can take")
+	}
+	rig.Fails(t, CheckPlain(&net.TCPAddr{IP: net.IPv4zero, Port: 653}, true), "not a loopback address")
+	address := &net.TCPAddr{IP: net.IPv6loopback, Port: 653}
+	rig.Must(t, checkPrivileged(address, 654))
+	rig.Fails(t, checkPrivileged(address, 653), "any local user can take")
+}
+
 func TestACrowdMakesOneRequestAtATime(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)
@@ -215,8 +262,9 @@ func TestFlagsThatCannotWorkOrAreUnsafe(t *testing.T) {
 		rig.Fails(t, Options{Listen: address}.Validate(), "not a loopback address")
 		rig.Must(t, Options{Listen: address, TLSCertFile: "a", TLSKeyFile: "b"}.Validate())
 	}
-	for _, address := range []string{"127.0.0.1:653", "[::1]:653", "localhost:653"} {
-		rig.Must(t, Options{Listen: address}.Validate())
+	for _, address := range []string{"127.0.0.1:1024", "[::1]:8653", "localhost:8653", "127.0.0.1:0"} {
+		rig.Fails(t, Options{Listen: address}.Validate(), "any local user can take", "--tls-cert-file")
+		rig.Must(t, Options{Listen: address, TLSCertFile: "a", TLSKeyFile: "b"}.Validate())
 	}
 	rig.Fails(t, Options{}.Validate(), "needs --listen")
 	rig.Fails(t, Options{Listen: "0.0.0.0:653", TLSCertFile: "a"}.Validate(), "go together")

@@ -18,15 +18,13 @@ import (
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 )
 
-// FirstOpenPort is the lowest port on which Linux lets any user listen, unless told otherwise.
-const FirstOpenPort = 1024
-
 // Validate refuses flags that cannot work, or that would serve the keys unprotected.
 func (o Options) Validate() error {
+	hasSocket := os.Getenv("LISTEN_FDS") != "" // listen checks again, with the sockets that there really are
 	switch {
 	case (o.TLSCertFile == "") != (o.TLSKeyFile == ""):
 		return errors.New("--tls-cert-file and --tls-key-file go together")
-	case o.Listen == "" && os.Getenv("LISTEN_FDS") == "":
+	case o.Listen == "" && !hasSocket:
 		return errors.New("jwks needs --listen HOST:PORT, or a socket from systemd")
 	case o.Listen == "":
 		return nil
@@ -35,12 +33,16 @@ func (o Options) Validate() error {
 	if err != nil {
 		return fmt.Errorf("--listen: %w", err)
 	}
-	return o.checkProtected(address)
+	return o.checkProtected(address, hasSocket)
 }
 
-func (o Options) checkProtected(address *net.TCPAddr) error {
-	if o.TLSCertFile == "" && !address.IP.IsLoopback() {
-		return fmt.Errorf("%s is not a loopback address, and whoever can change plain HTTP there could log in as any job; listen on 127.0.0.1, or give --tls-cert-file and --tls-key-file", address)
+func (o Options) checkProtected(address *net.TCPAddr, isHeldBySystemd bool) error {
+	if o.TLSCertFile != "" {
+		return nil
+	}
+	if err := CheckPlain(address, isHeldBySystemd); err != nil {
+		return fmt.Errorf("%w; give --tls-cert-file and --tls-key-file, or start healthprobe-jwks.socket "+
+			"on 127.0.0.1 and a port below %d", err, FirstOpenPort)
 	}
 	return nil
 }
@@ -55,51 +57,61 @@ func (o Options) listen(log *slog.Logger) ([]net.Listener, error) {
 		}
 		config = &tls.Config{GetCertificate: cert.get, MinVersion: tls.VersionTLS12}
 	}
-	listeners, err := o.sockets()
+	listeners, isHeldBySystemd, err := o.sockets()
 	if err != nil {
 		return nil, err
 	}
 	for i, ln := range listeners {
 		address := ln.Addr().(*net.TCPAddr)
-		if err := o.checkProtected(address); err != nil {
+		if err := o.checkProtected(address, isHeldBySystemd); err != nil {
 			return nil, err
-		} else if config != nil {
+		}
+		switch {
+		case config != nil:
 			listeners[i] = tls.NewListener(ln, config)
-		} else if address.Port >= FirstOpenPort {
-			log.Warn("while this program is down, any local user can take its port and log in as any job; use a port below 1024, or TLS", "address", address.String())
+		case CheckPlain(address, false) != nil:
+			log.Warn(OnlySystemdProtects, "address", address.String())
 		}
 	}
 	return listeners, nil
 }
 
 // sockets returns the TCP sockets that systemd has passed, or else a new one.
-func (o Options) sockets() ([]net.Listener, error) {
+func (o Options) sockets() (listeners []net.Listener, isHeldBySystemd bool, err error) {
 	passed, err := activation.Listeners()
 	switch {
 	case err != nil:
-		return nil, err
-	case len(passed) == 0 && o.Listen == "":
-		return nil, errors.New("systemd passed no socket to this process; give --listen HOST:PORT")
-	case len(passed) == 0:
-		ln, err := net.Listen("tcp", o.Listen)
-		if errors.Is(err, os.ErrPermission) {
-			return nil, fmt.Errorf("--listen: %w; start healthprobe-jwks.socket, or give this program CAP_NET_BIND_SERVICE", err)
-		} else if err != nil {
-			return nil, fmt.Errorf("--listen: %w; free the address or choose another", err)
-		}
-		return []net.Listener{ln}, nil
+		return nil, false, err
+	case len(passed) > 0:
+		return passed, true, o.checkPassed(passed)
+	case o.Listen == "":
+		return nil, false, errors.New("systemd passed no socket to this process; give --listen HOST:PORT")
 	}
+	ln, err := net.Listen("tcp", o.Listen)
+	switch {
+	case errors.Is(err, os.ErrPermission):
+		const fix = "start healthprobe-jwks.socket, or give this program CAP_NET_BIND_SERVICE"
+		return nil, false, fmt.Errorf("--listen: %w; %s", err, fix)
+	case err != nil:
+		return nil, false, fmt.Errorf("--listen: %w; free the address or choose another", err)
+	}
+	return []net.Listener{ln}, false, nil
+}
+
+// checkPassed returns an error unless systemd's sockets are TCP, and agree with --listen.
+func (o Options) checkPassed(passed []net.Listener) error {
 	var addresses []string
 	for _, ln := range passed {
 		if _, isTCP := ln.(*net.TCPListener); !isTCP {
-			return nil, errors.New("systemd passed a socket that is not TCP; give the socket unit only ListenStream=HOST:PORT")
+			return errors.New("systemd passed a socket that is not TCP; give the socket unit only ListenStream=HOST:PORT")
 		}
 		addresses = append(addresses, ln.Addr().String())
 	}
 	if wanted, _ := net.ResolveTCPAddr("tcp", o.Listen); o.Listen != "" && !slices.Contains(addresses, wanted.String()) {
-		return nil, fmt.Errorf(`--listen is %s, and systemd's socket is at %s; make them agree, with "systemctl edit healthprobe-jwks.socket"`, o.Listen, addresses)
+		return fmt.Errorf(`--listen is %s, and systemd's socket is at %s; `+
+			`make them agree, with "systemctl edit healthprobe-jwks.socket"`, o.Listen, addresses)
 	}
-	return passed, nil
+	return nil
 }
 
 // A servingCertificate follows the files that HTTPS is served with. If they break, the last good pair stays.

@@ -32,6 +32,7 @@ const (
 var (
 	errNoGate      = errors.New("no Nomad server's gate answered; the log of healthprobe jwks says why")
 	errNoDiscovery = errors.New("Nomad has no discovery document until its servers set oidc_issuer")
+	errNotIssuer   = errors.New("that path is not under the one in Nomad's oidc_issuer")
 )
 
 var errAgentFailed = errors.New("the agent answered 500")
