@@ -148,7 +148,9 @@ func (r *Renewer) issue(ctx context.Context, w *identitydir.Writer, s snapshot) 
 	if err := cmp.Or(s.rootsErr, s.identityCAsErr); err != nil {
 		return err
 	}
-	key, err := r.chooseKey(s)
+	// Get the CA's ID before signing, so that if the CA changes meanwhile, the next pass notices.
+	ca := r.describe()
+	key, err := r.chooseKey(s, ca)
 	if err != nil {
 		return err
 	}
@@ -156,8 +158,6 @@ func (r *Renewer) issue(ctx context.Context, w *identitydir.Writer, s snapshot) 
 	if err != nil {
 		return err
 	}
-	// Get the CA's ID before signing, so that if the CA changes meanwhile, the next pass notices.
-	ca := r.describe()
 	ctx, cancel := context.WithTimeout(ctx, signTimeout)
 	defer cancel()
 	chain, err := r.Issuer.Sign(ctx, csr, r.Profile)
@@ -204,16 +204,20 @@ func (r *Renewer) explainRefusal(ca issuer.Description, cause error) error {
 	return fmt.Errorf("refused the answer of %s: %w; nothing was written. %s", ca.Name, cause, fix)
 }
 
-// chooseKey returns the stored key if ReuseKey is set, and otherwise a new one. It
-// never reuses a key that may have been revoked: one with a certificate on the deny
-// list or a CRL, one whose earlier certificates are unknown, or one whose certificate has expired,
-// since its entry may have been removed.
-func (r *Renewer) chooseKey(s snapshot) (crypto.Signer, error) {
-	if r.ReuseKey && s.stored.Key != nil && s.at.Before(s.stored.Leaf().NotAfter) &&
-		s.denyErr == nil && s.stored.Unlisted == nil && !r.chainIsRevoked(s) && !r.earlierIsRevoked(s) {
-		return s.stored.Key, nil
+// chooseKey returns the stored key if ReuseKey is set, and otherwise a new one. It never reuses a key that may be stolen.
+func (r *Renewer) chooseKey(s snapshot, ca issuer.Description) (crypto.Signer, error) {
+	if !r.ReuseKey || s.stored.Key == nil {
+		return keyfile.NewKey()
 	}
-	return keyfile.NewKey()
+	isRevoked := r.chainIsRevoked(s) || r.earlierIsRevoked(s)
+	// The deny list drops the entry of an expired certificate.
+	mayBeRevoked := s.denyErr != nil || s.stored.Unlisted != nil || !s.at.Before(s.stored.Leaf().NotAfter)
+	// A stolen delegate is replaced before it is revoked, and its thief has this key too.
+	hasNewIssuer := ca.ID != "" && ca.ID != s.stored.IssuerID
+	if isRevoked || mayBeRevoked || hasNewIssuer {
+		return keyfile.NewKey()
+	}
+	return s.stored.Key, nil
 }
 
 func newSigningRequest(p policy.Profile, key crypto.Signer) (*x509.CertificateRequest, error) {

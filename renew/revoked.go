@@ -4,7 +4,6 @@ import (
 	"crypto/x509"
 	"slices"
 
-	"github.com/healthcert/healthcert/internal/pki/crl"
 	"github.com/healthcert/healthcert/internal/pki/revocation"
 )
 
@@ -13,7 +12,7 @@ func (r *Renewer) checkNotRevoked(s snapshot, chain []*x509.Certificate) error {
 	if err := s.denied.Check(chain); err != nil || r.IsRevoked == nil {
 		return err
 	}
-	return crl.Check(chain, r.IsRevoked)
+	return revocation.CheckChain(chain, r.IsRevoked)
 }
 
 // chainIsRevoked reports whether the stored certificate, or a CA above it, has been revoked.

@@ -14,7 +14,6 @@ import (
 
 	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/config/hclfile"
-	"github.com/healthcert/healthcert/internal/pki/crl"
 	"github.com/healthcert/healthcert/internal/pki/delegate"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/internal/pki/pemfile/keyfile"
@@ -129,8 +128,8 @@ func checkNotRevoked(configFile string, chain []*x509.Certificate) error {
 	}
 	// What can be read of them counts.
 	denied, _ := revocation.ReadDenyList(c.Gate.DenyFile)
-	crls, _ := crl.Set{}.Reload(c.CRLDir)
-	return cmp.Or(denied.Check(chain), crls.Check(chain))
+	store, _ := revocation.ReadStore(c.StoreDir())
+	return cmp.Or(denied.Check(chain), store.Check(chain))
 }
 
 func delegateRequest(c *cli.Context) (r delegate.Request, err error) {

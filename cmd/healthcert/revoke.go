@@ -3,26 +3,39 @@ package main
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/pki/revocation"
+	"github.com/healthcert/healthcert/internal/render"
 	"github.com/healthcert/healthcert/internal/renewer"
+	"github.com/healthcert/healthcert/issuer"
 )
 
 func revokeCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "revoke",
 		Usage:     "make this node's gate refuse a certificate and tell the CA, or add it to a CRL for every gate",
-		ArgsUsage: "NAME | --serial SERIAL | --crl FILE",
+		ArgsUsage: "NAME | --serial SERIAL | --crl FILE | --forget SERIAL",
 		Description: "With NAME, it covers the identity's earlier certificates too, and issues a successor on a new key.\n" +
+			"On a host with no gate, it exits 1 unless a CA has been told, and prints the command that is left to run.\n" +
 			"With --crl, it runs where the agent CA's key lives, needs no config, and changes only that file.",
 		Flags: []cli.Flag{
 			&cli.StringSliceFlag{Name: "serial", Usage: "a leaf's or a delegate's `SERIAL`, in hex; repeatable"},
+			&cli.StringSliceFlag{
+				Name:  "forget",
+				Usage: "admit a revoked `SERIAL` again on this node, or with --crl take it off that file; repeatable",
+			},
 			&cli.PathFlag{Name: "crl", Usage: "the CRL `FILE` to add to"},
-			&cli.StringSliceFlag{Name: "cert", TakesFile: true, KeepSpace: true, Usage: "with --crl, a delegate's certificate `FILE`; repeatable"},
+			&cli.StringSliceFlag{
+				Name: "cert", TakesFile: true, KeepSpace: true,
+				Usage: "with --crl, a delegate's or an identity's certificate `FILE`; repeatable",
+			},
 			&cli.BoolFlag{Name: "new", Usage: "with --crl, start the first CRL", DisableDefaultText: true},
 			&cli.PathFlag{Name: "ca-cert", Usage: "with --crl, the agent CA's certificate `FILE`"},
 			&cli.PathFlag{Name: "ca-key", Usage: "with --crl, the agent CA's key `FILE`"},
@@ -33,7 +46,9 @@ func revokeCommand() *cli.Command {
 }
 
 func runRevoke(c *cli.Context) error {
-	if c.IsSet("crl") {
+	if c.IsSet("forget") && (c.NArg() > 0 || c.IsSet("serial") || c.IsSet("cert") || c.IsSet("new")) {
+		return usagef(c, "--forget cannot be combined with a revocation; run two commands")
+	} else if c.IsSet("crl") {
 		return revokeInCRL(c)
 	}
 	for _, flag := range []string{"cert", "new", "ca-cert", "ca-key", "ca-key-password-file"} {
@@ -41,39 +56,72 @@ func runRevoke(c *cli.Context) error {
 			return usagef(c, "--%s needs --crl", flag)
 		}
 	}
-	if byName := c.NArg() == 1; c.NArg() > 1 || byName == c.IsSet("serial") {
+	hasSerials := c.IsSet("serial") || c.IsSet("forget")
+	if byName := c.NArg() == 1; c.NArg() > 1 || byName == hasSerials {
 		return usagef(c, "give one identity's NAME, or --serial")
+	}
+	serials, err := serialFlags(c, "serial", "forget")
+	if err != nil {
+		return err
 	}
 	conf, err := loadConfig(c)
 	if err != nil {
 		return err
 	}
-	revocations, err := entriesToRevoke(c, conf)
+	if c.IsSet("forget") {
+		forgotten, err := renewer.Forget(c.Context, conf, serials, logger())
+		for _, serial := range forgotten {
+			fmt.Printf("forgot %s, so this node no longer refuses it\n", serial)
+		}
+		return err
+	}
+	return revokeHere(c, conf, serials)
+}
+
+// revokeHere revokes the serials, or the identity that the command names.
+func revokeHere(c *cli.Context, conf *config.Config, serials []revocation.Serial) error {
+	name := c.Args().First()
+	revocations, err := entriesToRevoke(c, conf, serials)
 	if err != nil {
 		return err
 	}
 	entries := slices.Concat(revocations...)
-	// Update the deny list first and tell the CA last, so that the gate refuses the
-	// certificate even if the CA is down.
+	// The deny list comes first and the CA last, so that the gate refuses the
+	// certificate even if the CA is down. The list also puts the successor on a new key.
 	if err := renewer.Deny(c.Context, conf, entries); err != nil {
 		return err
 	}
 	for _, e := range entries {
 		fmt.Printf("denied %s in %s\n", e.Serial, conf.Gate.DenyFile)
 	}
-	missed := renewer.CheckNoneMissed(conf, c.Args().First(), entries, logger())
-	var issueErr error
-	if c.NArg() == 1 {
-		n, err := renewer.New(conf, logger(), c.Args().First())
-		if issueErr = err; err == nil {
-			issueErr = printOutcomes(n.Issue(c.Context))
-		}
+	missed := renewer.CheckNoneMissed(conf, name, entries, logger())
+	issueErr := issueSuccessor(c, conf)
+	if !conf.HasGate() {
+		return errors.Join(missed, revokeAtOtherGates(c, conf, entries, issueErr))
 	}
 	errs := []error{missed, issueErr}
 	for _, entries := range revocations {
 		errs = append(errs, tellCA(c, conf, entries))
 	}
+	if isFromAgentCA := conf.Issuer.Local != nil && conf.NodeCAFile == ""; name != "" && isFromAgentCA {
+		fmt.Printf("If other nodes' gates allow this identity, they still admit it. %s\n", crlStep(serialsOf(entries)))
+	}
 	return errors.Join(errs...)
+}
+
+// issueSuccessor replaces the named identity and runs its on_renew. A host with no
+// gate also replaces whatever a serial has revoked, before any gate can hear of that.
+func issueSuccessor(c *cli.Context, conf *config.Config) error {
+	if c.NArg() == 0 && conf.HasGate() {
+		return nil
+	}
+	identities, err := renewer.New(conf, logger(), c.Args().Slice()...)
+	if err != nil {
+		return err
+	} else if c.NArg() == 0 {
+		return printOutcomes(identities.Once(c.Context))
+	}
+	return printOutcomes(identities.Issue(c.Context))
 }
 
 // tellCA asks the CA to revoke each entry. Only a failure for the first is an error,
@@ -82,9 +130,14 @@ func tellCA(c *cli.Context, conf *config.Config, entries []revocation.Entry) err
 	for i, e := range entries {
 		switch told, err := renewer.RevokeAtCA(c.Context, conf, e.Serial, logger()); {
 		case err != nil && i == 0:
-			return fmt.Errorf(`this node's gate refuses %s, but the CA was not told: %w. Try again with "healthcert revoke --serial %[1]s"`, e.Serial, err)
+			step := fmt.Sprintf(`Try again with "healthcert revoke%s"`, asFlags("serial", serialsOf(entries)))
+			if _, isDenied := errors.AsType[*issuer.RevokeDeniedError](err); isDenied {
+				step = "Other nodes' gates may still admit it. " + nextStep(conf, serialsOf(entries))
+			}
+			return fmt.Errorf("this node's gate refuses %s, but the CA was not told: %w. %s", e.Serial, err, step)
 		case err != nil:
-			logger().Warn("this node's gate refuses the certificate, but the CA did not revoke it; an earlier issuer may have signed it", "serial", e.Serial, "error", err)
+			logger().Warn("this node's gate refuses the certificate, but the CA did not revoke it; "+
+				"an earlier issuer may have signed it", "serial", e.Serial, "error", err)
 		case told:
 			fmt.Printf("revoked %s at the CA\n", e.Serial)
 		}
@@ -92,8 +145,88 @@ func tellCA(c *cli.Context, conf *config.Config, entries []revocation.Entry) err
 	return nil
 }
 
+// revokeAtOtherGates ends a revocation on a host with no gate, whose deny list closes nothing.
+// It covers that whole list, so that a second run also finishes the first.
+func revokeAtOtherGates(c *cli.Context, conf *config.Config, entries []revocation.Entry, issueErr error) error {
+	earlier, err := revocation.LiveEntries(conf.Gate.DenyFile, time.Now())
+	if err != nil {
+		return errors.Join(issueErr, err)
+	}
+	serials := serialsOf(slices.Concat(entries, earlier))
+	if issueErr != nil {
+		return fmt.Errorf("%w\nNo gate refuses anything yet, since this host's checker would lose every backend. "+
+			"Correct that and run this again, or revoke at once. %s", issueErr, nextStep(conf, serials))
+	}
+	var untold []revocation.Serial
+	var refusal error
+	for i, serial := range serials {
+		told, err := renewer.RevokeAtCA(c.Context, conf, serial, logger())
+		switch {
+		case told:
+			fmt.Printf("revoked %s at the CA\n", serial)
+		case i == 0:
+			return errors.Join(err, fmt.Errorf("this host has no gate, and no CA has been told, "+
+				"so every gate still admits what it has denied. %s", nextStep(conf, serials)))
+		default:
+			untold, refusal = append(untold, serial), err
+		}
+	}
+	if untold != nil {
+		return fmt.Errorf("%w\nThe CA did not revoke them all; an earlier issuer may have signed the rest. %s",
+			refusal, crlStep(untold))
+	}
+	return nil
+}
+
+// nextStep says how an administrator puts serials on the CRL that goes with this host's issuer.
+func nextStep(conf *config.Config, serials []revocation.Serial) string {
+	vault := conf.Issuer.Vault
+	if vault == nil {
+		return crlStep(serials)
+	}
+	var numbers []string
+	for _, serial := range serials {
+		numbers = append(numbers, strings.Join(regexp.MustCompile("..").FindAllString(string(serial), -1), ":"))
+	}
+	write := []string{"vault", "write", vault.Mount + "/revoke"}
+	if vault.Namespace != "" {
+		write = slices.Insert(write, 2, "-namespace="+vault.Namespace)
+	}
+	return fmt.Sprintf("As an administrator of Vault, run:\n  for serial in %s; do %s serial_number=$serial; done",
+		strings.Join(numbers, " "), render.Shell(write...))
+}
+
+func crlStep(serials []revocation.Serial) string {
+	return "Where the agent CA's key lives, run this, and then publish the CRL:\n" +
+		"  healthcert revoke --crl fleet.crl --ca-cert nomad-agent-ca.pem --ca-key nomad-agent-ca-key.pem" +
+		asFlags("serial", serials)
+}
+
+// asFlags returns text such as " --serial 0a --serial 0b".
+func asFlags(flag string, serials []revocation.Serial) string {
+	var text strings.Builder
+	for _, serial := range serials {
+		fmt.Fprintf(&text, " --%s %s", flag, serial)
+	}
+	return text.String()
+}
+
+// serialsOf returns each serial once, in the entries' order.
+func serialsOf(entries []revocation.Entry) (serials []revocation.Serial) {
+	seen := map[revocation.Serial]bool{}
+	for _, e := range entries {
+		if !seen[e.Serial] {
+			seen[e.Serial] = true
+			serials = append(serials, e.Serial)
+		}
+	}
+	return serials
+}
+
 // entriesToRevoke returns the deny list entries for each serial, or for the named identity.
-func entriesToRevoke(c *cli.Context, conf *config.Config) (revocations [][]revocation.Entry, err error) {
+func entriesToRevoke(
+	c *cli.Context, conf *config.Config, serials []revocation.Serial,
+) (revocations [][]revocation.Entry, err error) {
 	if c.NArg() == 1 {
 		identities, err := conf.Select(c.Args().First())
 		if err != nil {
@@ -102,29 +235,29 @@ func entriesToRevoke(c *cli.Context, conf *config.Config) (revocations [][]revoc
 		entries, err := renewer.EntriesForIdentity(identities[0])
 		return [][]revocation.Entry{entries}, err
 	}
-	serials, err := serialFlags(c)
-	if err != nil {
-		return nil, err
-	}
 	for _, serial := range serials {
 		entries, err := renewer.EntriesForSerial(conf, serial)
 		if err != nil {
 			return nil, err
 		} else if entries[0].Expires.IsZero() {
-			logger().Warn("that is none of this node's certificates, so the entry stays until you remove it; check that you gave hex, since step prints decimal", "serial", serial)
+			logger().Warn("that is none of this node's certificates, so the entry stays until you remove it; "+
+				"check that you gave hex, since step prints decimal", "serial", serial)
 		}
 		revocations = append(revocations, entries)
 	}
 	return revocations, nil
 }
 
-func serialFlags(c *cli.Context) (serials []revocation.Serial, err error) {
-	for _, text := range c.StringSlice("serial") {
-		serial, err := revocation.ParseSerial(text)
-		if err != nil {
-			return nil, usagef(c, "--serial: %w", err)
+// serialFlags returns the serials that the given flags hold.
+func serialFlags(c *cli.Context, flags ...string) (serials []revocation.Serial, err error) {
+	for _, flag := range flags {
+		for _, text := range c.StringSlice(flag) {
+			serial, err := revocation.ParseSerial(text)
+			if err != nil {
+				return nil, usagef(c, "--%s: %w", flag, err)
+			}
+			serials = append(serials, serial)
 		}
-		serials = append(serials, serial)
 	}
 	return serials, nil
 }

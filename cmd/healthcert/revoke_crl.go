@@ -6,7 +6,6 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/healthcert/healthcert/internal/pki/crl/crlwriter"
 	"github.com/healthcert/healthcert/internal/pki/pemfile/keyfile"
 	"github.com/healthcert/healthcert/internal/pki/revocation"
 )
@@ -15,43 +14,71 @@ import (
 func revokeInCRL(c *cli.Context) error {
 	if c.NArg() > 0 {
 		return usagef(c, "--crl takes --serial or --cert, and no identity's NAME")
-	} else if !c.IsSet("serial") && !c.IsSet("cert") && !c.Bool("new") {
+	} else if !c.IsSet("serial") && !c.IsSet("cert") && !c.Bool("new") && !c.IsSet("forget") {
 		return usagef(c, "say what to revoke with --serial or --cert, or start an empty CRL with --new")
 	}
 	if err := requireFlags(c, "crl", "ca-cert", "ca-key"); err != nil {
 		return err
 	}
-	serials, err := serialFlags(c)
+	serials, err := serialFlags(c, "serial", "forget")
 	if err != nil {
 		return err
 	}
-	ca, err := keyfile.ReadPair(c.Path("ca-cert"), c.Path("ca-key"), c.Path("ca-key-password-file"), "--ca-key-password-file")
+	ca, err := keyfile.ReadPair(
+		c.Path("ca-cert"), c.Path("ca-key"), c.Path("ca-key-password-file"), "--ca-key-password-file")
 	if err != nil {
 		return err
+	}
+	file := revocation.CRLFile{Path: c.Path("crl"), CA: ca, New: c.Bool("new")}
+	if c.IsSet("forget") {
+		return removeFromCRL(c, file, serials)
 	}
 	if own := revocation.SerialOf(ca.Leaf()); slices.Contains(serials, own) {
-		return fmt.Errorf("%s is the CA's own serial, and no CA can revoke itself; to stop trusting it, remove it from each node's CA file", own)
+		return fmt.Errorf("%s is the CA's own serial, and no CA can revoke itself; "+
+			"to stop trusting it, remove it from each node's CA file", own)
 	}
-	for _, file := range c.StringSlice("cert") {
-		found, err := crlwriter.SerialsIn(file, ca.Leaf())
+	for _, certFile := range c.StringSlice("cert") {
+		found, err := revocation.SerialsToRevoke(certFile, ca.Leaf())
 		if err != nil {
 			return err
 		}
 		serials = append(serials, found...)
 	}
-	result, err := crlwriter.File{Path: c.Path("crl"), CA: ca, New: c.Bool("new")}.Add(c.Context, serials)
+	return addToCRL(c, file, serials)
+}
+
+func addToCRL(c *cli.Context, file revocation.CRLFile, serials []revocation.Serial) error {
+	change, err := file.Add(c.Context, serials)
 	if err != nil {
 		return err
 	}
 	for _, serial := range serials {
-		if slices.Contains(result.Added, serial) {
+		if slices.Contains(change.Serials, serial) {
 			fmt.Printf("revoked %s\n", serial)
 		} else {
 			fmt.Printf("%s is revoked already\n", serial)
 		}
 	}
-	if result.Changed {
-		fmt.Printf("wrote %s: CRL number %s, entries: %d. It takes effect once you publish it.\n", c.Path("crl"), result.Number, result.Entries)
+	if change.Number != nil {
+		fmt.Printf("wrote %s: CRL number %s, entries: %d. It takes effect once you publish it.\n",
+			file.Path, change.Number, change.Entries)
+	}
+	return nil
+}
+
+func removeFromCRL(c *cli.Context, file revocation.CRLFile, serials []revocation.Serial) error {
+	change, err := file.Remove(c.Context, serials)
+	if err != nil {
+		return err
+	}
+	if change.Number != nil {
+		fmt.Printf("wrote %s: CRL number %s, entries: %d. Publish it, and then run this on each node:\n"+
+			"  healthcert revoke%s\n", file.Path, change.Number, change.Entries, asFlags("forget", change.Serials))
+	}
+	for _, serial := range serials {
+		if !slices.Contains(change.Serials, serial) {
+			return fmt.Errorf("%s does not list %s; check the serial", file.Path, serial)
+		}
 	}
 	return nil
 }

@@ -2,12 +2,13 @@ package main
 
 import (
 	"crypto/x509"
+	"crypto/x509/pkix"
 	"fmt"
+	"math/big"
 	"path/filepath"
 	"slices"
 	"testing"
 
-	"github.com/healthcert/healthcert/internal/pki/crl"
 	"github.com/healthcert/healthcert/internal/pki/revocation"
 	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/test/rig"
@@ -30,7 +31,7 @@ func (f crlFile) revoke(t *testing.T, flags ...string) rig.Cmd {
 // read parses the file with crypto/x509, and returns it with its serials.
 func (f crlFile) read(t *testing.T) (list *x509.RevocationList, serials []string) {
 	t.Helper()
-	lists, err := crl.Split([]byte(rig.Read(t, f.path)))
+	lists, err := revocation.SplitCRLs([]byte(rig.Read(t, f.path)))
 	rig.Must(t, err)
 	list, err = x509.ParseRevocationList(lists[0])
 	rig.Must(t, err)
@@ -56,13 +57,15 @@ func TestRevokeAddsToACRL(t *testing.T) {
 
 	before := rig.Snapshot(t, filepath.Dir(f.path))
 	f.revoke(t, "--serial", "0a").Exits(t, 0, "revoked already")
-	region := f.ca.StepDelegate(t)
+	region, lb1 := f.ca.StepDelegate(t), rig.Name(t, "lb-1", policy.Health)
+	shortSerial := func(c *x509.Certificate) { c.SerialNumber = big.NewInt(7) }
 	for want, flags := range map[string][]string{
 		"exists already":            {"--new", "--serial", "0c"},
 		"the CA's own serial":       {"--serial", string(revocation.SerialOf(f.ca.Leaf()))},
 		"Nomad would still accept":  {"--serial", "0c", "--cert", f.ca.Agent(t, "server.global.nomad").CertFile},
 		"holds no certificate that": {"--cert", rig.NewCA(t).Delegate(t, "lb-1").CertFile},
-		"signs for many nodes":      {"--cert", region.Identity(t, rig.Name(t, "lb-1", policy.Health)).CertFile},
+		"too short for any CRL":     {"--cert", region.Identity(t, lb1, shortSerial).CertFile},
+		"does not list 0c":          {"--forget", "0c"},
 	} {
 		f.revoke(t, flags...).Exits(t, 1, want)
 	}
@@ -71,6 +74,44 @@ func TestRevokeAddsToACRL(t *testing.T) {
 	rig.Program(t, "healthcert", "revoke", "--cert", first.CertFile).Exits(t, 2, "--cert needs --crl")
 	rig.Equal(t, rig.Snapshot(t, filepath.Dir(f.path)), before)
 	f.revoke(t, "--cert", region.CertFile).Exits(t, 0, "number 3")
+
+	f.revoke(t, "--forget", "0a", "--serial", "0c").Exits(t, 2, "cannot be combined")
+	f.revoke(t, "--forget", "0a").Exits(t, 0, "number 4, entries: 4", "healthcert revoke --forget 0a")
+	_, serials = f.read(t)
+	rig.Equal(t, serials[0], "b")
+}
+
+func TestRevokeNeverTakesAWiderCAThanTheFileIsFor(t *testing.T) {
+	t.Parallel()
+	f := newCRLFile(t)
+	issuing := f.ca.Sign(t, &x509.Certificate{
+		Subject: pkix.Name{CommonName: "issuing"}, NotAfter: f.ca.Leaf().NotAfter,
+		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
+	})
+	delegate := issuing.Delegate(t, "lb-1")
+	fromVault := f.ca.StepDelegate(t).Identity(t, rig.Name(t, "lb-2", policy.Health))
+	f.revoke(t, "--new", "--cert", delegate.CertFile, "--cert", fromVault.CertFile).Must(t)
+	_, serials := f.read(t)
+	rig.Equal(t, fmt.Sprint(serials), fmt.Sprintf("[%x %x]", delegate.Leaf().SerialNumber, fromVault.Leaf().SerialNumber))
+}
+
+func TestRevokeWorksUnderARootWithNoKeyUsage(t *testing.T) {
+	t.Parallel()
+	for _, extensions := range []string{"basicConstraints = CA:true\nsubjectKeyIdentifier = none", ""} {
+		dir := rig.Dir(t)
+		openssl := func(args ...string) rig.Cmd {
+			return rig.Command(append([]string{rig.Peer(t, "openssl")}, args...)...).In(dir)
+		}
+		rig.Write(t, filepath.Join(dir, "ca.cnf"), "[req]\ndistinguished_name = ca\nx509_extensions = ca\n[ca]\n"+extensions+"\n")
+		openssl("req", "-config", "ca.cnf", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes",
+			"-keyout", "key.pem", "-out", "ca.pem", "-subj", "/CN=Agent CA").Must(t)
+		f := crlFile{rig.Load(t, filepath.Join(dir, "ca.pem"), filepath.Join(dir, "key.pem")), filepath.Join(dir, "fleet.crl")}
+		rig.Equal(t, f.ca.Leaf().KeyUsage, 0)
+		delegate := f.ca.UnsealedDelegate(t, "lb-1")
+		f.revoke(t, "--new", "--cert", delegate.CertFile).Must(t)
+		f.revoke(t, "--serial", "0a").Exits(t, 0, "entries: 2")
+		openssl("verify", "-crl_check", "-CAfile", f.ca.CertFile, "-CRLfile", f.path, delegate.CertFile).Exits(t, 2, "certificate revoked")
+	}
 }
 
 func TestRevokeExtendsOnlyAWholeCRLOfItsCA(t *testing.T) {

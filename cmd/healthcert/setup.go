@@ -65,6 +65,7 @@ func setupFlags() []cli.Flag {
 			Name: "crl", TakesFile: true, KeepSpace: true,
 			Usage: "a `SOURCE` of CRLs, file or URL, for the gate to obey; repeatable",
 		},
+		&cli.PathFlag{Name: "crl-signer", Usage: "a `FILE` of more CAs that sign those CRLs, such as Vault's delegates"},
 		&cli.PathFlag{Name: "agent-ca", Usage: "the agent CA's certificate `FILE`, on a host that has no agent"},
 		&cli.StringFlag{Name: "region", Usage: "with --agent-ca, the Nomad `REGION`", DefaultText: "global"},
 		&cli.StringSliceFlag{
@@ -127,7 +128,7 @@ func setupRequest(c *cli.Context, goal node.Goal) (r node.Request, err error) {
 			CAKey: c.Path("ca-key"), CAKeyPasswordFile: c.Path("ca-key-password-file"),
 			Delegate: c.Path("delegate"), ConfigFile: c.Path("issuer-config"), NodeCA: c.Bool("node-ca"),
 		},
-		IdentityCA: c.Path("identity-ca"), GateListen: c.String("gate-listen"),
+		IdentityCA: c.Path("identity-ca"), CRLSigner: c.Path("crl-signer"), GateListen: c.String("gate-listen"),
 		Group: c.String("group"), Gates: c.StringSlice("gate"), RelayListen: c.String("relay-listen"),
 		ConsulTokenFile: c.Path("consul-token-file"), ConsulConfigDir: c.Path("consul-config-dir"),
 		ForgetsConsulToken: c.IsSet("consul-token-file") && c.Path("consul-token-file") == "",

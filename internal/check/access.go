@@ -22,7 +22,7 @@ func knownUsersCanRead(ctx context.Context, p node.Plan) (findings []node.Findin
 				"the packaged units need the users %s and %s", node.GateAccount, node.ProbeAccount))
 		}
 		findings = unmetNeeds(ctx, p, "the gate", gateUser, []need{
-			publicFile(c.Path), directory(c.StateDir),
+			publicFile(c.Path), directory(c.StateDir), directory(c.StoreDir()),
 			publicFile(c.Gate.DenyFile), publicFile(c.IdentityCAFile), publicFile(c.NodeCAFile),
 		})
 	}

@@ -58,6 +58,9 @@ func All() []node.Check {
 		{Name: "renewer", When: after, Run: renewerRuns, Causes: []string{downCheck}},
 		{Name: signerCheck, When: after, Run: signerCanSign},
 		{Name: "seal", When: after, Run: delegateIsSealed},
+		{Name: "new CRLs", When: before, Run: newSourcesAnswer},
+		{Name: "revocations", When: after, Run: storeIsSound},
+		{Name: "CRLs", When: after, Run: sourcesDeliver},
 		{Name: "renewals", When: after, Run: renewalsAreOnTime, Causes: []string{downCheck, configCheck, signerCheck}},
 	}
 }

@@ -78,7 +78,7 @@ func signerCanSign(_ context.Context, p node.Plan) []node.Finding {
 	return one(ask(toIssuer, "sign").fail(problem.Fix, "%s", problem.What))
 }
 
-// renewalsAreOnTime checks that each identity is in fact being renewed, and shows each CRL.
+// renewalsAreOnTime checks that each identity is in fact being renewed.
 func renewalsAreOnTime(_ context.Context, p node.Plan) (findings []node.Finding) {
 	identities, err := renewer.New(p.Config(), slog.New(slog.DiscardHandler))
 	if err != nil {
@@ -88,15 +88,6 @@ func renewalsAreOnTime(_ context.Context, p node.Plan) (findings []node.Finding)
 	renewNow := p.Spec.Command("healthcert", "renew", "--once")
 	for _, id := range identities.Status() {
 		findings = append(findings, rateRenewal(id, state.Once, renewNow, time.Now()))
-	}
-	// The node works as before whatever a source does, so these never fail.
-	for _, source := range identities.CRLs().Statuses() {
-		r := ask(toRenewer, "fetch "+string(source.Source))
-		if warning := source.Warning(); warning != "" {
-			findings = append(findings, r.skip("warning: %.600s", warning))
-		} else {
-			findings = append(findings, r.pass("it has %s", source.Summary()))
-		}
 	}
 	return findings
 }

@@ -36,6 +36,11 @@ func unitFiles(p node.Plan) []unitFile {
 		{"the key copier", c.Agent.CertFile, temporary},
 		{"the key copier", c.Agent.KeyFile, temporary},
 	}
+	if v := c.Issuer.Vault; v != nil {
+		for _, path := range []string{v.CAFile, v.ClientCertFile, v.ClientKeyFile} {
+			files = append(files, unitFile{"the renewer", path, temporaryAndHomes})
+		}
+	}
 	for _, source := range c.Revocation.Sources {
 		if !source.IsURL() {
 			files = append(files, unitFile{"the renewer", string(source), temporaryAndHomes})

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"net"
 	"net/url"
-	"os"
 	"slices"
 	"strings"
 
@@ -112,7 +111,7 @@ func issuerSettings(_ context.Context, p node.Plan) (findings []node.Finding) {
 }
 
 func vaultSettings(r row, v *config.VaultIssuer) (findings []node.Finding) {
-	if names := vaultVariablesInUse(v); len(names) > 0 {
+	if names := v.VariablesInUse(); len(names) > 0 {
 		findings = append(findings, r.note("put them in the issuer block, or in the service's environment",
 			"the renewer's service will not inherit these variables: %s", strings.Join(names, " ")))
 	}
@@ -141,20 +140,4 @@ func agentCertNamesNode(p node.Plan) bool {
 		startsWithNode := strings.HasPrefix(strings.ToLower(host)+".", name.Node()+".")
 		return startsWithNode && host != "localhost" && !caconfig.IsShared(host, name.Region())
 	})
-}
-
-// vaultVariablesInUse names the variables of this shell that fill in for a setting of the issuer block.
-func vaultVariablesInUse(v *config.VaultIssuer) (names []string) {
-	for name, isUsed := range map[string]bool{
-		"VAULT_ADDR":      v.Address == "",
-		"VAULT_CACERT":    v.CAFile == "",
-		"VAULT_NAMESPACE": v.Namespace == "",
-		"VAULT_TOKEN":     v.Auth.Method == config.AuthToken && v.Auth.TokenFile == "",
-	} {
-		if isUsed && os.Getenv(name) != "" {
-			names = append(names, name)
-		}
-	}
-	slices.Sort(names)
-	return names
 }

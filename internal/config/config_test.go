@@ -92,7 +92,7 @@ func TestEveryKeyHoweverTheFileWasSaved(t *testing.T) {
 	region, _ := nomad.ParseRegion("eu")
 	want := &config.Config{
 		Settings: gateconfig.Settings{
-			Path: path, Node: "node-1", StateDir: "/etc/hc/state", IdentityCAFile: "/etc/hc/identity-ca.pem", CRLDir: "/etc/hc/state/.crl",
+			Path: path, Node: "node-1", StateDir: "/etc/hc/state", IdentityCAFile: "/etc/hc/identity-ca.pem", HasRevocationBlock: true,
 			NodeCAFile: "/etc/hc/node-ca.pem",
 			Agent: gateconfig.Agent{
 				Address: network.HostPort{Host: "::1", Port: 4646}, Region: region, CAFile: "/tls/ca.pem", CertFile: "/tls/agent.pem", KeyFile: "/etc/agent-key.pem", Timeout: 8 * time.Second,

@@ -29,9 +29,7 @@ func Parse(path string, data []byte) (*Config, error) {
 	var names []policy.Name
 	c.Settings = gateconfig.Read(root, func(b *hclfile.Block, name policy.Name) { blocks, names = append(blocks, b), append(names, name) })
 	c.Revocation = readRevocation(root)
-	if c.Revocation.Sources != nil {
-		c.UseCRLs()
-	}
+	c.HasRevocationBlock = c.Revocation.Sources != nil
 	renew := root.BlockOrEmpty("renew")
 	c.Renew = Renew{MetricsListen: renew.HostPort("metrics_listen"), MetricsTextfile: renew.Path("metrics_textfile", "")}
 	c.Heartbeat.MetricsListen = root.BlockOrEmpty("heartbeat").HostPort("metrics_listen")

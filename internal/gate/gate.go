@@ -3,7 +3,7 @@
 //
 // It holds the agent's certificate, so it stays small and imports no CA client.
 // handler.go decides, upstream.go asks the agent, callers.go bounds what clients
-// can hold, and reload.go follows the files.
+// can hold, reload.go follows the files, and store.go applies what CRLs have revoked.
 package gate
 
 import (

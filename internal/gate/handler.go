@@ -91,7 +91,7 @@ func refusal(verdict decision, role policy.Role) answer {
 
 func refusalOf(err error) decision {
 	switch {
-	case errors.Is(err, revocation.ErrRevoked):
+	case errors.Is(err, revocation.ErrRevoked), errors.Is(err, errOwnNodeOnly):
 		return revoked
 	case errors.Is(err, admit.ErrNotAllowed):
 		return notAllowed

@@ -18,7 +18,6 @@ import (
 	"github.com/healthcert/healthcert/internal/gate/admit"
 	"github.com/healthcert/healthcert/internal/gate/keycopy"
 	"github.com/healthcert/healthcert/internal/gate/protocol"
-	"github.com/healthcert/healthcert/internal/pki/crl"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/internal/pki/revocation"
 )
@@ -67,7 +66,7 @@ type files struct {
 	// identityCAs and nodeCA may sign identities. They are never used to verify the agent.
 	identityCAs, nodeCA caFile
 	denied              revocation.DenyList
-	crls                crl.Set
+	store               revocation.Store
 	// changed is set when a part has new content, until it is published.
 	changed bool
 }
@@ -100,9 +99,9 @@ func (g *Gate) watchedParts() []*watchedPart {
 	return []*watchedPart{
 		{name: configPart, load: g.loadConfig, paths: func(config) []string { return []string{g.files.configPath} }},
 		{name: denyPart, load: g.loadDenyList, paths: func(c config) []string { return []string{c.Gate.DenyFile} }},
-		{name: crlPart, load: g.loadCRLs, paths: func(c config) []string {
-			paths, _ := crl.Paths(c.CRLDir) // loadCRLs reports the same
-			return paths
+		{name: crlPart, load: g.loadStore, paths: func(c config) []string {
+			paths, _ := revocation.StoreFiles(c.StoreDir()) // loadStore reports the same
+			return append(paths, c.StoreDir())
 		}},
 		{name: credentialsPart, load: g.loadCredentials, paths: func(c config) []string { return []string{c.Gate.CertFile, c.Gate.KeyFile, c.Agent.CAFile} }},
 		g.caPart(nodeCAPart, &g.files.nodeCA, func(c config) string { return c.NodeCAFile }),
@@ -118,7 +117,7 @@ func (g *Gate) caPart(name part, file *caFile, path func(*gateconfig.Settings) s
 	}
 }
 
-// load reads every part for the first time. A fault in the identity CAs or a CRL is only logged, since the
+// load reads every part for the first time. A fault in the identity CAs or the store is only logged, since the
 // gate can serve the other identities without them. With nothing to fall back on, any other fault is an error.
 func (g *Gate) load() error {
 	g.parts = g.watchedParts()
@@ -127,7 +126,7 @@ func (g *Gate) load() error {
 			return err
 		}
 	}
-	for _, p := range g.parts { // no one is admitted before the CRLs are read, however long that takes
+	for _, p := range g.parts { // no one is admitted before the store is read, however long that takes
 		g.follow(p)
 	}
 	g.publish(false)
@@ -179,16 +178,16 @@ func (g *Gate) publish(reconnect bool) {
 	f.changed = false
 	anchors := pemfile.Pool(slices.Concat(f.creds.roots, f.identityCAs.certs, f.nodeCA.certs)...)
 	g.state.Store(&state{
-		rule: admit.NewRule(anchors, f.config.Gate.Allowed, f.denied, f.crls),
+		rule: admit.NewRule(anchors, f.config.Gate.Allowed, f.denied, storeRule{f.store, f.config}),
 		tls:  g.tlsConfig(f.creds.pair.TLS(), f.config.Agent),
 	})
 	leaf := f.creds.pair.Leaf()
 	g.stats.expires.Store(leaf.NotAfter.Unix())
 	g.stats.denied.Store(int64(f.denied.Len()))
-	g.stats.onCRLs.Store(int64(f.crls.Len()))
+	g.stats.onCRLs.Store(int64(f.store.Len()))
 	g.log.Info("serving", "listen", f.config.Gate.Listen, "agent", f.config.Agent.Address,
 		"certificate", revocation.SerialOf(leaf), "expires", leaf.NotAfter.Format(time.RFC3339),
-		"roots", len(f.creds.roots), "identities", len(f.config.Gate.Allowed), "denied", f.denied.Len(), "on_crls", f.crls.Len())
+		"roots", len(f.creds.roots), "identities", len(f.config.Gate.Allowed), "denied", f.denied.Len(), "on_crls", f.store.Len())
 }
 
 func (g *Gate) loadConfig(last *gateconfig.Settings) error {
@@ -202,7 +201,7 @@ func (g *Gate) loadConfig(last *gateconfig.Settings) error {
 		return err
 	case reflect.DeepEqual(c, last):
 		return nil
-	case c.Gate.CertFile == "":
+	case !c.HasGate():
 		return c.Errorf("the gate needs the agent's certificate; set cert_file and key_file in the agent block")
 	case len(c.Gate.Allowed) == 0:
 		return c.Errorf("the gate would admit nobody; add an identity block or an allow block")
@@ -290,15 +289,6 @@ func (g *Gate) loadCAs(file *caFile, path string) (err error) {
 		return fmt.Errorf("%w; %w", err, errCAsDropped)
 	}
 	return errors.Join(cas.Skipped...)
-}
-
-func (g *Gate) loadCRLs(c *gateconfig.Settings) error {
-	f := &g.files
-	crls, err := f.crls.Reload(c.CRLDir)
-	if !slices.Equal(crls, f.crls) {
-		f.set(func() { f.crls = crls })
-	}
-	return err
 }
 
 func (g *Gate) loadDenyList(c *gateconfig.Settings) error {

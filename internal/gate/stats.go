@@ -110,7 +110,7 @@ func (s *stats) usingPrevious(why error) {
 func (s *stats) loaded(p part, err error) {
 	s.broken[p].Store(err != nil)
 	switch {
-	case errors.Is(err, errCAsDropped):
+	case errors.Is(err, errCAsDropped), errors.Is(err, errOwnNodeOnly):
 		s.log.Error("reload failed", "part", p, "error", err)
 	case err != nil:
 		s.log.Error("reload failed; still serving with the last good one", "part", p, "error", err)
@@ -129,7 +129,7 @@ func (s *stats) write(p *metrics.Page) {
 	p.Single("healthgate_connections_evicted_total", metrics.Counter, "Connections closed to make room for newer ones.", float64(s.evicted.Load()))
 	p.Single("healthgate_certificate_expiry_timestamp_seconds", metrics.Gauge, "When the certificate that the gate serves expires.", float64(s.expires.Load()))
 	p.Single("healthgate_denied_serials", metrics.Gauge, "Serials on the deny list.", float64(s.denied.Load()))
-	p.Single("healthgate_crl_serials", metrics.Gauge, "Serials on the stored CRLs.", float64(s.onCRLs.Load()))
+	p.Single("healthgate_crl_serials", metrics.Gauge, "Serials that CRLs have listed.", float64(s.onCRLs.Load()))
 	p.Family("healthgate_reload_failing", metrics.Gauge, "1 while a part's files are broken and its last good content is in use.")
 	for _, name := range slices.Sorted(maps.Keys(s.broken)) {
 		p.Sample(metrics.Bool(s.broken[name].Load()), metrics.Label{Name: "part", Value: string(name)})

@@ -44,7 +44,7 @@ type applier struct {
 
 // Apply makes the changes in order, and prints each. It stops at the first error, except that a purge goes on
 // past a Consul that keeps our checks. It returns the changes that undo what it has done or begun. Those never bring
-// back what was erased, and never touch the deny list, the CRLs, an unwrapped secret ID or the stand-in.
+// back what was erased, and never touch a revocation, an unwrapped secret ID or the stand-in.
 func (a *applier) Apply(ctx context.Context, changes []Change) (undo []Change, err error) {
 	a.undo, a.resume = nil, nil
 	var stillAttached error
@@ -87,6 +87,8 @@ func (a *applier) apply(ctx context.Context, c Change) (err error) {
 	switch c.Action {
 	case Issue:
 		return a.issue(ctx, c)
+	case Fetch:
+		return a.fetch(ctx, c)
 	case Attach:
 		return nil
 	case SaveRecord:

@@ -44,6 +44,10 @@ func configFile(s Spec, f Facts) (File, *config.Config, error) {
 	if err := checkNamesSurvive(s, f); err != nil {
 		return File{}, nil, err
 	}
+	hasSources := len(s.CRLs) > 0 || s.Stored.Config != nil && s.Stored.Config.HasRevocationBlock
+	if s.CRLSigner != "" && !hasSources {
+		return File{}, nil, usagef("add --crl", "--crl-signer is of no use on a node that fetches no CRL")
+	}
 	return editConfig(s, func(root *hclwrite.Body) {
 		stored := s.Stored.Config
 		if s.Goal != Inspect {
@@ -62,6 +66,9 @@ func configFile(s Spec, f Facts) (File, *config.Config, error) {
 		}
 		if len(s.CRLs) > 0 {
 			setStrings(ensureBlock(root, "revocation"), "crl", s.CRLs)
+		}
+		if s.CRLSigner != "" {
+			setString(ensureBlock(root, "revocation"), "signer_file", s.CRLSigner)
 		}
 	})
 }
@@ -198,6 +205,7 @@ func editGate(gate *hclwrite.Body, s Spec, f Facts) {
 func checkNamesSurvive(s Spec, f Facts) error {
 	files := f.Agent.TLS
 	names := []string{s.StateDir, s.IdentityCA, files.CAFile, files.CertFile, files.KeyFile, s.Group, s.GateListen}
+	names = append(names, s.CRLSigner)
 	for _, source := range s.CRLs {
 		names = append(names, string(source))
 	}

@@ -141,7 +141,7 @@ func (want *State) takeDown(s Spec) (err error) {
 	})
 	want.Record.Up = want.Record.Up && !s.stopsAll()
 	if s.Goal == Purge {
-		// The deny list and the CRLs stay, so that what was revoked is still revoked if the node comes up again.
+		// The deny list and the entries of CRLs stay, so that what was revoked is still revoked if the node comes up again.
 		want.Config, want.ConfigFile, want.NodeCAFile, want.Signer = nil, File{}, File{}, Signer{}
 		want.Identities, want.Purgeable, want.Record.Checkers = nil, nil, nil
 	}

@@ -19,6 +19,7 @@ const (
 	Remove        Action = "remove"
 	InstallSigner Action = "install"
 	Issue         Action = "issue"
+	Fetch         Action = "fetch" // no Target; it fetches the Config's CRLs, since the Sources are new
 	Erase         Action = "erase" // an identity directory, or a Purgeable path
 
 	Start   Action = "start" // a unit, like the next three
@@ -48,6 +49,8 @@ type Change struct {
 	Config *config.Config
 	Label  string
 	Force  bool
+	// Sources are for Fetch.
+	Sources []config.CRLSource
 	// From and To are a unit's state before and after Start or Stop.
 	From, To UnitState
 	// saved is what restore puts back.
@@ -62,6 +65,8 @@ func Diff(have, want State) []Change {
 		diffStandIn(have, want),
 		// Issuing comes before any config, so that if the CA refuses, no checker is left without its identity.
 		diffKeys(have, want),
+		// A CRL's signer may be known only from a new identity, and a new gate must not start without the entries.
+		diffSources(have, want),
 		diffWrites(have, want),
 		// A heartbeat that still ran would attach its checks again.
 		diffStops(have, want),
@@ -138,6 +143,14 @@ func diffKeys(have, want State) (changes []Change) {
 		changes = append(changes, issue)
 	}
 	return changes
+}
+
+func diffSources(have, want State) []Change {
+	sources := newSources(have, want)
+	if len(sources) == 0 {
+		return nil
+	}
+	return []Change{{Action: Fetch, Config: want.Config, Sources: sources}}
 }
 
 func diffFile(have, want File) []Change {

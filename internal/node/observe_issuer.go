@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/config"
-	"github.com/healthcert/healthcert/internal/pki/crl"
 	"github.com/healthcert/healthcert/internal/pki/delegate"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/internal/pki/pemfile/keyfile"
@@ -45,7 +44,7 @@ type signerSearch struct {
 	// trusted are the CAs under which the gate admits an identity, apart from a node CA.
 	trusted []*x509.Certificate
 	denied  revocation.DenyList
-	crls    crl.Set
+	store   revocation.Store
 	// lacksOnlySeal is set if fromCAKey would have kept the installed delegate, had it been sealed.
 	lacksOnlySeal bool
 	// warnings are added to as the search goes on.
@@ -136,8 +135,9 @@ func newSignerSearch(s Spec, f Facts) (search *signerSearch, err error) {
 		}
 		search.trusted = slices.Concat(search.trusted, roots.Certs)
 	}
+	// The store outlasts a purge. The checks report its faults.
+	search.store, _ = revocation.ReadStore(filepath.Join(s.StateDir, revocation.StoreDir))
 	if c := s.Stored.Config; c != nil {
-		search.crls, _ = search.crls.Reload(s.moved(c.CRLDir)) // the next fetch replaces a damaged copy
 		search.denied, err = revocation.ReadDenyList(s.moved(c.Gate.DenyFile))
 	}
 	return search, err
@@ -154,7 +154,7 @@ func (s *signerSearch) canSign(ca pemfile.Pair, moreRoots ...*x509.Certificate) 
 		return errors.New("there is none")
 	}
 	v, err := delegate.TryIdentity(ca, s.agent.Name, pemfile.Pool(slices.Concat(s.trusted, moreRoots)...), time.Now())
-	return cmp.Or(err, s.denied.Check(ca.Chain), s.crls.Check(v.Chain))
+	return cmp.Or(err, s.denied.Check(ca.Chain), s.store.Check(v.Chain))
 }
 
 // nodeCA keeps the installed node CA if that can still sign for this node, and otherwise makes one.

@@ -6,8 +6,11 @@ import (
 	"fmt"
 	"os/exec"
 	"path/filepath"
+	"slices"
 
 	"github.com/healthcert/healthcert/internal/config"
+	"github.com/healthcert/healthcert/internal/config/gateconfig"
+	"github.com/healthcert/healthcert/internal/renewer/crlsync"
 )
 
 // A Package is the deb or the rpm, installed on a Host. Its methods are the steps that the package manager runs.
@@ -17,7 +20,7 @@ type Package struct {
 	StateDir string
 }
 
-// AfterInstall creates the units' users, and after an upgrade restarts what was
+// AfterInstall creates the units' users, and after an upgrade migrates the CRLs and restarts what was
 // running. It enables nothing, since a node has no config until it is set up.
 func (p Package) AfterInstall(ctx context.Context) error {
 	_, err := p.Systemd.Run(ctx, "systemd-sysusers", "healthcert.conf")
@@ -25,29 +28,65 @@ func (p Package) AfterInstall(ctx context.Context) error {
 		return err
 	}
 	if !p.Systemd.Running {
+		p.migrateCRLs(ctx)
 		return nil
 	}
 	if err := p.Systemd.systemctl(ctx, "daemon-reload"); err != nil {
 		return err
 	}
-	// A restart of the gate or the relay fails the checks of consul-script and consul-http. The move restarts the gate.
-	if record, err := ReadRecord(p.StateDir, nil); err == nil && record.Retired != "" && record.DropIn != "" {
-		p.Log.Warn(`this node has a retired checker, so its gate stays at the earlier version until "healthcert up"`)
-		if p.Systemd.systemctl(ctx, "try-restart", RenewerUnit, PublisherUnit) != nil {
-			p.Log.Warn(`a unit did not restart; see "systemctl --failed"`)
-		}
-		return nil
+	// The renewer goes first, so that the earlier one stores no CRL after the migration.
+	restarts := []error{p.Systemd.systemctl(ctx, "try-restart", RenewerUnit)}
+	isMigrated := p.migrateCRLs(ctx)
+	rounds := [][]Unit{
+		// The heartbeat goes before the gate, because that of consul-ttl warns while the gate is down, and today's passes.
+		// healthprobe's units never restart together with the gate, or they would be down until it has started.
+		{HeartbeatUnit}, {GateUnit}, {RelayUnit, PublisherUnit},
 	}
-	// The heartbeat goes first, because that of consul-ttl warns while the gate is down, and today's passes.
-	// healthprobe's units never restart together with the gate, or they would be down until it has started.
-	if errors.Join(
-		p.Systemd.systemctl(ctx, "try-restart", HeartbeatUnit),
-		p.Systemd.systemctl(ctx, "try-restart", GateUnit, RenewerUnit),
-		p.Systemd.systemctl(ctx, "try-restart", RelayUnit, PublisherUnit),
-	) != nil {
+	if p.hasRetiredChecks() {
+		rounds = p.roundsUnderRetiredChecks()
+	}
+	for _, units := range rounds {
+		// The earlier gate obeys the earlier copies, where today's would refuse every other host.
+		if isMigrated || !slices.Contains(units, GateUnit) {
+			restarts = append(restarts, p.Systemd.systemctl(ctx, "try-restart", units...))
+		}
+	}
+	if errors.Join(restarts...) != nil {
 		p.Log.Warn(`a unit did not restart; see "systemctl --failed"`)
 	}
 	return nil
+}
+
+// migrateCRLs reports whether the store has the entries of every CRL that an earlier release has stored.
+func (p Package) migrateCRLs(ctx context.Context) bool {
+	c := &config.Config{}
+	c.StateDir = p.StateDir
+	// The gate may well run on a config in whose other blocks the renewer finds a mistake.
+	if settings, err := gateconfig.Load(p.UnitConfig); err == nil {
+		c.StateDir = settings.StateDir
+	}
+	err := crlsync.New(c, p.Log).Migrate(ctx)
+	if err != nil {
+		p.Log.Warn(`the gate stays at the earlier version, and gets no new revocation. `+
+			`Correct this, and run "healthcert renew --once" and "systemctl restart healthgate"`, "error", err)
+	}
+	return err == nil
+}
+
+// hasRetiredChecks reports whether the node has consul-script or consul-http,
+// whose checks fail while the gate or the relay restarts.
+func (p Package) hasRetiredChecks() bool {
+	record, err := ReadRecord(p.StateDir, nil)
+	return err == nil && record.Retired != "" && record.DropIn != ""
+}
+
+// roundsUnderRetiredChecks leaves the gate to the "up" that moves the node, unless it would miss revocations until then.
+func (p Package) roundsUnderRetiredChecks() [][]Unit {
+	if settings, err := gateconfig.Load(p.UnitConfig); err == nil && settings.HasRevocationBlock {
+		return [][]Unit{{GateUnit}, {PublisherUnit}}
+	}
+	p.Log.Warn(`this node has a retired checker, so its gate stays at the earlier version until "healthcert up"`)
+	return [][]Unit{{PublisherUnit}}
 }
 
 // BeforeRemove does what "healthcert down" does, and disables the rest of the package's units.

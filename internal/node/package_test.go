@@ -24,8 +24,8 @@ func TestAfterInstall(t *testing.T) {
 	n := newTestNode(t)
 	n.failures = map[string]error{"try-restart": errors.New("failed")}
 	rig.Must(t, n.pkg().AfterInstall(t.Context()))
-	n.ran(t, users, "daemon-reload", "try-restart healthprobe-heartbeat", "try-restart healthgate healthcert",
-		"try-restart healthprobe-relay healthprobe-jwks")
+	n.ran(t, users, "daemon-reload", "try-restart healthcert", "try-restart healthprobe-heartbeat",
+		"try-restart healthgate", "try-restart healthprobe-relay healthprobe-jwks")
 	rig.Contains(t, n.output.String(), "a unit did not restart")
 
 	n.Systemd.Running, n.failures = false, map[string]error{users: exec.ErrNotFound}

@@ -57,6 +57,8 @@ type Request struct {
 	// IdentityCA is a file of CAs that may sign identities besides the agent CA.
 	IdentityCA string
 	CRLs       []config.CRLSource
+	// CRLSigner is a file of more CAs whose CRLs the node obeys.
+	CRLSigner  string
 	Allow      Allow
 	GateListen string
 
@@ -117,7 +119,7 @@ func ParseAllow(values []string) (Allow, error) {
 func (r Request) withAbsolutePaths() (_ Request, err error) {
 	r.NomadConfig = slices.Clone(r.NomadConfig)
 	paths := []*string{
-		&r.ConfigPath, &r.StateDir, &r.ConsulTokenFile, &r.IdentityCA, &r.AgentCA,
+		&r.ConfigPath, &r.StateDir, &r.ConsulTokenFile, &r.IdentityCA, &r.AgentCA, &r.CRLSigner,
 		&r.Issuer.Delegate, &r.Issuer.ConfigFile,
 	}
 	for i := range r.NomadConfig {

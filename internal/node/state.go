@@ -74,7 +74,7 @@ type Identity struct {
 
 // currentIdentity returns an identity of a config, as it is when it needs no new certificate.
 func currentIdentity(c *config.Config, id config.Identity) Identity {
-	terms := fmt.Sprintln(id.Profile, id.Group, c.Agent.CAFile, c.IdentityCAFile, c.NodeCAFile, c.Revocation.Sources)
+	terms := fmt.Sprintln(id.Profile, id.Group, c.Agent.CAFile, c.IdentityCAFile, c.NodeCAFile)
 	digest := sha256.Sum256(append([]byte(terms), sourceText(c.Issuer.Source)...))
 	return Identity{Label: id.Label, Terms: fmt.Sprintf("%.8x", digest), IsCurrent: true, HasHook: len(id.OnRenew) > 0}
 }

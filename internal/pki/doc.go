@@ -6,10 +6,7 @@
 //   - pemfile/keyfile reads a CA key that may be encrypted.
 //   - pemfile/password decrypts what a password protects.
 //   - identitydir reads and writes the directory that holds an identity.
-//   - denylist reads the list of revoked serial numbers.
-//   - denylist/denywriter adds entries to that list and drops expired ones.
-//   - crl reads revocation lists, and the copies that a node stores.
-//   - crl/crlwriter keeps a CA's own list in a file.
+//   - revocation keeps the deny list and the entries of CRLs, and reads and writes CRLs.
 //   - delegate makes an intermediate CA whose certificates Nomad does not accept.
 //   - caconfig generates the Vault and step-ca config for issuing identities.
 //   - devca makes throwaway certificates: for "bootstrap --dev", to try a delegate, and for tests.

@@ -7,7 +7,7 @@ import (
 	"github.com/healthcert/healthcert/renew"
 )
 
-// followCRLs keeps the stored CRLs up to date until ctx ends. When a new one revokes an identity of this
+// followCRLs keeps the store up to date until ctx ends. When a new entry revokes an identity of this
 // node, it replaces that at once, since the gate refuses it at once. A slow CA or hook delays no fetch and no other identity.
 func (ids *Identities) followCRLs(ctx context.Context) {
 	var loops sync.WaitGroup

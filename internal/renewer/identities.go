@@ -6,8 +6,10 @@ package renewer
 import (
 	"cmp"
 	"context"
+	"crypto/x509"
 	"errors"
 	"log/slog"
+	"math/big"
 	"slices"
 	"sync"
 	"time"
@@ -42,13 +44,17 @@ func New(c *config.Config, log *slog.Logger, labels ...string) (*Identities, err
 		ids.renewers = append(ids.renewers, &renew.Renewer{
 			Name: id.Label, Profile: id.Profile, Issuer: ids.issuer,
 			CAFile: c.Agent.CAFile, IdentityCAFile: cmp.Or(c.NodeCAFile, c.IdentityCAFile),
-			DenyFile: c.Gate.DenyFile, IsRevoked: ids.crls.Lists,
+			DenyFile: c.Gate.DenyFile, IsRevoked: ids.isRevoked,
 			Dir: id.Dir, Group: id.Group, ReuseKey: id.ReuseKey,
 			OnRenew: id.OnRenew, OnRenewTimeout: id.OnRenewTimeout,
 			Log: log,
 		})
 	}
 	return ids, nil
+}
+
+func (ids *Identities) isRevoked(serial *big.Int, ca *x509.Certificate) bool {
+	return ids.crls.Store().Lists(serial, ca)
 }
 
 // An Outcome is the state of one identity after a call of Issue or Once.
@@ -71,7 +77,8 @@ func (ids *Identities) Issue(ctx context.Context) ([]Outcome, error) {
 // Once issues the identities that are due. It also fetches the CRLs, prunes the deny list and
 // writes the metrics file, because a node that renews from a timer has no service to do so.
 func (ids *Identities) Once(ctx context.Context) ([]Outcome, error) {
-	unknownSigner := ids.crls.FetchAll(ctx)
+	migrateErr := ids.crls.Migrate(ctx)
+	unknownSigner := slices.ContainsFunc(ids.crls.FetchAll(ctx), crlsync.Status.HasUnknownSigner)
 	outcomes, err := ids.forEach(func(r *renew.Renewer) (bool, error) { return r.Once(ctx) })
 	if unknownSigner && slices.ContainsFunc(outcomes, func(o Outcome) bool { return o.Changed }) {
 		ids.crls.FetchAll(ctx) // the signer may be in the new chain
@@ -81,7 +88,7 @@ func (ids *Identities) Once(ctx context.Context) ([]Outcome, error) {
 		ids.log.Warn(warning)
 	}
 	ids.pruneDenyList(ctx)
-	return outcomes, errors.Join(err, ids.writeTextfile())
+	return outcomes, errors.Join(migrateErr, err, ids.writeTextfile())
 }
 
 // forEach runs work on all identities concurrently, so that a slow CA or hook for one does
@@ -118,7 +125,7 @@ func (ids *Identities) Status() []renew.Status {
 // Config returns the config that the identities are from.
 func (ids *Identities) Config() *config.Config { return ids.config }
 
-// CRLs returns the node's stored CRLs.
+// CRLs returns the node's store of revocations, and its sources.
 func (ids *Identities) CRLs() *crlsync.Mirror { return ids.crls }
 
 // pruneDenyList drops expired entries from the deny list. A failure is only a warning,

@@ -3,6 +3,7 @@ package renewer
 import (
 	"context"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"github.com/healthcert/healthcert/internal/pki/identitydir"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/internal/pki/revocation"
+	"github.com/healthcert/healthcert/internal/renewer/crlsync"
 	"github.com/healthcert/healthcert/issuer"
 )
 
@@ -68,6 +70,37 @@ func Deny(ctx context.Context, c *config.Config, entries []revocation.Entry) err
 	ctx, cancel := context.WithTimeout(ctx, lockTimeout)
 	defer cancel()
 	return revocation.Deny(ctx, c.Gate.DenyFile, entries...)
+}
+
+// Forget takes serials out of this node's store and off its deny list. It is an error if one was in neither.
+func Forget(ctx context.Context, c *config.Config, serials []revocation.Serial, log *slog.Logger) (
+	forgotten []revocation.Serial, err error,
+) {
+	denied, err := revocation.ReadDenyList(c.Gate.DenyFile)
+	if err != nil {
+		return nil, err
+	}
+	stored, err := crlsync.New(c, log).Forget(ctx, serials)
+	if err != nil {
+		return nil, err
+	}
+	isDenied := func(serial revocation.Serial) bool { return denied.Has(revocation.Entry{Serial: serial}) }
+	if slices.ContainsFunc(serials, isDenied) {
+		ctx, cancel := context.WithTimeout(ctx, lockTimeout)
+		defer cancel()
+		if err := revocation.Undeny(ctx, c.Gate.DenyFile, serials); err != nil {
+			return nil, err
+		}
+	}
+	for _, serial := range serials {
+		if isDenied(serial) || slices.Contains(stored, serial) {
+			forgotten = append(forgotten, serial)
+		} else {
+			err = errors.Join(err, fmt.Errorf("%s is not revoked on this node; "+
+				"if the gate refuses a certificate, its log names the serial that is", serial))
+		}
+	}
+	return forgotten, err
 }
 
 // RevokeAtCA revokes a serial at the CA. It returns false with no error if the issuer does

@@ -62,6 +62,10 @@ func serve(ctx context.Context, configPath string, reload <-chan os.Signal, log 
 	if err := s.load(configPath); err != nil {
 		return err
 	}
+	// Whoever restarts the gate after us finds the store complete.
+	if err := s.current.Load().crls.Migrate(ctx); err != nil {
+		log.Error("the gate may refuse other hosts", "error", err)
+	}
 	// Report readiness before any certificate is issued, so that a CA that is down does
 	// not delay the boot.
 	daemon.Ready(log)

@@ -15,7 +15,7 @@ import (
 	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/nomad"
-	"github.com/healthcert/healthcert/internal/pki/crl"
+	"github.com/healthcert/healthcert/internal/pki/revocation"
 	"github.com/healthcert/healthcert/policy"
 )
 
@@ -39,17 +39,20 @@ type Settings struct {
 	IdentityCAFile string
 	// NodeCAFile, if set, holds the CA that signs this node's own identities. The gate trusts it like IdentityCAFile.
 	NodeCAFile string
-	// CRLDir holds the stored CRLs. It is "" if the file has no revocation block.
-	CRLDir string
-	Agent  Agent
-	Gate   Gate
+	// HasRevocationBlock is true if the node fetches CRLs. The gate obeys what is stored in any case.
+	HasRevocationBlock bool
+	Agent              Agent
+	Gate               Gate
 }
 
 // HasAgent is false on a host that only asks the gates of others, such as a load balancer.
 func (c *Settings) HasAgent() bool { return c.Agent.CertFile != "" }
 
-// UseCRLs sets CRLDir.
-func (c *Settings) UseCRLs() { c.CRLDir = filepath.Join(c.StateDir, crl.DirName) }
+// HasGate is false on a host where no gate can run, since it has no certificate to serve.
+func (c *Settings) HasGate() bool { return c.Gate.CertFile != "" }
+
+// StoreDir returns the directory that holds the entries of CRLs.
+func (c *Settings) StoreDir() string { return filepath.Join(c.StateDir, revocation.StoreDir) }
 
 // Agent is the Nomad agent. A host that has none sets only Region and CAFile.
 type Agent struct {
@@ -98,11 +101,9 @@ func Load(path string) (*Settings, error) {
 		return nil, err
 	}
 	settings := Read(root, func(identity *hclfile.Block, _ policy.Name) { identity.Skip() })
-	revocation := root.Blocks("revocation")
-	if len(revocation) > 0 {
-		settings.UseCRLs()
-	}
-	for _, b := range slices.Concat(revocation, root.Blocks("issuer", "kind"), root.Blocks("renew"), root.Blocks("heartbeat"), root.Blocks("jwks")) {
+	forRenewer := root.Blocks("revocation")
+	settings.HasRevocationBlock = len(forRenewer) > 0
+	for _, b := range slices.Concat(forRenewer, root.Blocks("issuer", "kind"), root.Blocks("renew"), root.Blocks("heartbeat"), root.Blocks("jwks")) {
 		b.Skip()
 	}
 	return &settings, root.Finish()

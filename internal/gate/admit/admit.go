@@ -19,7 +19,7 @@ const maxRemembered = 256
 // ErrNotAllowed is wrapped by the error for a valid identity whose name is not welcome.
 var ErrNotAllowed = errors.New("identity is not allowed here")
 
-// A RevocationList is a deny list, or a set of CRLs.
+// A RevocationList is a deny list, or the entries of CRLs.
 type RevocationList interface {
 	// Check reports a revoked certificate in a verified chain.
 	Check(chain []*x509.Certificate) error

@@ -11,9 +11,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/pki/crl"
 	"github.com/healthcert/healthcert/internal/pki/delegate"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/revocation"
 	"github.com/healthcert/healthcert/issuer/local"
 	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/test/rig"
@@ -81,9 +81,9 @@ func TestAVersion1RootSignsIdentitiesAndCRLs(t *testing.T) {
 	template := &x509.RevocationList{Number: big.NewInt(1)}
 	list, err := x509.CreateRevocationList(rand.Reader, template, modern.Leaf(), ca.Key)
 	rig.Must(t, err)
-	_, err = crl.Verify(list, ca.Chain)
+	_, err = revocation.VerifyCRL(list, ca.Chain)
 	rig.Must(t, err)
-	_, err = crl.Verify(list, asVersion1(t, rig.NewCA(t)).Chain)
+	_, err = revocation.VerifyCRL(list, asVersion1(t, rig.NewCA(t)).Chain)
 	rig.Fails(t, err, "known CA")
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/healthcert/healthcert/internal/file/atomicfile"
@@ -17,7 +18,26 @@ const expiryGrace = time.Hour
 
 // Deny lists the entries that are not yet listed, and drops those that have expired.
 func Deny(ctx context.Context, path string, entries ...Entry) error {
-	return editDenyList(ctx, path, time.Now(), entries)
+	return editDenyList(ctx, path, entries, func(l denyLine) bool { return isExpired(l, time.Now()) })
+}
+
+// Undeny takes serials off the list.
+func Undeny(ctx context.Context, path string, serials []Serial) error {
+	return editDenyList(ctx, path, nil, func(l denyLine) bool { return slices.Contains(serials, l.Serial) })
+}
+
+// LiveEntries returns the entries that have an expiry after now.
+func LiveEntries(path string, now time.Time) (entries []Entry, err error) {
+	data, err := readDenyFile(path)
+	if err != nil {
+		return nil, err
+	}
+	err = eachDenyLine(path, data, func(l denyLine) {
+		if l.Expires.After(now) {
+			entries = append(entries, l.Entry)
+		}
+	})
+	return entries, err
 }
 
 // PruneDenyList drops the entries that expired before now. With none, it writes nothing.
@@ -30,14 +50,14 @@ func PruneDenyList(ctx context.Context, path string, now time.Time) error {
 	if err := eachDenyLine(path, data, func(l denyLine) { anyExpired = anyExpired || isExpired(l, now) }); err != nil || !anyExpired {
 		return err
 	}
-	return editDenyList(ctx, path, now, nil)
+	return editDenyList(ctx, path, nil, func(l denyLine) bool { return isExpired(l, now) })
 }
 
 func isExpired(l denyLine, now time.Time) bool {
 	return !l.Expires.IsZero() && now.After(l.Expires.Add(expiryGrace))
 }
 
-func editDenyList(ctx context.Context, path string, now time.Time, entries []Entry) error {
+func editDenyList(ctx context.Context, path string, entries []Entry, drops func(denyLine) bool) error {
 	if err := atomicfile.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
 	}
@@ -50,7 +70,7 @@ func editDenyList(ctx context.Context, path string, now time.Time, entries []Ent
 		return err
 	}
 	defer lock.Unlock()
-	text, err := rewriteDenyList(path, now, entries)
+	text, err := rewriteDenyList(path, entries, drops)
 	if err != nil {
 		return err
 	} else if readfile.Limit(len(text)) > readfile.MaxDenyList {
@@ -59,8 +79,8 @@ func editDenyList(ctx context.Context, path string, now time.Time, entries []Ent
 	return atomicfile.Write(filepath.Dir(path), atomicfile.Public(filepath.Base(path), text))
 }
 
-// rewriteDenyList returns the file's text without the expired lines, and with a line for each entry that it lacks.
-func rewriteDenyList(path string, now time.Time, entries []Entry) ([]byte, error) {
+// rewriteDenyList returns the file's text without the dropped lines, and with a line for each entry that it lacks.
+func rewriteDenyList(path string, entries []Entry, drops func(denyLine) bool) ([]byte, error) {
 	old, err := readDenyFile(path)
 	if err != nil {
 		return nil, err
@@ -71,7 +91,7 @@ func rewriteDenyList(path string, now time.Time, entries []Entry) ([]byte, error
 	}
 	text := make([]byte, 0, len(old))
 	err = eachDenyLine(path, old, func(l denyLine) {
-		if !isExpired(l, now) {
+		if !drops(l) {
 			text = append(append(text, l.Text...), '\n')
 			delete(missing, l.Serial)
 		}

@@ -2,6 +2,7 @@ package revocation
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -24,13 +25,28 @@ func fromInt(n *big.Int) Serial {
 	return Serial(strings.Repeat("0", len(digits)%2) + digits)
 }
 
+// maxSerialDigits limits a serial. RFC 5280 allows 40.
+const maxSerialDigits = 64
+
+// storedSerial is the form in which the store keeps a number. A longer one than the limit is kept as its digest.
+func storedSerial(n *big.Int) Serial {
+	if n.BitLen() > 4*maxSerialDigits {
+		return Serial(fmt.Sprintf("%x", sha256.Sum256(n.Bytes())))
+	}
+	return fromInt(n)
+}
+
+// isSerial reports whether text is digits in lower-case hex, and not too many.
+func isSerial(text string) bool {
+	return text != "" && len(text) <= maxSerialDigits && strings.Trim(text, "0123456789abcdef") == ""
+}
+
 // ParseSerial reads hex as openssl and Vault print it, with or without separators.
 func ParseSerial(s string) (Serial, error) {
-	const longest = 64 // digits; RFC 5280 allows 40
 	digits := strings.TrimPrefix(strings.TrimPrefix(strings.ToLower(strings.TrimSpace(s)), "serial="), "0x")
 	valid := !strings.HasPrefix(digits, "-") && !strings.HasPrefix(digits, "+")
 	digits = strings.ReplaceAll(strings.ReplaceAll(digits, ":", ""), "-", "")
-	if valid && digits != "" && len(digits) <= longest && strings.Trim(digits, "0123456789abcdef") == "" {
+	if valid && isSerial(digits) {
 		digits = cmp.Or(strings.TrimLeft(digits, "0"), "0")
 		return Serial("0"[:len(digits)%2] + digits), nil
 	}
@@ -58,4 +74,3 @@ type Entry struct {
 
 // EntryOf returns a certificate's entry.
 func EntryOf(cert *x509.Certificate) Entry { return Entry{SerialOf(cert), cert.NotAfter} }
-

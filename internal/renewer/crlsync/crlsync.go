@@ -1,110 +1,112 @@
-// Package crlsync fetches the CRLs that a config names, and keeps the copies that the gate reads.
+// Package crlsync fetches the CRLs that a config names, and adds their entries to the store that the gate reads.
 //
-// There is one copy for each source and signing key. Only a newer CRL under that key replaces it,
-// so a source that is forged, outdated or out of reach changes nothing about who is refused.
+// Nothing that a source sends can remove an entry. So a source that is forged, outdated, partial or out
+// of reach can only hold back new revocations, and status.go says when that may be happening.
 package crlsync
 
 import (
 	"context"
 	"crypto/sha256"
-	"crypto/x509"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"log/slog"
-	"math/big"
-	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/healthcert/healthcert/internal/config"
-	"github.com/healthcert/healthcert/internal/file/atomicfile"
-	"github.com/healthcert/healthcert/internal/file/filelock"
-	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/file/watch"
-	"github.com/healthcert/healthcert/internal/pki/crl"
-	"github.com/healthcert/healthcert/internal/pki/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/revocation"
 )
 
-// A Mirror is one config's stored CRLs. It is safe for concurrent use, and other processes may use the same directory.
+// A Mirror keeps one config's store. It is safe for concurrent use, and other processes may use the same directory.
 type Mirror struct {
 	config *config.Config
 	log    *slog.Logger
 
-	mu     sync.Mutex
-	files  watch.Files
-	copies crl.Set
+	mu    sync.Mutex
+	files watch.Files
+	store revocation.Store
+
+	// obeyed spares us parsing a large CRL again while nothing has changed. Only a source's own fetch uses its answer.
+	obeyed map[config.CRLSource]*answer
+}
+
+// An answer is what a source sent, once all of it has been obeyed.
+type answer struct {
+	// data and store are the digests of what it sent, and of the store after that.
+	data, store [sha256.Size]byte
+	crls        []seenCRL
 }
 
 // New returns the config's Mirror. It reads nothing yet.
-func New(c *config.Config, log *slog.Logger) *Mirror { return &Mirror{config: c, log: log} }
-
-// Copies returns the stored CRLs as they are now. It has none if the config has no revocation block.
-func (m *Mirror) Copies() crl.Set {
-	if m.config.CRLDir == "" {
-		return nil
+func New(c *config.Config, log *slog.Logger) *Mirror {
+	m := &Mirror{config: c, log: log, obeyed: map[config.CRLSource]*answer{}}
+	for _, source := range c.Revocation.Sources {
+		m.obeyed[source] = new(answer)
 	}
+	return m
+}
+
+// Store returns the store as it is now. What cannot be read stays as it was last seen.
+func (m *Mirror) Store() revocation.Store {
+	store, _ := m.load() // the gate and verify report a fault of the store
+	return store
+}
+
+func (m *Mirror) load() (revocation.Store, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	paths, _ := crl.Paths(m.config.CRLDir) // Reload reports the same
-	// The gate reports a damaged copy, and the next fetch replaces it.
-	_, _ = m.files.Follow(func() (err error) {
-		m.copies, err = m.copies.Reload(m.config.CRLDir)
+	dir := m.config.StoreDir()
+	paths, _ := revocation.StoreFiles(dir) // Reload reports the same
+	_, err := m.files.Follow(func() (err error) {
+		m.store, err = m.store.Reload(dir)
 		return err
 	}, paths...)
-	return m.copies
+	return m.store, err
 }
 
-// Lists reports whether a serial is on a stored CRL from issuer.
-func (m *Mirror) Lists(serial *big.Int, issuer *x509.Certificate) bool {
-	return m.Copies().Lists(serial, issuer)
-}
-
-// FetchAll fetches every source once, side by side. A failure must not stop renewal, so it only
-// goes into Warnings. unknownSigner is true if a CRL was from an unknown CA, which a first identity may make known.
-func (m *Mirror) FetchAll(ctx context.Context) (unknownSigner bool) {
-	var unknown atomic.Bool
+// FetchAll fetches every source once, side by side, and returns how each stands.
+func (m *Mirror) FetchAll(ctx context.Context) []Status {
+	records := make([]record, len(m.config.Revocation.Sources))
 	var fetches sync.WaitGroup
-	for _, source := range m.config.Revocation.Sources {
-		fetches.Go(func() {
-			_, err := m.fetch(ctx, source)
-			unknown.CompareAndSwap(false, errors.Is(err, crl.ErrUnknownSigner))
-		})
+	for i, source := range m.config.Revocation.Sources {
+		fetches.Go(func() { records[i], _ = m.fetch(ctx, source) })
 	}
 	fetches.Wait()
-	return unknown.Load()
+	return m.rate(records)
 }
 
 // Run fetches each source at the config's interval until ctx ends. A slow source delays
-// no other. It calls changed, which must not block, whenever it has stored a new CRL.
+// no other. It calls changed, which must not block, whenever it has stored new entries.
 func (m *Mirror) Run(ctx context.Context, changed func()) {
 	m.Tidy(ctx)
 	var loops sync.WaitGroup
-	for _, source := range m.config.Revocation.Sources {
-		loops.Go(func() { m.follow(ctx, source, changed) })
+	for i := range m.config.Revocation.Sources {
+		loops.Go(func() { m.follow(ctx, i, changed) })
 	}
 	loops.Wait()
 }
 
-func (m *Mirror) follow(ctx context.Context, source config.CRLSource, changed func()) {
+// follow runs the loop of the source with the given index.
+func (m *Mirror) follow(ctx context.Context, index int, changed func()) {
+	source := m.config.Revocation.Sources[index]
 	tick := time.NewTicker(m.config.Revocation.Interval)
 	defer tick.Stop()
-	for wasWell := true; ; {
-		if stored, _ := m.fetch(ctx, source); stored { // the source's status has the error
+	for hadWarning := false; ; {
+		if _, added := m.fetch(ctx, source); added > 0 {
 			changed()
 		}
 		m.Tidy(ctx)
-		warning := m.status(source).Warning()
-		if isWell := warning == ""; isWell != wasWell && ctx.Err() == nil {
-			if wasWell = isWell; isWell {
-				m.log.Info("the CRL is up to date again", "source", source)
-			} else {
-				m.log.Warn(warning)
-			}
+		warning := m.Statuses()[index].Warning()
+		switch {
+		case ctx.Err() != nil:
+		case warning != "" && !hadWarning:
+			m.log.Warn(warning)
+		case warning == "" && hadWarning:
+			m.log.Info("the CRL is up to date again", "source", source)
 		}
+		hadWarning = warning != ""
 		select {
 		case <-ctx.Done():
 			return
@@ -113,94 +115,101 @@ func (m *Mirror) follow(ctx context.Context, source config.CRLSource, changed fu
 	}
 }
 
-// fetch fetches one source, stores what is newer, and records how that went.
-func (m *Mirror) fetch(ctx context.Context, source config.CRLSource) (stored bool, err error) {
-	var lists [][]byte
-	data, err := fetch(ctx, m.config, source)
-	if err == nil {
-		lists, err = crl.Split(data)
-	}
+// fetch fetches one source, stores its entries, and records how that went.
+func (m *Mirror) fetch(ctx context.Context, source config.CRLSource) (r record, added int) {
+	data, failure := fetch(ctx, m.config, source)
+	r = m.readRecord(source)
 	if errors.Is(ctx.Err(), context.Canceled) {
-		return false, err // a shutdown does not count as a failure
+		return r, 0 // a shutdown does not count as a failure
 	}
-	lockErr := m.locked(ctx, func() error {
-		for _, der := range lists {
-			isNew, failure := m.store(source, der)
-			stored, err = stored || isNew, errors.Join(err, failure)
+	err := m.edit(ctx, func(editor *revocation.Editor) error {
+		var crls []seenCRL
+		if failure == nil {
+			crls, added, failure = m.obey(editor, source, data)
 		}
-		return m.recordFetch(source, err)
+		r = m.readRecord(source).after(crls, failure)
+		return writeRecord(editor, sourceID(source), r)
 	})
-	if lockErr != nil && ctx.Err() == nil {
-		m.log.Error("cannot keep CRLs", "source", source, "error", lockErr)
+	if err != nil && ctx.Err() == nil {
+		m.log.Error("cannot keep CRLs", "source", source, "error", err)
+		r = r.after(nil, fmt.Errorf("%w: %w", errNotStored, err))
 	}
-	return stored, err
+	return r, added
 }
 
-// locked calls change while no other fetch, in this process or another, is changing the directory.
-func (m *Mirror) locked(ctx context.Context, change func() error) error {
-	if err := atomicfile.MkdirAll(m.config.CRLDir, 0o755); err != nil {
-		return err
-	}
+// edit calls change while no one else, in this process or another, is changing the directory.
+func (m *Mirror) edit(ctx context.Context, change func(*revocation.Editor) error) error {
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
-	lock, err := filelock.File(ctx, filepath.Join(m.config.CRLDir, "lock"))
+	editor, err := revocation.Edit(ctx, m.config.StoreDir())
 	if err != nil {
 		return err
 	}
-	defer lock.Unlock()
-	return change()
+	defer editor.Close()
+	return change(editor)
 }
 
-// store makes one CRL the source's copy for its signer, if it is newer than the copy that is there.
-func (m *Mirror) store(source config.CRLSource, der []byte) (isNew bool, err error) {
-	own, digest := m.copiesFrom(source), sha256.Sum256(der)
-	if i := slices.IndexFunc(own, func(c *crl.Copy) bool { return c.Digest == digest }); i >= 0 {
-		return false, writeCopy(own[i].Path, der, own[i].Signer) // which mends a damaged file
+// obey adds the entries of each usable CRL in data. One that is not usable does not hold up the others.
+func (m *Mirror) obey(
+	editor *revocation.Editor, source config.CRLSource, data []byte,
+) (crls []seenCRL, added int, err error) {
+	digest, last := sha256.Sum256(data), m.obeyed[source]
+	if store, damage := m.load(); damage == nil && last.data == digest && last.store == store.Digest() {
+		return last.crls, 0, nil
 	}
-	signers, signerErr := knownSigners(m.config)
-	list, err := crl.Verify(der, signers)
-	if errors.Is(err, crl.ErrUnknownSigner) {
-		return false, errors.Join(fmt.Errorf("%w; if that is a CA of yours, put its certificate in signer_file", err), signerErr)
-	} else if err != nil {
-		return false, err
-	}
-	if i := slices.IndexFunc(own, func(c *crl.Copy) bool { return c.SignedBy(list.Signer) }); i >= 0 && list.Compare(own[i].Edition) <= 0 {
-		return false, fmt.Errorf("it has CRL %s, which is not newer than the stored %s; publish the newest again, which is in %s", describe(list.Edition), describe(own[i].Edition), own[i].Path)
-	}
-	name := fmt.Sprintf("%s-%.8x%s", sourceID(source), sha256.Sum256(list.Signer.RawSubjectPublicKeyInfo), crl.CopySuffix)
-	if err := writeCopy(filepath.Join(m.config.CRLDir, name), der, list.Signer); err != nil {
-		return false, err
-	}
-	m.log.Info("stored a new CRL", "source", source, "signer", list.Signer.Subject.CommonName, "crl", describe(list.Edition), "entries", len(list.Entries))
-	return true, nil
-}
-
-// writeCopy writes a copy's file, unless that is right already.
-func writeCopy(path string, der []byte, signer *x509.Certificate) error {
-	data := append(pem.EncodeToMemory(&pem.Block{Type: pemfile.TypeCRL, Bytes: der}), pemfile.EncodeCertificates(signer)...)
-	if old, err := readfile.Bytes(path, readfile.Limit(len(data))); err == nil && slices.Equal(old, data) {
+	err = m.eachCRL(data, nil, func(list *revocation.CRL) error {
+		count, err := editor.Add(list)
+		added += count
+		if count > 0 {
+			m.log.Info("stored new revocations", "source", source, "signer", list.Signer.Subject.CommonName,
+				"crl", list.Edition, "added", count)
+		}
+		if err != nil {
+			return fmt.Errorf("%w: %w", errNotStored, err)
+		}
+		crls = append(crls, seen(list))
 		return nil
+	})
+	if err == nil {
+		*last = answer{digest, m.Store().Digest(), crls}
 	}
-	return atomicfile.Write(filepath.Dir(path), atomicfile.Public(filepath.Base(path), data))
+	return crls, added, err
 }
 
-func describe(e crl.Edition) string {
-	date := "of " + e.ThisUpdate.UTC().Format(time.RFC3339)
-	if e.Number == nil {
-		return date
+// Forget removes serials from the store, and returns those that it found. It changes nothing
+// if a source still lists one, since the next fetch would bring that back.
+func (m *Mirror) Forget(ctx context.Context, serials []revocation.Serial) (found []revocation.Serial, err error) {
+	for _, source := range m.config.Revocation.Sources {
+		if err := m.checkNotListed(ctx, source, serials); err != nil {
+			return nil, err
+		}
 	}
-	return fmt.Sprintf("number %s %s", e.Number, date)
+	if err := m.Migrate(ctx); err != nil || m.Store().Len() == 0 {
+		return nil, err
+	}
+	err = m.edit(ctx, func(editor *revocation.Editor) error {
+		found, err = editor.Forget(serials)
+		return err
+	})
+	return found, err
 }
 
-// sourceID starts the name of each of a source's files.
-func sourceID(source config.CRLSource) string {
-	return fmt.Sprintf("%.8x", sha256.Sum256([]byte(source)))
-}
-
-func isFrom(source config.CRLSource, path string) bool {
-	return strings.HasPrefix(filepath.Base(path), sourceID(source))
-}
-
-func (m *Mirror) copiesFrom(source config.CRLSource) crl.Set {
-	return slices.DeleteFunc(slices.Clone(m.Copies()), func(c *crl.Copy) bool { return !isFrom(source, c.Path) })
+func (m *Mirror) checkNotListed(ctx context.Context, source config.CRLSource, serials []revocation.Serial) error {
+	var listed []revocation.Serial
+	data, err := fetch(ctx, m.config, source)
+	if err == nil {
+		err = m.eachCRL(data, nil, func(list *revocation.CRL) error {
+			isOther := func(serial revocation.Serial) bool { return !slices.Contains(serials, serial) }
+			listed = append(listed, slices.DeleteFunc(list.Serials(), isOther)...)
+			return nil
+		})
+	}
+	if len(listed) > 0 {
+		return fmt.Errorf("%s still lists %s, so the next fetch would revoke it again; publish a CRL without it first. "+
+			"Nothing was changed", source, listed[0])
+	} else if err != nil {
+		m.log.Warn("cannot read a source; if it still lists the serial, that will be revoked again",
+			"source", source, "error", err)
+	}
+	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/x509"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"log/slog"
 	"math/big"
@@ -19,8 +20,8 @@ import (
 
 	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/daemon/metrics"
-	"github.com/healthcert/healthcert/internal/pki/crl"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/revocation"
 	"github.com/healthcert/healthcert/internal/renewer/crlsync"
 	"github.com/healthcert/healthcert/test/rig"
 )
@@ -91,7 +92,7 @@ func (n *node) fetch(t testing.TB, sources ...string) string {
 // refuses says of each delegate whether a gate that starts now would refuse it.
 func (n *node) refuses(t testing.TB, delegates ...rig.Cert) string {
 	t.Helper()
-	set, _ := crl.Set{}.Reload(filepath.Join(n.dir, crl.DirName))
+	set, _ := revocation.ReadStore(filepath.Join(n.dir, revocation.StoreDir))
 	var refused []bool
 	for _, d := range delegates {
 		refused = append(refused, set.Lists(d.Leaf().SerialNumber, n.ca.Leaf()))
@@ -107,14 +108,14 @@ func TestABadSourceChangesNothing(t *testing.T) {
 	s.publish(stored)
 	rig.Equal(t, n.fetch(t, s.URL), "")
 
-	// Each bad answer would, if obeyed, swap the two.
+	// Each bad answer leaves out the one, and most of them list the other.
 	newer := n.ca.CRL(t, 6, innocent)
 	forger := rig.NewCA(t, func(c *x509.Certificate) { c.Subject = n.ca.Leaf().Subject })
 	var sent atomic.Int64
 	for want, answer := range map[string]http.HandlerFunc{
 		"not signed by a known CA":   serve(forger.CRL(t, 6, innocent)),
-		"number 4 of":                serve(n.ca.CRL(t, 4, innocent)),
-		"not newer than the stored":  serve(n.ca.SignCRL(t, &x509.RevocationList{Number: big.NewInt(5), ThisUpdate: time.Now().Add(-time.Hour), NextUpdate: time.Now()})),
+		"number 4 of":                serve(n.ca.CRL(t, 4)),
+		"older than CRL number 5":    serve(n.ca.SignCRL(t, &x509.RevocationList{Number: big.NewInt(5), ThisUpdate: time.Now().Add(-time.Hour), NextUpdate: time.Now()})),
 		"cut off or damaged":         serve(newer[:len(newer)-1]),
 		"holds no CRL":               serve(nil),
 		"answered 404":               http.NotFound,
@@ -133,7 +134,7 @@ func TestABadSourceChangesNothing(t *testing.T) {
 		},
 	} {
 		s.answer(answer)
-		rig.Contains(t, n.fetch(t, s.URL), want, "the stored one stays in force")
+		rig.Contains(t, n.fetch(t, s.URL), want, "what is stored stays in force")
 		rig.Equal(t, n.refuses(t, stolen, innocent), "[true false]")
 	}
 	if sent.Load() > 50 {
@@ -142,10 +143,10 @@ func TestABadSourceChangesNothing(t *testing.T) {
 
 	s.publish(newer)
 	rig.Equal(t, n.fetch(t, s.URL), "")
-	rig.Equal(t, n.refuses(t, stolen, innocent), "[false true]")
+	rig.Equal(t, n.refuses(t, stolen, innocent), "[true true]")
 	s.Close()
 	rig.Contains(t, n.fetch(t, s.URL), "connection refused")
-	rig.Equal(t, n.refuses(t, stolen, innocent), "[false true]")
+	rig.Equal(t, n.refuses(t, stolen, innocent), "[true true]")
 }
 
 func TestAnExpiredCRLIsObeyedWithAWarning(t *testing.T) {
@@ -174,44 +175,111 @@ func TestAnExpiredCRLIsObeyedWithAWarning(t *testing.T) {
 	rig.Lacks(t, page(), "last_success_timestamp_seconds 0\n")
 }
 
-func TestOneCRLIsKeptForEachSourceAndKey(t *testing.T) {
-	t.Parallel()
-	n, a, b := newNode(t), newSource(t), newSource(t)
-	first, second := n.ca.Delegate(t, "lb-1"), n.ca.Delegate(t, "lb-2")
-	a.publish(n.ca.CRL(t, 9, first))
-	b.publish(n.ca.CRL(t, 1, second))
-	rig.Equal(t, n.fetch(t, a.URL, b.URL), "")
-	rig.Equal(t, n.refuses(t, first, second), "[true true]")
-
-	// The node's own delegate is a known signer, and its CRL must not displace the CA's.
-	a.publish(n.delegate.CRL(t, 10))
-	rig.Equal(t, n.fetch(t, a.URL, b.URL), "")
-	rig.Equal(t, n.refuses(t, first, second), "[true true]")
-
-	asPEM := func(der []byte) []byte { return pem.EncodeToMemory(&pem.Block{Type: pemfile.TypeCRL, Bytes: der}) }
-	a.publish(slices.Concat(asPEM(first.CRL(t, 1)), asPEM(n.ca.CRL(t, 10))))
-	rig.Contains(t, n.fetch(t, a.URL, b.URL), "put its certificate in signer_file")
-	rig.Equal(t, n.refuses(t, first, second), "[false true]")
-	rig.Equal(t, len(n.mirror(t, a.URL).Copies()), 3)
-	n.extra = fmt.Sprintf("signer_file = %q", first.CertFile)
-	rig.Equal(t, n.fetch(t, a.URL, b.URL), "")
-	rig.Equal(t, len(n.mirror(t, a.URL).Copies()), 4)
+func asPEM(lists ...[]byte) (text []byte) {
+	for _, der := range lists {
+		text = append(text, pem.EncodeToMemory(&pem.Block{Type: pemfile.TypeCRL, Bytes: der})...)
+	}
+	return text
 }
 
-func TestMovingACRLLiftsNothing(t *testing.T) {
+func TestEntriesAddUp(t *testing.T) {
 	t.Parallel()
 	n, old, moved := newNode(t), newSource(t), newSource(t)
-	stolen := n.ca.Delegate(t, "lb-1")
-	old.publish(n.ca.CRL(t, 5, stolen))
-	n.fetch(t, old.URL)
-	for _, answer := range []http.HandlerFunc{http.NotFound, serve(n.ca.CRL(t, 4))} {
-		moved.answer(answer)
-		n.fetch(t, moved.URL)
-		rig.Equal(t, n.refuses(t, stolen), "[true]")
+	var stolen []rig.Cert
+	next := func() rig.Cert {
+		stolen = append(stolen, n.ca.Delegate(t, "lb-1"))
+		return stolen[len(stolen)-1]
 	}
-	moved.publish(n.ca.CRL(t, 6))
-	n.fetch(t, moved.URL)
-	rig.Equal(t, n.refuses(t, stolen), "[false]")
+	obeys := func(s *source, data []byte, wantWarning string) {
+		t.Helper()
+		s.publish(data)
+		warning := n.fetch(t, s.URL)
+		rig.Contains(t, warning, wantWarning)
+		rig.Equal(t, warning == "", wantWarning == "")
+		rig.Lacks(t, n.refuses(t, stolen...), "false")
+	}
+	obeys(old, n.ca.CRL(t, 3, next()), "")
+	obeys(old, n.ca.CRL(t, 3, next()), "") // from a second administrator
+	obeys(old, n.ca.DeltaCRL(t, 4, 3), "")
+	obeys(old, n.ca.DeltaCRL(t, 5, 3, next()), "")
+	obeys(old, n.ca.DeltaCRL(t, 7, 6), "it has a delta to CRL number 6, and this node has only CRL number 3")
+	obeys(old, asPEM(n.ca.CRL(t, 9, next()), n.ca.CRL(t, 8, next())), "") // two partitions
+	obeys(old, n.ca.CRL(t, 1, next()), "older than CRL number 9")
+	obeys(moved, n.ca.CRL(t, 1, next()), "")
+	rig.Equal(t, n.refuses(t, n.delegate), "[false]")
+}
+
+func TestASignerStaysKnown(t *testing.T) {
+	t.Parallel()
+	n, s := newNode(t), newSource(t)
+	vault, stolen := n.ca.StepDelegate(t), n.ca.Delegate(t, "lb-1")
+	s.publish(asPEM(vault.CRL(t, 1), n.ca.CRL(t, 1, stolen)))
+	rig.Contains(t, n.fetch(t, s.URL), "put its certificate in signer_file")
+	rig.Equal(t, n.refuses(t, stolen), "[true]")
+
+	n.extra = fmt.Sprintf("signer_file = %q", vault.CertFile)
+	rig.Equal(t, n.fetch(t, s.URL), "")
+	n.extra = ""
+	s.publish(vault.CRL(t, 2))
+	rig.Equal(t, n.fetch(t, s.URL), "")
+}
+
+func TestASourceThatCanGiveNoRevocationHasAFault(t *testing.T) {
+	t.Parallel()
+	n, s, full := newNode(t), newSource(t), newSource(t)
+	fault := func(sources ...string) string { return n.mirror(t, sources...).FetchAll(t.Context())[0].Fault }
+	rig.Contains(t, n.mirror(t, s.URL).Statuses()[0].Fault, "not been fetched")
+	rig.Contains(t, fault(s.URL), "never given a usable CRL", "404")
+
+	s.publish(n.ca.DeltaCRL(t, 2, 1))
+	rig.Contains(t, fault(s.URL), "only a delta")
+	full.publish(n.ca.CRL(t, 1))
+	rig.Equal(t, fault(s.URL, full.URL), "")
+	full.answer(http.NotFound)
+	rig.Equal(t, fault(full.URL), "")
+
+	retired := n.ca
+	n.ca = rig.NewCA(t)
+	full.publish(retired.CRL(t, 2))
+	rig.Contains(t, fault(full.URL), "a CA that the gate still trusts")
+	full.publish(asPEM(retired.CRL(t, 2), n.ca.CRL(t, 1)))
+	rig.Equal(t, fault(full.URL), "")
+	rig.Equal(t, n.mirror(t, full.URL).Statuses()[0].Number.Int64(), 1)
+
+	// A directory in the file's place stands for a disk that takes no more.
+	path := filepath.Join(n.dir, revocation.StoreDir, string(revocation.KeyIDOf(n.ca.Leaf()))+".revoked")
+	rig.Must(t, errors.Join(os.Remove(path), os.Mkdir(path, 0o755)))
+	rig.Contains(t, fault(full.URL), "cannot be stored")
+	full.answer(http.NotFound)
+	rig.Contains(t, fault(full.URL), "cannot be stored")
+	rig.Must(t, os.Remove(path))
+	full.publish(n.ca.CRL(t, 1))
+	rig.Equal(t, fault(full.URL), "")
+}
+
+func TestForgetWaitsUntilNoSourceListsTheSerial(t *testing.T) {
+	t.Parallel()
+	n, s := newNode(t), newSource(t)
+	held, stolen := n.ca.Delegate(t, "lb-1"), n.ca.Delegate(t, "lb-2")
+	serials := []revocation.Serial{revocation.SerialOf(held.Leaf())}
+	listing := n.ca.CRL(t, 1, held, stolen)
+	s.publish(listing)
+	m := n.mirror(t, s.URL)
+	m.FetchAll(t.Context())
+	_, err := m.Forget(t.Context(), serials)
+	rig.Fails(t, err, "still lists")
+	rig.Equal(t, n.refuses(t, held, stolen), "[true true]")
+
+	s.answer(http.NotFound)
+	found, err := n.mirror(t, s.URL).Forget(t.Context(), serials)
+	rig.Must(t, err)
+	rig.Equal(t, fmt.Sprint(found), fmt.Sprint(serials))
+	rig.Equal(t, n.refuses(t, held, stolen), "[false true]")
+
+	// The running renewer has obeyed these very bytes before, and must do so again.
+	s.publish(listing)
+	m.FetchAll(t.Context())
+	rig.Equal(t, n.refuses(t, held, stolen), "[true true]")
 }
 
 func TestASilentSourceDelaysNoOther(t *testing.T) {
@@ -225,7 +293,7 @@ func TestASilentSourceDelaysNoOther(t *testing.T) {
 	t.Cleanup(func() { <-stopped })
 
 	stolen := n.ca.Delegate(t, "lb-1")
-	for i, list := range [][]byte{n.ca.CRL(t, 1), n.ca.CRL(t, 2, stolen)} {
+	for i, list := range [][]byte{n.ca.CRL(t, 1, n.delegate), n.ca.CRL(t, 2, n.delegate, stolen)} {
 		live.publish(list)
 		rig.Eventually(t, "the new CRL is stored", func() error {
 			if changes.Load() <= int64(i) {
@@ -237,10 +305,10 @@ func TestASilentSourceDelaysNoOther(t *testing.T) {
 	rig.Equal(t, n.refuses(t, stolen), "[true]")
 	rig.Equal(t, asked.Load(), 1)
 
-	path := m.Copies()[0].Path
+	path := m.Store().Signers()[0].Path
 	whole := rig.Read(t, path)
 	rig.Write(t, path, whole[:100])
-	rig.Eventually(t, "a damaged copy is mended", func() error {
+	rig.Eventually(t, "a damaged file is repaired", func() error {
 		if rig.Read(t, path) != whole {
 			return os.ErrInvalid
 		}

@@ -9,15 +9,13 @@ import (
 	"io"
 	"net/http"
 	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/network"
-	"github.com/healthcert/healthcert/internal/pki/crl"
-	"github.com/healthcert/healthcert/internal/pki/identitydir"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/revocation"
 )
 
 const fetchTimeout = 10 * time.Second
@@ -25,7 +23,7 @@ const fetchTimeout = 10 * time.Second
 // fetch returns what a source publishes now.
 func fetch(ctx context.Context, c *config.Config, source config.CRLSource) ([]byte, error) {
 	if !source.IsURL() {
-		return readfile.Bytes(string(source), crl.MaxSize)
+		return readfile.Bytes(string(source), revocation.MaxCRLSize)
 	}
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, string(source), nil)
 	if err != nil {
@@ -34,6 +32,13 @@ func fetch(ctx context.Context, c *config.Config, source config.CRLSource) ([]by
 	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true, MaxResponseHeaderBytes: 64 << 10}
 	if request.URL.Scheme == "https" { // the system's roots take memory
 		transport.TLSClientConfig = &tls.Config{RootCAs: serverRoots(c), MinVersion: tls.VersionTLS12}
+	}
+	if certFile, keyFile := c.VaultClientCert(); certFile != "" && c.IsVault(request.URL) {
+		pair, err := pemfile.ReadPair(certFile, keyFile)
+		if err != nil {
+			return nil, fmt.Errorf("the client certificate for Vault: %w", err)
+		}
+		transport.TLSClientConfig.GetClientCertificate = pair.Present()
 	}
 	var data []byte
 	err = network.NewFailover(transport).Try(ctx, func() error {
@@ -48,7 +53,11 @@ func fetch(ctx context.Context, c *config.Config, source config.CRLSource) ([]by
 func download(client *http.Client, request *http.Request) ([]byte, error) {
 	response, err := client.Do(request)
 	if _, ok := errors.AsType[x509.UnknownAuthorityError](err); ok {
-		return nil, errors.New("the server's certificate is from an unknown CA; name that CA's file in SSL_CERT_FILE, in the renewer's environment")
+		return nil, errors.New("the server's certificate is from an unknown CA; name that CA's file in SSL_CERT_FILE, here and in the renewer's environment")
+	} else if network.IsAlert(err) {
+		return nil, fmt.Errorf("the server ended the handshake, as one does that requires a client certificate: %w; "+
+			"only the Vault of the issuer block or of VAULT_ADDR gets one, from client_cert_file or VAULT_CLIENT_CERT",
+			errors.Unwrap(err))
 	} else if err != nil {
 		return nil, errors.Unwrap(err) // without the URL, which the caller names
 	}
@@ -56,9 +65,9 @@ func download(client *http.Client, request *http.Request) ([]byte, error) {
 	if response.StatusCode != http.StatusOK {
 		return nil, fmt.Errorf("the server answered %d %s; see that the CRL is there, and that it can be read without a token", response.StatusCode, http.StatusText(response.StatusCode))
 	}
-	data, err := io.ReadAll(io.LimitReader(response.Body, int64(crl.MaxSize)+1))
-	if readfile.Limit(len(data)) > crl.MaxSize {
-		return nil, fmt.Errorf("it is over the limit of %s", crl.MaxSize)
+	data, err := io.ReadAll(io.LimitReader(response.Body, int64(revocation.MaxCRLSize)+1))
+	if readfile.Limit(len(data)) > revocation.MaxCRLSize {
+		return nil, fmt.Errorf("it is over the limit of %s", revocation.MaxCRLSize)
 	} else if err != nil {
 		return nil, fmt.Errorf("the CRL is cut off: %w", err)
 	}
@@ -81,30 +90,4 @@ func serverRoots(c *config.Config) *x509.CertPool {
 		pool.AddCert(cert)
 	}
 	return pool
-}
-
-// knownSigners returns the CAs whose CRLs this node stores: those in its CA files and in signer_file, and those
-// above its own identities. The error is that of signer_file; the other files have readers that report theirs.
-func knownSigners(c *config.Config) (signers []*x509.Certificate, err error) {
-	if path := c.Revocation.SignerFile; path != "" {
-		signers, err = pemfile.Certificates(path)
-	}
-	files := []string{c.Agent.CAFile, c.IdentityCAFile, c.NodeCAFile}
-	if l := c.Issuer.Local; l != nil {
-		files = append(files, l.CertFile)
-	}
-	for _, id := range c.Identities {
-		files = append(files, filepath.Join(id.Dir, identitydir.CertFile))
-	}
-	return append(signers, certificatesIn(files...)...), err
-}
-
-// certificatesIn returns the certificates in those of the files that can be read.
-func certificatesIn(files ...string) (certs []*x509.Certificate) {
-	for _, file := range files {
-		if roots, err := pemfile.ReadRoots(file); err == nil {
-			certs = append(certs, roots.Certs...)
-		}
-	}
-	return certs
 }

@@ -2,92 +2,118 @@ package crlsync
 
 import (
 	"cmp"
-	"encoding/json"
+	"errors"
 	"fmt"
 	"math/big"
-	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/daemon/metrics"
-	"github.com/healthcert/healthcert/internal/file/atomicfile"
-	"github.com/healthcert/healthcert/internal/file/readfile"
-	"github.com/healthcert/healthcert/internal/pki/crl"
+	"github.com/healthcert/healthcert/internal/pki/revocation"
 )
-
-// A lastFetch is how a source's latest fetch went. It is on disk, so that
-// status, verify and a renewer run by a timer all report the same.
-type lastFetch struct {
-	Source      config.CRLSource `json:"source"`
-	Error       string           `json:"error,omitempty"`
-	LastSuccess time.Time        `json:"last_success,omitzero"`
-}
 
 // A Status is how one source stands.
 type Status struct {
-	lastFetch
-	// Edition is that of the source's latest stored CRL, or zero if it has none.
-	crl.Edition
-}
-
-func (m *Mirror) lastFetchPath(source config.CRLSource) string {
-	return filepath.Join(m.config.CRLDir, sourceID(source)+".json")
-}
-
-func (m *Mirror) status(source config.CRLSource) (s Status) {
-	// If the file is missing or damaged, the source counts as never fetched.
-	if data, err := readfile.Bytes(m.lastFetchPath(source), readfile.MaxConfig); err == nil {
-		_ = json.Unmarshal(data, &s.lastFetch)
-	}
-	if own := m.copiesFrom(source); len(own) > 0 {
-		s.Edition = slices.MaxFunc(own, func(a, b *crl.Copy) int { return a.ThisUpdate.Compare(b.ThisUpdate) }).Edition
-	}
-	s.Source = source
-	return s
-}
-
-func (m *Mirror) recordFetch(source config.CRLSource, failure error) error {
-	last := lastFetch{Source: source, LastSuccess: time.Now().UTC()}
-	if failure != nil {
-		last.Error, last.LastSuccess = strings.ReplaceAll(failure.Error(), "\n", "; "), m.status(source).LastSuccess
-	}
-	data, err := json.Marshal(last)
-	if err != nil {
-		return err
-	}
-	return atomicfile.Write(m.config.CRLDir, atomicfile.Public(filepath.Base(m.lastFetchPath(source)), append(data, '\n')))
+	record
+	// Edition is that of the source's latest CRL, or zero if it has given none.
+	revocation.Edition
+	// Fault says why no revocation can be expected from the source, and Fix what to do. Both are "" if it works.
+	Fault, Fix string
+	// gap says that the source has given a delta to a full CRL that the node lacks.
+	gap string
 }
 
 // Statuses describes each source, in the config's order, from the files on disk.
-func (m *Mirror) Statuses() (statuses []Status) {
+func (m *Mirror) Statuses() []Status {
+	var records []record
 	for _, source := range m.config.Revocation.Sources {
-		statuses = append(statuses, m.status(source))
+		records = append(records, m.readRecord(source))
+	}
+	return m.rate(records)
+}
+
+// rate takes all the records at once, since a delta may build on another source's full CRL.
+func (m *Mirror) rate(records []record) (statuses []Status) {
+	if len(records) == 0 {
+		return nil
+	}
+	var fullCRLs []seenCRL
+	for _, r := range records {
+		for _, c := range r.Newest {
+			if !c.IsDelta() {
+				fullCRLs = withNewest(fullCRLs, c)
+			}
+		}
+	}
+	inUse := m.signersInUse()
+	for _, r := range records {
+		statuses = append(statuses, r.rate(inUse, fullCRLs))
 	}
 	return statuses
 }
 
+func (r record) rate(inUse map[revocation.KeyID]bool, fullCRLs []seenCRL) Status {
+	s := Status{record: r}
+	counting := slices.DeleteFunc(slices.Clone(r.Newest), func(c seenCRL) bool { return !inUse[c.Signer] })
+	hasFullCRL := false
+	for _, c := range counting {
+		i := slices.IndexFunc(fullCRLs, func(full seenCRL) bool { return full.Signer == c.Signer })
+		hasFullCRL = hasFullCRL || i >= 0
+		if c.IsDelta() && i >= 0 && c.Base.Cmp(cmp.Or(fullCRLs[i].Number, c.Base)) > 0 {
+			s.gap = fmt.Sprintf("it has a delta to CRL number %s, and this node has only %s", c.Base, fullCRLs[i].Edition)
+		}
+	}
+	if len(counting) > 0 {
+		s.Edition = slices.MaxFunc(counting, byUseThenDate).Edition
+	}
+	const fetchNow = `run "healthcert renew --once"`
+	switch {
+	case r.NotStored != "":
+		s.Fault, s.Fix = r.NotStored, "correct that, and "+fetchNow
+	case len(r.Newest) == 0 && r.Error == "":
+		s.Fault, s.Fix = "it has not been fetched yet", fetchNow
+	case len(r.Newest) == 0:
+		s.Fault, s.Fix = "it has never given a usable CRL: "+r.Error, "correct that, or name another source with --crl"
+	case len(counting) == 0:
+		s.Fault = "none of its CRLs is signed under a CA that the gate still trusts"
+		s.Fix = `publish a CRL of the current CA there; "healthcert revoke --crl FILE --new" starts one`
+	case !hasFullCRL:
+		s.Fault, s.Fix = "it has given only a delta CRL, which leaves out most revocations", "name the full CRL with --crl"
+	}
+	return s
+}
+
+// byUseThenDate puts a full CRL above any delta. Numbers do not compare across signers, so dates decide the rest.
+func byUseThenDate(a, b seenCRL) int {
+	switch {
+	case a.IsDelta() == b.IsDelta():
+		return a.ThisUpdate.Compare(b.ThisUpdate)
+	case a.IsDelta():
+		return -1
+	}
+	return 1
+}
+
 // IsUp reports whether the latest fetch gave a CRL that could be used.
-func (s Status) IsUp() bool { return s.Error == "" && !s.LastSuccess.IsZero() }
+func (s Status) IsUp() bool { return s.Error == "" && s.Fault == "" && s.gap == "" }
+
+// HasUnknownSigner reports whether the fetch that returned s met a CRL from a CA that the node does not know.
+func (s Status) HasUnknownSigner() bool { return errors.Is(s.failure, revocation.ErrUnknownSigner) }
 
 // Warning says why this node may be missing revocations, or returns "" if it has no reason to think so.
 func (s Status) Warning() string {
 	switch {
-	case s.Error != "" && s.ThisUpdate.IsZero():
-		return fmt.Sprintf("no CRL is stored from %s: %s", s.Source, s.Error)
-	case s.Error != "":
-		return fmt.Sprintf("the CRL from %s is not being updated, and the stored one stays in force: %s", s.Source, s.Error)
-	case s.LastSuccess.IsZero():
-		return fmt.Sprintf(`the CRL from %s has not been fetched yet; run "healthcert renew --once"`, s.Source)
+	case s.Fault != "":
+		return fmt.Sprintf("revocations from %s do not reach this node, as %s; %s", s.Source, s.Fault, s.Fix)
+	case s.Error != "" || s.gap != "":
+		return fmt.Sprintf("the CRL from %s is not being updated, and what is stored stays in force: %s",
+			s.Source, cmp.Or(s.Error, s.gap))
 	case !s.NextUpdate.IsZero() && time.Now().After(s.NextUpdate):
-		return fmt.Sprintf("the CRL from %s is stale, since its CA promised a new one by %s; it stays in force, but have the CA publish again", s.Source, s.NextUpdate.UTC().Format(time.RFC3339))
+		return fmt.Sprintf("the CRL from %s is stale, since its CA promised a new one by %s; "+
+			"it stays in force, but have the CA publish again", s.Source, s.NextUpdate.UTC().Format(time.RFC3339))
 	}
 	return ""
 }
-
-// Summary names the source's stored CRL.
-func (s Status) Summary() string { return "CRL " + describe(s.Edition) }
 
 // Warnings returns the Warning of each source that has one.
 func (m *Mirror) Warnings() (warnings []string) {
@@ -115,9 +141,9 @@ func (m *Mirror) WriteMetrics(p *metrics.Page) {
 		func(s Status) float64 { return metrics.Bool(s.IsUp()) })
 	family("healthcert_crl_last_success_timestamp_seconds", "When a fetch last did, or 0.",
 		func(s Status) float64 { return float64(max(s.LastSuccess.Unix(), 0)) })
-	family("healthcert_crl_next_update_timestamp_seconds", "When the stored CRL turns stale, or 0 if unknown.",
+	family("healthcert_crl_next_update_timestamp_seconds", "When the newest CRL turns stale, or 0 if unknown.",
 		func(s Status) float64 { return float64(max(s.NextUpdate.Unix(), 0)) })
-	family("healthcert_crl_number", "The stored CRL's number, or 0.", func(s Status) float64 {
+	family("healthcert_crl_number", "The newest CRL's number, or 0.", func(s Status) float64 {
 		number, _ := cmp.Or(s.Number, new(big.Int)).Float64()
 		return number
 	})

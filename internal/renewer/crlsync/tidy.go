@@ -3,6 +3,7 @@ package crlsync
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -11,23 +12,39 @@ import (
 
 	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/file/stall"
-	"github.com/healthcert/healthcert/internal/pki/crl"
 	"github.com/healthcert/healthcert/internal/pki/identitydir"
+	"github.com/healthcert/healthcert/internal/pki/revocation"
 )
 
-// Tidy drops the copies and status files of sources that the config no longer names, and
-// tells the heartbeat which CRLs the node has. A failure is only a warning.
-func (m *Mirror) Tidy(ctx context.Context) {
-	var errs []error
-	if len(m.obsolete()) > 0 {
-		errs = append(errs, m.locked(ctx, func() (err error) {
-			for _, c := range m.obsolete() {
-				err = errors.Join(err, os.Remove(c.Path))
-			}
-			return err
-		}))
+// Migrate moves the entries of the CRLs that format 2 stored into the store. With none, it writes nothing.
+func (m *Mirror) Migrate(ctx context.Context) error {
+	if !m.Store().NeedsMigration() {
+		return nil
 	}
-	for _, path := range m.orphanedStatusFiles() {
+	err := m.edit(ctx, func(editor *revocation.Editor) error {
+		return editor.Migrate(func(path string, list *revocation.CRL) error {
+			if list == nil {
+				m.log.Warn("a stored CRL is damaged, and is left out", "file", path)
+				return nil
+			}
+			id, _, _ := strings.Cut(filepath.Base(path), "-") // a copy's name starts with that of its source's record
+			r := m.readRecordByID(id)
+			r.Newest = withNewest(r.Newest, seen(list))
+			m.log.Info("migrated a stored CRL", "file", path, "crl", list.Edition)
+			return writeRecord(editor, id, r)
+		})
+	})
+	if err != nil {
+		return fmt.Errorf("cannot migrate the CRLs in %s: %w", m.config.StoreDir(), err)
+	}
+	return nil
+}
+
+// Tidy migrates what is left to migrate, drops the records of sources that the config no
+// longer names, and tells the heartbeat which CRLs the node has. A failure is only a warning.
+func (m *Mirror) Tidy(ctx context.Context) {
+	errs := []error{m.Migrate(ctx)}
+	for _, path := range m.orphanedRecords() {
 		if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
 			errs = append(errs, err)
 		}
@@ -46,34 +63,16 @@ func (m *Mirror) Tidy(ctx context.Context) {
 	}
 }
 
-// orphanedStatusFiles returns those of sources that the config no longer names. They deny nothing, so they can go at once.
-func (m *Mirror) orphanedStatusFiles() (paths []string) {
-	dir := filepath.Join(m.config.StateDir, crl.DirName) // CRLDir is empty once the revocation block is gone
+// orphanedRecords returns the records of sources that the config no longer names. They deny nothing.
+func (m *Mirror) orphanedRecords() (paths []string) {
+	dir := m.config.StoreDir()
 	entries, _ := stall.ReadDir(dir)
 	for _, entry := range entries {
-		name := entry.Name()
-		if filepath.Ext(name) == ".json" && !slices.ContainsFunc(m.config.Revocation.Sources, func(s config.CRLSource) bool { return isFrom(s, name) }) {
-			paths = append(paths, filepath.Join(dir, name))
+		id, isRecord := strings.CutSuffix(entry.Name(), recordSuffix)
+		hasID := func(source config.CRLSource) bool { return sourceID(source) == id }
+		if isRecord && !slices.ContainsFunc(m.config.Revocation.Sources, hasID) {
+			paths = append(paths, filepath.Join(dir, entry.Name()))
 		}
 	}
 	return paths
-}
-
-// obsolete returns the copies that can go. One from a source that the config no longer names stays until every
-// source has answered, and none with an older CRL of the same CA. So moving a CRL to a new URL un-revokes nothing.
-func (m *Mirror) obsolete() crl.Set {
-	var current, former crl.Set
-	for _, c := range m.Copies() {
-		if slices.ContainsFunc(m.config.Revocation.Sources, func(s config.CRLSource) bool { return isFrom(s, c.Path) }) {
-			current = append(current, c)
-		} else {
-			former = append(former, c)
-		}
-	}
-	if len(former) == 0 || slices.ContainsFunc(m.Statuses(), func(s Status) bool { return !s.IsUp() }) {
-		return nil
-	}
-	return slices.DeleteFunc(former, func(old *crl.Copy) bool {
-		return slices.ContainsFunc(current, func(c *crl.Copy) bool { return c.SignedBy(old.Signer) && c.Compare(old.Edition) < 0 })
-	})
 }

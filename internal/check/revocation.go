@@ -1,0 +1,74 @@
+package check
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"log/slog"
+
+	"github.com/healthcert/healthcert/internal/node"
+	"github.com/healthcert/healthcert/internal/pki/revocation"
+	"github.com/healthcert/healthcert/internal/renewer/crlsync"
+)
+
+func mirror(p node.Plan) *crlsync.Mirror {
+	return crlsync.New(p.Config(), slog.New(slog.DiscardHandler))
+}
+
+// newSourcesAnswer refuses a new source that gives no usable CRL, before anything is written.
+func newSourcesAnswer(ctx context.Context, p node.Plan) (findings []node.Finding) {
+	// The signer may be above an identity that Vault or step-ca has yet to issue. Set-up fetches again after that.
+	mayLearnSigner := p.Issues() && p.Config().Issuer.Local == nil
+	for _, source := range p.NewSources() {
+		err := mirror(p).Try(ctx, source, p.Want.Signer.Chain)
+		isTooEarly := mayLearnSigner && errors.Is(err, revocation.ErrUnknownSigner)
+		if err != nil && !isTooEarly {
+			findings = append(findings, ask(toRenewer, "fetch "+string(source)).fail(
+				"correct that, or name another source with --crl", "%s gives no usable CRL: %.600s", source, err))
+		}
+	}
+	return findings
+}
+
+// sourcesDeliver fails a source from which no revocation can be expected. One that
+// has worked gets only a warning, since anyone on the way to it can cause that.
+func sourcesDeliver(_ context.Context, p node.Plan) (findings []node.Finding) {
+	for _, source := range mirror(p).Statuses() {
+		r := ask(toRenewer, "fetch "+string(source.Source))
+		switch warning := source.Warning(); {
+		case source.Fault != "":
+			finding := r.fail(source.Fix, "%.600s", source.Fault)
+			finding.MayPass = source.Error == "" // the renewer may be about to fetch it
+			findings = append(findings, finding)
+		case warning != "":
+			findings = append(findings, r.skip("warning: %.600s", warning))
+		default:
+			findings = append(findings, r.pass("it has %s", source.Edition))
+		}
+	}
+	return findings
+}
+
+// storeIsSound checks that the store has lost no entry, and can take more.
+func storeIsSound(_ context.Context, p node.Plan) (findings []node.Finding) {
+	dir := p.Config().StoreDir()
+	r, renewNow := ask(toDisk, "read "+dir), p.Spec.Command("healthcert", "renew", "--once")
+	store, err := revocation.ReadStore(dir)
+	if errors.Is(err, fs.ErrPermission) {
+		return one(r.unknown("run this as root", "%v", err))
+	} else if err != nil {
+		findings = one(r.fail("run "+renewNow+"; if no source has that CA's CRL any more, "+
+			"restore the file from another node", "%v", err))
+	}
+	if store.NeedsMigration() {
+		findings = append(findings, transient(r.fail("run "+renewNow, "%v", revocation.ErrNotMigrated)))
+	}
+	for _, signer := range store.Signers() {
+		if signer.Len() >= revocation.MaxEntries {
+			findings = append(findings, r.fail(
+				"once the certificates that the CRL no longer lists have expired, delete that file and run "+renewNow,
+				"%s has reached the limit of %d entries, so new revocations are left out", signer.Path, revocation.MaxEntries))
+		}
+	}
+	return findings
+}

@@ -1,0 +1,50 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/healthcert/healthcert/internal/config"
+	"github.com/healthcert/healthcert/internal/renewer/crlsync"
+)
+
+// NewSources returns the sources of CRLs that the plan adds to the config.
+func (p Plan) NewSources() []config.CRLSource { return newSources(p.Facts.Have, p.Want) }
+
+func newSources(have, want State) []config.CRLSource {
+	if want.Config == nil {
+		return nil
+	} else if have.Config == nil {
+		return want.Config.Revocation.Sources
+	}
+	return without(want.Config.Revocation.Sources, have.Config.Revocation.Sources...)
+}
+
+// Issues reports whether the plan may issue an identity.
+func (p Plan) Issues() bool {
+	return slices.ContainsFunc(p.Changes, func(c Change) bool { return c.Action == Issue })
+}
+
+// fetch stores the entries of the new sources. Up refuses a source that gives none. Bootstrap
+// and first boot need nothing to be running, so they only warn, and the renewer tries again.
+func (a *applier) fetch(ctx context.Context, c Change) error {
+	isUp := a.plan.Spec.Goal == Up
+	if !isUp && a.plan.Issues() {
+		return nil // issuing has fetched them, and has warned
+	}
+	mirror := crlsync.New(c.Config, a.Log)
+	var refusals []error
+	for _, status := range mirror.FetchAll(ctx) {
+		switch {
+		case !slices.Contains(c.Sources, status.Source):
+		case status.Fault == "":
+			printAction(a.Out, "fetched", status.Edition.String()+" from "+string(status.Source))
+		case isUp:
+			refusals = append(refusals, problemf(status.Fix, "%s is of no use, as %s", status.Source, status.Fault))
+		default:
+			a.Log.Warn(status.Warning())
+		}
+	}
+	return errors.Join(refusals...)
+}

@@ -1,0 +1,246 @@
+package revocation
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/asn1"
+	"errors"
+	"fmt"
+	"math/big"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/healthcert/healthcert/internal/file/readfile"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
+)
+
+const (
+	// MaxCRLSize limits a file or a download. That is room for about 250,000 entries in PEM.
+	MaxCRLSize readfile.Limit = 16 << 20
+	// maxCRLsInFile limits the CRLs in one file.
+	maxCRLsInFile = 16
+	// maxNumberBits limits a CRL's number. RFC 5280 allows 160.
+	maxNumberBits = 256
+)
+
+// The extensions of a CRL and of its entries, from RFC 5280.
+const (
+	issuerAltName     = "2.5.29.18"
+	crlNumber         = "2.5.29.20"
+	reasonCode        = "2.5.29.21"
+	invalidityDate    = "2.5.29.24"
+	deltaIndicator    = "2.5.29.27"
+	distributionPoint = "2.5.29.28"
+	certificateIssuer = "2.5.29.29"
+	authorityKeyID    = "2.5.29.35"
+)
+
+// ErrUnknownSigner is wrapped by the error for a CRL that no known CA has signed.
+var ErrUnknownSigner = errors.New("the CRL is not signed by a known CA")
+
+// A CRL is a certificate revocation list whose signature has been verified.
+type CRL struct {
+	Signer *x509.Certificate
+	Edition
+	entries    []pkix.RevokedCertificate
+	extensions []pkix.Extension
+}
+
+// An Edition says where a CRL stands among those of its CA. It is only ever shown, and decides nothing about entries.
+type Edition struct {
+	// Number is nil if the CRL has none.
+	Number *big.Int `json:"number,omitempty"`
+	// Base is set in a delta CRL. It is the number of the full CRL whose entries the delta leaves out.
+	Base       *big.Int  `json:"base,omitempty"`
+	ThisUpdate time.Time `json:"this_update"`
+	// NextUpdate is zero if the CRL names no date for its successor.
+	NextUpdate time.Time `json:"next_update,omitzero"`
+}
+
+// IsDelta reports whether the CRL lists only what has changed since a full one.
+func (e Edition) IsDelta() bool { return e.Base != nil }
+
+// Compare is positive if e is newer than other, by number and then by date.
+func (e Edition) Compare(other Edition) int {
+	byNumber := 0
+	if e.Number != nil && other.Number != nil {
+		byNumber = e.Number.Cmp(other.Number)
+	}
+	return cmp.Or(byNumber, e.ThisUpdate.Compare(other.ThisUpdate))
+}
+
+// String returns words such as "CRL number 3 of 2030-01-31T12:00:00Z".
+func (e Edition) String() string {
+	words := "CRL"
+	if e.IsDelta() {
+		words = "delta CRL"
+	}
+	if e.Number != nil {
+		words += " number " + e.Number.String()
+	}
+	return words + " of " + e.ThisUpdate.UTC().Format(time.RFC3339)
+}
+
+// SplitCRLs returns each CRL in a PEM or DER file, as DER. There must be at least one.
+func SplitCRLs(data []byte) (lists [][]byte, err error) {
+	for _, b := range pemfile.Blocks(data) {
+		isDER := b.Line == 0
+		if b.Err != nil {
+			return nil, errors.New("the CRL is cut off or damaged")
+		} else if isDER || b.Type == pemfile.TypeCRL {
+			lists = append(lists, b.Bytes)
+		}
+	}
+	if len(lists) == 0 {
+		return nil, errors.New("it holds no CRL in PEM or DER form")
+	} else if len(lists) > maxCRLsInFile {
+		return nil, fmt.Errorf("it holds %d CRLs, and the limit is %d", len(lists), maxCRLsInFile)
+	}
+	return lists, nil
+}
+
+// VerifyCRL parses a CRL that one of signers has signed, and that we know how to obey.
+func VerifyCRL(der []byte, signers []*x509.Certificate) (*CRL, error) {
+	list, err := parseCRL(der, signers)
+	if err != nil {
+		return nil, err
+	}
+	if err := checkExtensions(list.extensions); err != nil {
+		return nil, err
+	}
+	for _, entry := range list.entries {
+		if err := checkExtensions(entry.Extensions); err != nil {
+			return nil, err
+		}
+	}
+	return list, nil
+}
+
+// parseCRL checks the signature before it reads the entries, so that a large forgery costs little. It uses
+// crypto/x509's deprecated types, because their successor can do neither that nor read version 1, which OpenSSL writes.
+//
+//nolint:staticcheck // see above
+func parseCRL(der []byte, signers []*x509.Certificate) (*CRL, error) {
+	var envelope struct {
+		Signed struct {
+			Raw       asn1.RawContent
+			Version   int `asn1:"optional"`
+			Algorithm pkix.AlgorithmIdentifier
+			Issuer    pkix.RDNSequence
+		}
+		Algorithm pkix.AlgorithmIdentifier
+		Signature asn1.BitString
+	}
+	if rest, err := asn1.Unmarshal(der, &envelope); err != nil || len(rest) > 0 {
+		return nil, errors.New("it is not a CRL, or is damaged")
+	}
+	unread := &pkix.CertificateList{SignatureAlgorithm: envelope.Algorithm, SignatureValue: envelope.Signature}
+	unread.TBSCertList.Raw, unread.TBSCertList.Issuer = envelope.Signed.Raw, envelope.Signed.Issuer
+	signer, err := findSigner(unread, signers)
+	if err != nil {
+		return nil, err
+	}
+	var signed pkix.TBSCertificateList
+	if _, err := asn1.Unmarshal(envelope.Signed.Raw, &signed); err != nil {
+		return nil, fmt.Errorf("the CRL is damaged: %w", err)
+	}
+	edition := Edition{
+		Number: numberIn(signed.Extensions, crlNumber), Base: numberIn(signed.Extensions, deltaIndicator),
+		ThisUpdate: signed.ThisUpdate, NextUpdate: signed.NextUpdate,
+	}
+	return &CRL{signer, edition, signed.RevokedCertificates, signed.Extensions}, nil
+}
+
+// findSigner returns the CA under whose key a CRL verifies. Only the key counts, since tools such as cfssl encode
+// and order the issuer's name in their own way. The common name only spares us trying every key.
+//
+//nolint:staticcheck // as for parseCRL
+func findSigner(list *pkix.CertificateList, signers []*x509.Certificate) (*x509.Certificate, error) {
+	var issuer pkix.Name
+	issuer.FillFromRDNSequence(&list.TBSCertList.Issuer)
+	claimed := strings.Fields(issuer.CommonName)
+	for _, ca := range signers {
+		if !pemfile.IsCA(ca) || !slices.EqualFunc(strings.Fields(ca.Subject.CommonName), claimed, strings.EqualFold) {
+			continue
+		}
+		err := ca.CheckCRLSignature(list)
+		_, isInsecure := errors.AsType[x509.InsecureAlgorithmError](err)
+		if err == nil {
+			return ca, nil
+		} else if isInsecure || errors.Is(err, x509.ErrUnsupportedAlgorithm) {
+			return nil, fmt.Errorf("the CRL is signed with %s, which healthcert cannot verify; "+
+				"have the CA use SHA-256, SHA-384 or SHA-512", algorithmName(list.SignatureAlgorithm.Algorithm))
+		}
+	}
+	return nil, fmt.Errorf("%w: it claims to be from %.200q", ErrUnknownSigner, issuer.CommonName)
+}
+
+// algorithmName names a signature algorithm that OpenSSL can use and Go cannot.
+func algorithmName(id asn1.ObjectIdentifier) string {
+	name := map[string]string{
+		"1.2.840.113549.1.1.4":    "md5WithRSAEncryption",
+		"1.2.840.113549.1.1.10":   "rsassaPss, with a salt or a hash of an unusual size",
+		"1.2.840.113549.1.1.14":   "sha224WithRSAEncryption",
+		"1.2.840.10045.4.3.1":     "ecdsa-with-SHA224",
+		"2.16.840.1.101.3.4.3.10": "ecdsa_with_SHA3-256",
+		"2.16.840.1.101.3.4.3.11": "ecdsa_with_SHA3-384",
+		"2.16.840.1.101.3.4.3.12": "ecdsa_with_SHA3-512",
+		"2.16.840.1.101.3.4.3.14": "RSA-SHA3-256",
+		"2.16.840.1.101.3.4.3.15": "RSA-SHA3-384",
+		"2.16.840.1.101.3.4.3.16": "RSA-SHA3-512",
+		"1.3.101.113":             "ED448",
+	}[id.String()]
+	return fmt.Sprintf("%s (%.60s)", cmp.Or(name, "an unknown algorithm"), id)
+}
+
+// checkExtensions refuses an extension that could change what an entry means.
+func checkExtensions(extensions []pkix.Extension) error {
+	for _, e := range extensions {
+		switch id := e.Id.String(); id {
+		case certificateIssuer:
+			return errors.New("the CRL is indirect, with entries for other CAs; publish one for each CA")
+		case issuerAltName, crlNumber, reasonCode, invalidityDate, deltaIndicator, distributionPoint, authorityKeyID:
+		default:
+			if e.Critical {
+				return fmt.Errorf("the CRL has the critical extension %.60s, which healthcert does not know; "+
+					"have the CA leave it out", id)
+			}
+		}
+	}
+	return nil
+}
+
+// Serials returns the serials that the CRL revokes, in its order.
+func (l *CRL) Serials() []Serial {
+	// A delta CRL uses this reason to say that a certificate is no longer on hold.
+	removeFromCRL := []byte{asn1.TagEnum, 1, 8}
+	serials := make([]Serial, 0, len(l.entries))
+	for _, entry := range l.entries {
+		isRelease := bytes.Equal(valueOf(entry.Extensions, reasonCode), removeFromCRL)
+		isNegative := entry.SerialNumber.Sign() < 0 // Go refuses such a certificate in any case
+		if !isRelease && !isNegative {
+			serials = append(serials, storedSerial(entry.SerialNumber))
+		}
+	}
+	return serials
+}
+
+// numberIn returns the integer in an extension, or nil if there is none that can be shown.
+func numberIn(extensions []pkix.Extension, id string) (number *big.Int) {
+	if _, err := asn1.Unmarshal(valueOf(extensions, id), &number); err != nil || number.BitLen() > maxNumberBits {
+		return nil
+	}
+	return number
+}
+
+func valueOf(extensions []pkix.Extension, id string) []byte {
+	for _, e := range extensions {
+		if e.Id.String() == id {
+			return e.Value
+		}
+	}
+	return nil
+}

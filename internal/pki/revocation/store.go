@@ -1,0 +1,250 @@
+package revocation
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"crypto/x509"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"math/big"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/healthcert/healthcert/internal/file/readfile"
+	"github.com/healthcert/healthcert/internal/file/stall"
+)
+
+// The store is a directory with one file for each signing key, named by its KeyID:
+//
+//	signer <the CA's certificate, in base64>
+//	<a serial in hex>, one on each line, sorted
+//	sha256 <the digest of the lines above>
+const (
+	// StoreDir is that directory, under state_dir. Its name starts with a dot so that no identity can have it.
+	StoreDir     = ".crl"
+	signerSuffix = ".revoked"
+	signerPrefix = "signer "
+	digestPrefix = "sha256 "
+	// maxSignerFile is above anything that we write.
+	maxSignerFile readfile.Limit = 512 << 20
+)
+
+// maxCollidingBits is the size up to which two CAs may have given out the same serial, as "openssl ca" counts from 1.
+// A longer serial is random, and names one certificate whoever signed it.
+const maxCollidingBits = 64
+
+// A KeyID is the SHA-256 of a CA's public key, in hex.
+type KeyID string
+
+// KeyIDOf returns the KeyID of a certificate's key.
+func KeyIDOf(cert *x509.Certificate) KeyID {
+	return KeyID(fmt.Sprintf("%x", sha256.Sum256(cert.RawSubjectPublicKeyInfo)))
+}
+
+// A Signer is a CA's key, with all that it has revoked. It never changes once it has been read.
+type Signer struct {
+	Path string
+	// Cert is nil if the file is too damaged to tell.
+	Cert *x509.Certificate
+	// Damage, if set, says why entries may be missing.
+	Damage error
+
+	serials []Serial // sorted
+	digest  [sha256.Size]byte
+}
+
+// Len returns the number of entries.
+func (s *Signer) Len() int { return len(s.serials) }
+
+func (s *Signer) has(serial Serial) bool {
+	_, found := slices.BinarySearch(s.serials, serial)
+	return found
+}
+
+// A Store is the content of a StoreDir at one moment. The zero Store is empty.
+type Store struct {
+	signers map[KeyID]*Signer
+	old     oldCopies
+	// wasRead is true once the directory could be listed.
+	wasRead bool
+}
+
+// ReadStore reads the store in dir. With an error it still returns all that could be read.
+func ReadStore(dir string) (Store, error) { return Store{}.Reload(dir) }
+
+// StoreFiles returns the files in dir that a Store depends on. A missing directory has none.
+func StoreFiles(dir string) (paths []string, err error) {
+	entries, err := stall.ReadDir(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	for _, entry := range entries {
+		if name := entry.Name(); filepath.Ext(name) == signerSuffix || isOfMigration(name) {
+			paths = append(paths, filepath.Join(dir, name))
+		}
+	}
+	return paths, err
+}
+
+// Reload returns the store as it is now. Where that cannot be read, it returns
+// an error too and keeps what s has, so that damage lifts no revocation.
+func (s Store) Reload(dir string) (Store, error) {
+	// The old copies come first. Once one counts as migrated, its entries are in the files that are read next.
+	old, oldErr := s.old.reload(dir)
+	paths, err := StoreFiles(dir)
+	if err != nil {
+		return s, fmt.Errorf("cannot list the revocations: %w", err)
+	}
+	next := Store{signers: map[KeyID]*Signer{}, old: old, wasRead: true}
+	errs := []error{oldErr}
+	for _, path := range paths {
+		name, isSigner := strings.CutSuffix(filepath.Base(path), signerSuffix)
+		if !isSigner {
+			continue
+		}
+		key := KeyID(name)
+		known := s.signers[key]
+		signer := readSigner(path, known)
+		errs = append(errs, signer.Damage)
+		if signer.Damage != nil && known != nil && known.Damage == nil {
+			signer = known
+		}
+		next.signers[key] = signer
+	}
+	return next, errors.Join(errs...)
+}
+
+// readSigner reads one file. If that still holds known, it is not parsed again.
+func readSigner(path string, known *Signer) *Signer {
+	data, err := readfile.Bytes(path, maxSignerFile)
+	if err != nil {
+		return &Signer{Path: path, Damage: err}
+	}
+	if known != nil && known.digest == sha256.Sum256(data) {
+		return known
+	}
+	return parseSigner(path, data)
+}
+
+// parseSigner returns as much of a damaged file as can be read.
+func parseSigner(path string, data []byte) *Signer {
+	s := &Signer{Path: path, digest: sha256.Sum256(data)}
+	s.serials = make([]Serial, 0, bytes.Count(data, []byte("\n")))
+	for line := range strings.Lines(string(data)) {
+		text, isWhole := strings.CutSuffix(line, "\n")
+		if encoded, isSigner := strings.CutPrefix(text, signerPrefix); isSigner {
+			der, _ := base64.StdEncoding.DecodeString(encoded) // the digest shows any damage
+			s.Cert, _ = x509.ParseCertificate(der)
+		} else if isWhole && isSerial(text) {
+			s.serials = append(s.serials, Serial(text))
+		}
+	}
+	body := data[:max(len(data)-len(digestLine(nil)), 0)]
+	if s.Cert == nil || !bytes.Equal(data[len(body):], digestLine(body)) {
+		s.Damage = fmt.Errorf("%s is damaged, and may have lost revocations", path)
+		slices.Sort(s.serials)
+	}
+	return s
+}
+
+func digestLine(body []byte) []byte {
+	return fmt.Appendf(nil, "%s%x\n", digestPrefix, sha256.Sum256(body))
+}
+
+// Signers returns the signers, in a fixed order.
+func (s Store) Signers() (signers []*Signer) {
+	for _, key := range slices.Sorted(maps.Keys(s.signers)) {
+		signers = append(signers, s.signers[key])
+	}
+	return signers
+}
+
+// Len returns the number of entries.
+func (s Store) Len() (n int) {
+	for _, signer := range s.signers {
+		n += signer.Len()
+	}
+	return n
+}
+
+// Digest changes whenever the content does.
+func (s Store) Digest() [sha256.Size]byte {
+	text := fmt.Appendln(nil, s.wasRead, s.old.isMigrated)
+	for _, signer := range s.Signers() {
+		text = append(text, signer.digest[:]...)
+	}
+	for _, stored := range s.old.pending {
+		text = append(text, stored.digest...)
+	}
+	return sha256.Sum256(text)
+}
+
+// Lists reports whether the key of ca has revoked a serial.
+func (s Store) Lists(serial *big.Int, ca *x509.Certificate) bool {
+	key := KeyIDOf(ca)
+	signer := s.signers[key]
+	return signer != nil && signer.has(storedSerial(serial)) || s.old.lists(serial, key)
+}
+
+// Check reports a revoked certificate in a verified chain, which runs from the leaf to a trusted CA.
+func (s Store) Check(chain []*x509.Certificate) error { return CheckChain(s.extend(chain), s.Lists) }
+
+// CheckChain reports a certificate of a verified chain that a CA above it has revoked. A short serial counts only
+// from the certificate's own CA. No CA can revoke a certificate that is not below it, such as another node's.
+func CheckChain(chain []*x509.Certificate, isListed func(serial *big.Int, ca *x509.Certificate) bool) error {
+	for i, cert := range chain {
+		above := chain[i+1:]
+		if cert.SerialNumber.BitLen() <= maxCollidingBits {
+			above = above[:min(len(above), 1)]
+		}
+		for _, ca := range above {
+			if isListed(cert.SerialNumber, ca) {
+				return fmt.Errorf("%w: the serial %s of %q is on its CA's CRL",
+					ErrRevoked, SerialOf(cert), cert.Subject.CommonName)
+			}
+		}
+	}
+	return nil
+}
+
+// extend continues a chain upward through the stored signers. A verified chain ends at the
+// first trusted CA, and trusting an intermediate as well must not hide what its root has revoked.
+func (s Store) extend(chain []*x509.Certificate) []*x509.Certificate {
+	if len(chain) == 0 {
+		return nil
+	}
+	top := chain[len(chain)-1]
+	for key, signer := range s.signers {
+		isInChain := slices.ContainsFunc(chain, func(cert *x509.Certificate) bool { return KeyIDOf(cert) == key })
+		if !isInChain && signer.Cert != nil && HasSigned(signer.Cert, top) {
+			return s.extend(append(slices.Clip(chain), signer.Cert))
+		}
+	}
+	return chain
+}
+
+// HasSigned reports whether ca has issued cert.
+func HasSigned(ca, cert *x509.Certificate) bool {
+	return bytes.Equal(ca.RawSubject, cert.RawIssuer) &&
+		ca.CheckSignature(cert.SignatureAlgorithm, cert.RawTBSCertificate, cert.Signature) == nil
+}
+
+// WasRead reports whether the directory could be listed, now or at an earlier Reload.
+func (s Store) WasRead() bool { return s.wasRead }
+
+// CheckWhole returns an error if the store may lack an entry that applies to a verified chain.
+func (s Store) CheckWhole(chain []*x509.Certificate) error {
+	if err := s.CheckMigrated(); err != nil {
+		return err
+	}
+	for _, cert := range s.extend(chain) {
+		if signer := s.signers[KeyIDOf(cert)]; signer != nil && signer.Damage != nil {
+			return signer.Damage
+		}
+	}
+	return nil
+}
