@@ -1,11 +1,17 @@
 package node
 
 import (
+	"context"
+	"encoding/pem"
 	"errors"
+	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/revocation"
 	"github.com/healthcert/healthcert/internal/render"
 	"github.com/healthcert/healthcert/test/rig"
 )
@@ -33,6 +39,45 @@ func TestAfterInstall(t *testing.T) {
 	n.ran(t, users)
 	n.failures[users] = errors.New("no free ID")
 	rig.Fails(t, n.pkg().AfterInstall(t.Context()), "no free ID")
+}
+
+func TestTheGateRestartsOnlyOnceItsCRLsAreMigrated(t *testing.T) {
+	n := newTestNode(t)
+	n.mustRun(t, n.first(FirstBoot, render.HTTP))
+	list := pem.EncodeToMemory(&pem.Block{Type: pemfile.TypeCRL, Bytes: n.ca.CRL(t, 1, n.ca.Delegate(t, "lb-1"))})
+	rig.Write(t, n.path("state/.crl/a-b.pem"), append(list, pemfile.EncodeCertificates(n.ca.Leaf())...))
+	storedAtRestart := -1
+	n.Systemd.Run = func(ctx context.Context, program string, args ...string) (string, error) {
+		if slices.Contains(args, string(GateUnit)) {
+			store, _ := revocation.ReadStore(n.path("state/.crl"))
+			storedAtRestart = store.Len()
+		}
+		return n.systemctl(ctx, program, args...)
+	}
+	// The config names the state directory. A directory in the lock's place stands for a disk that takes nothing.
+	pkg, lock := Package{n.Host, n.path("elsewhere")}, n.path("state/.crl/lock")
+	rig.Must(t, os.Mkdir(lock, 0o755))
+	rig.Must(t, pkg.AfterInstall(t.Context()))
+	rig.Equal(t, storedAtRestart, -1)
+	rig.Contains(t, n.output.String(), "the gate stays at the earlier version")
+
+	rig.Must(t, os.Remove(lock))
+	rig.Must(t, pkg.AfterInstall(t.Context()))
+	rig.Equal(t, storedAtRestart, 1)
+}
+
+func TestTheGateOfARetiredCheckerRestartsOnlyIfItObeysCRLs(t *testing.T) {
+	n := newTestNode(t)
+	n.mustRun(t, n.first(FirstBoot, render.HTTP))
+	record := rig.Fields{"format": 1, "checker": "consul-script", "drop_in": n.path("nomad.d/zz-healthcert.hcl")}
+	rig.Write(t, recordPath(n.path("state")), record.JSON(t))
+	n.commands = nil
+	rig.Must(t, n.pkg().AfterInstall(t.Context()))
+	n.ran(t, "healthcert.conf", "daemon-reload", "try-restart healthcert", "try-restart healthprobe-jwks")
+
+	rig.Write(t, n.UnitConfig, rig.Read(t, n.UnitConfig)+`revocation { crl = ["fleet.crl"] }`)
+	rig.Must(t, n.pkg().AfterInstall(t.Context()))
+	n.ran(t, "healthcert.conf", "daemon-reload", "try-restart healthcert", "try-restart healthgate", "try-restart healthprobe-jwks")
 }
 
 func TestBeforeRemoveNeedsTheRecordAndNoConfig(t *testing.T) {

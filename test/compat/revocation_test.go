@@ -1,10 +1,13 @@
 package compat_test
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
+	"syscall"
 	"testing"
 
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/test/rig"
 )
 
@@ -28,13 +31,31 @@ func TestStoredCRLsStayInForce(t *testing.T) {
 
 	// With the source away, only the release's copy says that lb-1 is revoked.
 	rig.Must(t, os.Rename(crl, crl+".away"))
+	defer rig.Throughout(t, "lb-1 is never admitted", func() error {
+		if n.admits(lb1)() == nil {
+			return errors.New("it is")
+		}
+		return nil
+	})()
 	n.upgrade(t)
-	n.startGate(t) // before the renewer has seen the copy
-	rig.Must(t, n.refuses(lb1, own)())
+	n.startGate(t) // before the migration
+	rig.Must(t, rig.All(n.refuses(lb1, own), n.refuses(lb2, own))())
+	rig.Contains(t, n.running[0].Log(), "renew --once")
+	n.healthcert("verify").Exits(t, 1, "have not been migrated")
+	n.stop(t)
+
+	// The release's gate may go on running beside today's renewer, which migrates before it says that it is ready.
+	n.startUnit(t, n.release.Program(t, "healthgate", "--config", n.Config))
+	n.startUnit(t, n.healthcert("renew"))
+	n.running[0].Signal(t, syscall.SIGHUP)
+	rig.Must(t, n.refuses(lb1, lb2)())
+	n.stop(t)
+	n.startGate(t)
+	rig.Must(t, n.refuses(lb1, lb2)())
 	n.stop(t)
 	n.start(t)
-	n.await(t, "the gate refuses only lb-1", n.refuses(lb1, lb2))
 	n.awaitVerify(t)
+	rig.Contains(t, rig.Read(t, filepath.Join(n.Identity, "crl-number")), "1")
 
 	// Today's program adds to the release's CRL, and the node still has that file as its source.
 	rig.Must(t, os.Rename(crl+".away", crl))
@@ -43,6 +64,20 @@ func TestStoredCRLsStayInForce(t *testing.T) {
 	n.stop(t)
 	n.start(t)
 	n.await(t, "the gate refuses lb-2 too", rig.All(n.refuses(lb1, own), n.refuses(lb2, own)))
+}
+
+func TestCRLsThatAPurgeLeftAreMigratedBySetUp(t *testing.T) {
+	t.Parallel()
+	n := newNode(t, rig.SecondRelease, rig.StartNomad(t, rig.NomadOptions{}))
+	ca := n.Nomad.CA
+	lb1, lb2 := identityUnder(t, newDelegate(t, n.release, ca, "lb-1"), "lb-1"), identityUnder(t, newDelegate(t, n.release, ca, "lb-2"), "lb-2")
+	flags := []string{"--node-ca", "--checker", "haproxy", "--allow", "health=lb-1", "--allow", "health=lb-2"}
+	n.setUp(t, append(flags, "--crl", rig.Write(t, n.file("fleet.crl"), ca.CRL(t, 1, rig.Cert{Pair: pemfile.Pair{Chain: lb1.Chain[1:]}})))...)
+	n.purge(t)
+	n.upgrade(t)
+	n.setUp(t, flags...)
+	n.startGate(t)
+	rig.Must(t, n.refuses(lb1, lb2)())
 }
 
 func TestTheDenyListOutlivesAPurge(t *testing.T) {

@@ -4,6 +4,7 @@ package renewal_test
 
 import (
 	"context"
+	"encoding/pem"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -115,7 +116,10 @@ func TestRotationsUnderLoad(t *testing.T) {
 func TestAgentCARotation(t *testing.T) {
 	t.Parallel()
 	n := rig.NewNode(t, rig.StartNomad(t, rig.NomadOptions{}))
-	n.Bootstrap(t, "--ca-key", n.Nomad.CA.KeyFile, "--checker", "haproxy").Must(t) // a checker that needs no Consul
+	published := filepath.Join(n.Dir, "published.crl") // in the place of Consul's KV, which test/threats uses
+	oldCRL := pem.EncodeToMemory(&pem.Block{Type: "X509 CRL", Bytes: n.Nomad.CA.CRL(t, 7)})
+	rig.Write(t, published, oldCRL)
+	n.Bootstrap(t, "--ca-key", n.Nomad.CA.KeyFile, "--checker", "haproxy", "--crl", published).Must(t) // it needs no Consul
 	n.ReloadNothing(t)
 	n.StartGate(t)
 	nomad, old, next := n.Nomad, n.Nomad.CA, rig.NomadCA(t)
@@ -143,6 +147,7 @@ func TestAgentCARotation(t *testing.T) {
 	page, cert := rig.OpenPage(t, "ca-rotation.md", old), next.NomadCert(t, "server")
 	page.Replacements = []string{
 		"healthcert ", "healthcert --config " + n.Config + " ", "systemctl reload nomad\n", "", "/etc/nomad.d/tls", filepath.Dir(nomad.CAFile),
+		"consul kv put healthcert/crl -", "cat >" + published, "consul kv put healthcert/crl @fleet.crl", "cp fleet.crl " + published,
 		"old-ca.pem", old.CertFile, "new-ca.pem", next.CertFile, "new-ca-key.pem", next.KeyFile,
 		"global-server-nomad.pem", cert.CertFile, "global-server-nomad-key.pem", cert.KeyFile,
 	}
@@ -169,7 +174,13 @@ func TestAgentCARotation(t *testing.T) {
 	l.stop()
 	withOld.Exits(t, 1, "refused our certificate")
 	rig.Equal(t, rig.Read(t, filepath.Join(n.Identity, "ca.pem")), rig.Read(t, next.CertFile))
-	page.Follow(t, "Check the node")
+	n.Healthcert(t, "verify").Exits(t, 1, "a CA that the gate still trusts", "--new")
+	rig.Write(t, filepath.Join(page.Dir, "fleet.crl"), oldCRL)
+	page.Follow(t, "Start its CRL")
+	n.Healthcert(t, "renew", "--once").Must(t)
+	page.Follow(t, "Check the node", "Retire the old CRL")
+	n.Healthcert(t, "renew", "--once").Must(t)
+	page.Command(t, "Check the node").Exits(t, 0, "it has CRL number 1")
 }
 
 func TestRevocation(t *testing.T) {

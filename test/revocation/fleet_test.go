@@ -121,19 +121,20 @@ func TestOneRevocationReachesEveryGate(t *testing.T) {
 	storedCRLs, err := os.ReadDir(filepath.Join(byStep.StateDir, ".crl"))
 	rig.Must(t, err)
 	rig.Equal(t, len(storedCRLs) > 0, true)
-	rig.Lacks(t, byVault.output, stepWarning, "no CRL is stored") // the signer is above its first identity
+	rig.Lacks(t, byVault.output, stepWarning, "do not reach this node") // the signer is above its first identity
 
 	f := startFleet(t, agent)
 	page.Follow(t, "Start a CRL")
 	up := func(n *rig.Node, more ...string) rig.Cmd {
 		return page.Command(t, "Point each node at it", "healthcert up", render.Shell(n.Healthcert(t, append([]string{"up", "--no-start"}, more...)...).Args...))
 	}
-	up(f[0]).Exits(t, 0, "answered 403", "without a token")
+	up(f[0]).Exits(t, 1, "answered 403", "without a token")
 	page.Follow(t, "Let the nodes read it")
 	signers := rig.Write(t, filepath.Join(rig.Dir(t), "signers.pem"), pemfile.EncodeCertificates(rig.LoadIdentity(t, byVault.Identity).Chain[1], stepDelegate.Leaf()))
+	up(f[0], "--crl", vaultCRL, "--crl", stepCRL).Exits(t, 1, "SSL_CERT_FILE", "--crl-signer")
 	for _, n := range f {
-		up(n, "--crl", vaultCRL, "--crl", stepCRL).Exits(t, 0, "SSL_CERT_FILE", "signer_file")
-		rig.Edit(t, n.Config, "revocation {\n", fmt.Sprintf("revocation {\n  interval = \"1s\"\n  signer_file = %q\n", signers))
+		up(n, "--crl", vaultCRL, "--crl", stepCRL, "--crl-signer", signers).With("SSL_CERT_FILE="+vault.CAFile).Exits(t, 0, "fetched")
+		rig.Edit(t, n.Config, "revocation {\n", "revocation {\n  interval = \"1s\"\n")
 		n.Healthcert(t, "renew").With("SSL_CERT_FILE=" + vault.CAFile).Start(t)
 	}
 	for _, n := range f {
@@ -143,15 +144,48 @@ func TestOneRevocationReachesEveryGate(t *testing.T) {
 	stop := rig.Throughout(t, "another load balancer is admitted", f[:1].admits(agent.CA.Delegate(t, "lb-2").Identity(t, rig.Name(t, "lb-2", policy.Health)), true))
 	defer stop()
 
-	t.Run("Consul's KV", func(t *testing.T) {
-		f.assertRevokes(t, rig.LoadIdentity(t, byDelegate.Identity), func() { page.Command(t, "Revoke a delegate").Exits(t, 0, "CRL number 2") })
-		rig.Eventually(t, "the node reports the new number", hasCRLs(f[0], `,2$`))
+	t.Run("one identity, and its return", func(t *testing.T) {
+		stolen := rig.LoadIdentity(t, byDelegate.Identity)
+		here := func(n *rig.Node) []string { return []string{"healthcert ", "healthcert --config " + n.Config + " "} }
+		output := page.Command(t, "Revoke an identity", here(byDelegate.Node)...).Exits(t, 1).Output()
+		_, printed, _ := strings.Cut(output, "publish the CRL:\n")
+		rig.Command("sh", "-ec", printed).In(page.Dir).With(page.Env...).Must(t)
+		f.assertRevokes(t, stolen, func() { page.Follow(t, "Publish") })
+		rig.Must(t, f.admits(rig.LoadIdentity(t, byDelegate.Identity), true)())
+
+		serial := []string{"5c0f1e9a", serialOf(stolen.Leaf())}
+		page.Command(t, "Undo a revocation", serial...).Must(t)
+		for _, n := range f {
+			rig.Eventually(t, "the node has the shorter CRL", hasCRLs(n, `,3$`))
+		}
+		rig.Must(t, f.admits(stolen, false)())
+		for _, n := range f {
+			page.Command(t, "Forget it on each node", slices.Concat(serial, here(n))...).Must(t)
+		}
+		rig.Eventually(t, "every gate admits it again", f.admits(stolen, true))
+	})
+	t.Run("a delegate", func(t *testing.T) {
+		f.assertRevokes(t, rig.LoadIdentity(t, byDelegate.Identity), func() { page.Command(t, "Revoke a delegate").Exits(t, 0, "CRL number 4") })
+		rig.Eventually(t, "the node reports the new number", hasCRLs(f[0], `,4$`))
 	})
 	t.Run("Vault", func(t *testing.T) {
 		stolen := rig.LoadIdentity(t, byVault.Identity)
 		serial := fmt.Sprintf("serial_number=% x", stolen.Leaf().SerialNumber.Bytes())
 		f.assertRevokes(t, stolen, func() { vault.CLI(t, "write", "pki/revoke", strings.ReplaceAll(serial, " ", ":")).Must(t) })
 		byVault.Healthcert(t, "renew", "--once").Exits(t, 0, "issued")
+
+		// Someone on the way answers with Vault's own delta, which is empty and has a higher number.
+		delta, err := vault.As("").Get("/v1/pki/crl/delta")
+		rig.Must(t, err)
+		n, list := rig.NewNode(t, agent), filepath.Join(rig.Dir(t), "vault.crl")
+		full, err := vault.As("").Get("/v1/pki/crl")
+		rig.Must(t, err)
+		rig.Write(t, list, full)
+		n.Bootstrap(t, "--node-ca", "--checker", "blackbox", "--allow", "health=lb-vault", "--crl", list, "--crl-signer", signers).Must(t)
+		rig.Write(t, list, delta)
+		rig.Lacks(t, n.Healthcert(t, "renew", "--once").Exits(t, 0).Output(), "level=WARN")
+		n.StartGate(t)
+		rig.Must(t, fleet{n}.admits(stolen, false)())
 		rig.Must(t, f.admits(rig.LoadIdentity(t, byVault.Identity), true)())
 	})
 	t.Run("step-ca", func(t *testing.T) {
