@@ -78,17 +78,15 @@ func (l listing) paths() (paths []string) {
 }
 
 type lister struct {
-	out, generation fs.FileInfo // nil until they exist
-	entries         int
+	output  outputDir
+	entries int
 }
 
 var errReadsOutput = errors.New("so a root could never be removed again")
 
 // list finds the files of each source. earlier is the last listing of the same job, or nil.
 func (j Job) list(earlier listing) (all listing) {
-	var l lister
-	l.out, _ = stall.Stat(j.Out)
-	l.generation, _ = stall.Stat(filepath.Join(j.Out, atomicdir.Current))
+	l := lister{output: statOutput(j.Out)}
 	add := func(k kind, path string, list func(*source) error) {
 		s := source{kind: k, path: path}
 		s.err = list(&s)
@@ -138,7 +136,7 @@ func (l *lister) listPath(s *source) error {
 		return fmt.Errorf("%s %w; check the path, or give it with --optional", s.path, errMissing)
 	case err != nil:
 		return err
-	case l.inOutput(s.path):
+	case l.output.contains(s.path):
 		return fmt.Errorf("%s is part of the output, %w; keep sources and --out apart", s.path, errReadsOutput)
 	case info.IsDir():
 		return l.walk(s, s.path, s.path, []fs.FileInfo{info})
@@ -164,7 +162,7 @@ func (l *lister) walk(s *source, name, dir string, ancestors []fs.FileInfo) (fir
 		path := filepath.Join(dir, entry.Name())
 		target, _ := os.Readlink(path)
 		isInVersion := version != "" && strings.HasPrefix(target, kubeletData+"/")
-		if isInVersion || isInternal(entry.Name()) || l.linksToOutput(entry, path) {
+		if isInVersion || isInternal(entry.Name()) {
 			continue
 		}
 		f, info := inspect(filepath.Join(name, entry.Name()), path)
@@ -172,7 +170,7 @@ func (l *lister) walk(s *source, name, dir string, ancestors []fs.FileInfo) (fir
 		case info == nil || !info.IsDir():
 			s.files = append(s.files, f)
 		case strings.HasPrefix(entry.Name(), "."), entry.Name() == "lost+found":
-		case os.SameFile(info, l.out), containsFile(ancestors, info):
+		case l.output.contains(path), containsFile(ancestors, info):
 		default:
 			firstErr = cmp.Or(firstErr, l.walk(s, f.name, path, append(ancestors, info)))
 		}
@@ -218,19 +216,28 @@ func inspect(name, path string) (file, fs.FileInfo) {
 	return f, info
 }
 
-// linksToOutput reports whether a directory's entry is a link to the output or into it.
-func (l *lister) linksToOutput(entry fs.DirEntry, path string) bool {
-	return l.out != nil && entry.Type() == fs.ModeSymlink && l.inOutput(path)
+// An outputDir recognises the output among the sources. It compares
+// inodes and not names, because the output may be mounted twice.
+type outputDir struct {
+	top, generation fs.FileInfo // nil until they exist
 }
 
-// inOutput reports whether path leads to the output directory, or into one of its generations.
-// It compares inodes and not names, because the output may be mounted twice.
-func (l *lister) inOutput(path string) bool {
+func statOutput(out string) (o outputDir) {
+	o.top, _ = stall.Stat(out)
+	o.generation, _ = stall.Stat(filepath.Join(out, atomicdir.Current))
+	return o
+}
+
+// contains reports whether path leads to the output directory, or into one of its generations.
+func (o outputDir) contains(path string) bool {
+	if o.top == nil {
+		return false
+	}
 	info, err := stall.Stat(path)
 	if err != nil {
 		return false
 	}
-	if os.SameFile(info, l.out) {
+	if os.SameFile(info, o.top) {
 		return true
 	}
 	dir, _ := filepath.EvalSymlinks(path)
@@ -239,10 +246,10 @@ func (l *lister) inOutput(path string) bool {
 		info, _ = stall.Stat(dir)
 	}
 	if !atomicdir.IsGeneration(filepath.Base(dir)) {
-		return os.SameFile(info, l.generation) // it may be mounted under another name
+		return os.SameFile(info, o.generation) // it may be mounted under another name
 	}
 	parent, _ := stall.Stat(filepath.Dir(dir))
-	return os.SameFile(parent, l.out)
+	return os.SameFile(parent, o.top)
 }
 
 func containsFile(list []fs.FileInfo, info fs.FileInfo) bool {

@@ -33,6 +33,7 @@ type set struct {
 type readOptions struct {
 	passwords []string
 	now       time.Time
+	output    outputDir
 	// isStrict ends the reading at the first problem.
 	isStrict bool
 }
@@ -65,6 +66,9 @@ func (s *set) addSource(src source) {
 	for _, f := range src.files {
 		if s.options.isStrict && len(s.problems) > 0 {
 			return
+		}
+		if f.discovered && f.unusable == nil && s.options.output.contains(f.path) {
+			continue // through this link a removed root would come back
 		}
 		c, err := s.readFile(f, src.kind)
 		switch {

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"regexp"
 
@@ -48,7 +47,7 @@ func (l *lister) listSystem(s *source) error {
 		if errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0 {
 			continue
 		}
-		if err == nil && l.inOutput(path) {
+		if err == nil && l.output.contains(path) {
 			return readsOutput(path)
 		}
 		s.files = append(s.files, file{name: path, path: path})
@@ -61,7 +60,7 @@ func (l *lister) listSystem(s *source) error {
 		if err != nil || containsFile(seen, info) {
 			continue
 		}
-		if l.inOutput(dir) {
+		if l.output.contains(dir) {
 			return readsOutput(dir)
 		}
 		seen = append(seen, info)
@@ -80,7 +79,7 @@ func (l *lister) listSystemDir(dir string, seen []fs.FileInfo) (files []file) {
 		path := filepath.Join(dir, entry.Name())
 		f, info := inspect(path, path)
 		isDir := info != nil && info.IsDir()
-		if !isDir && !containsFile(seen, info) && entry.Name() != redHatTrustList && !l.linksToOutput(entry, path) {
+		if !isDir && !containsFile(seen, info) && entry.Name() != redHatTrustList {
 			files = append(files, f)
 		}
 	}
@@ -95,7 +94,7 @@ func (f file) isHashedNameOf(r root, b pemfile.Block) bool {
 		return false
 	}
 	for n := 0; hashedName(r.hash, n) != name; n++ {
-		if _, err := os.Stat(filepath.Join(dir, hashedName(r.hash, n))); err != nil {
+		if _, err := stall.Stat(filepath.Join(dir, hashedName(r.hash, n))); err != nil {
 			return false
 		}
 	}

@@ -74,6 +74,7 @@ func (j Job) collect(earlier listing, options readOptions) (*set, listing) {
 		}
 		options.passwords = append(options.passwords, found...)
 	}
+	options.output = statOutput(j.Out)
 	const attempts = 5
 	var s *set
 	isSteady := false

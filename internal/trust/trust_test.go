@@ -379,7 +379,8 @@ func TestARunRepairsTheOutput(t *testing.T) {
 		func() error { return os.Truncate(filepath.Join(job.Out, javaStore), 0) },
 		func() error { return os.RemoveAll(filepath.Join(job.Out, javaDir)) },
 		func() error {
-			return errors.Join(os.Remove(filepath.Join(job.Out, bundleNames[0])), os.Remove(filepath.Join(job.Out, bundleNames[1])))
+			remove := func(name string) error { return os.Remove(filepath.Join(job.Out, name)) }
+			return errors.Join(remove(bundleNames[0]), remove(bundleNames[1]))
 		},
 		func() error { rig.Write(t, filepath.Join(job.Out, "ca-bundle.crt"), "edited"); return nil },
 	} {

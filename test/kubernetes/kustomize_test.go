@@ -11,7 +11,8 @@ import (
 // Kustomize writes a patch in the style of its base, and each style must give the same result.
 func TestTheArgoCDComponentsBuildOnAnyStyleOfYAML(t *testing.T) {
 	t.Parallel()
-	const head = "apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: argocd-repo-server}\nspec:\n  template:\n    spec:\n"
+	const head = "apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: argocd-repo-server}\n" +
+		"spec:\n  template:\n    spec:\n"
 	const containers = `
       containers:
         - name: argocd-repo-server

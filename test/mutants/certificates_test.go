@@ -17,7 +17,6 @@ func TestEveryRuleOfTrustIsHeldByATest(t *testing.T) {
 			mutant{"!c.namesItself()", "true"},
 		)},
 		group{"internal/trust/root.go", trust, "AfterDamage", []mutant{{"c.forJava = javaErr == nil", "c.forJava = true"}}},
-		group{"internal/trust/watch.go", trust, "BeingWritten", []mutant{{"s.now.Sub(since) < r.grace", "true"}, {"s.restore(contents[name])", "_ = s"}}},
 		group{"internal/trust/pkcs/pkcs12.go", trust, "PKCS12FromOpenSSL/a_key", []mutant{{"return nil, ErrKey", "continue"}}},
 		group{"internal/trust/pkcs/pkcs12.go", stores, "^Test", append(off("len(parts) > maxParts"), mutant{"fitsMAC(data, candidate)", "data != nil"})},
 		group{"internal/trust/pkcs/mac.go", stores, "Bounded", []mutant{

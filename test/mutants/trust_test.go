@@ -9,12 +9,15 @@ func TestEveryRuleOfATrustDirectoryIsHeldByATest(t *testing.T) {
 	assertCaught(t,
 		group{"internal/trust/memory.go", trust, "BeingWritten|ARemovedRoot|ABrokenFile", []mutant{
 			{piece: "s.options.now.Sub(since) >= m.grace"},
+			{"maps.Copy(s.roots, kept.roots)", "_ = kept"},
 			{"isBroken && (isReadable || readable.isEmpty())", "isBroken || isReadable"},
 			{"isBroken || isWithinGrace(der)", "isWithinGrace(der)"},
 		}},
-		group{"internal/trust/set.go", trust, "ARemovedRoot", []mutant{{"!meansNoCertificate(err)", "true"}}},
+		group{"internal/trust/set.go", trust, "ARemovedRoot|NoOutputFeeds", []mutant{
+			{"!meansNoCertificate(err)", "true"},
+			{piece: "s.options.output.contains(f.path)"},
+		}},
 		group{"internal/trust/list.go", trust, "NoOutputFeeds", []mutant{
-			{piece: "l.linksToOutput(entry, path)"},
 			{" || atomicdir.IsGeneration(name)", " || false"},
 		}},
 		group{"internal/trust/content.go", trust, "WhatOpenSSLFinds", off("!f.isHashedNameOf(found.root, b)")},

@@ -80,7 +80,9 @@ func TestMetricsAndAlerts(t *testing.T) {
 	page += rig.Read(t, filepath.Join(n.Dir, "out.prom"))
 
 	serving := rig.NewCA(t).Agent(t, "localhost")
-	publisher := []string{"jwks", "--listen", rig.Addr(t), "--tls-cert-file", serving.CertFile, "--tls-key-file", serving.KeyFile}
+	publisher := []string{
+		"jwks", "--listen", rig.Addr(t), "--tls-cert-file", serving.CertFile, "--tls-key-file", serving.KeyFile,
+	}
 	for _, command := range [][]string{{"heartbeat", "--fail-safe", "--node", "a"}, publisher} {
 		listen := rig.Addr(t)
 		daemon := rig.Program(t, "healthprobe", append(command, "--identity", n.Identity, "--metrics-listen", listen, "gate://"+n.GateAddress)...).With("CONSUL_HTTP_ADDR=" + rig.Addr(t)).Start(t)

@@ -165,7 +165,8 @@ func TestSystemMakesCurlTrustNoMoreThanItDid(t *testing.T) {
 	rig.Write(t, filepath.Join(certs, "corp.pem"), rig.Read(t, ca.CertFile))
 	under := func(dir string, args ...string) rig.Cmd {
 		const script = `mount --bind "$0" /etc/ssl/certs && exec env -i "$@"`
-		return rig.Command(append([]string{"unshare", "--mount", "--propagation=private", "sh", "-c", script, dir}, args...)...)
+		launcher := []string{"unshare", "--mount", "--propagation=private", "sh", "-c", script, dir}
+		return rig.Command(append(launcher, args...)...)
 	}
 	build := under(certs, rig.Binary(t, "healthcert"), "trust", "--system", "--out", out)
 	curlExits := func(code int) {

@@ -25,7 +25,8 @@ func newHost(t *testing.T, firstOpenPort int) host {
 
 // publisher returns the command of a publisher that has no gate to ask.
 func publisher(t *testing.T, flags ...string) []string {
-	return append([]string{rig.Binary(t, "healthprobe"), "jwks", "--identity", rig.Dir(t), "gate://127.0.0.1:4649"}, flags...)
+	command := []string{rig.Binary(t, "healthprobe"), "jwks", "--identity", rig.Dir(t), "gate://127.0.0.1:4649"}
+	return append(command, flags...)
 }
 
 // start starts a publisher that opens its own socket.

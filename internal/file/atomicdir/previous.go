@@ -11,7 +11,8 @@ import (
 func HasPrevious(dir string) bool {
 	current, err := Resolve(dir)
 	entries, _ := os.ReadDir(dir) // an unreadable directory counts as having none
-	return err == nil && slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return IsGeneration(e.Name()) && e.Name() != filepath.Base(current) })
+	isPrevious := func(e fs.DirEntry) bool { return IsGeneration(e.Name()) && e.Name() != filepath.Base(current) }
+	return err == nil && slices.ContainsFunc(entries, isPrevious)
 }
 
 // RemovePrevious removes every generation but the one in use, for files that must not outlive their replacement.

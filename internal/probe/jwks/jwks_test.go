@@ -108,15 +108,15 @@ func TestOnlyAServerOfTheRegionIsBelieved(t *testing.T) {
 	nodeCA, err := delegate.NewNodeCA(identityName, time.Now())
 	rig.Must(t, err)
 	for what, cert := range map[string]rig.Cert{
-		"an identity":               f.ca.Identity(t, identityName),
-		"an identity with the name": f.ca.Identity(t, identityName, func(c *x509.Certificate) { c.DNSNames = []string{name} }),
-		"from a node CA":            rig.Save(t, nodeCA).Agent(t, name),
-		"a client":                  f.ca.Agent(t, "client.global.nomad"),
-		"another region":            f.ca.Agent(t, "server.eu.nomad"),
-		"the command line's":        f.ca.Agent(t, "cli.global.nomad"),
-		"another CA's":              rig.NewCA(t).Agent(t, name),
-		"from a delegate":           f.ca.Delegate(t, "node-1").Agent(t, name),
-		"expired":                   f.ca.Agent(t, name, func(c *x509.Certificate) { c.NotAfter = time.Now().Add(-time.Second) }),
+		"an identity":        f.ca.Identity(t, identityName),
+		"a named identity":   f.ca.Identity(t, identityName, func(c *x509.Certificate) { c.DNSNames = []string{name} }),
+		"from a node CA":     rig.Save(t, nodeCA).Agent(t, name),
+		"a client":           f.ca.Agent(t, "client.global.nomad"),
+		"another region":     f.ca.Agent(t, "server.eu.nomad"),
+		"the command line's": f.ca.Agent(t, "cli.global.nomad"),
+		"another CA's":       rig.NewCA(t).Agent(t, name),
+		"from a delegate":    f.ca.Delegate(t, "node-1").Agent(t, name),
+		"expired":            f.ca.Agent(t, name, func(c *x509.Certificate) { c.NotAfter = time.Now().Add(-time.Second) }),
 	} {
 		g := startGate(t, cert)
 		if status := ask(f.publisher(t, g), http.MethodGet, keysPath).Code; status != http.StatusBadGateway || g.asked() > 0 {

@@ -19,7 +19,9 @@ import (
 )
 
 // start relays a handler's status until stop, which returns once Serve has.
-func start(t *testing.T, target http.HandlerFunc, headerFile string, onUnknown probe.OnUnknown) (address string, stop func() error) {
+func start(
+	t *testing.T, target http.HandlerFunc, headerFile string, onUnknown probe.OnUnknown,
+) (address string, stop func() error) {
 	t.Helper()
 	upstream := httptest.NewServer(target)
 	t.Cleanup(upstream.Close)
@@ -76,7 +78,8 @@ func TestCallerChoosesNothingAndLearnsOnlyTheStatus(t *testing.T) {
 
 func TestOnlyTheLivenessPathTakesAnyAnswer(t *testing.T) {
 	t.Parallel()
-	address, _ := start(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusInternalServerError) }, "", probe.OnUnknown{})
+	fail := func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusInternalServerError) }
+	address, _ := start(t, fail, "", probe.OnUnknown{})
 	for path, want := range map[string]string{"/live": "200 healthy\n", "/live?x": "200 healthy\n", "/": "503 unhealthy\n", "/live/": "503 unhealthy\n"} {
 		rig.Equal(t, ask(t, address, http.MethodGet, path), want)
 	}
@@ -85,7 +88,8 @@ func TestOnlyTheLivenessPathTakesAnyAnswer(t *testing.T) {
 func TestOnUnknown(t *testing.T) {
 	t.Parallel()
 	for onUnknown, want := range map[probe.Outcome]string{probe.Healthy: "200", probe.Unknown: "429", probe.Unhealthy: "503"} {
-		address, _ := start(t, func(http.ResponseWriter, *http.Request) {}, "/missing", probe.OnUnknown{Chosen: onUnknown, IsChosen: true})
+		choice := probe.OnUnknown{Chosen: onUnknown, IsChosen: true}
+		address, _ := start(t, func(http.ResponseWriter, *http.Request) {}, "/missing", choice)
 		for _, path := range []string{"/", "/live"} {
 			rig.Equal(t, ask(t, address, http.MethodGet, path), want+" cannot tell\n")
 		}
