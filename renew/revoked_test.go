@@ -43,6 +43,18 @@ func TestAKeyOnACRLIsNotReused(t *testing.T) {
 	rig.Equal(t, getsNewKey(), true)
 }
 
+func TestANewIssuerGetsANewKey(t *testing.T) {
+	f := newFixture(t)
+	f.ReuseKey, f.ca.id = true, "first"
+	f.once(true)
+	key := rig.Read(t, f.path("key.pem"))
+	rig.Must(t, f.Issue(t.Context()))
+	rig.Equal(t, rig.Read(t, f.path("key.pem")) == key, true)
+	f.ca.id = "second"
+	f.once(true)
+	rig.Equal(t, rig.Read(t, f.path("key.pem")) == key, false)
+}
+
 func TestAnIdentityCASignsButIsNotGivenToCheckers(t *testing.T) {
 	f := newFixture(t)
 	f.ca.signer = rig.NewCA(t)

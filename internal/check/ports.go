@@ -163,6 +163,8 @@ func moveCommand(p node.Plan, l listener, planned []listener) string {
 		return `"${EDITOR:-vi}" ` + render.Shell(p.Spec.ConfigPath)
 	case err != nil: // it is the gate's unix socket
 		return l.moveTo(config.DefaultGateListen)
+	case os.Geteuid() != 0 && l.unit == node.PublisherSocket:
+		return "run this as root, since the key publisher needs a port that other users cannot take"
 	case os.Geteuid() != 0:
 		at.Port = max(at.Port, jwks.FirstOpenPort)
 	}

@@ -5,27 +5,57 @@ package mutants_test
 import "testing"
 
 func TestEveryRuleOfRevocationIsHeldByATest(t *testing.T) {
-	const lists, mirror = "./internal/pki/crl", "./internal/renewer/crlsync"
+	const lists, mirror, gate = "./internal/pki/revocation", "./internal/renewer/crlsync", "./internal/gate"
 	assertCaught(t,
-		group{"internal/pki/crl/crl.go", lists, ".", append(off("len(lists) > maxLists", "slices.ContainsFunc(l.Entries, namesAnotherCA)"),
-			mutant{"ca.CheckCRLSignature(unread) == nil", "unread != nil"},
-			mutant{"!bytes.Equal(findExtension(entry.Extensions, oidReason()), removeFromCRL)", "removeFromCRL != nil"},
+		group{"internal/pki/revocation/crl.go", lists, "CRL|Issuers|Critical|Algorithm|WhichEntries", append(off(
+			"len(lists) > maxCRLsInFile", "list.unsupported != nil", "e.Critical", "len(der) > maxPartSize",
+			"entry.SerialNumber.Sign() < 0", "bytes.Equal(valueOf(entry.Extensions, reasonCode), removeFromCRL)"),
+			mutant{"if err == nil {\n\t\t\treturn ca, nil", "if true {\n\t\t\treturn ca, nil"},
+			mutant{"cmp.Or(l.unsupported, checkExtensions(entry.Extensions))", "cmp.Or(l.unsupported)"},
+			mutant{"errors.Is(err, x509.ErrUnsupportedAlgorithm)", "false"},
 		)},
-		group{"internal/pki/crl/store.go", lists, ".", []mutant{
-			{"listed && c.SignedBy(issuer)", "listed"},
-			{"range len(chain) - 1", "range 1"},
-			{"errs = append(errs, err)", "errs, known = append(errs, err), nil"},
+		group{"internal/pki/revocation/store.go", lists, "AnEntryReaches|Damage|Copies", append(off(
+			"cert.SerialNumber.BitLen() <= maxCollidingBits", "!isInChain", "signer.Damage != nil && known != nil",
+			"s.old.lists(serial, key)", "isWhole", "signer != nil && signer.Damage != nil"),
+			mutant{"maxCollidingBits = 64", "maxCollidingBits = 65"},
+			mutant{"above := chain[i+1:]", "above := chain[i:]"},
+			mutant{" && HasSigned(signer.Cert, top)", " && top != nil"},
+			mutant{"!bytes.Equal(data[len(body):], digestLine(body))", "body == nil"},
+		)},
+		group{"internal/pki/revocation/store_edit.go", lists, "Limited|WhichEntries|Damage", []mutant{
+			{"merge(stored.serials, missing[:added])", "missing[:added]"},
+			{"max(limit-stored.Len(), 0)", "limit"},
 		}},
-		group{"internal/pki/crl/crl.go", mirror, ".", []mutant{{"byNumber = e.Number.Cmp(other.Number)", "_ = e"}}},
-		group{"internal/renewer/crlsync/crlsync.go", mirror, "ABadSource|OneCRLIsKept", []mutant{
-			{"list.Compare(own[i].Edition) <= 0", "false"},
-			{"sha256.Sum256(list.Signer.RawSubjectPublicKeyInfo)", "sha256.Sum256(nil)"},
+		group{"internal/pki/revocation/serial.go", lists, "WhichEntries", off("n.BitLen() > 4*maxSerialDigits")},
+		group{"internal/pki/revocation/migrate.go", lists, "Copies", append(off(
+			"bytes.Contains(migrated, []byte(digest))", "s.wasRead && !s.old.isMigrated"),
+			mutant{"KeyIDOf(stored.signer) == key", "true"},
+			mutant{"list, _ = parseCRL(", "list, _ = VerifyCRL("},
+		)},
+		group{"internal/gate/store.go", gate, "Store|Migration", append(off("r.config.HasRevocationBlock && !r.store.WasRead()"),
+			mutant{"r.config.HasRevocationBlock && ", "true && "},
+			mutant{"r.isOwn(chain[0])", "true"},
+			mutant{"r.isOwn(chain[0])", "false"},
+			mutant{"err := r.store.Check(chain); err != nil ||", "err := error(nil); err != nil ||"},
+		)},
+		group{"internal/renewer/crlsync/crlsync.go", mirror, "Forget", []mutant{
+			{"last.store == store.Digest()", "store.Len() >= 0"},
+			{"if len(listed) > 0 {", "if false {"},
 		}},
-		group{"internal/renewer/crlsync/fetch.go", mirror, "ABadSource", off("readfile.Limit(len(data)) > crl.MaxSize")},
-		group{"internal/renewer/crlsync/tidy.go", mirror, "Moving", []mutant{{"!s.IsUp()", "false"}, {"c.Compare(old.Edition) < 0", "false"}}},
-		group{"renew/renew.go", "./renew", "OnACRL|IdentityCA", []mutant{
-			{"!r.chainIsRevoked(s)", "true"},
-			{" s.roots.Certs,", " s.anchors(),"},
+		group{"internal/renewer/crlsync/fetch.go", mirror, "ABadSource", off("readfile.Limit(len(data)) > revocation.MaxCRLSize")},
+		group{"internal/renewer/crlsync/record.go", mirror, "AddUp|HasAFault", off(
+			"c.Compare(newest.Edition) < 0", "errors.Is(failure, errNotStored)")},
+		group{"internal/renewer/crlsync/status.go", mirror, "AddUp|HasAFault", append(off(
+			"len(counting) == 0:", "!hasFullCRL", "c.IsDelta() && i >= 0"),
+			mutant{"!inUse[c.Signer]", "false"},
+		)},
+		group{"internal/renewer/crlsync/signers.go", mirror, "StaysKnown", off("stored.Cert != nil")},
+		group{"internal/node/package.go", "./internal/node", "TheGate", []mutant{
+			{"isMigrated || ", "isMigrated || true || "},
+			{"err == nil && settings.HasRevocationBlock", "err == nil && settings == nil"},
 		}},
+		group{"renew/renew.go", "./renew", "OnACRL|IdentityCA|NewIssuer", append(off("r.chainIsRevoked(s)", `ca.ID != ""`),
+			mutant{" s.roots.Certs,", " s.anchors(),"},
+		)},
 	)
 }

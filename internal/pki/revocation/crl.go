@@ -22,6 +22,8 @@ const (
 	MaxCRLSize readfile.Limit = 16 << 20
 	// maxCRLsInFile limits the CRLs in one file.
 	maxCRLsInFile = 16
+	// maxPartSize limits a CRL's name, its extensions and each entry, which take far more memory once decoded.
+	maxPartSize = 64 << 10
 	// maxNumberBits limits a CRL's number. RFC 5280 allows 160.
 	maxNumberBits = 256
 )
@@ -45,8 +47,13 @@ var ErrUnknownSigner = errors.New("the CRL is not signed by a known CA")
 type CRL struct {
 	Signer *x509.Certificate
 	Edition
-	entries    []pkix.RevokedCertificate
-	extensions []pkix.Extension
+	// Serials are those that it revokes, in its order.
+	Serials []Serial
+
+	// rawEntries is the DER of the entries, one after the other.
+	rawEntries []byte
+	// unsupported, if set, names an extension that could change what an entry means.
+	unsupported error
 }
 
 // An Edition says where a CRL stands among those of its CA. It is only ever shown, and decides nothing about entries.
@@ -108,59 +115,110 @@ func VerifyCRL(der []byte, signers []*x509.Certificate) (*CRL, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := checkExtensions(list.extensions); err != nil {
-		return nil, err
-	}
-	for _, entry := range list.entries {
-		if err := checkExtensions(entry.Extensions); err != nil {
-			return nil, err
-		}
+	if list.unsupported != nil {
+		return nil, list.unsupported
 	}
 	return list, nil
 }
 
-// parseCRL checks the signature before it reads the entries, so that a large forgery costs little. It uses
-// crypto/x509's deprecated types, because their successor can do neither that nor read version 1, which OpenSSL writes.
-//
-//nolint:staticcheck // see above
+// envelope is a CRL as RFC 5280 defines it, with the parts that may be large left as they are.
+// crypto/x509 would decode them all before any signature is checked, and cannot read version 1, which OpenSSL writes.
+type envelope struct {
+	Signed struct {
+		Raw        asn1.RawContent
+		Version    int `asn1:"optional"`
+		Algorithm  asn1.RawValue
+		Issuer     asn1.RawValue
+		ThisUpdate time.Time
+		NextUpdate time.Time                     `asn1:"optional"`
+		Entries    struct{ Raw asn1.RawContent } `asn1:"optional"`
+		Extensions asn1.RawValue                 `asn1:"optional,explicit,tag:0"`
+	}
+	Algorithm asn1.RawValue
+	Signature asn1.BitString
+}
+
+var errDamaged = errors.New("it is not a CRL, or is damaged")
+
+// decodePart decodes one part of an envelope.
+func decodePart[T any](der []byte) (part T, err error) {
+	if len(der) > maxPartSize {
+		return part, fmt.Errorf("a part of the CRL is over the limit of %s", readfile.Limit(maxPartSize))
+	} else if rest, err := asn1.Unmarshal(der, &part); err != nil || len(rest) > 0 {
+		return part, errDamaged
+	}
+	return part, nil
+}
+
+// parseCRL checks the signature before it reads the entries, so that a large forgery costs little.
 func parseCRL(der []byte, signers []*x509.Certificate) (*CRL, error) {
-	var envelope struct {
-		Signed struct {
-			Raw       asn1.RawContent
-			Version   int `asn1:"optional"`
-			Algorithm pkix.AlgorithmIdentifier
-			Issuer    pkix.RDNSequence
-		}
-		Algorithm pkix.AlgorithmIdentifier
-		Signature asn1.BitString
+	var e envelope
+	if rest, err := asn1.Unmarshal(der, &e); err != nil || len(rest) > 0 {
+		return nil, errDamaged
 	}
-	if rest, err := asn1.Unmarshal(der, &envelope); err != nil || len(rest) > 0 {
-		return nil, errors.New("it is not a CRL, or is damaged")
-	}
-	unread := &pkix.CertificateList{SignatureAlgorithm: envelope.Algorithm, SignatureValue: envelope.Signature}
-	unread.TBSCertList.Raw, unread.TBSCertList.Issuer = envelope.Signed.Raw, envelope.Signed.Issuer
-	signer, err := findSigner(unread, signers)
+	signer, err := e.findSigner(signers)
 	if err != nil {
 		return nil, err
 	}
-	var signed pkix.TBSCertificateList
-	if _, err := asn1.Unmarshal(envelope.Signed.Raw, &signed); err != nil {
-		return nil, fmt.Errorf("the CRL is damaged: %w", err)
+	var extensions []pkix.Extension
+	if der := e.Signed.Extensions.Bytes; der != nil {
+		if extensions, err = decodePart[[]pkix.Extension](der); err != nil {
+			return nil, err
+		}
 	}
-	edition := Edition{
-		Number: numberIn(signed.Extensions, crlNumber), Base: numberIn(signed.Extensions, deltaIndicator),
-		ThisUpdate: signed.ThisUpdate, NextUpdate: signed.NextUpdate,
+	var entries asn1.RawValue
+	_, _ = asn1.Unmarshal(e.Signed.Entries.Raw, &entries) // it fails only if there are none
+	list := &CRL{Signer: signer, rawEntries: entries.Bytes, unsupported: checkExtensions(extensions), Edition: Edition{
+		Number: numberIn(extensions, crlNumber), Base: numberIn(extensions, deltaIndicator),
+		ThisUpdate: e.Signed.ThisUpdate, NextUpdate: e.Signed.NextUpdate,
+	}}
+	if err := list.eachEntry(list.addEntry); err != nil {
+		return nil, err
 	}
-	return &CRL{signer, edition, signed.RevokedCertificates, signed.Extensions}, nil
+	return list, nil
+}
+
+// eachEntry decodes the entries one at a time.
+func (l *CRL) eachEntry(visit func(pkix.RevokedCertificate)) (err error) {
+	for rest := l.rawEntries; len(rest) > 0; {
+		var raw asn1.RawValue
+		if rest, err = asn1.Unmarshal(rest, &raw); err != nil {
+			return errDamaged
+		}
+		entry, err := decodePart[pkix.RevokedCertificate](raw.FullBytes)
+		if err != nil {
+			return err
+		}
+		visit(entry)
+	}
+	return nil
+}
+
+func (l *CRL) addEntry(entry pkix.RevokedCertificate) {
+	l.unsupported = cmp.Or(l.unsupported, checkExtensions(entry.Extensions))
+	// A delta CRL uses this reason to say that a certificate is no longer on hold.
+	removeFromCRL := []byte{asn1.TagEnum, 1, 8}
+	isRelease := bytes.Equal(valueOf(entry.Extensions, reasonCode), removeFromCRL)
+	isNegative := entry.SerialNumber.Sign() < 0 // Go refuses such a certificate in any case
+	if !isRelease && !isNegative {
+		l.Serials = append(l.Serials, storedSerial(entry.SerialNumber))
+	}
 }
 
 // findSigner returns the CA under whose key a CRL verifies. Only the key counts, since tools such as cfssl encode
 // and order the issuer's name in their own way. The common name only spares us trying every key.
 //
-//nolint:staticcheck // as for parseCRL
-func findSigner(list *pkix.CertificateList, signers []*x509.Certificate) (*x509.Certificate, error) {
+//nolint:staticcheck // only the deprecated CheckCRLSignature takes a CRL whose entries are not decoded
+func (e *envelope) findSigner(signers []*x509.Certificate) (*x509.Certificate, error) {
+	algorithm, algorithmErr := decodePart[pkix.AlgorithmIdentifier](e.Algorithm.FullBytes)
+	name, nameErr := decodePart[pkix.RDNSequence](e.Signed.Issuer.FullBytes)
+	if err := cmp.Or(algorithmErr, nameErr); err != nil {
+		return nil, err
+	}
+	list := &pkix.CertificateList{SignatureAlgorithm: algorithm, SignatureValue: e.Signature}
+	list.TBSCertList.Raw = e.Signed.Raw
 	var issuer pkix.Name
-	issuer.FillFromRDNSequence(&list.TBSCertList.Issuer)
+	issuer.FillFromRDNSequence(&name)
 	claimed := strings.Fields(issuer.CommonName)
 	for _, ca := range signers {
 		if !pemfile.IsCA(ca) || !slices.EqualFunc(strings.Fields(ca.Subject.CommonName), claimed, strings.EqualFold) {
@@ -172,7 +230,7 @@ func findSigner(list *pkix.CertificateList, signers []*x509.Certificate) (*x509.
 			return ca, nil
 		} else if isInsecure || errors.Is(err, x509.ErrUnsupportedAlgorithm) {
 			return nil, fmt.Errorf("the CRL is signed with %s, which healthcert cannot verify; "+
-				"have the CA use SHA-256, SHA-384 or SHA-512", algorithmName(list.SignatureAlgorithm.Algorithm))
+				"have the CA use SHA-256, SHA-384 or SHA-512", algorithmName(algorithm.Algorithm))
 		}
 	}
 	return nil, fmt.Errorf("%w: it claims to be from %.200q", ErrUnknownSigner, issuer.CommonName)
@@ -211,21 +269,6 @@ func checkExtensions(extensions []pkix.Extension) error {
 		}
 	}
 	return nil
-}
-
-// Serials returns the serials that the CRL revokes, in its order.
-func (l *CRL) Serials() []Serial {
-	// A delta CRL uses this reason to say that a certificate is no longer on hold.
-	removeFromCRL := []byte{asn1.TagEnum, 1, 8}
-	serials := make([]Serial, 0, len(l.entries))
-	for _, entry := range l.entries {
-		isRelease := bytes.Equal(valueOf(entry.Extensions, reasonCode), removeFromCRL)
-		isNegative := entry.SerialNumber.Sign() < 0 // Go refuses such a certificate in any case
-		if !isRelease && !isNegative {
-			serials = append(serials, storedSerial(entry.SerialNumber))
-		}
-	}
-	return serials
 }
 
 // numberIn returns the integer in an extension, or nil if there is none that can be shown.

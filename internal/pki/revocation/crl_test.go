@@ -115,6 +115,10 @@ func TestOnlyKnownCriticalExtensionsAreObeyed(t *testing.T) {
 	rig.Fails(t, verify(extension(true, 1, 2, 3), nil), "critical extension 1.2.3")
 	rig.Fails(t, verify(nil, extension(true, 1, 2, 3)), "critical extension 1.2.3")
 	rig.Fails(t, verify(nil, extension(true, 2, 5, 29, 29)), "indirect")
+
+	large := []pkix.Extension{{Id: []int{1, 2, 3}, Value: make([]byte, 64<<10)}}
+	rig.Fails(t, verify(large, nil), "limit of 64 KiB")
+	rig.Fails(t, verify(nil, large), "limit of 64 KiB")
 }
 
 func openssl(t *testing.T, dir string, args ...string) rig.Cmd {
@@ -193,7 +197,7 @@ func FuzzCRL(f *testing.F) {
 		}
 		if err == nil {
 			rig.Equal(t, list.Compare(list.Edition), 0)
-			for _, serial := range list.Serials() {
+			for _, serial := range list.Serials {
 				_, err := revocation.ParseSerial(string(serial))
 				rig.Must(t, err)
 			}

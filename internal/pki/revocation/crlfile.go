@@ -94,7 +94,11 @@ func (f CRLFile) edit(ctx context.Context, change func(entries) (entries, []Seri
 	if err != nil {
 		return CRLChange{}, err
 	}
-	all, changed := change(old.entries)
+	var before entries
+	if err := old.eachEntry(func(entry pkix.RevokedCertificate) { before = append(before, entry) }); err != nil {
+		return CRLChange{}, err
+	}
+	all, changed := change(before)
 	if len(changed) == 0 && !f.New {
 		return CRLChange{Entries: len(all)}, nil
 	}

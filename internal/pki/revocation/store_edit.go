@@ -54,9 +54,9 @@ func (e *Editor) add(list *CRL, limit int) (added int, err error) {
 		return 0, err // the file may be whole, so it must not be replaced
 	}
 	stored := parseSigner(path, data)
-	missing := list.Serials()
+	missing := slices.DeleteFunc(slices.Clone(list.Serials), stored.has)
 	slices.Sort(missing)
-	missing = slices.DeleteFunc(slices.Compact(missing), stored.has)
+	missing = slices.Compact(missing)
 	added = min(len(missing), max(limit-stored.Len(), 0))
 	if text := encodeSigner(list.Signer, merge(stored.serials, missing[:added])); !bytes.Equal(text, data) {
 		if err := e.Write(filepath.Base(path), text); err != nil {

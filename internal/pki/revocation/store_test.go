@@ -99,7 +99,7 @@ func TestWhichEntriesCount(t *testing.T) {
 	t.Parallel()
 	ca, dir := rig.NewCA(t), rig.Dir(t)
 	const hold, removeFromCRL = 6, 8
-	held, released, huge := big.NewInt(1), big.NewInt(2), new(big.Int).Lsh(big.NewInt(1), 1<<20)
+	held, released, huge := big.NewInt(1), big.NewInt(2), new(big.Int).Lsh(big.NewInt(1), 1<<16)
 	rig.Must(t, add(t, dir, listing(t, ca,
 		x509.RevocationListEntry{SerialNumber: held, ReasonCode: hold},
 		x509.RevocationListEntry{SerialNumber: held},

@@ -200,7 +200,7 @@ func (m *Mirror) checkNotListed(ctx context.Context, source config.CRLSource, se
 	if err == nil {
 		err = m.eachCRL(data, nil, func(list *revocation.CRL) error {
 			isOther := func(serial revocation.Serial) bool { return !slices.Contains(serials, serial) }
-			listed = append(listed, slices.DeleteFunc(list.Serials(), isOther)...)
+			listed = append(listed, slices.DeleteFunc(list.Serials, isOther)...)
 			return nil
 		})
 	}
