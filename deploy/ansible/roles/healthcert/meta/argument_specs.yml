@@ -35,7 +35,7 @@ argument_specs:
       healthcert_delegates_dir:
         description: For delegate, where the control machine keeps each delegate's certificate. It never holds a key.
       healthcert_new_delegate:
-        description: For delegate, replace the one that the node has.
+        description: For delegate, replace the one that the node has with a new, sealed one.
         type: bool
       healthcert_issuer_config:
         description: For issuer-config, the text of one issuer block, for Vault or step-ca.
