@@ -222,6 +222,9 @@ func askOtherGate(ctx context.Context, who caller, name policy.Name, other gate)
 	if isRefusedInHandshake {
 		findings[0].Fix = fmt.Sprintf(`unless it is revoked, on that node add --allow %s=%s to "healthcert up"`,
 			name.Role(), name.Node())
+		if slices.ContainsFunc(who.pair.Chain, policy.IsSealed) {
+			findings[0].Fix += "; if it has that, upgrade it, since an older gate refuses a sealed delegate"
+		}
 	}
 	return findings
 }

@@ -166,6 +166,7 @@ func TestWhichGatesHoldBackANewDelegate(t *testing.T) {
 	t.Run("not one that refuses the old delegate too", func(t *testing.T) {
 		lb := newBalancer(t, ca, "--ca-key", ca.KeyFile, "--gate", old.GateAddress)
 		lb.up(t, "--delegate", sealed).Exits(t, 0, "wrote         the delegate")
+		lb.healthcert(t, "verify").Exits(t, 1, "an older gate refuses a sealed delegate")
 	})
 	t.Run("none, if the old delegate is revoked", func(t *testing.T) {
 		lb := asking(t, "haproxy", old.GateAddress)
