@@ -87,7 +87,7 @@ func drawRequest(t *rapid.T, n *testNode, goals ...Goal) Request {
 	}
 	r.Issuer = rapid.SampledFrom([]IssuerFlags{r.Issuer, {NodeCA: true}}).Draw(t, "issuer")
 	r.Node = rapid.SampledFrom([]string{"", "web-2"}).Draw(t, "node")
-	r.GateListen = rapid.SampledFrom([]string{"", "127.0.0.1:99"}).Draw(t, "gate")
+	r.GateListen = rapid.SampledFrom(n.gateAddresses).Draw(t, "gate")
 	r.Allow = rapid.SampledFrom([]Allow{nil, {policy.Health: {"lb-1"}}, {policy.Health: nil}}).Draw(t, "allow")
 	return r
 }

@@ -24,6 +24,8 @@ type testNode struct {
 	ca     rig.Cert
 	output rig.Buffer
 	units  map[Unit]UnitState
+	// gateAddresses are closed ports. Set-up tries a new delegate on the gate, and must not reach one of this machine's.
+	gateAddresses []string
 	// commands are the calls that were meant to change something, and failures their errors by verb.
 	commands []string
 	failures map[string]error
@@ -32,6 +34,7 @@ type testNode struct {
 func newTestNode(t *testing.T) *testNode {
 	t.Helper()
 	n := &testNode{dir: t.TempDir(), ca: rig.NewCA(t), units: map[Unit]UnitState{}}
+	n.gateAddresses = []string{rig.Addr(t), rig.Addr(t)}
 	n.Host = Host{
 		Systemd:    Systemd{Installed: true, Running: true, Run: n.systemctl},
 		UnitConfig: n.path("etc/healthcert.hcl"), Out: &n.output, Log: slog.New(slog.NewTextHandler(&n.output, nil)),
@@ -93,6 +96,7 @@ func (n *testNode) path(name string) string { return filepath.Join(n.dir, name) 
 func (n *testNode) first(goal Goal, kinds ...render.Kind) Request {
 	r := n.later(goal, kinds...)
 	r.Issuer.CAKey, r.StateDir, r.NomadConfig = n.ca.KeyFile, n.path("state"), []string{n.path("nomad.d")}
+	r.GateListen = n.gateAddresses[0]
 	return r
 }
 

@@ -170,7 +170,6 @@ func TestTheCAKeyReplacesADelegateOnlyWithAReason(t *testing.T) {
 		"it is not sealed": func(t *testing.T, n *testNode) {
 			r := n.later(Provision)
 			r.Issuer.Delegate = filepath.Dir(n.ca.UnsealedDelegate(t, "web-1").CertFile)
-			r.GateListen = rig.Addr(t) // the new delegate is tried there
 			n.mustRun(t, r)
 		},
 		"it ends before the CA": func(t *testing.T, n *testNode) {
