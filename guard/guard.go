@@ -58,7 +58,8 @@ var errUnguarded = errors.New("guard: this TLS config serves only an http.Server
 // with an error that says so.
 func (g *Guard) TLSConfig(base *tls.Config) *tls.Config {
 	if !g.isMade() {
-		return &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return nil, errNotMade }}
+		refuse := func(*tls.ClientHelloInfo) (*tls.Config, error) { return nil, errNotMade }
+		return &tls.Config{GetConfigForClient: refuse}
 	}
 	config := g.gate.AllowConfined(base)
 	choose := config.GetConfigForClient

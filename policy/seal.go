@@ -34,11 +34,12 @@ func withSealHandled(ca *x509.Certificate) *x509.Certificate {
 		return ca
 	}
 	handled := *ca
-	handled.UnhandledCriticalExtensions = slices.DeleteFunc(slices.Clone(ca.UnhandledCriticalExtensions), Seal().Id.Equal)
+	unhandled := slices.Clone(ca.UnhandledCriticalExtensions)
+	handled.UnhandledCriticalExtensions = slices.DeleteFunc(unhandled, Seal().Id.Equal)
 	return &handled
 }
 
-// sealedRoots returns a pool of those sealed CAs among presented that are in roots themselves, or nil if there are none.
+// sealedRoots returns a pool of the sealed CAs among presented that are in roots, or nil if there are none.
 // crypto/x509 refuses their entries in roots, and a pool does not give up its certificates to be copied.
 func sealedRoots(presented []*x509.Certificate, roots *x509.CertPool) (found *x509.CertPool) {
 	for _, ca := range presented {

@@ -24,7 +24,7 @@ type testNode struct {
 	ca     rig.Cert
 	output rig.Buffer
 	units  map[Unit]UnitState
-	// gateAddresses are closed ports. Set-up tries a new delegate on the gate, and must not reach one of this machine's.
+	// gateAddresses are closed ports. Set-up tries a new delegate on the gate, and must not reach this machine's.
 	gateAddresses []string
 	// commands are the calls that were meant to change something, and failures their errors by verb.
 	commands []string

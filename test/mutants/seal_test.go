@@ -15,7 +15,8 @@ func TestEveryRuleOfTheSealIsHeldByATest(t *testing.T) {
 			mutant{"Seal().Id.Equal", "func(asn1.ObjectIdentifier) bool { return true }"},
 			mutant{"path[i] = presented[at]", "_ = i"},
 		)},
-		group{"internal/pki/delegate/delegate.go", delegates, "WhichDelegatesAreSealed", append(off("len(r.Serve) == 0"),
+		group{"internal/pki/delegate/delegate.go", delegates, "WhichDelegatesAreSealed", append(
+			off("len(r.Serve) == 0"),
 			mutant{"if len(r.Serve) == 0", "if true"},
 		)},
 		group{"internal/pki/delegate/host.go", delegates, "TestParseHost|CoversNoAgent", append(off(

@@ -181,7 +181,8 @@ func TestWhichGatesHoldBackANewDelegate(t *testing.T) {
 	})
 	t.Run("one that does not trust the new CA", func(t *testing.T) {
 		lb, other := newBalancer(t, ca, "--delegate", sealed, "--gate", upgraded.GateAddress), rig.NewCA(t)
-		lb.keeps(t, lb.up(t, "--identity-ca", other.CertFile, "--ca-key", other.KeyFile), 1, "trusts the new delegate's CA")
+		up := lb.up(t, "--identity-ca", other.CertFile, "--ca-key", other.KeyFile)
+		lb.keeps(t, up, 1, "trusts the new delegate's CA")
 	})
 	t.Run("one that admits another kind of issuer", func(t *testing.T) {
 		block := fmt.Sprintf("issuer \"local\" {\n  cert_file = %q\n  key_file = %q\n}\n", ca.CertFile, ca.KeyFile)

@@ -81,7 +81,10 @@ func TestServeAllowsOnlyItsHostsAndNoClient(t *testing.T) {
 func TestParseHost(t *testing.T) {
 	t.Parallel()
 	for want, hosts := range map[string][]string{
-		"leave out the scheme and the port": {"", "ca.example.com:9000", "https://ca", "*.example.com", ".example.com", "ca.example.com.", "a b", "ca\n", "127.1", "2130706433"},
+		"leave out the scheme and the port": {
+			"", "ca.example.com:9000", "https://ca", "*.example.com", ".example.com", "ca.example.com.", "a b", "ca\n",
+			"127.1", "2130706433",
+		},
 		"pose as an agent": {
 			"nomad", "global.nomad", "Server.global.nomad", "client.eu.nomad", "cli.eu.nomad", "node-1.global.nomad",
 			"consul", "east.consul", "server.dc1.consul", "a.server.dc1.consul", "service.east.consul",
@@ -96,7 +99,8 @@ func TestParseHost(t *testing.T) {
 			rig.Fails(t, err, want)
 		}
 	}
-	regionRequest(t, "step-ca.service.consul", "ca", "nomad.example.com", "ca.global.corp", "ca-server.example.com", "fd00::1")
+	regionRequest(t, "step-ca.service.consul", "ca", "nomad.example.com",
+		"ca.global.corp", "ca-server.example.com", "fd00::1")
 }
 
 func TestADomainThatLooksLikeAHostCoversNoAgent(t *testing.T) {
