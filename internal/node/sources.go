@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/healthcert/healthcert/internal/config"
@@ -39,7 +40,7 @@ func (a *applier) fetch(ctx context.Context, c Change) error {
 		switch {
 		case !slices.Contains(c.Sources, status.Source):
 		case status.Fault == "":
-			printAction(a.Out, "fetched", status.Edition.String()+" from "+string(status.Source))
+			printAction(a.Out, "fetched", fmt.Sprintf("%s from %s", status.Edition, status.Source))
 		case isUp:
 			refusals = append(refusals, problemf(status.Fix, "%s is of no use, as %s", status.Source, status.Fault))
 		default:
