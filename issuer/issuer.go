@@ -53,11 +53,7 @@ func (e *RetryAfterError) Error() string { return e.Err.Error() }
 func (e *RetryAfterError) Unwrap() error { return e.Err }
 
 // A RevokeDeniedError means that the CA does not let this login revoke, so trying again will not help.
-type RevokeDeniedError struct {
-	Err error
-	// Command is the shell command with which an administrator of the CA revokes the certificate.
-	Command string
-}
+type RevokeDeniedError struct{ Err error }
 
 // Error returns the message of Err.
 func (e *RevokeDeniedError) Error() string { return e.Err.Error() }

@@ -41,13 +41,16 @@ func (s server) clientCertificates(t *testing.T) {
 	rig.Fails(t, try(vault.Token{}, client), "there is no token") // the certificate alone is no login
 
 	stranger := rig.NewCA(t).Agent(t, "client")
-	rig.Fails(t, try(token, stranger), "refused the client certificate in "+stranger.CertFile, "unknown certificate authority")
+	rig.Fails(t, try(token, stranger),
+		"refused the client certificate in "+stranger.CertFile, "unknown certificate authority")
 	rig.Fails(t, try(token, rig.Cert{CertFile: client.CertFile}), "go together")
 	rig.Fails(t, try(token, rig.Cert{CertFile: client.CertFile, KeyFile: stranger.KeyFile}), "does not match")
 	rig.Fails(t, try(token, rig.Cert{CertFile: "/no/such.pem", KeyFile: client.KeyFile}), "cannot read /no/such.pem")
 
 	t.Run("replaced files count at the next call", func(t *testing.T) {
-		expired := s.ClientCA.Agent(t, "client", func(c *x509.Certificate) { c.NotAfter = time.Now().Add(-time.Second) })
+		expired := s.ClientCA.Agent(t, "client", func(c *x509.Certificate) {
+			c.NotAfter = time.Now().Add(-time.Second)
+		})
 		i := issuerWith(token, expired)
 		rig.Fails(t, s.try(t, i, conformance.Node), "expired certificate")
 		rig.Write(t, expired.CertFile, rig.Read(t, client.CertFile))

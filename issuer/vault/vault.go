@@ -100,7 +100,7 @@ func (i Issuer) Revoke(ctx context.Context, serial *big.Int) error {
 		ifRefused: "a mount revokes only the certificates that it signed and stored",
 	})
 	if isDeniedAfterLogin(err) {
-		return &issuer.RevokeDeniedError{Err: err, Command: command}
+		return &issuer.RevokeDeniedError{Err: err}
 	}
 	return err
 }

@@ -195,11 +195,12 @@ func (s server) deniesRevoke(t *testing.T) {
 	leaf := conformance.Subject{Issuer: i, CA: s.ca}.Sign(t, conformance.Profile(t, policy.Health))
 
 	err := i.Revoke(t.Context(), leaf.SerialNumber)
-	denied, ok := errors.AsType[*issuer.RevokeDeniedError](err)
+	_, ok := errors.AsType[*issuer.RevokeDeniedError](err)
 	rig.Equal(t, ok, true)
-	rig.Fails(t, err, "policy has no revoke", denied.Command)
+	rig.Fails(t, err, "policy has no revoke")
 	rig.Equal(t, s.Revoked("no-revoke")(t, leaf), false)
-	s.CLI(t, strings.Fields(denied.Command)[1:]...).Must(t)
+	_, advice, _ := strings.Cut(err.Error(), `have an administrator run "vault `)
+	s.CLI(t, strings.Fields(strings.TrimSuffix(advice, `"`))...).Must(t)
 	rig.Equal(t, s.Revoked("no-revoke")(t, leaf), true)
 
 	auth.Mount = "no-such-mount"
