@@ -61,6 +61,7 @@ func TestTerraformKeepsSecretsOutOfUserData(t *testing.T) {
 		maps.Copy(vault, change)
 		return rig.Fields{"vault": vault}
 	}
+	secretIDForPath := rig.Fields{"mount": "a", "role_id": "id", "secret_id_file": uuid}
 	command := func(args ...string) rig.Fields { return rig.Fields{"commands": [][]string{args}} }
 	for _, refusal := range []struct {
 		change rig.Fields
@@ -71,8 +72,9 @@ func TestTerraformKeepsSecretsOutOfUserData(t *testing.T) {
 		{vaultWith(rig.Fields{"client_cert_file": "/c.pem"}), "Set both client_cert_file"},
 		{vaultWith(rig.Fields{"client_cert_file": "/c.pem", "client_key_file": key}), holdsASecret},
 		{vaultWith(rig.Fields{"ca_pem": key}), holdsASecret},
+		{rig.Fields{"crl": []string{"/fleet.crl"}, "crl_signers_pem": key}, holdsASecret},
 		{rig.Fields{"consul_token_file": uuid}, "holds the secret itself"},
-		{rig.Fields{"approle": rig.Fields{"mount": "a", "role_id": "id", "secret_id_file": uuid}}, "holds the secret itself"},
+		{rig.Fields{"approle": secretIDForPath}, "holds the secret itself"},
 		{command("echo", key), holdsASecret},
 		{command("vault", "unwrap", "hvs."+strings.Repeat("a", 24)), holdsASecret},
 		{command("vault", "unwrap", "s."+strings.Repeat("a", 24)), holdsASecret},
@@ -90,8 +92,8 @@ func TestTerraformKeepsSecretsOutOfUserData(t *testing.T) {
 	harmless["commands"] = [][]string{{"sh", "-c", `curl "https://me:$PASSWORD@files.invalid:8443/?token=$TOKEN"`}}
 	planNode(t, w, harmless)
 	w.command("apply", "-auto-approve").Must(t)
-	written := rig.Write(t, filepath.Join(rig.Dir(t), "issuer.json"), decode(t, w).byPath()["/etc/healthcert/issuer.json"])
-	issuer, err := config.LoadIssuer(written)
+	block := decode(t, w).byPath()["/etc/healthcert/issuer.json"]
+	issuer, err := config.LoadIssuer(rig.Write(t, filepath.Join(rig.Dir(t), "issuer.json"), block))
 	rig.Must(t, err)
 	rig.Equal(t, issuer.Vault.ClientCertFile+" "+issuer.Vault.ClientKeyFile, "/c.pem /k.pem")
 }

@@ -36,8 +36,13 @@ func enrol(t *testing.T, vault *rig.Vault, ca rig.Cert, variables rig.Fields, en
 		rig.Command(args...).With("INSTANCE_ID=" + rig.AWSInstanceID).Must(t)
 	}
 	args := strings.Split(rig.Read(t, n.Dir+"/etc/healthcert/bootstrap.args"), "\n")
-	nodeAndIssuer := args[:2] // the others are paths and users of a real machine
-	return n, n.Bootstrap(t, nodeAndIssuer...).With(env...)
+	chosen := slices.Clone(args[:2]) // the node and the issuer; most others are paths and users of a real machine
+	for _, arg := range args[2:] {
+		if strings.HasPrefix(arg, "--crl") {
+			chosen = append(chosen, arg)
+		}
+	}
+	return n, n.Bootstrap(t, chosen...).With(env...)
 }
 
 func TestTheTerraformPage(t *testing.T) {
@@ -52,6 +57,9 @@ func TestTheTerraformPage(t *testing.T) {
 	rig.Equal(t, strings.TrimSpace(vault.Read(t, "healthcert/cert/ca").Text(t, "certificate")), strings.TrimSpace(rig.Read(t, filepath.Join(page.Dir, "delegate/cert.pem"))))
 	wrapped := page.Command(t, "Make a secret ID").Must(t)
 	rig.Contains(t, vault.Write(t, "sys/wrapping/unwrap", rig.Fields{"token": wrapped}).Data.JSON(t), "secret_id")
+
+	t.Run("a stolen AppRole", func(t *testing.T) { replacesAStolenAppRole(t, page, vault, ca) })
+	t.Run("a delegate on a new key", func(t *testing.T) { revokesUnderTheOldDelegate(t, page, vault, ca) })
 }
 
 func TestTerraformVault(t *testing.T) {
@@ -114,7 +122,9 @@ func TestTerraformVault(t *testing.T) {
 		first := vault.Read(t, "healthcert/issuer/default").Text(t, "issuer_id")
 		w.delegate(t, rig.NewCA(t), variables)
 		assertKeepsSigningAndTidies(t, vault)
-		rig.Must(t, vault.API().Answers("/v1/healthcert/issuer/"+first+"/crl")())
+		firstsCRL, err := vault.API().Get("/v1/healthcert/issuer/" + first + "/crl/der")
+		rig.Must(t, err)
+		rig.Must(t, vault.API().Answers(output[string](t, w, "crl_path"), firstsCRL)()) // one key has one CRL
 		rig.Equal(t, strings.TrimSpace(vault.Read(t, "healthcert/issuer/default").Text(t, "certificate")), strings.TrimSpace(variables.Text(t, "delegate_certificate")))
 	})
 

@@ -3,6 +3,7 @@ locals {
   issuer_file  = "/etc/healthcert/issuer.json"
   role_id_file = "/etc/healthcert/role-id"
   ca_file      = "/etc/healthcert/vault-ca.pem"
+  signers_file = "/etc/healthcert/crl-signers.pem"
 
   # One argument a line, so nothing needs quoting.
   args = concat(
@@ -14,6 +15,7 @@ locals {
     [for path in var.nomad_config : "--nomad-config=${path}"],
     [for path in compact([var.consul_token_file]) : "--consul-token-file=${path}"],
     [for source in var.crl : "--crl=${source}"],
+    var.crl_signers_pem == null ? [] : ["--crl-signer=${local.signers_file}"],
   )
 
   # cloud-init gives boot commands the variable INSTANCE_ID. The path and the flags are arguments, and never part of the script.
@@ -62,6 +64,7 @@ locals {
     (local.issuer_file)  = "${jsonencode({ issuer = { vault = local.issuer } })}\n"
     (local.role_id_file) = var.approle == null ? null : "${var.approle.role_id}\n"
     (local.ca_file)      = var.vault.ca_pem
+    (local.signers_file) = var.crl_signers_pem
 
     "/etc/systemd/system/healthcert.service.d/addresses.conf"       = local.restrict_addresses
     "/etc/systemd/system/healthcert-renew.service.d/addresses.conf" = local.restrict_addresses

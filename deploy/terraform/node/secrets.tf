@@ -16,6 +16,7 @@ locals {
 
   input_texts = flatten([
     local.args,
+    jsonencode(var.crl_signers_pem),
     [for command in var.commands : join(" ", command)],
     [for object in [var.vault, var.approle, var.aws] : [for value in object : jsonencode(value)] if object != null],
   ])

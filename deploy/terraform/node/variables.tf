@@ -141,6 +141,17 @@ variable "crl" {
   }
 }
 
+variable "crl_signers_pem" {
+  description = "The certificates of CAs that sign a CRL in crl, and are neither the agent CA nor the node's own delegate."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.crl_signers_pem == null || length(var.crl) > 0
+    error_message = "crl_signers_pem needs crl."
+  }
+}
+
 variable "public_addresses" {
   description = <<-EOT
     If set, the renewer may reach only loopback, link-local and private addresses, and these addresses or CIDR

@@ -31,6 +31,11 @@ resource "vault_identity_entity_alias" "approle" {
   name           = vault_approle_auth_backend_role.node[each.key].role_id
   mount_accessor = vault_auth_backend.approle[0].accessor
   canonical_id   = vault_identity_entity.node[each.key].id
+
+  # Vault deletes an alias with its entity, so there would be none to update.
+  lifecycle {
+    replace_triggered_by = [vault_identity_entity.node[each.key].id]
+  }
 }
 
 resource "vault_auth_backend" "aws" {
@@ -66,4 +71,8 @@ resource "vault_identity_entity_alias" "aws" {
   name           = vault_aws_auth_backend_role.node[each.key].role_id
   mount_accessor = vault_auth_backend.aws[0].accessor
   canonical_id   = vault_identity_entity.node[each.key].id
+
+  lifecycle {
+    replace_triggered_by = [vault_identity_entity.node[each.key].id]
+  }
 }
