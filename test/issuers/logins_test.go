@@ -17,49 +17,102 @@ import (
 
 // autoAuthMethod returns the method block with which a Vault Agent logs in.
 func autoAuthMethod(mount string, role rig.AppRole) []rig.Fields {
-	return []rig.Fields{{"type": "approle", "mount_path": "auth/" + mount, "config": rig.Fields{"role_id_file_path": role.RoleIDFile, "secret_id_file_path": role.SecretIDFile}}}
+	return []rig.Fields{{"type": "approle", "mount_path": "auth/" + mount, "config": rig.Fields{
+		"role_id_file_path": role.RoleIDFile, "secret_id_file_path": role.SecretIDFile,
+		"remove_secret_id_file_after_reading": false,
+	}}}
 }
 
-func signsThroughAProxy(t *testing.T, r nodePage, v *rig.Vault) {
-	dir := rig.Dir(t)
-	r.Replacements = append(r.Replacements, "/run/vault-agent", dir)
-	role := v.AddAppRole(t, enableAppRole(t, v, "proxy"), "node-1", "healthcert")
+// vaultAgentDir stands for the page's /run/vault-agent.
+func (r nodePage) vaultAgentDir() string { return filepath.Join(r.node.Dir, "vault-agent") }
+
+// sinkAgent returns a Vault Agent that logs in, writes its token into dir, and exits.
+func sinkAgent(t *testing.T, v *rig.Vault, method []rig.Fields, dir string) rig.Cmd {
+	t.Helper()
+	sink := rig.Fields{"type": "file", "config": rig.Fields{"path": filepath.Join(dir, "token")}}
 	config := rig.Write(t, filepath.Join(dir, "agent.json"), rig.Fields{
-		"auto_auth": rig.Fields{"method": autoAuthMethod("proxy", role)},
+		"exit_after_auth": true,
+		"auto_auth":       rig.Fields{"method": method, "sinks": []rig.Fields{{"sink": sink}}},
+	}.JSON(t))
+	return v.CLI(t, "agent", "-config", config).With("VAULT_TOKEN=")
+}
+
+// startProxy starts a Vault Agent that adds its token to the requests at a socket in dir.
+func startProxy(t *testing.T, v *rig.Vault, method []rig.Fields, dir string) *rig.Process {
+	t.Helper()
+	socket := rig.Fields{"address": filepath.Join(dir, "api.sock"), "tls_disable": true, "require_request_header": true}
+	config := rig.Write(t, filepath.Join(dir, "agent.json"), rig.Fields{
+		"auto_auth": rig.Fields{"method": method},
 		"api_proxy": rig.Fields{"use_auto_auth_token": true},
-		"listener":  []rig.Fields{{"unix": rig.Fields{"address": filepath.Join(dir, "api.sock"), "tls_disable": true, "require_request_header": true}}},
+		"listener":  []rig.Fields{{"unix": socket}},
 	}.JSON(t))
 	agent := v.CLI(t, "agent", "-config", config).With("VAULT_TOKEN=").Start(t)
 	agent.Await(t, "the agent has a token", agent.Logged("authentication successful"))
+	return agent
+}
+
+func signsThroughAProxy(t *testing.T, r nodePage, v *rig.Vault) {
+	role := v.AddAppRole(t, enableAppRole(t, v, "proxy"), "node-1", "healthcert")
+	agent := startProxy(t, v, autoAuthMethod("proxy", role), r.vaultAgentDir())
 	bootstrap := r.saveIssuer(t, "Go through a Vault Agent or Proxy")
 	agent.Await(t, "it signs", bootstrap.ExitsWith(t, 0))
-	r.node.Healthcert(t, "revoke", "consul").Exits(t, 0, "issued", "at the CA")
+	r.issue(t)
 	rig.Equal(t, strings.Count(agent.Log(), "authentication successful"), 1) // so its token was not revoked
 
 	rig.Edit(t, r.node.Config, `issuer "vault" {`, "issuer \"vault\" {\nrole = \"other\"")
 	r.node.Healthcert(t, "issue").Exits(t, 1, "denied", "use_auto_auth_token", "healthcert config vault-policy")
 }
 
-func logsInWithAJWT(t *testing.T, r nodePage, v *rig.Vault) {
-	const heading = "Log in with a JWT"
+// A jwtSigner stands for Nomad or Kubernetes.
+type jwtSigner struct {
+	signer        jose.Signer
+	publicKeyFile string
+}
+
+func newJWTSigner(t *testing.T) jwtSigner {
+	t.Helper()
 	key, err := keyfile.NewKey()
 	rig.Must(t, err)
 	public, err := x509.MarshalPKIXPublicKey(key.Public())
 	rig.Must(t, err)
-	publicFile := rig.Write(t, filepath.Join(r.Dir, "jwt.pem"), pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: public}))
-	r.Replacements = append(r.Replacements, "jwks_url=https://nomad.example.com:4646/.well-known/jwks.json", "jwt_validation_pubkeys=@"+publicFile, "/secrets", r.Dir)
-	r.Follow(t, heading)
-	defer r.Follow(t, "Write the role and the policy")
-
 	signer, err := jose.NewSigner(jose.SigningKey{Key: key}, nil)
 	rig.Must(t, err)
-	file := filepath.Join(r.Dir, "nomad_vault.jwt")
+	text := pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: public})
+	return jwtSigner{signer, rig.Write(t, filepath.Join(rig.Dir(t), "jwt.pem"), text)}
+}
+
+func (s jwtSigner) sign(t *testing.T, life time.Duration, claims map[string]any) string {
+	t.Helper()
+	claims["nbf"], claims["exp"] = time.Now().Add(-2*time.Hour).Unix(), time.Now().Add(life).Unix()
+	token, err := jose.Signed(s.signer).Claims(claims).CompactSerialize()
+	rig.Must(t, err)
+	return token
+}
+
+// followJWTLogin follows the page with the signer's key in place of Nomad's.
+func (r nodePage) followJWTLogin(t *testing.T, s jwtSigner) {
+	t.Helper()
+	const nomadsKeys = "jwks_url=https://nomad.example.com:4646/.well-known/jwks.json"
+	r.Replacements = append(r.Replacements, nomadsKeys, "jwt_validation_pubkeys=@"+s.publicKeyFile)
+	r.Follow(t, "Log in with a JWT")
+}
+
+func (r nodePage) jwtFile() string { return filepath.Join(r.node.Dir, "nomad_vault.jwt") }
+
+// placeJWT writes the node's JWT, and returns the file's path.
+func (r nodePage) placeJWT(t *testing.T, jwt string) string {
+	t.Helper()
+	return rig.Write(t, r.jwtFile(), jwt)
+}
+
+func logsInWithAJWT(t *testing.T, r nodePage, v *rig.Vault) {
+	const heading = "Log in with a JWT"
+	nomad, file := newJWTSigner(t), r.jwtFile()
+	r.followJWTLogin(t, nomad)
 	place := func(namespace string, life time.Duration) string {
-		token, err := jose.Signed(signer).Claims(map[string]any{
-			"aud": "vault.io", "nomad_job_id": "node-1", "nomad_namespace": namespace, "nbf": time.Now().Add(-2 * time.Hour).Unix(), "exp": time.Now().Add(life).Unix(),
-		}).CompactSerialize()
-		rig.Must(t, err)
-		rig.Write(t, file, token)
+		claims := rig.Fields{"aud": "vault.io", "nomad_job_id": "node-1", "nomad_namespace": namespace}
+		token := nomad.sign(t, life, claims)
+		r.placeJWT(t, token)
 		return token
 	}
 	bootstrap := r.saveIssuer(t, heading)
@@ -71,7 +124,9 @@ func logsInWithAJWT(t *testing.T, r nodePage, v *rig.Vault) {
 	r.saveIssuer(t, heading, "--node", "node-2").Exits(t, 1, "not valid for this role")
 	r.saveIssuer(t, heading).Exits(t, 0, "healthcert://node-1.global.nomad/health")
 
-	v.Write(t, "auth/jwt/config", rig.Fields{"jwt_validation_pubkeys": rig.Read(t, publicFile), "default_role": "checker"})
+	v.Write(t, "auth/jwt/config", rig.Fields{
+		"jwt_validation_pubkeys": rig.Read(t, nomad.publicKeyFile), "default_role": "checker",
+	})
 	rig.Edit(t, r.node.Config, `"checker"`, `""`)
 	r.node.Healthcert(t, "issue").Must(t)
 	rig.Must(t, os.Remove(file))

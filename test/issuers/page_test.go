@@ -4,9 +4,10 @@ package issuers_test
 
 import (
 	"crypto/x509"
-	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
+	"syscall"
 	"testing"
 
 	"github.com/healthcert/healthcert/internal/render"
@@ -17,20 +18,67 @@ import (
 type nodePage struct {
 	*rig.Page
 	node *rig.Node
+	// name is the node's name, if it is not the page's node-1.
+	name string
+	// nodeEnv is what the node's programs have in their environment.
+	nodeEnv []string
+	// user runs the node's programs, if that is not the test's user.
+	user *syscall.Credential
 }
 
 func openPage(t *testing.T, name string, n *rig.Node) nodePage {
 	t.Helper()
-	page := rig.OpenPage(t, name, n.Nomad.CA)
-	page.Replacements = []string{"/etc/healthcert", n.Dir, "healthcert bootstrap", render.Shell(n.Bootstrap(t).Args...)}
-	return nodePage{page, n}
+	r := nodePage{Page: rig.OpenPage(t, name, n.Nomad.CA), node: n}
+	r.Replacements = []string{
+		"/etc/healthcert", n.Dir,
+		"healthcert bootstrap", onTheNode(n.Bootstrap(t)),
+		"healthcert up", onTheNode(n.Healthcert(t, "up", "--no-start")),
+		"healthcert issue", onTheNode(n.Healthcert(t, "issue")),
+	}
+	return r
+}
+
+// onTheNode returns a shell command that lacks the administrator's variables, which the page's other commands have.
+func onTheNode(command rig.Cmd) string {
+	return "env -u VAULT_ADDR -u VAULT_CACERT -u VAULT_TOKEN " + render.Shell(command.Args...)
+}
+
+// forNode returns the page with another name in place of node-1.
+func (r nodePage) forNode(t *testing.T, name string) nodePage {
+	t.Helper()
+	r.name = name
+	bootstrap := onTheNode(r.node.Bootstrap(t, "--node", name))
+	r.Replacements = slices.Concat([]string{"healthcert bootstrap", bootstrap, "node-1", name}, r.Replacements)
+	return r
+}
+
+// setEnv gives variables to the page's commands and to the node's programs.
+func (r *nodePage) setEnv(variables ...string) {
+	r.Env = append(r.Env, variables...)
+	r.nodeEnv = append(r.nodeEnv, variables...)
+}
+
+func (r nodePage) healthcert(t *testing.T, args ...string) rig.Cmd {
+	t.Helper()
+	command := r.node.Healthcert(t, args...).With(r.nodeEnv...)
+	command.User = r.user
+	return command
 }
 
 // saveIssuer writes the issuer block under a heading, and returns the command that bootstraps with it.
 func (r nodePage) saveIssuer(t *testing.T, heading string, flags ...string) rig.Cmd {
 	t.Helper()
-	file := rig.Write(t, filepath.Join(r.Dir, "issuer.hcl"), r.Block(t, heading, "hcl"))
-	return r.node.Bootstrap(t, append(flags, "--issuer-config", file)...)
+	return r.bootstrapWith(t, r.Block(t, heading, "hcl"), flags...)
+}
+
+// bootstrapWith writes an issuer block, and returns the command that bootstraps with it.
+func (r nodePage) bootstrapWith(t *testing.T, block string, flags ...string) rig.Cmd {
+	t.Helper()
+	flags = append(flags, "--issuer-config", rig.Write(t, filepath.Join(r.Dir, "issuer.hcl"), block))
+	if r.name != "" {
+		flags = append(flags, "--node", r.name)
+	}
+	return r.node.Bootstrap(t, flags...).With(r.nodeEnv...)
 }
 
 // nodeWithoutAgent returns a node with Nomad's files but no running agent, which is all
@@ -50,34 +98,28 @@ func nodeBesideConsul(t *testing.T, o rig.NomadOptions) *rig.Node {
 
 // assertConfined starts the node's gate and heartbeat, and shows that its identity passes at the
 // gate and fails at Nomad.
-func assertConfined(t *testing.T, n *rig.Node) {
+func assertConfined(t *testing.T, n *rig.Node, env ...string) {
 	t.Helper()
-	steps := n.Bootstrap(t).Must(t)
+	steps := n.Bootstrap(t).With(env...).Must(t)
 	n.StartGate(t)
 	n.Probe(t).Must(t)
 	rig.StartPrinted(t, steps, "heartbeat")
-	rig.Eventually(t, "verify passes", n.Healthcert(t, "verify").ExitsWith(t, 0))
+	rig.Eventually(t, "verify passes", n.Healthcert(t, "verify").With(env...).ExitsWith(t, 0))
 	_, err := n.Nomad.As(rig.LoadIdentity(t, n.Identity)).Get("/v1/agent/health")
 	rig.Fails(t, err)
 	rig.Eventually(t, "Nomad says why", n.Nomad.Logged("incompatible key usage"))
 	rig.Must(t, n.Nomad.API().Answers("/v1/agent/health")())
 }
 
-// revokeIdentity revokes the node's identity, waits until the gate refuses it and accepts
-// its replacement, and returns the revoked certificate.
-func revokeIdentity(t *testing.T, n *rig.Node) *x509.Certificate {
+// revokeIdentity runs "revoke" for the node's identity, which must end with the code. It waits until the gate
+// refuses the identity and accepts its replacement, and returns the revoked certificate and the command's output.
+func (r nodePage) revokeIdentity(t *testing.T, code int) (*x509.Certificate, string) {
 	t.Helper()
-	old := rig.LoadIdentity(t, n.Identity)
-	n.Healthcert(t, "revoke", "consul").Exits(t, 0, "denied", "issued", "at the CA")
-	gate := rig.Client{Base: "https://" + n.GateAddress, TLS: rig.TLSConfig(n.Nomad.CA.Pool(), old)}
-	rig.Eventually(t, "the gate refuses the old one", func() error {
-		if gate.Answers("/v1/agent/health")() == nil {
-			return errors.New("it answers")
-		}
-		return nil
-	})
-	n.Probe(t).Must(t)
-	return old.Leaf()
+	old := r.identity(t)
+	output := r.healthcert(t, "revoke", "consul").Exits(t, code, "denied", "issued").Output()
+	r.assertRefuses(t, old)
+	r.node.Probe(t).Must(t)
+	return old.Leaf(), output
 }
 
 const unboundLoginMessage = "does not name this node"

@@ -11,26 +11,19 @@ import (
 
 func TestStepCAPage(t *testing.T) {
 	t.Parallel()
-	const jwk, x5c = "Add a JWK provisioner for each node", "Or one X5C provisioner for the fleet"
-	n, address := nodeBesideConsul(t, rig.NomadOptions{}), rig.Addr(t)
-	rig.Peer(t, "step")
-	rig.Peer(t, "step-ca")
-	open := func(n *rig.Node) nodePage {
-		r := openPage(t, "step-ca.md", n)
-		r.Replacements = append(r.Replacements, "ca.example.com:9000", address, ":9000", address, "ca.example.com", "127.0.0.1")
-		return r
-	}
-	r := open(n)
-	r.Follow(t, "Give step-ca a delegate", jwk, x5c)
-	ca := &rig.StepCA{Process: r.Command(t, "Start the CA").Start(t), URL: "https://" + address, CA: n.Nomad.CA}
-	ca.Await(t, "step-ca answers", ca.As(rig.Cert{}).Answers("/health"))
+	n, site := nodeBesideConsul(t, rig.NomadOptions{}), newStepSite(t)
+	r := site.open(t, n)
+	r.Follow(t, "Give step-ca a delegate", addJWK, addX5C)
+	ca := site.start(t, r)
+	site.startProxy(t)
 
-	r.saveIssuer(t, jwk)
+	r.saveIssuer(t, addJWK)
 	rig.Lacks(t, r.Command(t, "Bootstrap a node").Exits(t, 0, "Remaining steps").Stderr, unboundLoginMessage)
-	assertConfined(t, n)
+	assertConfined(t, n, r.nodeEnv...)
 
 	t.Run("revoke", func(t *testing.T) {
-		rig.Equal(t, ca.Revoked(t, revokeIdentity(t, n)), true)
+		revoked, _ := r.revokeIdentity(t, 0)
+		rig.Equal(t, ca.Revoked(t, revoked), true)
 		rig.Equal(t, ca.Revoked(t, rig.LoadIdentity(t, n.Identity).Leaf()), false)
 	})
 	t.Run("STEPPATH is not read", func(t *testing.T) {
@@ -38,7 +31,7 @@ func TestStepCAPage(t *testing.T) {
 		for _, file := range []string{"config/defaults.json", "config/identity.json", "contexts.json", "current-context.json"} {
 			rig.Write(t, filepath.Join(dir, file), "broken")
 		}
-		rig.Lacks(t, n.Healthcert(t, "issue").With("STEPPATH="+dir).Exits(t, 0, "issued").Output(), dir)
+		rig.Lacks(t, r.healthcert(t, "issue").With("STEPPATH="+dir).Exits(t, 0, "issued").Output(), dir)
 	})
 	t.Run("the agent's own certificate is not renewed", func(t *testing.T) {
 		_, err := ca.As(n.Nomad.Cert).OK(http.MethodPost, "/1.0/renew", "")
@@ -54,13 +47,15 @@ func TestStepCAPage(t *testing.T) {
 	})
 	t.Run("X5C with a name", func(t *testing.T) {
 		cert := n.Nomad.CA.NomadCert(t, "server", "-additional-dnsname", "node-1.global.nomad")
-		named := open(rig.NewNode(t, rig.NewNomad(t, rig.NomadOptions{CA: n.Nomad.CA, Cert: cert})))
-		named.saveIssuer(t, x5c, "--node", "node-2").Exits(t, 1, "names node-1.global.nomad, not node-2.global.nomad")
-		rig.Lacks(t, named.saveIssuer(t, x5c).Exits(t, 0).Stderr, unboundLoginMessage)
+		named := site.open(t, rig.NewNode(t, rig.NewNomad(t, rig.NomadOptions{CA: n.Nomad.CA, Cert: cert})))
+		named.saveIssuer(t, addX5C, "--node", "node-2").
+			Exits(t, 1, "names node-1.global.nomad, not node-2.global.nomad")
+		rig.Lacks(t, named.saveIssuer(t, addX5C).Exits(t, 0).Stderr, unboundLoginMessage)
 		gate := rig.Client{Base: "https://" + n.GateAddress, TLS: rig.TLSConfig(n.Nomad.CA.Pool(), rig.LoadIdentity(t, named.node.Identity))}
 		rig.Must(t, gate.Answers("/v1/agent/health")())
 	})
 	t.Run("X5C with none", func(t *testing.T) {
-		open(nodeWithoutAgent(t, n.Nomad.CA)).saveIssuer(t, x5c).Exits(t, 1, unboundLoginMessage, "nothing says which node this is")
+		site.open(t, nodeWithoutAgent(t, n.Nomad.CA)).saveIssuer(t, addX5C).
+			Exits(t, 1, unboundLoginMessage, "nothing says which node this is")
 	})
 }

@@ -4,7 +4,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"strings"
 	"testing"
 
 	"github.com/healthcert/healthcert/test/rig"
@@ -14,7 +13,11 @@ func openVaultPage(t *testing.T, n *rig.Node, v *rig.Vault) nodePage {
 	t.Helper()
 	r := openPage(t, "vault.md", n)
 	r.Env = append(r.Env, v.Env()...)
-	r.Replacements = append(r.Replacements, "https://vault.example.com:8200", v.URL)
+	r.Replacements = append(r.Replacements,
+		"https://vault.example.com:8200", v.URL,
+		"/run/vault-agent", r.vaultAgentDir(),
+		"/secrets/nomad_vault.jwt", r.jwtFile())
+	rig.Must(t, os.Mkdir(r.vaultAgentDir(), 0o755))
 	rig.Write(t, filepath.Join(n.Dir, "vault-ca.pem"), rig.Read(t, v.CAFile))
 	return r
 }
@@ -43,10 +46,26 @@ func TestVaultPage(t *testing.T) {
 		}
 		n.Healthcert(t, "renew", "--once").Exits(t, 0, "consul: not due", "second: not due")
 	})
-	t.Run("revoke", func(t *testing.T) {
-		rig.Equal(t, v.Revoked("pki")(t, revokeIdentity(t, n)), true)
-		rig.Equal(t, v.Revoked("pki")(t, rig.LoadIdentity(t, n.Identity).Leaf()), false)
+	revokesOnlyAtItsGate := func(t *testing.T) {
+		old, output := r.revokeIdentity(t, 1)
+		rig.Contains(t, output, "administrator")
+		rig.Equal(t, v.Revoked("pki")(t, old), false)
+		advice := regexp.MustCompile(`(?m)for serial in .*; done|vault write pki/revoke serial_number=[0-9a-f:]+`)
+		for _, command := range advice.FindAllString(output, -1) {
+			rig.Command("sh", "-ec", command).With(r.Env...).Must(t)
+		}
+		rig.Equal(t, v.Revoked("pki")(t, old), true)
+	}
+	t.Run("revoke by default", revokesOnlyAtItsGate)
+	t.Run("revoke where the policy allows it", func(t *testing.T) {
+		r.Command(t, "Write the role and the policy", "vault-policy", "vault-policy --revoke").Must(t)
+		revoked, output := r.revokeIdentity(t, 0)
+		rig.Contains(t, output, "at the CA")
+		rig.Equal(t, v.Revoked("pki")(t, revoked), true)
+		rig.Equal(t, v.Revoked("pki")(t, r.identity(t).Leaf()), false)
 		n.Healthcert(t, "revoke", "--serial", "abcdef").Exits(t, 1, "the CA was not told", "only the certificates that it signed")
+		r.Follow(t, "Take revoke from the nodes")
+		revokesOnlyAtItsGate(t)
 	})
 	t.Run("a broad role leaves the old identity", func(t *testing.T) {
 		before := rig.LoadIdentity(t, n.Identity).Leaf()
@@ -79,30 +98,16 @@ func TestVaultPage(t *testing.T) {
 		other.Healthcert(t, "status").Must(t)
 	})
 	t.Run("a Vault Agent's token", func(t *testing.T) {
-		other, dir := openVaultPage(t, nodeWithoutAgent(t, n.Nomad.CA), v), rig.Dir(t)
-		other.Replacements = append(other.Replacements, "/run/vault-agent", dir)
+		other := openVaultPage(t, nodeWithoutAgent(t, n.Nomad.CA), v)
 		role := v.AddAppRole(t, enableAppRole(t, v, "agent"), "node-1", "healthcert")
-		config := rig.Write(t, filepath.Join(dir, "agent.json"), rig.Fields{"exit_after_auth": true, "auto_auth": rig.Fields{
-			"method": autoAuthMethod("agent", role),
-			"sinks":  []rig.Fields{{"sink": rig.Fields{"type": "file", "config": rig.Fields{"path": filepath.Join(dir, "token")}}}},
-		}}.JSON(t))
 		bootstrap := other.saveIssuer(t, "Use a Vault Agent's token")
-		bootstrap.Exits(t, 1, "cannot read "+dir)
-		v.CLI(t, "agent", "-config", config).With("VAULT_TOKEN=").Must(t)
+		bootstrap.Exits(t, 1, "cannot read "+other.vaultAgentDir())
+		sinkAgent(t, v, autoAuthMethod("agent", role), other.vaultAgentDir()).Must(t)
 		bootstrap.Exits(t, 0, "issued")
 		other.node.Healthcert(t, "issue").Must(t)
 	})
 	t.Run("a Vault Agent's proxy", func(t *testing.T) { signsThroughAProxy(t, openVaultPage(t, nodeWithoutAgent(t, n.Nomad.CA), v), v) })
 	t.Run("JWT login", func(t *testing.T) { logsInWithAJWT(t, openVaultPage(t, nodeWithoutAgent(t, n.Nomad.CA), v), v) })
-	t.Run("a policy with no revoke", func(t *testing.T) {
-		r.Follow(t, "Take revoke from the nodes")
-		old := rig.LoadIdentity(t, n.Identity).Leaf()
-		advice := n.Healthcert(t, "revoke", "--serial", old.SerialNumber.Text(16)).Exits(t, 1, "denied", "have an administrator run").Stderr
-		rig.Equal(t, v.Revoked("pki")(t, old), false)
-		n.Healthcert(t, "issue", "consul").Must(t)
-		v.CLI(t, strings.Fields(regexp.MustCompile(`"vault (write .*?)"`).FindStringSubmatch(advice)[1])...).Must(t)
-		rig.Equal(t, v.Revoked("pki")(t, old), true)
-	})
 	t.Run("cert login with a name", func(t *testing.T) {
 		const heading = "Log in with the agent's certificate"
 		named := openVaultPage(t, nodeWithoutAgent(t, n.Nomad.CA, "node-1.global.nomad"), v)
@@ -122,6 +127,11 @@ func TestVaultPage(t *testing.T) {
 		}
 	})
 	t.Run("AWS login", func(t *testing.T) { logsInWithAWS(t, openVaultPage(t, nodeWithoutAgent(t, n.Nomad.CA), v)) })
+	t.Run("no other login has changed the first node's role or policy", func(t *testing.T) {
+		n.Healthcert(t, "issue").Must(t)
+		rig.Edit(t, n.Config, `"node-1"`, `"node-2"`)
+		n.Healthcert(t, "issue").Exits(t, 1, "not valid for this role")
+	})
 }
 
 func enableAppRole(t *testing.T, v *rig.Vault, mount string) string {
