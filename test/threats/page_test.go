@@ -19,6 +19,13 @@ type rowElsewhere struct {
 
 func rowsElsewhere() []rowElsewhere {
 	return []rowElsewhere{
+		{"a Vault login or token", "test/issuers", "TestAStolenVaultCredentialIsShutOut"},
+		{"the right to change Vault's mount", "test/issuers", "TestVaultsOldDelegateCanStillRevoke"},
+		{
+			"a step-ca provisioner's password, or an agent's key under X5C",
+			"test/issuers", "TestAStolenStepCACredentialIsShutOut",
+		},
+		{"step-ca's delegate", "test/issuers", "TestAStolenStepCACredentialIsShutOut"},
 		{
 			"a client agent, another region's server, or the holder of any identity, delegate or node CA",
 			"internal/probe/jwks", "TestOnlyAServerOfTheRegionIsBelieved",
