@@ -36,8 +36,8 @@ func unitFiles(p node.Plan) []unitFile {
 		{"the key copier", c.Agent.CertFile, temporary},
 		{"the key copier", c.Agent.KeyFile, temporary},
 	}
-	if v := c.Issuer.Vault; v != nil {
-		for _, path := range []string{v.CAFile, v.ClientCertFile, v.ClientKeyFile} {
+	for _, path := range c.Issuer.Files() {
+		if !strings.HasPrefix(path, c.StateDir+"/") { // the state directory is in the list already
 			files = append(files, unitFile{"the renewer", path, temporaryAndHomes})
 		}
 	}

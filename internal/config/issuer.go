@@ -38,6 +38,24 @@ func (i Issuer) UsesAgentCert() bool {
 	return i.StepCA != nil && i.StepCA.PasswordFile == ""
 }
 
+// Files returns the files that each renewal reads. Some may be "".
+func (i Issuer) Files() []string {
+	switch {
+	case i.Vault != nil:
+		v := i.Vault
+		files := []string{v.CAFile, v.ClientCertFile, v.ClientKeyFile, v.Auth.TokenFile, v.Auth.RoleIDFile}
+		if v.Auth.SecretIDWrapped { // that is read once, and the secret ID in it is kept
+			return files
+		}
+		return append(files, v.Auth.SecretIDFile)
+	case i.StepCA != nil:
+		return []string{i.StepCA.CAFile, i.StepCA.PasswordFile}
+	case i.Local != nil:
+		return []string{i.Local.CertFile, i.Local.KeyFile, i.Local.KeyPasswordFile}
+	}
+	return nil
+}
+
 // LoadIssuer reads a file that holds one issuer block and nothing else.
 func LoadIssuer(path string) (Issuer, error) {
 	data, err := readfile.Text(path, readfile.MaxConfig)

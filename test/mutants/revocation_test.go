@@ -16,7 +16,7 @@ func TestEveryRuleOfRevocationIsHeldByATest(t *testing.T) {
 		)},
 		group{"internal/pki/revocation/store.go", lists, "AnEntryReaches|Damage|Copies", append(off(
 			"cert.SerialNumber.BitLen() <= maxCollidingBits", "!isInChain", "signer.Damage != nil && known != nil",
-			"s.old.lists(serial, key)", "isWhole", "signer != nil && signer.Damage != nil"),
+			"s.old.lists(serial, key)", "isWhole && ", "signer != nil && signer.Damage != nil"),
 			mutant{"maxCollidingBits = 64", "maxCollidingBits = 65"},
 			mutant{"above := chain[i+1:]", "above := chain[i:]"},
 			mutant{" && HasSigned(signer.Cert, top)", " && top != nil"},

@@ -103,8 +103,10 @@ func TestWhichEntriesCount(t *testing.T) {
 	rig.Must(t, add(t, dir, listing(t, ca,
 		x509.RevocationListEntry{SerialNumber: held, ReasonCode: hold},
 		x509.RevocationListEntry{SerialNumber: held},
-		x509.RevocationListEntry{SerialNumber: huge},
-		x509.RevocationListEntry{SerialNumber: big.NewInt(-2)}), ca))
+		x509.RevocationListEntry{SerialNumber: huge}), ca))
+	negative, err := revocation.VerifyCRL(listing(t, ca, x509.RevocationListEntry{SerialNumber: big.NewInt(-2)}), ca.Chain)
+	rig.Must(t, err)
+	rig.Equal(t, len(negative.Serials), 0)
 	rig.Must(t, add(t, dir, listing(t, ca,
 		x509.RevocationListEntry{SerialNumber: held, ReasonCode: removeFromCRL},
 		x509.RevocationListEntry{SerialNumber: released, ReasonCode: removeFromCRL}), ca))
