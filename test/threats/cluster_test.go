@@ -77,7 +77,11 @@ func (c *cluster) startAgents(t *testing.T) {
 	}
 	c.operator.env = append(c.operator.env,
 		"CONSUL_HTTP_TOKEN="+consul.RootToken, "CONSUL_HTTP_ADDR="+consul.AddressFrom(c.operator.Host))
-	rig.Eventually(t, "the agents register", c.inDNS)
+	// DNS follows up to 10 s later, once Consul has run Nomad's own checks.
+	rig.Eventually(t, "the agents register", rig.All(
+		consul.API().Answers("/v1/catalog/service/nomad", `"http"`, `"rpc"`, `"serf"`),
+		consul.API().Answers("/v1/catalog/service/nomad-client", `"http"`),
+	))
 }
 
 func (c *cluster) startCRL(t *testing.T) {

@@ -101,6 +101,7 @@ func revokeAsAgentCA(t *testing.T, c *cluster) {
 	rig.Must(t, c.admitted(underNodeCA, c.client)())
 
 	t.Run("a node whose delegate is revoked stays in DNS", func(t *testing.T) {
+		rig.Eventually(t, "the agents are in DNS", c.inDNS)
 		rig.Throughout(t, "the agents are in DNS", c.inDNS)
 		revoked := c.revokeWithAgentCA(t, c.server.signer(t))
 		_, err := c.server.consul.API().OK(http.MethodPut, "/v1/kv/healthcert/crl", string(revoked))

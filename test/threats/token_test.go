@@ -45,6 +45,7 @@ func stealConsulToken(t *testing.T, c *cluster) {
 	nomad.Header = http.Header{"X-Nomad-Token": {stolen}}
 	rig.Must(t, refuses(nomad))
 
+	rig.Eventually(t, "the agents are in DNS", c.inDNS)
 	// The thief takes the server out of DNS, and puts another address in.
 	rig.Must(t, register(thief, "planted-heartbeat", "healthcert"))
 	rig.Must(t, register(thief, "planted", "nomad"))
