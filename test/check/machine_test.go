@@ -139,6 +139,13 @@ func testHiddenCA(t *testing.T, m machine) {
 
 	withAgent := n.dryRun(t, "--checker", "haproxy", "--identity-ca", "/home/ca.pem")
 	n.shell(t, refuses(t, withAgent, "its unit hides /home", "--identity-ca /etc/healthcert/ca.pem")).Must(t)
+
+	withVault := func(caFile string) rig.Cmd {
+		block := fmt.Sprintf("issuer \"vault\" {\naddress = \"https://%s\"\nca_file = %q\n}", rig.Addr(t), caFile)
+		return n.dryRun(t, "--checker", "haproxy", "--issuer-config", rig.Write(t, filepath.Join(rig.Dir(t), "vault.hcl"), block))
+	}
+	refuses(t, withVault("/home/ca.pem"), "the renewer cannot see /home/ca.pem")
+	accepts(t, withVault("/etc/healthcert/ca.pem"))
 }
 
 func testPrometheusGroup(t *testing.T, m machine) {
