@@ -34,8 +34,12 @@ func (a *attempt) showsDeadServer(err error) bool {
 	// A server may hang up on the wrong protocol, or on a name that it does not serve.
 	case !a.checker.Target.secure:
 		return !a.checker.Target.answersTLS()
+	case a.isConnected: // a gRPC server hangs up on a client that has not offered HTTP/2
+		//nolint:gosec // we send it nothing of ours, and believe nothing that it says
+		http2 := &tls.Config{ServerName: a.checker.Target.hostname(), NextProtos: []string{"h2"}, InsecureSkipVerify: true}
+		return !a.checker.Target.saysAnything(http2)
 	}
-	return a.isConnected || !a.checker.Target.answersPlaintext()
+	return !a.checker.Target.saysAnything(nil)
 }
 
 // answersTLS reports whether the target answers a TLS handshake.
@@ -51,11 +55,11 @@ func (t Target) answersTLS() bool {
 	return showedCertificate || network.IsAlert(err)
 }
 
-// answersPlaintext reports whether the target says anything to a plain HTTP request, which carries no header of ours.
-func (t Target) answersPlaintext() bool {
+// saysAnything reports whether the target sends a byte in answer to a bare HTTP request. With no config, it uses no TLS.
+func (t Target) saysAnything(config *tls.Config) bool {
 	ctx, cancel := context.WithTimeout(context.Background(), FallbackTimeout)
 	defer cancel()
-	conn, err := t.dial(ctx, nil)
+	conn, err := t.dial(ctx, config)
 	if err != nil {
 		return false
 	}

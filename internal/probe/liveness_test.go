@@ -7,6 +7,9 @@ import (
 	"net/http"
 	"testing"
 
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+
 	"github.com/healthcert/healthcert/internal/probe"
 	"github.com/healthcert/healthcert/test/rig"
 )
@@ -63,7 +66,13 @@ func TestLivenessDoesNotBlameAServerThatTheProbeCannotTalkTo(t *testing.T) {
 			_, _ = io.WriteString(conn, "HTTP/1.0 200 OK\r\n\r\n")
 		}
 	}
+	grpcPort, err := net.Listen("tcp", rig.Addr(t))
+	rig.Must(t, err)
+	grpcServer := grpc.NewServer(grpc.Creds(credentials.NewTLS(showing(cert))))
+	go func() { _ = grpcServer.Serve(grpcPort) }()
+	t.Cleanup(grpcServer.Stop)
 	for name, target := range map[string]string{
+		"HTTPS to a gRPC server":          "https://" + grpcPort.Addr().String(),
 		"an old version of TLS":           "https://" + serve(t, oldTLS, ok),
 		"a certificate that Go refuses":   "https://" + serve(t, &tls.Config{Certificates: []tls.Certificate{garbled}}, ok),
 		"a header over the probe's limit": "http://" + serve(t, nil, hugeHeader),

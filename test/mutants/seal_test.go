@@ -21,8 +21,8 @@ func TestEveryRuleOfTheSealIsHeldByATest(t *testing.T) {
 		)},
 		group{"internal/pki/delegate/host.go", delegates, "TestParseHost|CoversNoAgent", append(off(
 			"addr.IsLoopback()", "addr.IsUnspecified()", "agentName.MatchString(name)",
-			"slices.ContainsFunc(regions, startsWithRegion)", `!strings.Contains(h.Name, ".")`),
-			mutant{"h.agentDomains(region)...", "h.agentDomains(region)[:0]..."},
+			"slices.ContainsFunc(regions, startsWithRegion)"),
+			mutant{`ca.ExcludedDNSDomains, "."+h.Name)`, "ca.ExcludedDNSDomains, []string{}...)"},
 		)},
 		group{"cmd/healthcert/delegate.go", "./cmd/healthcert", "AKeyForEveryNode",
 			off(`!forOneNode && !c.Bool("all-nodes")`)},

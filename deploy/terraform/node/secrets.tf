@@ -10,8 +10,8 @@ locals {
     token_or_secret_id = "(?i)(token|secret_id|bearer)[\"']?[=: ]+[\"']?${local.uuid}"
     jwt                = "\\beyJ[\\w-]+\\.eyJ[\\w-]+\\."
     aws_secret_key     = "(?i)aws_secret_access_key[\"']?[=: ]+[\"']?[A-Za-z0-9/+]{40}"
-    password_in_url    = "://[^/?#@:\\s]*:[^$/?#@\\s][^/?#@\\s]*@"
-    token_in_url       = "://\\S*[?&]token=[^$&\\s\"']"
+    password_in_url    = "(://|^--crl=)[^/?#@:\\s]*:[^$/?#@\\s][^/?#@\\s]*@"
+    token_in_url       = "(?i)://\\S*[?&][^=&\\s]*(token|password|secret)=[^$&\\s\"']"
   }
 
   input_texts = flatten([

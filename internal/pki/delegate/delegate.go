@@ -33,15 +33,15 @@ const minRSABits = 2048
 const anyNode = "any"
 
 // A Scope is the nodes that a delegate may sign for: one, or all of a region.
-type Scope struct{ constraint, region string }
+type Scope struct{ constraint string }
 
 // NodeScope covers the node of the given name.
-func NodeScope(name policy.Name) Scope { return Scope{name.Host(), name.Region()} }
+func NodeScope(name policy.Name) Scope { return Scope{name.Host()} }
 
 // RegionScope covers every node of a region.
 func RegionScope(region string) (Scope, error) {
 	name, err := policy.NewName(anyNode, region, policy.Health)
-	return Scope{strings.TrimPrefix(name.Host(), name.Node()), name.Region()}, err
+	return Scope{strings.TrimPrefix(name.Host(), name.Node())}, err
 }
 
 // String returns the host, or the pattern of hosts, that the scope covers.
@@ -129,7 +129,7 @@ func (r Request) template(now time.Time) *x509.Certificate {
 		PermittedURIDomains:         []string{r.Scope.constraint},
 	}
 	for _, host := range r.Serve {
-		host.permit(template, r.Scope.region)
+		host.permit(template)
 	}
 	// X.509 allows any name of a type that has no constraint. So constrain DNS names and
 	// IP addresses to a value that no real host has.

@@ -109,7 +109,7 @@ func TestADomainThatLooksLikeAHostCoversNoAgent(t *testing.T) {
 	for serve, agents := range map[string][]string{
 		"corp":        {"server.global.corp", "server.east.corp"},
 		"east.corp":   {"server.east.corp", "client.east.corp"},
-		"example.com": {"server.global.example.com", "server.dc1.example.com"},
+		"example.com": {"server.global.example.com", "server.east.example.com"},
 	} {
 		d := sign(t, ca, regionRequest(t, serve))
 		rig.Equal(t, passesAs(t, ca, d, serve, x509.ExtKeyUsageServerAuth), true)
@@ -117,8 +117,6 @@ func TestADomainThatLooksLikeAHostCoversNoAgent(t *testing.T) {
 			rig.Equal(t, passesAs(t, ca, d, agent, x509.ExtKeyUsageServerAuth), false)
 		}
 	}
-	d := sign(t, ca, regionRequest(t, "example.com"))
-	rig.Equal(t, passesAs(t, ca, d, "ca.example.com", x509.ExtKeyUsageServerAuth), true)
 }
 
 func TestWhichDelegatesAreSealed(t *testing.T) {

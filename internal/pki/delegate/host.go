@@ -78,24 +78,16 @@ func (h Host) serverTemplate(now time.Time) *x509.Certificate {
 	return template
 }
 
-// permit lets a delegate for a region sign the host's server certificate.
-func (h Host) permit(ca *x509.Certificate, region string) {
+// permit lets a delegate sign the host's server certificate.
+func (h Host) permit(ca *x509.Certificate) {
 	ca.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}
 	if h.Addr.IsValid() {
 		ca.PermittedIPRanges = append(ca.PermittedIPRanges, singleAddressRange(h.Addr))
 		return
 	}
 	ca.PermittedDNSDomains = append(ca.PermittedDNSDomains, h.Name)
-	ca.ExcludedDNSDomains = append(ca.ExcludedDNSDomains, h.agentDomains(region)...)
-}
-
-// agentDomains returns the domains below the host's name in which agents may have their names.
-// ParseHost cannot tell that "corp" or "east.corp" is the domain of a cluster, and not a host.
-func (h Host) agentDomains(region string) []string {
-	if !strings.Contains(h.Name, ".") {
-		return []string{"." + h.Name} // every subdomain
-	}
-	return []string{"server." + h.Name, "client." + h.Name, region + "." + h.Name, "dc1." + h.Name}
+	// A name constraint covers every subdomain too, and ParseHost cannot tell a cluster's domain from a host's name.
+	ca.ExcludedDNSDomains = append(ca.ExcludedDNSDomains, "."+h.Name)
 }
 
 func singleAddressRange(addr netip.Addr) *net.IPNet {

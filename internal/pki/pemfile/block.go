@@ -78,14 +78,15 @@ func (b Block) Errorf(format string, cause error) error {
 	return fmt.Errorf("the %s %s "+format, b.Type, where, cause)
 }
 
-// Blocks returns every object in data, damaged ones included. Text between blocks is ignored.
+// Blocks returns every object in data, damaged ones included. Text between blocks is ignored,
+// and so is a block that is commented out, as by Go and OpenSSL.
 func Blocks(data []byte) []Block {
 	if blocks := binaryBlocks(data); blocks != nil {
 		return blocks
 	}
 	const begin, end, dashes = "-----BEGIN ", "-----END ", "-----"
 	var blocks []Block
-	text, line := readfile.Decode(data), 1
+	text, line := withoutComments(readfile.Decode(data)), 1
 	for len(blocks) < maxBlocks {
 		before, rest, found := bytes.Cut(text, []byte(begin))
 		if stray := bytes.Index(before, []byte(end)); stray >= 0 {
@@ -115,6 +116,18 @@ func Blocks(data []byte) []Block {
 		text = rest[used:]
 	}
 	return append(blocks, tooManyBlocks())
+}
+
+// withoutComments empties each line that starts with "#".
+func withoutComments(text []byte) []byte {
+	kept := make([]byte, 0, len(text))
+	for line := range bytes.Lines(text) {
+		if bytes.HasPrefix(bytes.TrimSpace(line), []byte("#")) {
+			line = []byte("\n")
+		}
+		kept = append(kept, line...)
+	}
+	return kept
 }
 
 func tooManyBlocks() Block {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/x509"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -185,4 +186,15 @@ func TestTheNumberOfBlocksIsLimited(t *testing.T) {
 		rig.Must(t, last(49999))
 		rig.Fails(t, last(50001), "limit of 50000 blocks")
 	}
+}
+
+func TestACertificateThatIsCommentedOutIsNotThere(t *testing.T) {
+	t.Parallel()
+	kept, removed := rig.NewCA(t), rig.NewCA(t)
+	commented := "# " + strings.ReplaceAll(rig.Read(t, removed.CertFile), "\n", "\n  #") + "\n"
+	certs, err := pemfile.ParseCertificates([]byte(commented + rig.Read(t, kept.CertFile)))
+	rig.Must(t, err)
+	rig.Equal(t, pemfile.SameCertificates(certs, kept.Chain), true)
+	_, err = pemfile.ParseCertificates([]byte(commented))
+	rig.Equal(t, errors.Is(err, pemfile.ErrNoCertificate), true)
 }
