@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"math/big"
 	"regexp"
 	"slices"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/healthcert/healthcert/internal/config"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/internal/pki/revocation"
 	"github.com/healthcert/healthcert/internal/render"
 	"github.com/healthcert/healthcert/internal/renewer"
@@ -99,12 +101,17 @@ func revokeHere(c *cli.Context, conf *config.Config, serials []revocation.Serial
 	if !conf.HasGate() {
 		return errors.Join(missed, revokeAtOtherGates(c, conf, entries, issueErr))
 	}
+	if issueErr != nil && conf.Issuer.Local == nil {
+		return errors.Join(missed, fmt.Errorf("%w\nThis node's gate refuses the certificate. The CA was not told, "+
+			`since every other gate would then refuse its checker. To tell it, run "healthcert revoke%s"`,
+			issueErr, asFlags("serial", serialsOf(entries))))
+	}
 	errs := []error{missed, issueErr}
 	for _, entries := range revocations {
 		errs = append(errs, tellCA(c, conf, entries))
 	}
 	if isFromAgentCA := conf.Issuer.Local != nil && conf.NodeCAFile == ""; name != "" && isFromAgentCA {
-		fmt.Printf("If other nodes' gates allow this identity, they still admit it. %s\n", crlStep(serialsOf(entries)))
+		fmt.Printf("If other nodes' gates allow this identity, they still admit it. %s\n", crlStep(conf, serialsOf(entries)))
 	}
 	return errors.Join(errs...)
 }
@@ -173,7 +180,7 @@ func revokeAtOtherGates(c *cli.Context, conf *config.Config, entries []revocatio
 	}
 	if untold != nil {
 		return fmt.Errorf("%w\nThe CA did not revoke them all; an earlier issuer may have signed the rest. %s",
-			refusal, crlStep(untold))
+			refusal, crlStep(conf, untold))
 	}
 	return nil
 }
@@ -182,7 +189,7 @@ func revokeAtOtherGates(c *cli.Context, conf *config.Config, entries []revocatio
 func nextStep(conf *config.Config, serials []revocation.Serial) string {
 	vault := conf.Issuer.Vault
 	if vault == nil {
-		return crlStep(serials)
+		return crlStep(conf, serials)
 	}
 	var numbers []string
 	for _, serial := range serials {
@@ -196,8 +203,16 @@ func nextStep(conf *config.Config, serials []revocation.Serial) string {
 		strings.Join(numbers, " "), render.Shell(write...))
 }
 
-func crlStep(serials []revocation.Serial) string {
-	return "Where the agent CA's key lives, run this, and then publish the CRL:\n" +
+// crlStep gives the command that puts serials on a CRL. This host does not know under which
+// of its CAs each was issued, and an entry on the wrong CA's CRL does nothing, and no harm.
+func crlStep(conf *config.Config, serials []revocation.Serial) string {
+	roots, _ := pemfile.ReadRoots(conf.Agent.CAFile) // an unreadable file must not stop a revocation
+	where := "Where the agent CA's key lives, run this"
+	if len(roots.Certs) > 1 || conf.IdentityCAFile != "" {
+		where = "This host trusts several CAs, and a CRL reaches only what is under its own. " +
+			"Run this for each of them, with its files in place of these"
+	}
+	return where + ", and then publish the CRL:\n" +
 		"  healthcert revoke --crl fleet.crl --ca-cert nomad-agent-ca.pem --ca-key nomad-agent-ca-key.pem" +
 		asFlags("serial", serials)
 }
@@ -252,6 +267,12 @@ func entriesToRevoke(
 func serialFlags(c *cli.Context, flags ...string) (serials []revocation.Serial, err error) {
 	for _, flag := range flags {
 		for _, text := range c.StringSlice(flag) {
+			// Next to no random serial of this length lacks a letter in hex.
+			const fewestDigits = 24
+			if number, isDecimal := new(big.Int).SetString(text, 10); isDecimal && len(text) >= fewestDigits {
+				return nil, usagef(c, "--%s: %s looks decimal, as step prints a serial; in hex that is %x. "+
+					"If it is hex already, put 0x before it", flag, text, number)
+			}
 			serial, err := revocation.ParseSerial(text)
 			if err != nil {
 				return nil, usagef(c, "--%s: %w", flag, err)

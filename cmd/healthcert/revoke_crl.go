@@ -1,8 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/urfave/cli/v2"
 
@@ -19,6 +21,9 @@ func revokeInCRL(c *cli.Context) error {
 	}
 	if err := requireFlags(c, "crl", "ca-cert", "ca-key"); err != nil {
 		return err
+	}
+	if strings.Contains(c.Path("crl"), "://") {
+		return usagef(c, "here --crl is the file to change, and no URL; download the CRL, and publish it again afterwards")
 	}
 	serials, err := serialFlags(c, "serial", "forget")
 	if err != nil {
@@ -37,12 +42,22 @@ func revokeInCRL(c *cli.Context) error {
 		return fmt.Errorf("%s is the CA's own serial, and no CA can revoke itself; "+
 			"to stop trusting it, remove it from each node's CA file", own)
 	}
+	if i := slices.IndexFunc(serials, revocation.Serial.IsShort); i >= 0 {
+		logger().Warn("a serial this short counts only if this CA itself gave it out; ours have about 40 digits",
+			"serial", serials[i])
+	}
 	for _, certFile := range c.StringSlice("cert") {
-		found, err := revocation.SerialsToRevoke(certFile, ca.Leaf())
+		found, err := revocation.CertificatesToRevoke(certFile, ca.Leaf())
 		if err != nil {
 			return err
 		}
-		serials = append(serials, found...)
+		for _, cert := range found {
+			serials = append(serials, revocation.SerialOf(cert))
+			if cert.IsCA {
+				fmt.Printf("%s is a CA for %s, so this revokes every identity under it\n",
+					revocation.SerialOf(cert), cmp.Or(strings.Join(cert.PermittedURIDomains, " and "), "any host"))
+			}
+		}
 	}
 	return addToCRL(c, file, serials)
 }
@@ -60,9 +75,9 @@ func addToCRL(c *cli.Context, file revocation.CRLFile, serials []revocation.Seri
 		}
 	}
 	if change.Number != nil {
-		fmt.Printf("wrote %s: CRL number %s, entries: %d. It takes effect once you publish it.\n",
-			file.Path, change.Number, change.Entries)
+		fmt.Printf("wrote %s: CRL number %s, entries: %d\n", file.Path, change.Number, change.Entries)
 	}
+	fmt.Printf("It takes effect once you publish it, and only for certificates under %q.\n", file.CA.Leaf().Subject.CommonName)
 	return nil
 }
 

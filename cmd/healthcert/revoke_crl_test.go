@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/healthcert/healthcert/internal/pki/revocation"
 	"github.com/healthcert/healthcert/policy"
@@ -49,7 +50,8 @@ func TestRevokeAddsToACRL(t *testing.T) {
 	f.revoke(t, "--serial", "0a").Exits(t, 1, "does not exist", "--new")
 	f.revoke(t, "--new").Exits(t, 0, "number 1, entries: 0")
 	f.revoke(t, "--serial", "0a", "--serial", "0B", "--cert", first.CertFile,
-		"--cert", second.Identity(t, rig.Name(t, "lb-2", policy.Health)).CertFile).Exits(t, 0, "revoked 0b", "number 2, entries: 4")
+		"--cert", second.Identity(t, rig.Name(t, "lb-2", policy.Health)).CertFile).
+		Exits(t, 0, "revoked 0b", "number 2, entries: 4", "a serial this short", "a CA for lb-2.global.nomad")
 	list, serials := f.read(t)
 	rig.Equal(t, fmt.Sprint(serials), fmt.Sprintf("[a b %x %x]", first.Leaf().SerialNumber, second.Leaf().SerialNumber))
 	rig.Equal(t, list.NextUpdate, f.ca.Leaf().NotAfter)
@@ -70,6 +72,9 @@ func TestRevokeAddsToACRL(t *testing.T) {
 		f.revoke(t, flags...).Exits(t, 1, want)
 	}
 	f.revoke(t).Exits(t, 2, "say what to revoke")
+	decimal := first.Leaf().SerialNumber.String()
+	f.revoke(t, "--serial", decimal).Exits(t, 2, "looks decimal", first.Leaf().SerialNumber.Text(16))
+	crlFile{f.ca, "http://127.0.0.1/crl"}.revoke(t, "--new").Exits(t, 2, "no URL")
 	f.revoke(t, "--serial", "zz").Exits(t, 2, "not a serial")
 	rig.Program(t, "healthcert", "revoke", "--cert", first.CertFile).Exits(t, 2, "--cert needs --crl")
 	rig.Equal(t, rig.Snapshot(t, filepath.Dir(f.path)), before)
@@ -126,6 +131,10 @@ func TestRevokeExtendsOnlyAWholeCRLOfItsCA(t *testing.T) {
 		f.revoke(t, "--serial", "0a").Exits(t, 1, want)
 		rig.Equal(t, rig.Read(t, f.path), string(data))
 	}
+	const removeFromCRL = 8
+	release := x509.RevocationListEntry{SerialNumber: big.NewInt(10), RevocationTime: time.Now(), ReasonCode: removeFromCRL}
+	rig.Write(t, f.path, f.ca.SignCRL(t, &x509.RevocationList{Number: big.NewInt(1), RevokedCertificateEntries: []x509.RevocationListEntry{release}}))
+	f.revoke(t, "--serial", "0a").Exits(t, 0, "revoked 0a", "entries: 1")
 	rig.Write(t, f.path, own)
 	f.revoke(t, "--serial", "0a").Exits(t, 0, "number 42, entries: 2")
 	list, _ := f.read(t)

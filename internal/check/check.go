@@ -60,6 +60,7 @@ func All() []node.Check {
 		{Name: "seal", When: after, Run: delegateIsSealed},
 		{Name: "new CRLs", When: before, Run: newSourcesAnswer},
 		{Name: "revocations", When: after, Run: storeIsSound},
+		{Name: "gate's release", When: after, Run: gateReadsTheStore},
 		{Name: "CRLs", When: after, Run: sourcesDeliver},
 		{Name: "renewals", When: after, Run: renewalsAreOnTime, Causes: []string{downCheck, configCheck, signerCheck}},
 	}

@@ -5,7 +5,9 @@ import (
 	"errors"
 	"io/fs"
 	"log/slog"
+	"net/http"
 
+	"github.com/healthcert/healthcert/internal/gate/protocol"
 	"github.com/healthcert/healthcert/internal/node"
 	"github.com/healthcert/healthcert/internal/pki/revocation"
 	"github.com/healthcert/healthcert/internal/renewer/crlsync"
@@ -49,6 +51,24 @@ func sourcesDeliver(_ context.Context, p node.Plan) (findings []node.Finding) {
 	return findings
 }
 
+// gateReadsTheStore finds a gate that is still running from before an upgrade. It reads only the copies of format 2.
+func gateReadsTheStore(ctx context.Context, p node.Plan) []node.Finding {
+	c := p.Config()
+	if !c.HasRevocationBlock || !c.HasGate() || len(c.Identities) == 0 {
+		return nil
+	}
+	who, err := asIdentity(c, c.Identities[0])
+	if err != nil {
+		return nil // Confinement reports that, and a gate that does not answer
+	}
+	reply, err := who.request(ctx, c.Gate.Listen.Local(), http.MethodGet, c.Identities[0].Profile.Name.Role().Path())
+	if err != nil || protocol.ResultOf(reply.Header) != protocol.FromAgent || reply.Header.Get(protocol.AgentHeader) != "" {
+		return nil
+	}
+	return one(ask(toGate, "revocations").fail(restart(node.GateUnit),
+		"it is of an earlier release, which gets no new revocation from today's renewer"))
+}
+
 // storeIsSound checks that the store has lost no entry, and can take more.
 func storeIsSound(_ context.Context, p node.Plan) (findings []node.Finding) {
 	dir := p.Config().StoreDir()
@@ -66,7 +86,8 @@ func storeIsSound(_ context.Context, p node.Plan) (findings []node.Finding) {
 	for _, signer := range store.Signers() {
 		if signer.Len() >= revocation.MaxEntries {
 			findings = append(findings, r.fail(
-				"once the certificates that the CRL no longer lists have expired, delete that file and run "+renewNow,
+				"once the certificates that the CRL no longer lists have expired, stop the renewer, "+
+					"delete that file, and start the renewer",
 				"%s has reached the limit of %d entries, so new revocations are left out", signer.Path, revocation.MaxEntries))
 		}
 	}

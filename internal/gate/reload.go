@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"path/filepath"
 	"reflect"
 	"slices"
 	"sync"
@@ -294,6 +295,10 @@ func (g *Gate) loadCAs(file *caFile, path string) (err error) {
 func (g *Gate) loadDenyList(c *gateconfig.Settings) error {
 	f := &g.files
 	denied, err := f.denyParser.Read(c.Gate.DenyFile)
+	if err == nil && denied.Len() == 0 && f.denied.Len() > 0 {
+		// Deleting the file empties the list. Moving the whole state directory must not.
+		_, err = stall.Stat(filepath.Dir(c.Gate.DenyFile))
+	}
 	if err == nil && !denied.Equal(f.denied) {
 		f.set(func() { f.denied = denied })
 	}

@@ -45,6 +45,24 @@ func TestTheStoreIsObeyedWithNoRevocationBlock(t *testing.T) {
 	f.metric("crl_serials 1")
 }
 
+func TestMovingTheStateDirectoryLiftsNothing(t *testing.T) {
+	f := newFixture(t)
+	listed, denied, innocent := f.balancer(), f.balancer(), f.balancer()
+	f.storeCRL(listed)
+	rig.Write(t, f.path("state/denied"), string(revocation.SerialOf(denied.Leaf())))
+	rig.Must(t, os.Rename(f.path(revocation.StoreDir), f.path("state/"+revocation.StoreDir)))
+	rig.Edit(t, f.configFile, `state_dir = "."`, `state_dir = "state"`)
+	f.start()
+	rig.Must(t, os.Rename(f.path("state"), f.path("moved")))
+	f.metric(`reload_failing{part="crl"} 1`, `reload_failing{part="deny_list"} 1`)
+	rig.Equal(t, [3]string{f.health(listed), f.health(denied), f.health(innocent)}, [3]string{refused, refused, admitted})
+
+	rig.Edit(t, f.configFile, `state_dir = "state"`, `state_dir = "moved"`)
+	f.metric(`reload_failing{part="crl"} 0`, `reload_failing{part="deny_list"} 0`)
+	rig.Must(t, os.Remove(f.path("moved/denied")))
+	f.eventually(denied, admitted)
+}
+
 func TestBeforeTheMigrationOnlyTheOwnNodeGetsIn(t *testing.T) {
 	f := newFixture(t)
 	stolen, innocent, stolenOwn := f.balancer(), f.balancer(), f.delegate.Identity(t, rig.Name(t, "node-1", policy.Health))

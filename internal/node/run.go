@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/render"
-	"github.com/healthcert/healthcert/internal/renewer/crlsync"
 )
 
 const (
@@ -78,10 +77,8 @@ func (a *applier) run(ctx context.Context, r Request) (afterword string, err err
 	if err := errors.Join(lock.name(a.plan.Spec.StateDir), a.plan.removeHalfWritten()); err != nil {
 		return "Nothing was written", err
 	}
-	if r.Goal.SetsUp() { // a gate that started without its store would refuse every other host
-		if err := crlsync.New(a.plan.Want.Config, a.Log).Migrate(ctx); err != nil {
-			return "Nothing was written", err
-		}
+	if err := a.migrateCRLs(ctx); err != nil {
+		return "Nothing was written", err
 	}
 	undo, err := a.applyAndCheck(ctx)
 	switch {

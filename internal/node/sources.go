@@ -27,6 +27,18 @@ func (p Plan) Issues() bool {
 	return slices.ContainsFunc(p.Changes, func(c Change) bool { return c.Action == Issue })
 }
 
+// migrateCRLs comes before a set-up, since a gate that started without its store would refuse every other host.
+func (a *applier) migrateCRLs(ctx context.Context) error {
+	if !a.plan.Spec.Goal.SetsUp() {
+		return nil
+	}
+	mirror := crlsync.New(a.plan.Want.Config, a.Log)
+	if err := mirror.Migrate(ctx); mirror.Store().CheckMigrated() != nil {
+		return err
+	}
+	return nil // the gate works, and the checks report any copy that is left
+}
+
 // fetch stores the entries of the new sources. Up refuses a source that gives none. Bootstrap
 // and first boot need nothing to be running, so they only warn, and the renewer tries again.
 func (a *applier) fetch(ctx context.Context, c Change) error {

@@ -197,7 +197,7 @@ func (t gateTrial) explain(refusing []string) (why, fix string) {
 		remedies = append(remedies, "see that the gate trusts the new delegate's CA")
 	}
 	if len(remedies) == 0 {
-		remedies = append(remedies, "see the gate's log, and check its clock")
+		remedies = append(remedies, "see in the gate's log whether the new delegate is revoked, or a clock is wrong")
 	}
 	return why, "on each such node, " + strings.Join(remedies, "; ")
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"slices"
 	"time"
@@ -27,7 +28,9 @@ const (
 // identity's files are damaged.
 func EntriesForIdentity(id config.Identity) ([]revocation.Entry, error) {
 	stored, err := identitydir.Dir{Path: id.Dir}.Read()
-	if stored.Key == nil {
+	if errors.Is(err, fs.ErrPermission) {
+		return nil, fmt.Errorf("%w; run this as root", err)
+	} else if stored.Key == nil {
 		return nil, fmt.Errorf("identity %q has no certificate to revoke: %w. If you know its serial, use --serial", id.Label, err)
 	}
 	return stored.Live(time.Now()), nil

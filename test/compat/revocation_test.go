@@ -49,6 +49,7 @@ func TestStoredCRLsStayInForce(t *testing.T) {
 	n.startUnit(t, n.healthcert("renew"))
 	n.running[0].Signal(t, syscall.SIGHUP)
 	rig.Must(t, n.refuses(lb1, lb2)())
+	n.healthcert("verify").Exits(t, 1, "gets no new revocation")
 	n.stop(t)
 	n.startGate(t)
 	rig.Must(t, n.refuses(lb1, lb2)())

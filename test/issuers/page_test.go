@@ -127,7 +127,7 @@ const unboundLoginMessage = "does not name this node"
 func TestLocalDelegateIsConfined(t *testing.T) {
 	t.Parallel()
 	n := nodeBesideConsul(t, rig.NomadOptions{})
-	d := n.Nomad.CA.Delegate(t, "node-1")
+	d := n.Nomad.CA.UnsealedDelegate(t, "node-1") // test/sealed has the other kind
 	block := fmt.Sprintf("issuer \"local\" {\n  cert_file = %q\n  key_file = %q\n}\n", d.CertFile, d.KeyFile)
 	n.Bootstrap(t, "--issuer-config", rig.Write(t, filepath.Join(n.Dir, "issuer.hcl"), block)).Must(t)
 	assertConfined(t, n)

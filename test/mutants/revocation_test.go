@@ -9,14 +9,15 @@ func TestEveryRuleOfRevocationIsHeldByATest(t *testing.T) {
 	assertCaught(t,
 		group{"internal/pki/revocation/crl.go", lists, "CRL|Issuers|Critical|Algorithm|WhichEntries", append(off(
 			"len(lists) > maxCRLsInFile", "list.unsupported != nil", "e.Critical", "len(der) > maxPartSize",
-			"entry.SerialNumber.Sign() < 0", "bytes.Equal(valueOf(entry.Extensions, reasonCode), removeFromCRL)"),
+			"entry.SerialNumber.Sign() < 0", "bytes.Equal(valueOf(entry.Extensions, reasonCode), removeFromCRL)",
+			"isPEM && hasAnotherEncoding(data)"),
 			mutant{"if err == nil {\n\t\t\treturn ca, nil", "if true {\n\t\t\treturn ca, nil"},
 			mutant{"cmp.Or(l.unsupported, checkExtensions(entry.Extensions))", "cmp.Or(l.unsupported)"},
 			mutant{"errors.Is(err, x509.ErrUnsupportedAlgorithm)", "false"},
 		)},
 		group{"internal/pki/revocation/store.go", lists, "AnEntryReaches|Damage|Copies", append(off(
 			"cert.SerialNumber.BitLen() <= maxCollidingBits", "!isInChain", "signer.Damage != nil && known != nil",
-			"s.old.lists(serial, key)", "isWhole && ", "signer != nil && signer.Damage != nil"),
+			"s.old.lists(serial, key)", "isWhole && ", "known.Damage == nil {\n\t\t\tkeys", "signer != nil && signer.Damage != nil"),
 			mutant{"maxCollidingBits = 64", "maxCollidingBits = 65"},
 			mutant{"above := chain[i+1:]", "above := chain[i:]"},
 			mutant{" && HasSigned(signer.Cert, top)", " && top != nil"},
@@ -38,16 +39,22 @@ func TestEveryRuleOfRevocationIsHeldByATest(t *testing.T) {
 			mutant{"r.isOwn(chain[0])", "false"},
 			mutant{"err := r.store.Check(chain); err != nil ||", "err := error(nil); err != nil ||"},
 		)},
-		group{"internal/renewer/crlsync/crlsync.go", mirror, "Forget", []mutant{
+		group{"internal/gate/reload.go", gate, "MovingTheState", off("err == nil && denied.Len() == 0")},
+		group{"internal/renewer/crlsync/crlsync.go", mirror, "Forget|ALoss", []mutant{
+			{"m.restore(editor)", "_ = m.restore"},
 			{"last.store == store.Digest()", "store.Len() >= 0"},
 			{"if len(listed) > 0 {", "if false {"},
 		}},
 		group{"internal/renewer/crlsync/fetch.go", mirror, "ABadSource", off("readfile.Limit(len(data)) > revocation.MaxCRLSize")},
-		group{"internal/renewer/crlsync/record.go", mirror, "AddUp|HasAFault", off(
-			"c.Compare(newest.Edition) < 0", "errors.Is(failure, errNotStored)")},
-		group{"internal/renewer/crlsync/status.go", mirror, "AddUp|HasAFault", append(off(
-			"len(counting) == 0:", "!hasFullCRL", "c.IsDelta() && i >= 0"),
-			mutant{"!inUse[c.Signer]", "false"},
+		group{"internal/renewer/crlsync/record.go", mirror, "AddUp|HasAFault|ALoss", append(off(
+			"c.Compare(newest.Edition) < 0", "errors.Is(failure, errNotStored)", "earlier.Compare(c.Edition) > 0"),
+			mutant{"!c.IsDelta() && ", "true && "},
+			mutant{"!hadEntries", "(hadEntries || true)"},
+		)},
+		group{"internal/renewer/crlsync/status.go", mirror, "AddUp|HasAFault|ALoss", append(off(
+			"len(latest) == 0 && ", "!slices.ContainsFunc(newest, hasFullCRL)", "slices.ContainsFunc(newest, isLost)",
+			"c.IsDelta() && i >= 0", "len(latest) > 0"),
+			mutant{"!n.inUse[c.Signer]", "false"},
 		)},
 		group{"internal/renewer/crlsync/signers.go", mirror, "StaysKnown", off("stored.Cert != nil")},
 		group{"internal/node/package.go", "./internal/node", "TheGate", []mutant{

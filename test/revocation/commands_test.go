@@ -115,7 +115,12 @@ func TestRevokeOnAHostWithNoGateReplacesFirstAndNeverClaimsSuccess(t *testing.T)
 	current := rig.LoadIdentity(t, lb.Identity)
 	rig.Must(t, f.admits(current, true)())
 
-	lb.Healthcert(t, "revoke", "--serial", serialOf(current.Leaf())).Exits(t, 1, "haproxy: issued", "--serial "+serialOf(current.Leaf()))
+	rig.Lacks(t, output, "several CAs")
+
+	// In a CA rotation, the serials may be under either root.
+	rig.Edit(t, lb.Config, ca.CertFile, rig.Write(t, filepath.Join(lb.Dir, "both.pem"), rig.Read(t, ca.CertFile)+rig.Read(t, rig.NewCA(t).CertFile)))
+	serial := serialOf(current.Leaf())
+	lb.Healthcert(t, "revoke", "--serial", serial).Exits(t, 1, "haproxy: issued", "--serial "+serial, "several CAs")
 }
 
 func TestForgetAlsoClearsTheDenyList(t *testing.T) {

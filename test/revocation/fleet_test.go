@@ -183,7 +183,7 @@ func TestOneRevocationReachesEveryGate(t *testing.T) {
 		rig.Write(t, list, full)
 		n.Bootstrap(t, "--node-ca", "--checker", "blackbox", "--allow", "health=lb-vault", "--crl", list, "--crl-signer", signers).Must(t)
 		rig.Write(t, list, delta)
-		rig.Lacks(t, n.Healthcert(t, "renew", "--once").Exits(t, 0).Output(), "level=WARN")
+		n.Healthcert(t, "renew", "--once").Exits(t, 0, "it has only a delta")
 		n.StartGate(t)
 		rig.Must(t, fleet{n}.admits(stolen, false)())
 		rig.Must(t, f.admits(rig.LoadIdentity(t, byVault.Identity), true)())

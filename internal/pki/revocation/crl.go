@@ -91,7 +91,8 @@ func (e Edition) String() string {
 	return words + " of " + e.ThisUpdate.UTC().Format(time.RFC3339)
 }
 
-// SplitCRLs returns each CRL in a PEM or DER file, as DER. There must be at least one.
+// SplitCRLs returns each CRL in a PEM or DER file, as DER. There
+// must be at least one. If some of the file cannot be read, it may return the rest with its error.
 func SplitCRLs(data []byte) (lists [][]byte, err error) {
 	for _, b := range pemfile.Blocks(data) {
 		isDER := b.Line == 0
@@ -105,8 +106,16 @@ func SplitCRLs(data []byte) (lists [][]byte, err error) {
 		return nil, errors.New("it holds no CRL in PEM or DER form")
 	} else if len(lists) > maxCRLsInFile {
 		return nil, fmt.Errorf("it holds %d CRLs, and the limit is %d", len(lists), maxCRLsInFile)
+	} else if isPEM := !bytes.HasPrefix(data, lists[0]); isPEM && hasAnotherEncoding(data) {
+		return lists, errors.New("it joins files of different encodings, so a CRL may be unread; save them all as PEM in UTF-8")
 	}
 	return lists, nil
+}
+
+// hasAnotherEncoding finds ASCII that is joined to UTF-16 or DER, whose zero
+// bytes give it away. One part would otherwise pass for text between the blocks.
+func hasAnotherEncoding(data []byte) bool {
+	return bytes.Contains(data, []byte("-----BEGIN ")) && bytes.IndexByte(bytes.TrimRight(data, "\x00"), 0) >= 0
 }
 
 // VerifyCRL parses a CRL that one of signers has signed, and that we know how to obey.
@@ -196,13 +205,16 @@ func (l *CRL) eachEntry(visit func(pkix.RevokedCertificate)) (err error) {
 
 func (l *CRL) addEntry(entry pkix.RevokedCertificate) {
 	l.unsupported = cmp.Or(l.unsupported, checkExtensions(entry.Extensions))
-	// A delta CRL uses this reason to say that a certificate is no longer on hold.
-	removeFromCRL := []byte{asn1.TagEnum, 1, 8}
-	isRelease := bytes.Equal(valueOf(entry.Extensions, reasonCode), removeFromCRL)
 	isNegative := entry.SerialNumber.Sign() < 0 // Go refuses such a certificate in any case
-	if !isRelease && !isNegative {
+	if !isRelease(entry) && !isNegative {
 		l.Serials = append(l.Serials, storedSerial(entry.SerialNumber))
 	}
+}
+
+// isRelease reports whether an entry says that a certificate is no longer on hold.
+func isRelease(entry pkix.RevokedCertificate) bool {
+	removeFromCRL := []byte{asn1.TagEnum, 1, 8}
+	return bytes.Equal(valueOf(entry.Extensions, reasonCode), removeFromCRL)
 }
 
 // findSigner returns the CA under whose key a CRL verifies. Only the key counts, since tools such as cfssl encode
@@ -230,7 +242,7 @@ func (e *envelope) findSigner(signers []*x509.Certificate) (*x509.Certificate, e
 			return ca, nil
 		} else if isInsecure || errors.Is(err, x509.ErrUnsupportedAlgorithm) {
 			return nil, fmt.Errorf("the CRL is signed with %s, which healthcert cannot verify; "+
-				"have the CA use SHA-256, SHA-384 or SHA-512", algorithmName(algorithm.Algorithm))
+				"have the CA use plain RSA or ECDSA, with SHA-256, SHA-384 or SHA-512", algorithmName(algorithm.Algorithm))
 		}
 	}
 	return nil, fmt.Errorf("%w: it claims to be from %.200q", ErrUnknownSigner, issuer.CommonName)
@@ -240,7 +252,7 @@ func (e *envelope) findSigner(signers []*x509.Certificate) (*x509.Certificate, e
 func algorithmName(id asn1.ObjectIdentifier) string {
 	name := map[string]string{
 		"1.2.840.113549.1.1.4":    "md5WithRSAEncryption",
-		"1.2.840.113549.1.1.10":   "rsassaPss, with a salt or a hash of an unusual size",
+		"1.2.840.113549.1.1.10":   "rsassaPss, but without rsa_pss_saltlen:digest",
 		"1.2.840.113549.1.1.14":   "sha224WithRSAEncryption",
 		"1.2.840.10045.4.3.1":     "ecdsa-with-SHA224",
 		"2.16.840.1.101.3.4.3.10": "ecdsa_with_SHA3-256",

@@ -41,6 +41,22 @@ func TestACRLIsReadHoweverItWasSaved(t *testing.T) {
 	}
 }
 
+func TestJoinedFilesLoseNoCRLUnseen(t *testing.T) {
+	t.Parallel()
+	der := rig.NewCA(t).CRL(t, 1)
+	forms := rig.Saved(string(asPEM(der)))
+	forms["DER"] = der
+	for name, other := range forms {
+		for _, joined := range [][]byte{slices.Concat(asPEM(der), other), slices.Concat(other, asPEM(der))} {
+			if lists, err := revocation.SplitCRLs(joined); err == nil && len(lists) != 2 {
+				t.Errorf("beside %s, %d of 2 CRLs are read, with no error", name, len(lists))
+			}
+		}
+	}
+	_, err := revocation.SplitCRLs(slices.Concat(asPEM(der), asPEM(der)))
+	rig.Must(t, err)
+}
+
 func TestWhatIsNoWholeCRLIsRefused(t *testing.T) {
 	t.Parallel()
 	ca := rig.NewCA(t)

@@ -46,6 +46,7 @@ type entries = []pkix.RevokedCertificate
 // Add lists the serials in the file, under the next CRL number. If all are listed already, it writes nothing.
 func (f CRLFile) Add(ctx context.Context, serials []Serial) (CRLChange, error) {
 	return f.edit(ctx, func(all entries) (_ entries, added []Serial) {
+		all = slices.DeleteFunc(all, isRelease) // it belongs in no full CRL, and revokes nothing
 		listed := make(map[Serial]bool, len(all))
 		for _, entry := range all {
 			listed[fromInt(entry.SerialNumber)] = true
@@ -175,9 +176,9 @@ func (f CRLFile) read() (list *CRL, isDER bool, err error) {
 	return list, bytes.HasPrefix(data, lists[0]), nil
 }
 
-// SerialsToRevoke returns the serials to put on the CRL of ca for a file of certificates. For an identity
+// CertificatesToRevoke returns what to put on the CRL of ca for a file of certificates. For an identity
 // from one node's delegate, that is the delegate: a thief of the identity may have its key too.
-func SerialsToRevoke(certFile string, ca *x509.Certificate) (serials []Serial, err error) {
+func CertificatesToRevoke(certFile string, ca *x509.Certificate) (found []*x509.Certificate, err error) {
 	certs, err := pemfile.Certificates(certFile)
 	if err != nil {
 		return nil, err
@@ -200,13 +201,13 @@ func SerialsToRevoke(certFile string, ca *x509.Certificate) (serials []Serial, e
 			return nil, fmt.Errorf("%s holds %q, whose serial is too short for any CRL but that of its own CA, %q; "+
 				"revoke it there", certFile, name, chain[1].Subject.CommonName)
 		}
-		serials = append(serials, SerialOf(chain[0]))
+		found = append(found, chain[0])
 	}
-	if len(serials) == 0 {
+	if len(found) == 0 {
 		return nil, fmt.Errorf("%s holds no certificate that leads to the CA %q, so its CRL could not revoke one; "+
 			"name the whole cert.pem of a delegate or an identity", certFile, ca.Subject.CommonName)
 	}
-	return serials, nil
+	return found, nil
 }
 
 // ChainUpTo returns the chain from cert to ca through some of others, or nil if there is none.

@@ -59,6 +59,9 @@ func (s *Serial) UnmarshalText(text []byte) (err error) {
 	return err
 }
 
+// IsShort reports whether only the CRL of a certificate's own CA can revoke the serial.
+func (s Serial) IsShort() bool { return s.Int().BitLen() <= maxCollidingBits }
+
 // Int returns the serial as a number.
 func (s Serial) Int() *big.Int {
 	n, _ := new(big.Int).SetString(string(s), 16)

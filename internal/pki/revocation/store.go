@@ -83,15 +83,15 @@ func StoreFiles(dir string) (paths []string, err error) {
 		return nil, nil
 	}
 	for _, entry := range entries {
-		if name := entry.Name(); filepath.Ext(name) == signerSuffix || isOfMigration(name) {
+		if name := entry.Name(); filepath.Ext(name) == signerSuffix || isOfMigration(name) && !entry.IsDir() {
 			paths = append(paths, filepath.Join(dir, name))
 		}
 	}
 	return paths, err
 }
 
-// Reload returns the store as it is now. Where that cannot be read, it returns
-// an error too and keeps what s has, so that damage lifts no revocation.
+// Reload returns the store as it is now. Where a file is damaged or gone, it
+// returns an error too and keeps what s has, so that neither lifts a revocation.
 func (s Store) Reload(dir string) (Store, error) {
 	// The old copies come first. Once one counts as migrated, its entries are in the files that are read next.
 	old, oldErr := s.old.reload(dir)
@@ -100,15 +100,22 @@ func (s Store) Reload(dir string) (Store, error) {
 		return s, fmt.Errorf("cannot list the revocations: %w", err)
 	}
 	next := Store{signers: map[KeyID]*Signer{}, old: old, wasRead: true}
-	errs := []error{oldErr}
+	var keys []KeyID
 	for _, path := range paths {
-		name, isSigner := strings.CutSuffix(filepath.Base(path), signerSuffix)
-		if !isSigner {
-			continue
+		if name, isSigner := strings.CutSuffix(filepath.Base(path), signerSuffix); isSigner {
+			keys = append(keys, KeyID(name))
 		}
-		key := KeyID(name)
+	}
+	for key, known := range s.signers {
+		if known.Damage == nil {
+			keys = append(keys, key)
+		}
+	}
+	slices.Sort(keys)
+	errs := []error{oldErr}
+	for _, key := range slices.Compact(keys) {
 		known := s.signers[key]
-		signer := readSigner(path, known)
+		signer := readSigner(signerPath(dir, key), known)
 		errs = append(errs, signer.Damage)
 		if signer.Damage != nil && known != nil && known.Damage == nil {
 			signer = known
@@ -117,6 +124,8 @@ func (s Store) Reload(dir string) (Store, error) {
 	}
 	return next, errors.Join(errs...)
 }
+
+func signerPath(dir string, key KeyID) string { return filepath.Join(dir, string(key)+signerSuffix) }
 
 // readSigner reads one file. If that still holds known, it is not parsed again.
 func readSigner(path string, known *Signer) *Signer {
@@ -154,6 +163,9 @@ func parseSigner(path string, data []byte) *Signer {
 func digestLine(body []byte) []byte {
 	return fmt.Appendf(nil, "%s%x\n", digestPrefix, sha256.Sum256(body))
 }
+
+// Signer returns the signer with a key, or nil.
+func (s Store) Signer(key KeyID) *Signer { return s.signers[key] }
 
 // Signers returns the signers, in a fixed order.
 func (s Store) Signers() (signers []*Signer) {

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"path/filepath"
 	"slices"
 
@@ -48,7 +49,7 @@ func (e *Editor) Close() { e.lock.Unlock() }
 func (e *Editor) Add(list *CRL) (added int, err error) { return e.add(list, MaxEntries) }
 
 func (e *Editor) add(list *CRL, limit int) (added int, err error) {
-	path := filepath.Join(e.dir, string(KeyIDOf(list.Signer))+signerSuffix)
+	path := signerPath(e.dir, KeyIDOf(list.Signer))
 	data, err := readfile.Bytes(path, maxSignerFile)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return 0, err // the file may be whole, so it must not be replaced
@@ -76,16 +77,27 @@ func merge(a, b []Serial) []Serial {
 	return all
 }
 
+// Restore writes a signer's file again if that is damaged or gone. The signer was read while the file was whole.
+func (e *Editor) Restore(signer *Signer) error {
+	if readSigner(signer.Path, signer).Damage == nil {
+		return nil
+	}
+	_, err := e.add(&CRL{Signer: signer.Cert, Serials: signer.serials}, math.MaxInt)
+	return err
+}
+
 // Forget removes serials from the entries of every signer, and returns those that it found.
 func (e *Editor) Forget(serials []Serial) (found []Serial, err error) {
 	store, err := ReadStore(e.dir)
-	if err != nil {
+	if !store.WasRead() {
 		return nil, err
 	}
 	for _, signer := range store.Signers() {
 		listed := slices.DeleteFunc(slices.Clone(serials), func(serial Serial) bool { return !signer.has(serial) })
 		if len(listed) == 0 {
 			continue
+		} else if signer.Damage != nil { // writing the file would hide that
+			return found, fmt.Errorf(`%w; run "healthcert renew --once" first`, signer.Damage)
 		}
 		rest := slices.DeleteFunc(signer.serials, func(serial Serial) bool { return slices.Contains(listed, serial) })
 		if err := e.Write(filepath.Base(signer.Path), encodeSigner(signer.Cert, rest)); err != nil {

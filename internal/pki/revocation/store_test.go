@@ -157,6 +157,9 @@ func TestDamageLiftsNothing(t *testing.T) {
 		rig.Must(t, restarted.CheckWhole(chainOf(otherCA.Delegate(t, "lb-1"), otherCA)))
 		rig.Equal(t, restarted.Len() == 0 || restarted.Lists(first.Leaf().SerialNumber, ca.Leaf()), true)
 	}
+	moved, err := running.Reload(filepath.Join(dir, "elsewhere"))
+	rig.Fails(t, err, "no such file")
+	rig.Fails(t, moved.Check(chainOf(first, ca)))
 
 	rig.Must(t, add(t, dir, ca.CRL(t, 2, second), ca))
 	repaired := read(t, dir)

@@ -123,6 +123,7 @@ func (m *Mirror) fetch(ctx context.Context, source config.CRLSource) (r record, 
 		return r, 0 // a shutdown does not count as a failure
 	}
 	err := m.edit(ctx, func(editor *revocation.Editor) error {
+		m.restore(editor)
 		var crls []seenCRL
 		if failure == nil {
 			crls, added, failure = m.obey(editor, source, data)
@@ -135,6 +136,21 @@ func (m *Mirror) fetch(ctx context.Context, source config.CRLSource) (r record, 
 		r = r.after(nil, fmt.Errorf("%w: %w", errNotStored, err))
 	}
 	return r, added
+}
+
+// restore writes again each file that has been damaged or removed since this process read it.
+func (m *Mirror) restore(editor *revocation.Editor) {
+	store, damage := m.load()
+	if damage == nil {
+		return
+	}
+	for _, signer := range store.Signers() {
+		if signer.Damage != nil {
+			continue
+		} else if err := editor.Restore(signer); err != nil {
+			m.log.Error("cannot restore revocations", "error", err)
+		}
+	}
 }
 
 // edit calls change while no one else, in this process or another, is changing the directory.
@@ -154,10 +170,16 @@ func (m *Mirror) obey(
 	editor *revocation.Editor, source config.CRLSource, data []byte,
 ) (crls []seenCRL, added int, err error) {
 	digest, last := sha256.Sum256(data), m.obeyed[source]
-	if store, damage := m.load(); damage == nil && last.data == digest && last.store == store.Digest() {
+	store, damage := m.load()
+	if damage == nil && last.data == digest && last.store == store.Digest() {
 		return last.crls, 0, nil
 	}
+	history := m.readRecord(source)
 	err = m.eachCRL(data, nil, func(list *revocation.CRL) error {
+		if !history.mayAdd(seen(list), m.Store()) {
+			return fmt.Errorf("%w: the file of %q is damaged or gone, and only its newest full CRL repairs that",
+				errNotStored, list.Signer.Subject.CommonName)
+		}
 		count, err := editor.Add(list)
 		added += count
 		if count > 0 {

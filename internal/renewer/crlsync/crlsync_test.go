@@ -200,8 +200,8 @@ func TestEntriesAddUp(t *testing.T) {
 	}
 	obeys(old, n.ca.CRL(t, 3, next()), "")
 	obeys(old, n.ca.CRL(t, 3, next()), "") // from a second administrator
-	obeys(old, n.ca.DeltaCRL(t, 4, 3), "")
-	obeys(old, n.ca.DeltaCRL(t, 5, 3, next()), "")
+	obeys(old, n.ca.DeltaCRL(t, 4, 3), "only a delta")
+	obeys(old, asPEM(n.ca.CRL(t, 3), n.ca.DeltaCRL(t, 5, 3, next())), "")
 	obeys(old, n.ca.DeltaCRL(t, 7, 6), "it has a delta to CRL number 6, and this node has only CRL number 3")
 	obeys(old, asPEM(n.ca.CRL(t, 9, next()), n.ca.CRL(t, 8, next())), "") // two partitions
 	obeys(old, n.ca.CRL(t, 1, next()), "older than CRL number 9")
@@ -245,6 +245,9 @@ func TestASourceThatCanGiveNoRevocationHasAFault(t *testing.T) {
 	full.publish(asPEM(retired.CRL(t, 2), n.ca.CRL(t, 1)))
 	rig.Equal(t, fault(full.URL), "")
 	rig.Equal(t, n.mirror(t, full.URL).Statuses()[0].Number.Int64(), 1)
+	full.publish(retired.CRL(t, 2))
+	rig.Contains(t, fault(full.URL), "a CA that the gate still trusts")
+	full.publish(n.ca.CRL(t, 1))
 
 	// A directory in the file's place stands for a disk that takes no more.
 	path := filepath.Join(n.dir, revocation.StoreDir, string(revocation.KeyIDOf(n.ca.Leaf()))+".revoked")
@@ -255,6 +258,44 @@ func TestASourceThatCanGiveNoRevocationHasAFault(t *testing.T) {
 	rig.Must(t, os.Remove(path))
 	full.publish(n.ca.CRL(t, 1))
 	rig.Equal(t, fault(full.URL), "")
+}
+
+func TestNoSourceChoosesWhatALossLifts(t *testing.T) {
+	t.Parallel()
+	for name, lose := range map[string]func(path string) error{
+		"deleted":   os.Remove,
+		"truncated": func(path string) error { return os.Truncate(path, 100) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			n, s := newNode(t), newSource(t)
+			dropped, stolen := n.ca.Delegate(t, "lb-1"), n.ca.Delegate(t, "lb-2")
+			older, newest := n.ca.CRL(t, 1, dropped), n.ca.CRL(t, 2, stolen)
+			running := n.mirror(t, s.URL)
+			for _, list := range [][]byte{older, newest} {
+				s.publish(list)
+				running.FetchAll(t.Context())
+			}
+			path := running.Store().Signers()[0].Path
+
+			// A renewer that runs has every entry in memory, and needs no source.
+			s.answer(http.NotFound)
+			rig.Must(t, lose(path))
+			running.FetchAll(t.Context())
+			rig.Equal(t, n.refuses(t, dropped, stolen), "[true true]")
+
+			rig.Must(t, lose(path))
+			if name == "deleted" {
+				rig.Contains(t, n.fetch(t, s.URL), "the file with its entries is gone")
+			}
+			for _, list := range [][]byte{n.ca.DeltaCRL(t, 3, 2), older} {
+				s.publish(list)
+				rig.Contains(t, n.fetch(t, s.URL), "do not reach this node", "only its newest full CRL")
+			}
+			s.publish(newest)
+			rig.Equal(t, n.fetch(t, s.URL), "")
+			rig.Equal(t, n.refuses(t, stolen), "[true]")
+		})
+	}
 }
 
 func TestForgetWaitsUntilNoSourceListsTheSerial(t *testing.T) {

@@ -30,6 +30,8 @@ type record struct {
 	NotStored string `json:"not_stored,omitempty"`
 	// Newest holds each signer's newest full CRL, and its newest delta.
 	Newest []seenCRL `json:"newest,omitempty"`
+	// Latest is the same for the last fetch that gave any.
+	Latest []seenCRL `json:"latest,omitempty"`
 
 	// failure is Error as a value. Only the fetch itself has it.
 	failure error
@@ -61,6 +63,18 @@ func withNewest(list []seenCRL, c seenCRL) []seenCRL {
 	return list
 }
 
+// mayAdd reports whether a CRL may be added to the store. That also repairs its signer's file,
+// so where entries may have been lost, a delta or an older CRL would let its sender choose which stay lost.
+func (r record) mayAdd(c seenCRL, store revocation.Store) bool {
+	signer := store.Signer(c.Signer)
+	hadEntries := slices.ContainsFunc(r.Newest, func(earlier seenCRL) bool { return earlier.Signer == c.Signer })
+	if signer == nil && !hadEntries || signer != nil && signer.Damage == nil {
+		return true
+	}
+	isNewer := func(earlier seenCRL) bool { return c.isLike(earlier) && earlier.Compare(c.Edition) > 0 }
+	return !c.IsDelta() && !slices.ContainsFunc(r.Newest, isNewer)
+}
+
 // after returns the record after a fetch that gave crls, and failed if failure is set.
 func (r record) after(crls []seenCRL, failure error) record {
 	var given []seenCRL
@@ -72,6 +86,9 @@ func (r record) after(crls []seenCRL, failure error) record {
 			failure = errors.Join(failure,
 				fmt.Errorf("it has %s, which is older than %s; publish the newest again", c.Edition, newest.Edition))
 		}
+	}
+	if given != nil {
+		r.Latest = given
 	}
 	r.failure = failure
 	if failure == nil {

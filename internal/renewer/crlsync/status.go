@@ -19,7 +19,7 @@ type Status struct {
 	revocation.Edition
 	// Fault says why no revocation can be expected from the source, and Fix what to do. Both are "" if it works.
 	Fault, Fix string
-	// gap says that the source has given a delta to a full CRL that the node lacks.
+	// gap says why the node may lack a full CRL, although the source answers.
 	gap string
 }
 
@@ -45,27 +45,53 @@ func (m *Mirror) rate(records []record) (statuses []Status) {
 			}
 		}
 	}
-	inUse := m.signersInUse()
+	node := nodeFacts{m.Store(), m.signersInUse(), fullCRLs}
 	for _, r := range records {
-		statuses = append(statuses, r.rate(inUse, fullCRLs))
+		statuses = append(statuses, r.rate(node))
 	}
 	return statuses
 }
 
-func (r record) rate(inUse map[revocation.KeyID]bool, fullCRLs []seenCRL) Status {
-	s := Status{record: r}
-	counting := slices.DeleteFunc(slices.Clone(r.Newest), func(c seenCRL) bool { return !inUse[c.Signer] })
-	hasFullCRL := false
-	for _, c := range counting {
-		i := slices.IndexFunc(fullCRLs, func(full seenCRL) bool { return full.Signer == c.Signer })
-		hasFullCRL = hasFullCRL || i >= 0
-		if c.IsDelta() && i >= 0 && c.Base.Cmp(cmp.Or(fullCRLs[i].Number, c.Base)) > 0 {
-			s.gap = fmt.Sprintf("it has a delta to CRL number %s, and this node has only %s", c.Base, fullCRLs[i].Edition)
+// nodeFacts is what a source's record is rated against.
+type nodeFacts struct {
+	store revocation.Store
+	inUse map[revocation.KeyID]bool
+	// fullCRLs holds each signer's newest full CRL, from any source.
+	fullCRLs []seenCRL
+}
+
+// counting returns the CRLs whose entries can apply to an identity that the gate admits.
+func (n nodeFacts) counting(crls []seenCRL) []seenCRL {
+	return slices.DeleteFunc(slices.Clone(crls), func(c seenCRL) bool { return !n.inUse[c.Signer] })
+}
+
+// fullCRL returns the index in fullCRLs of the CRL that c is or builds on, or -1.
+func (n nodeFacts) fullCRL(c seenCRL) int {
+	return slices.IndexFunc(n.fullCRLs, func(full seenCRL) bool { return full.Signer == c.Signer })
+}
+
+// gap says which full CRL the node is missing, as far as a source's CRLs show.
+func (n nodeFacts) gap(newest, latest []seenCRL) string {
+	for _, c := range newest {
+		if i := n.fullCRL(c); c.IsDelta() && i >= 0 && c.Base.Cmp(cmp.Or(n.fullCRLs[i].Number, c.Base)) > 0 {
+			return fmt.Sprintf("it has a delta to CRL number %s, and this node has only %s", c.Base, n.fullCRLs[i].Edition)
 		}
 	}
-	if len(counting) > 0 {
-		s.Edition = slices.MaxFunc(counting, byUseThenDate).Edition
+	isFull := func(c seenCRL) bool { return !c.IsDelta() }
+	if len(latest) > 0 && slices.ContainsFunc(newest, isFull) && !slices.ContainsFunc(latest, isFull) {
+		return "it has only a delta, where it used to have a full CRL"
 	}
+	return ""
+}
+
+func (r record) rate(node nodeFacts) Status {
+	newest, latest := node.counting(r.Newest), node.counting(r.Latest)
+	s := Status{record: r, gap: node.gap(newest, latest)}
+	if len(newest) > 0 {
+		s.Edition = slices.MaxFunc(newest, byUseThenDate).Edition
+	}
+	isLost := func(c seenCRL) bool { return node.store.Signer(c.Signer) == nil }
+	hasFullCRL := func(c seenCRL) bool { return node.fullCRL(c) >= 0 }
 	const fetchNow = `run "healthcert renew --once"`
 	switch {
 	case r.NotStored != "":
@@ -74,10 +100,12 @@ func (r record) rate(inUse map[revocation.KeyID]bool, fullCRLs []seenCRL) Status
 		s.Fault, s.Fix = "it has not been fetched yet", fetchNow
 	case len(r.Newest) == 0:
 		s.Fault, s.Fix = "it has never given a usable CRL: "+r.Error, "correct that, or name another source with --crl"
-	case len(counting) == 0:
+	case len(newest) == 0 || len(latest) == 0 && len(r.Latest) > 0:
 		s.Fault = "none of its CRLs is signed under a CA that the gate still trusts"
 		s.Fix = `publish a CRL of the current CA there; "healthcert revoke --crl FILE --new" starts one`
-	case !hasFullCRL:
+	case slices.ContainsFunc(newest, isLost):
+		s.Fault, s.Fix = "the file with its entries is gone", "have it give its newest full CRL, and "+fetchNow
+	case !slices.ContainsFunc(newest, hasFullCRL):
 		s.Fault, s.Fix = "it has given only a delta CRL, which leaves out most revocations", "name the full CRL with --crl"
 	}
 	return s
