@@ -263,6 +263,7 @@ func TestSystemAnsibleUpgrade(t *testing.T) {
 	r := startRollout(t)
 	r.play(t, onClient)
 	const source = "/etc/$HOME `a`; 'b' ~.crl"
+	rig.Write(t, r.client.Path(source), r.ca.CRL(t, 1))
 	newer := rig.Fields{"healthcert_package": release(t, "1.0.1") + ".deb", "healthcert_new_delegate": true, "healthcert_up_args": []string{"--crl", source}}
 	rig.Equal(t, r.play(t, onClient, "-e", newer.JSON(t)), "node-2")
 	rig.Eventually(t, "the client runs the new version", r.shows(t, "unchecked", "ok +1.0.1"))

@@ -75,7 +75,7 @@ func (c *cluster) rotate(t *testing.T) {
 	old, oldToken := c.keyIDs(t)[0], c.jobToken(t)
 	identity := filepath.Join(c.host.StateDir, "jwks")
 	before := rig.LoadIdentity(t, identity).Leaf().SerialNumber
-	c.host.Healthcert(t, "revoke", "jwks").Must(t)
+	c.host.Healthcert(t, "revoke", "jwks").Exits(t, 1, "no CA has been told")
 	rig.Equal(t, rig.LoadIdentity(t, identity).Leaf().SerialNumber.Cmp(before) == 0, false)
 	for _, n := range c.servers { // so that only the new certificate can work
 		n.Healthcert(t, "revoke", "--serial", before.Text(16)).Must(t)
