@@ -167,7 +167,7 @@ func TestOpenSSLsCRLsAreRead(t *testing.T) {
 		der := opensslCRL(t, ca, delegate, settings)
 		list, err := revocation.VerifyCRL(der, ca.Chain)
 		rig.Must(t, err)
-		rig.Contains(t, list.Edition.String(), want)
+		rig.Contains(t, list.String(), want)
 		rig.Fails(t, storeOf(t, der, ca).Check(chainOf(delegate, ca)), "on its CA's CRL")
 	}
 }
