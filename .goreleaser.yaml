@@ -18,7 +18,7 @@ builds:
     flags: [-trimpath, -buildvcs=false]
     # These leave out the databases of step-ca's server, which its client package links.
     tags: [nobadger, nobbolt, nomysql, nopgx]
-    ldflags: ["-s -w -X github.com/healthcert/healthcert/internal/daemon/version.release={{ .Version }}"]
+    ldflags: ["-s -w -X github.com/healthcert/healthcert/internal/daemon.release={{ .Version }}"]
     mod_timestamp: "{{ .Env.COMMIT_TIMESTAMP }}"
   - <<: *program
     id: healthgate

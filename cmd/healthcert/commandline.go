@@ -9,7 +9,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/healthcert/healthcert/internal/daemon/flagonce"
+	"github.com/healthcert/healthcert/internal/daemon"
 	"github.com/healthcert/healthcert/internal/file/readfile"
 )
 
@@ -66,7 +66,7 @@ func (g givenFlags) parse(flags []cli.Flag, args []string) (rest []string, err e
 			set.String(name, "", "")
 		}
 	}
-	conflict := flagonce.Watch(set, repeatable...)
+	conflict := daemon.RefuseRepeatedFlags(set, repeatable...)
 	if set.Parse(args) == nil {
 		rest = set.Args()
 	}

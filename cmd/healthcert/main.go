@@ -15,7 +15,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/healthcert/healthcert/internal/config"
-	"github.com/healthcert/healthcert/internal/daemon/version"
+	"github.com/healthcert/healthcert/internal/daemon"
 	"github.com/healthcert/healthcert/internal/node"
 )
 
@@ -36,7 +36,7 @@ func newApp() *cli.App {
 		Name:        "healthcert",
 		Usage:       "issue a certificate that can check a Nomad agent's health and nothing else",
 		Description: "Exits 0 when done, 1 on a failure, 2 for wrong usage or config.",
-		Version:     version.String(),
+		Version:     daemon.Version(),
 		Flags:       []cli.Flag{configFlag()},
 		Commands: []*cli.Command{
 			upCommand(),

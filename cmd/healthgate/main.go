@@ -18,8 +18,6 @@ import (
 	"github.com/healthcert/healthcert/internal/config/gateconfig"
 	"github.com/healthcert/healthcert/internal/config/hclfile"
 	"github.com/healthcert/healthcert/internal/daemon"
-	"github.com/healthcert/healthcert/internal/daemon/flagonce"
-	"github.com/healthcert/healthcert/internal/daemon/version"
 	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/gate"
 	"github.com/healthcert/healthcert/internal/gate/keycopy"
@@ -48,7 +46,7 @@ func run(args []string) int {
 	path := flags.String("config", cmp.Or(os.Getenv(gateconfig.PathVariable), gateconfig.DefaultPath), "")
 	copyFrom, copyTo := flags.String("copy-from", "", ""), flags.String("copy-to", "", "")
 	showVersion := flags.Bool("version", false, "")
-	conflict := flagonce.Watch(flags)
+	conflict := daemon.RefuseRepeatedFlags(flags)
 	err := cmp.Or(flags.Parse(args), conflict())
 	if err == nil && flags.NArg() > 0 {
 		err = fmt.Errorf("unexpected argument %q", flags.Arg(0))
@@ -63,7 +61,7 @@ func run(args []string) int {
 		fmt.Fprintf(os.Stderr, "healthgate: %v; see \"healthgate --help\"\n", err)
 		return 2
 	case *showVersion:
-		fmt.Println("healthgate", version.String())
+		fmt.Println("healthgate", daemon.Version())
 		return 0
 	}
 

@@ -9,7 +9,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/daemon/flagonce"
+	"github.com/healthcert/healthcert/internal/daemon"
 	"github.com/healthcert/healthcert/internal/probe"
 )
 
@@ -69,7 +69,7 @@ func appendTo(lines *[]string) func(string) error {
 // parseConnection parses the arguments, settles the credentials and returns the targets.
 func (f *flags) parseConnection(args []string) (targets []string, err error) {
 	c := &f.checker
-	conflict := flagonce.Watch(f.FlagSet, "header")
+	conflict := daemon.RefuseRepeatedFlags(f.FlagSet, "header")
 	targets, err = f.parseInterspersed(args)
 	switch err = cmp.Or(err, conflict()); {
 	case err != nil:

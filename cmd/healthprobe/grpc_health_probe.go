@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/daemon/flagonce"
+	"github.com/healthcert/healthcert/internal/daemon"
 	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/probe"
 )
@@ -132,7 +132,7 @@ func parseGRPCHealthProbe(args []string) (c probe.Checker, verbose bool, err err
 	showVersion := f.Bool("version", false, "")
 	alts, spiffe := f.Bool("alts", false, ""), f.Bool("spiffe", false, "")
 
-	conflict := flagonce.Watch(f, "rpc-header")
+	conflict := daemon.RefuseRepeatedFlags(f, "rpc-header")
 	err = f.Parse(args)
 	// The original drops these without a word, and a probe that relies on that must keep passing.
 	if repeated := conflict(); repeated != nil {

@@ -10,7 +10,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/healthcert/healthcert/internal/daemon/version"
+	"github.com/healthcert/healthcert/internal/daemon"
 	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/probe"
 )
@@ -120,7 +120,7 @@ func printHelpOrVersion(err error) (printed bool) {
 	case errors.Is(err, flag.ErrHelp):
 		fmt.Print(usage)
 	case errors.Is(err, errVersion):
-		fmt.Println("healthprobe", version.String())
+		fmt.Println("healthprobe", daemon.Version())
 	default:
 		return false
 	}

@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"github.com/healthcert/healthcert/internal/file/group"
+	"github.com/healthcert/healthcert/internal/file/atomicfile"
 	"github.com/healthcert/healthcert/internal/node"
 	"github.com/healthcert/healthcert/internal/render"
 )
@@ -32,7 +32,7 @@ func knownUsersCanRead(ctx context.Context, p node.Plan) (findings []node.Findin
 			continue
 		}
 		id, program := p.Input(checker).Identity, programName(checker.Kind)
-		gid, _ := group.Lookup(id.Group) // planning refuses a group that does not exist
+		gid, _ := atomicfile.LookupGroup(id.Group) // planning refuses a group that does not exist
 		if !user.IsIn(gid) {
 			fix := rerunFor(p, checker.Kind, groupFlag, user.GroupName())
 			findings = append(findings, ask(toDisk, "read "+id.Dir).fail(fix,
@@ -80,7 +80,7 @@ func keyWithoutGroup(p node.Plan, checker node.Checker) []node.Finding {
 // closedToGroup finds what a checker needs, and root has closed to the members of its group.
 func closedToGroup(ctx context.Context, p node.Plan, checker node.Checker, groupName string) (findings []node.Finding) {
 	const nobody = 65534
-	gid, _ := group.Lookup(groupName) // planning refuses a group that does not exist
+	gid, _ := atomicfile.LookupGroup(groupName) // planning refuses a group that does not exist
 	if gid == 0 {
 		return nil
 	}

@@ -12,9 +12,9 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/healthcert/healthcert/internal/consul"
+	"github.com/healthcert/healthcert/internal/heartbeat"
 	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/node"
-	"github.com/healthcert/healthcert/internal/probe/heartbeat"
 	"github.com/healthcert/healthcert/internal/render"
 	"github.com/healthcert/healthcert/test/rig"
 )

@@ -3,7 +3,7 @@ package config
 import (
 	"github.com/healthcert/healthcert/internal/config/hclfile"
 	"github.com/healthcert/healthcert/internal/file/readfile"
-	"github.com/healthcert/healthcert/internal/network/serverurl"
+	"github.com/healthcert/healthcert/internal/network"
 )
 
 // Issuer is the issuer block. At most one of its kinds is set.
@@ -102,7 +102,7 @@ func readIssuer(root *hclfile.Block) Issuer {
 }
 
 func checkURL(b *hclfile.Block, key, address string, schemes ...string) string {
-	if err := serverurl.Check(address, schemes...); address != "" && err != nil {
+	if err := network.CheckServerURL(address, schemes...); address != "" && err != nil {
 		b.Fail(key, "%s is wrong: %v", key, err)
 	}
 	return address

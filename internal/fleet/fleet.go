@@ -12,7 +12,7 @@ import (
 	"strings"
 
 	"github.com/healthcert/healthcert/internal/consul"
-	"github.com/healthcert/healthcert/internal/probe/heartbeat"
+	"github.com/healthcert/healthcert/internal/heartbeat"
 )
 
 // A Report is every node with a Nomad agent. Its JSON is what "healthcert fleet --json" prints.

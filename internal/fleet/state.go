@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/healthcert/healthcert/internal/consul"
-	"github.com/healthcert/healthcert/internal/probe/heartbeat"
+	"github.com/healthcert/healthcert/internal/heartbeat"
 )
 
 // A State is how a node stands. It follows from the node's checks alone, never from what the node says in Meta.

@@ -8,7 +8,7 @@ import (
 	"os"
 
 	"github.com/healthcert/healthcert/internal/config/gateconfig"
-	"github.com/healthcert/healthcert/internal/file/group"
+	"github.com/healthcert/healthcert/internal/file/atomicfile"
 )
 
 // listen moves the gate's two listeners to where the config says.
@@ -43,11 +43,11 @@ func shareSocket(c gateconfig.Gate) error {
 	if !c.Listen.IsSocket() {
 		return nil
 	}
-	id, err := group.Lookup(c.SocketGroup)
+	id, err := atomicfile.LookupGroup(c.SocketGroup)
 	if err != nil {
 		return fmt.Errorf("gate.socket_group: %w", err)
 	}
-	if id == group.None {
+	if id == atomicfile.NoGroup {
 		return os.Chmod(c.Listen.Addr, 0o666)
 	}
 	if err := os.Chown(c.Listen.Addr, -1, id); err != nil {

@@ -11,7 +11,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/healthcert/healthcert/internal/file/atomicfile"
-	"github.com/healthcert/healthcert/internal/file/filelock"
 	"github.com/healthcert/healthcert/internal/renewer"
 )
 
@@ -21,7 +20,7 @@ import (
 // the record or a secret and there is no config to name it, so that "down --purge" finds what a crash has left.
 type lock struct {
 	configPath string
-	held       *filelock.Lock
+	held       *atomicfile.Lock
 	// made are the directories that were made for the file, the deepest first.
 	made []string
 }
@@ -49,7 +48,7 @@ func takeLock(ctx context.Context, r Request) (*lock, error) {
 		if err := atomicfile.MkdirAll(dir, 0o755); err != nil {
 			return nil, err
 		}
-		held, err := filelock.File(ctx, lockPath(r.ConfigPath))
+		held, err := atomicfile.LockFile(ctx, lockPath(r.ConfigPath))
 		if errors.Is(err, fs.ErrNotExist) { // the previous holder has just removed the directory
 			continue
 		} else if err != nil {

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/file/atomicdir"
-	"github.com/healthcert/healthcert/internal/file/group"
+	"github.com/healthcert/healthcert/internal/file/atomicfile"
 	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/pki/identitydir"
@@ -74,7 +74,7 @@ func (h Host) observeMachine(ctx context.Context, s Spec) (f Facts, err error) {
 	}
 	f.Issuer = observeIssuer(s, f)
 	h.observeUsers(ctx, s, &f)
-	if _, err := group.Lookup(s.Group); err != nil {
+	if _, err := atomicfile.LookupGroup(s.Group); err != nil {
 		return f, usagef("name the group of the user that runs the checker", "--group: %w", err)
 	}
 	return f, nil

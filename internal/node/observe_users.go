@@ -10,7 +10,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/healthcert/healthcert/internal/file/group"
+	"github.com/healthcert/healthcert/internal/file/atomicfile"
 	"github.com/healthcert/healthcert/internal/render"
 )
 
@@ -117,7 +117,7 @@ func (h Host) userOf(ctx context.Context, names []string) *User {
 		found := LookupUser(cmp.Or(h.Systemd.Property(ctx, unit, "User"), "root"))
 		groups := h.Systemd.Property(ctx, unit, "Group") + " " + h.Systemd.Property(ctx, unit, "SupplementaryGroups")
 		for name := range strings.FieldsSeq(groups) {
-			if id, err := group.Lookup(name); err == nil && found != nil {
+			if id, err := atomicfile.LookupGroup(name); err == nil && found != nil {
 				found.Groups = append(found.Groups, parseIDs(strconv.Itoa(id))...)
 			}
 		}

@@ -7,9 +7,9 @@ import (
 
 	"github.com/healthcert/healthcert/internal/config/gateconfig"
 	"github.com/healthcert/healthcert/internal/consul"
+	"github.com/healthcert/healthcert/internal/heartbeat"
 	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/nomad"
-	"github.com/healthcert/healthcert/internal/probe/heartbeat"
 )
 
 // mustTryOwnGate reports whether this node's gate may be an earlier release's that will go on running.

@@ -6,11 +6,11 @@ import (
 	"strings"
 
 	"github.com/healthcert/healthcert/internal/consul"
+	"github.com/healthcert/healthcert/internal/heartbeat"
 	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/nomad"
 	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
 	"github.com/healthcert/healthcert/internal/probe"
-	"github.com/healthcert/healthcert/internal/probe/heartbeat"
 )
 
 // NomadWithoutServices is the Nomad config for an operator who defines the agent's services in Consul's own config.

@@ -14,7 +14,6 @@ import (
 	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/daemon"
 	"github.com/healthcert/healthcert/internal/daemon/metrics"
-	"github.com/healthcert/healthcert/internal/daemon/watchdog"
 	"github.com/healthcert/healthcert/internal/file/stall"
 	"github.com/healthcert/healthcert/internal/file/watch"
 )
@@ -136,7 +135,7 @@ func (s *service) runUntilReloaded(ctx context.Context, configPath string, reloa
 	defer new(stall.Worker).Do(stopPatience, loops.Wait)
 	defer stop()
 
-	var alive watchdog.Watchdog
+	var alive daemon.Watchdog
 	for _, r := range ids.renewers {
 		turned := alive.Add(stuckAfter + 2*r.OnRenewTimeout)
 		loops.Go(func() { r.Run(ctx, turned) })

@@ -11,7 +11,6 @@ import (
 	"strings"
 
 	"github.com/healthcert/healthcert/internal/network"
-	"github.com/healthcert/healthcert/internal/network/serverurl"
 	"github.com/healthcert/healthcert/issuer/internal/cahttp"
 	"github.com/smallstep/certificates/ca"
 	"github.com/smallstep/certificates/errs"
@@ -34,7 +33,7 @@ type session struct {
 
 // call opens a session, loads the provisioner's credential, and runs work with both.
 func (i Issuer) call(ctx context.Context, work func(*session, credential) error) (err error) {
-	if err := serverurl.Check(i.URL, "https"); err != nil {
+	if err := network.CheckServerURL(i.URL, "https"); err != nil {
 		return fmt.Errorf("step-ca's url is wrong: %w", err)
 	}
 	i.URL = strings.TrimRight(i.URL, "/")

@@ -15,7 +15,6 @@ import (
 
 	"github.com/healthcert/healthcert/internal/file/atomicdir"
 	"github.com/healthcert/healthcert/internal/file/atomicfile"
-	"github.com/healthcert/healthcert/internal/file/group"
 	"github.com/healthcert/healthcert/internal/file/readfile"
 )
 
@@ -145,7 +144,7 @@ func (a AppRole) readSaved() (savedSecretID, error) {
 func (a AppRole) save(saved savedSecretID) error {
 	data, err := json.Marshal(saved)
 	if err == nil {
-		err = atomicfile.Write(a.UnwrapDir, atomicfile.Private(savedFile, data, group.None))
+		err = atomicfile.Write(a.UnwrapDir, atomicfile.Private(savedFile, data, atomicfile.NoGroup))
 	}
 	if err != nil {
 		return fmt.Errorf("the secret ID was unwrapped but cannot be kept: %w; fix that, and put a new wrapping token in %s", err, a.SecretIDFile)

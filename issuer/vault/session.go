@@ -12,7 +12,6 @@ import (
 
 	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/network"
-	"github.com/healthcert/healthcert/internal/network/serverurl"
 	"github.com/healthcert/healthcert/issuer/internal/cahttp"
 )
 
@@ -35,7 +34,7 @@ func (i Issuer) open() (*session, error) {
 	if i.Address == "" {
 		return nil, errors.New(`Vault has no address; set address in issuer "vault", or VAULT_ADDR`)
 	}
-	if err := serverurl.Check(i.Address, schemes()...); err != nil {
+	if err := network.CheckServerURL(i.Address, schemes()...); err != nil {
 		return nil, fmt.Errorf("Vault's address is wrong: %w", err)
 	}
 	transport, err := cahttp.NewTransport(i.CAFile)

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/probe/heartbeat"
+	"github.com/healthcert/healthcert/internal/heartbeat"
 	"github.com/healthcert/healthcert/test/rig"
 )
 

@@ -7,7 +7,7 @@ import "testing"
 func TestEveryBoundIsHeldByATest(t *testing.T) {
 	const denyList, identityDir, files = "./internal/pki/revocation", "./internal/pki/identitydir", "./internal/file/atomicfile"
 	assertCaught(t,
-		group{"internal/daemon/flagonce/flagonce.go", "./internal/daemon/flagonce", ".", append(off("v.given != nil"),
+		group{"internal/daemon/flags.go", "./internal/daemon", ".", append(off("v.given != nil"),
 			mutant{`before != "" && `, ""})},
 		group{"internal/file/stall/stall.go", "./internal/file/stall", ".", []mutant{
 			{"max(h.lastTry.Sub(h.since), 4*patience)", "4*patience"},

@@ -33,7 +33,7 @@ func TestImportsRunOneWay(t *testing.T) {
 }
 
 // The folders of internal/, each of which may import only those after it.
-var layers = []string{"demo", "check", "node", "render", "fleet", "renewer", "trust", "probe", "gate", "config", "nomad", "consul", "pki", "daemon", "file", "network"}
+var layers = []string{"demo", "check", "node", "render", "fleet", "renewer", "trust", "heartbeat", "probe", "gate", "config", "nomad", "consul", "pki", "daemon", "file", "network"}
 
 func TestInternalImportsRunDownTheLayers(t *testing.T) {
 	folder := func(pkg string) string {

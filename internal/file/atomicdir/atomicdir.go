@@ -23,7 +23,6 @@ import (
 	"strings"
 
 	"github.com/healthcert/healthcert/internal/file/atomicfile"
-	"github.com/healthcert/healthcert/internal/file/filelock"
 )
 
 const (
@@ -38,7 +37,7 @@ const (
 // A Dir is a directory whose lock is held.
 type Dir struct {
 	root *os.Root
-	lock filelock.Lock
+	lock atomicfile.Lock
 	// AfterStep, if set, runs after each change to the filesystem. Tests use it to
 	// simulate a crash at that point.
 	AfterStep func()
@@ -50,7 +49,7 @@ func Lock(ctx context.Context, path string, mode fs.FileMode) (*Dir, error) {
 	if err := atomicfile.MkdirAll(path, mode); err != nil {
 		return nil, err
 	}
-	lock, err := filelock.File(ctx, filepath.Join(path, lockFile))
+	lock, err := atomicfile.LockFile(ctx, filepath.Join(path, lockFile))
 	if err != nil {
 		return nil, err
 	}

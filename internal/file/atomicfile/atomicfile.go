@@ -10,8 +10,6 @@ import (
 	"time"
 
 	"github.com/google/renameio/v2"
-
-	"github.com/healthcert/healthcert/internal/file/group"
 )
 
 // A File is the name, content and permissions of a file to write.
@@ -19,7 +17,7 @@ type File struct {
 	Name string
 	Data []byte
 	Mode fs.FileMode
-	// Group is a group ID, or group.None.
+	// Group is a group ID, or NoGroup.
 	Group int
 	// Unlinked tells atomicdir to make no link to the file beside "current".
 	Unlinked bool
@@ -29,13 +27,13 @@ type File struct {
 
 // Public returns a file that anyone may read.
 func Public(name string, data []byte) File {
-	return File{Name: name, Data: data, Mode: 0o644, Group: group.None}
+	return File{Name: name, Data: data, Mode: 0o644, Group: NoGroup}
 }
 
 // Private returns a file that only its owner and the given group may read.
 func Private(name string, data []byte, groupID int) File {
-	if groupID == group.None {
-		return File{Name: name, Data: data, Mode: 0o600, Group: group.None}
+	if groupID == NoGroup {
+		return File{Name: name, Data: data, Mode: 0o600, Group: NoGroup}
 	}
 	return File{Name: name, Data: data, Mode: 0o640, Group: groupID}
 }
@@ -76,7 +74,7 @@ func replace(path string, file File, where renameio.Option) error {
 
 // Fill sets a new file's group and mode, whatever the umask, and then writes its content.
 func Fill(f *os.File, file File) error {
-	if file.Group != group.None {
+	if file.Group != NoGroup {
 		if err := f.Chown(-1, file.Group); err != nil {
 			return err
 		}

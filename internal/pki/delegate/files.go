@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 
 	"github.com/healthcert/healthcert/internal/file/atomicfile"
-	"github.com/healthcert/healthcert/internal/file/group"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 )
 
@@ -25,7 +24,7 @@ func Files(d pemfile.Pair) ([]atomicfile.File, error) {
 		return []atomicfile.File{cert}, nil
 	}
 	key, err := pemfile.EncodeKey(d.Key)
-	return []atomicfile.File{atomicfile.Private(KeyFile, key, group.None), cert}, err
+	return []atomicfile.File{atomicfile.Private(KeyFile, key, atomicfile.NoGroup), cert}, err
 }
 
 // Save writes a delegate as plain files that can be copied to its node. It fails if one of

@@ -20,7 +20,6 @@ import (
 
 	"github.com/healthcert/healthcert/internal/file/atomicdir"
 	"github.com/healthcert/healthcert/internal/file/atomicfile"
-	"github.com/healthcert/healthcert/internal/file/group"
 	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/file/stall"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
@@ -147,7 +146,7 @@ func (d Dir) checkFiles(id Identity, generation string) error {
 			return fmt.Errorf("%s has been changed", path)
 		case info.Mode().Perm() != want.Mode:
 			return fmt.Errorf("%s has mode %04o, not %04o", path, info.Mode().Perm(), want.Mode)
-		case known && want.Group != group.None && int(stat.Gid) != want.Group:
+		case known && want.Group != atomicfile.NoGroup && int(stat.Gid) != want.Group:
 			return fmt.Errorf("%s is not in group %s", path, d.Group)
 		}
 	}
@@ -155,7 +154,7 @@ func (d Dir) checkFiles(id Identity, generation string) error {
 }
 
 func (d Dir) files(id Identity) ([]atomicfile.File, error) {
-	groupID, err := group.Lookup(d.Group)
+	groupID, err := atomicfile.LookupGroup(d.Group)
 	if err != nil {
 		return nil, err
 	}
@@ -198,7 +197,7 @@ type Writer struct {
 func (d Dir) Lock(ctx context.Context) (*Writer, error) {
 	// Check the group first, so that an unknown one fails before a directory is made or
 	// the CA is asked for a certificate.
-	if _, err := group.Lookup(d.Group); err != nil {
+	if _, err := atomicfile.LookupGroup(d.Group); err != nil {
 		return nil, err
 	}
 	if err := d.checkNoForeignFiles(); err != nil {
@@ -249,7 +248,7 @@ func (w *Writer) HookDone() error {
 
 // ClosedToGroup returns the directory, or else its parent, if by its mode Group cannot enter it. Otherwise it returns "".
 func (d Dir) ClosedToGroup() string {
-	groupID, _ := group.Lookup(d.Group)
+	groupID, _ := atomicfile.LookupGroup(d.Group)
 	for _, dir := range []string{d.Path, filepath.Dir(d.Path)} {
 		info, err := stall.Stat(dir)
 		if err != nil || groupID <= 0 {

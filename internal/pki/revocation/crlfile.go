@@ -18,7 +18,6 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/file/atomicfile"
-	"github.com/healthcert/healthcert/internal/file/filelock"
 	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/policy"
@@ -86,7 +85,7 @@ func (f CRLFile) edit(ctx context.Context, change func(entries) (entries, []Seri
 	if err != nil {
 		return CRLChange{}, err
 	}
-	lock, err := filelock.Dir(ctx, filepath.Dir(target))
+	lock, err := atomicfile.LockDir(ctx, filepath.Dir(target))
 	if err != nil {
 		return CRLChange{}, err
 	}

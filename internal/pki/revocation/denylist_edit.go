@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/file/atomicfile"
-	"github.com/healthcert/healthcert/internal/file/filelock"
 	"github.com/healthcert/healthcert/internal/file/readfile"
 )
 
@@ -65,7 +64,7 @@ func editDenyList(ctx context.Context, path string, entries []Entry, drops func(
 	if err != nil {
 		return err
 	}
-	lock, err := filelock.File(ctx, path+".lock")
+	lock, err := atomicfile.LockFile(ctx, path+".lock")
 	if err != nil {
 		return err
 	}

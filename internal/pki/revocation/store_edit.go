@@ -13,7 +13,6 @@ import (
 	"slices"
 
 	"github.com/healthcert/healthcert/internal/file/atomicfile"
-	"github.com/healthcert/healthcert/internal/file/filelock"
 	"github.com/healthcert/healthcert/internal/file/readfile"
 )
 
@@ -26,7 +25,7 @@ var ErrFull = errors.New("no more revocations can be stored")
 // An Editor is the only writer of a store until Close. Each of its changes is one rename, so a crash loses no entry.
 type Editor struct {
 	dir  string
-	lock filelock.Lock
+	lock atomicfile.Lock
 }
 
 // Edit waits for the store in dir, which it creates if needed.
@@ -34,7 +33,7 @@ func Edit(ctx context.Context, dir string) (*Editor, error) {
 	if err := atomicfile.MkdirAll(dir, 0o755); err != nil {
 		return nil, err
 	}
-	lock, err := filelock.File(ctx, filepath.Join(dir, "lock"))
+	lock, err := atomicfile.LockFile(ctx, filepath.Join(dir, "lock"))
 	if err != nil {
 		return nil, err
 	}

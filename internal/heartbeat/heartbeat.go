@@ -18,7 +18,6 @@ import (
 	"github.com/healthcert/healthcert/internal/consul"
 	"github.com/healthcert/healthcert/internal/daemon"
 	"github.com/healthcert/healthcert/internal/daemon/metrics"
-	"github.com/healthcert/healthcert/internal/daemon/watchdog"
 	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/nomad"
 	"github.com/healthcert/healthcert/internal/probe"
@@ -89,7 +88,7 @@ func Run(ctx context.Context, o Options, log *slog.Logger) error {
 
 	var running sync.WaitGroup
 	defer running.Wait()
-	var loops watchdog.Watchdog
+	var loops daemon.Watchdog
 	running.Go(func() { loops.Run(ctx, log) })
 
 	k := &keeper{

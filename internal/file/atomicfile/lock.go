@@ -1,5 +1,4 @@
-// Package filelock makes the writers of a file or a directory take turns, across processes.
-package filelock
+package atomicfile
 
 import (
 	"context"
@@ -16,14 +15,14 @@ const retryInterval = 20 * time.Millisecond
 // A Lock is held until Unlock, or until the process ends.
 type Lock struct{ file *flock.Flock }
 
-// File waits until no one else holds the file at path, which it creates if needed. Only the
+// LockFile waits until no one else holds the file at path, which it creates if needed. Only the
 // owner may open that file. Otherwise any reader could take the lock and block every writer.
-func File(ctx context.Context, path string) (Lock, error) {
+func LockFile(ctx context.Context, path string) (Lock, error) {
 	return acquire(ctx, flock.New(path, flock.SetPermissions(0o600)))
 }
 
-// Dir locks a directory itself, and so leaves no file behind. Anyone who can read it can hold this lock.
-func Dir(ctx context.Context, path string) (Lock, error) {
+// LockDir locks a directory itself, and so leaves no file behind. Anyone who can read it can hold this lock.
+func LockDir(ctx context.Context, path string) (Lock, error) {
 	return acquire(ctx, flock.New(path, flock.SetFlag(os.O_RDONLY)))
 }
 

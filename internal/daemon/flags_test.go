@@ -1,11 +1,11 @@
-package flagonce_test
+package daemon_test
 
 import (
 	"flag"
 	"strings"
 	"testing"
 
-	"github.com/healthcert/healthcert/internal/daemon/flagonce"
+	"github.com/healthcert/healthcert/internal/daemon"
 	"github.com/healthcert/healthcert/test/rig"
 )
 
@@ -21,7 +21,7 @@ func TestWatch(t *testing.T) {
 		set.Duration("time", 0, "")
 		set.Func("func", "", func(string) error { return nil })
 		set.Func("many", "", func(string) error { return nil })
-		conflict := flagonce.Watch(set, "many")
+		conflict := daemon.RefuseRepeatedFlags(set, "many")
 		rig.Must(t, set.Parse(strings.Fields(line)))
 		if conflicts == "" {
 			rig.Must(t, conflict())

@@ -1,13 +1,12 @@
-// Package version says which release the programs are.
-package version
+package daemon
 
 import "runtime/debug"
 
 // release is set by the linker in release builds.
 var release string
 
-// String returns the release, or else the module version that Go recorded.
-func String() string {
+// Version returns the release, or else the module version that Go recorded.
+func Version() string {
 	if release != "" {
 		return release
 	}

@@ -1,5 +1,4 @@
-// Package serverurl checks the address of a CA.
-package serverurl
+package network
 
 import (
 	"errors"
@@ -9,9 +8,9 @@ import (
 	"strings"
 )
 
-// Check accepts a server's address in one of the schemes. Its error does not
+// CheckServerURL accepts a server's address in one of the schemes. Its error does not
 // repeat the address, which may hold a password.
-func Check(address string, schemes ...string) error {
+func CheckServerURL(address string, schemes ...string) error {
 	u, err := url.Parse(address)
 	switch {
 	case err != nil || !slices.Contains(schemes, u.Scheme):

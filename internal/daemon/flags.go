@@ -1,6 +1,4 @@
-// Package flagonce notices a flag that takes one value and was given two. Package flag
-// would keep the last and drop the other without a word.
-package flagonce
+package daemon
 
 import (
 	"flag"
@@ -8,26 +6,26 @@ import (
 	"slices"
 )
 
-// Watch changes the flags in set, apart from the repeatable ones, to remember what they were given.
+// RefuseRepeatedFlags changes the flags in set, apart from the repeatable ones, to remember what they were given.
 // After parsing, conflict names the first that had two values. The same value twice is no conflict.
-func Watch(set *flag.FlagSet, repeatable ...string) (conflict func() error) {
+func RefuseRepeatedFlags(set *flag.FlagSet, repeatable ...string) (conflict func() error) {
 	var first error
 	set.VisitAll(func(f *flag.Flag) {
 		if !slices.Contains(repeatable, f.Name) {
-			f.Value = &value{Value: f.Value, name: f.Name, conflict: &first}
+			f.Value = &onceValue{Value: f.Value, name: f.Name, conflict: &first}
 		}
 	})
 	return func() error { return first }
 }
 
-type value struct {
+type onceValue struct {
 	flag.Value
 	name     string
 	given    *string
 	conflict *error
 }
 
-func (v *value) Set(text string) error {
+func (v *onceValue) Set(text string) error {
 	before := v.String()
 	if err := v.Value.Set(text); err != nil {
 		return err
@@ -42,7 +40,7 @@ func (v *value) Set(text string) error {
 }
 
 // String is also called on a zero value, when package flag prints defaults.
-func (v *value) String() string {
+func (v *onceValue) String() string {
 	if v.Value == nil {
 		return ""
 	}
@@ -50,7 +48,7 @@ func (v *value) String() string {
 }
 
 // IsBoolFlag tells package flag whether the flag stands alone.
-func (v *value) IsBoolFlag() bool {
+func (v *onceValue) IsBoolFlag() bool {
 	b, ok := v.Value.(interface{ IsBoolFlag() bool })
 	return ok && b.IsBoolFlag()
 }

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/consul"
-	"github.com/healthcert/healthcert/internal/daemon/version"
+	"github.com/healthcert/healthcert/internal/daemon"
 	"github.com/healthcert/healthcert/internal/file/watch"
 	"github.com/healthcert/healthcert/internal/nomad"
 	"github.com/healthcert/healthcert/internal/pki/identitydir"
@@ -111,7 +111,7 @@ func (r *reporter) identityDir() identitydir.Dir {
 }
 
 func (r *reporter) readMeta() error {
-	r.meta = map[string]string{MetaVersion: version.String(), MetaSettings: r.Digest()}
+	r.meta = map[string]string{MetaVersion: daemon.Version(), MetaSettings: r.Digest()}
 	// Bytes that are not UTF-8 would come back changed from Consul, and have every beat register the service again.
 	if number := strings.ToValidUTF8(r.identityDir().CRLNumber(), "?"); number != "" {
 		r.meta[MetaCRLNumber] = number

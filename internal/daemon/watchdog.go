@@ -1,6 +1,4 @@
-// Package watchdog feeds systemd's watchdog for as long as a program's loops keep
-// turning, so that it vouches for the work and not merely for the process.
-package watchdog
+package daemon
 
 import (
 	"context"
@@ -10,8 +8,6 @@ import (
 	"time"
 
 	systemd "github.com/coreos/go-systemd/v22/daemon"
-
-	"github.com/healthcert/healthcert/internal/daemon"
 )
 
 // A Watchdog watches any number of loops. The zero value is ready for use.
@@ -39,12 +35,12 @@ func (w *Watchdog) Run(ctx context.Context, log *slog.Logger) {
 	period, _ := systemd.SdWatchdogEnabled(false)
 	for period > 0 {
 		if !w.isAnyStuck() {
-			daemon.Notify(log, systemd.SdNotifyWatchdog)
+			Notify(log, systemd.SdNotifyWatchdog)
 		}
 		select {
 		case <-ctx.Done():
 			return
-		case <-daemon.NextTick(min(period/3, 2*time.Second)):
+		case <-NextTick(min(period/3, 2*time.Second)):
 		}
 	}
 }
