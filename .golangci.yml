@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [bench, chaos, matrix, mutants, soak, system]
+  build-tags: [bench, chaos, matrix, soak, system]
 
 linters:
   default: standard
@@ -9,8 +9,10 @@ linters:
     - bodyclose
     - copyloopvar
     - errorlint
+    - gocognit
     - gocritic
     - gosec
+    - lll
     - misspell
     - nilerr
     - nolintlint
@@ -25,10 +27,15 @@ linters:
         - fmt.Fprint
         - fmt.Fprintf
         - fmt.Fprintln
+    gocognit:
+      min-complexity: 15
     gosec:
       # Opening the paths, running the programs and asking the addresses that
       # the operator names is the job, and certificates and configs are public.
       excludes: [G204, G301, G302, G304, G306, G702, G703, G704]
+    lll:
+      line-length: 120
+      tab-width: 1
     nolintlint:
       require-explanation: true
       require-specific: true
@@ -52,6 +59,9 @@ linters:
       # Tests make weak certificates and seeded random numbers on purpose.
       - linters: [gosec]
         path: '(_test\.go|^test/rig/)'
+      # A test is read as a table of cases and the output that each must give.
+      - linters: [gocognit, lll]
+        path: '(_test\.go|^test/)'
 
 issues:
   max-issues-per-linter: 0

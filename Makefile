@@ -54,7 +54,7 @@ fuzz:
 	scripts/fuzz.sh $(FUZZTIME)
 
 mutants:
-	go test -tags=mutants -count=1 -parallel 4 -timeout 60m -v ./test/mutants
+	go test -count=1 -parallel 4 -timeout 60m -v ./test/mutants -mutate
 
 # docs/testing.md explains the variables. SEED=0 picks a new seed.
 SEED ?= 0

@@ -26,7 +26,7 @@ shellcheck "${scripts[@]}"
 (PATH=$(dirname "$(realpath "$(command -v ansible-lint)")"):$PATH && cd deploy/ansible && ansible-lint --offline --strict --profile production -q </dev/null)
 actionlint
 go mod tidy -diff
-go vet -tags=bench,chaos,matrix,mutants,soak,system ./...
+go vet -tags=bench,chaos,matrix,soak,system ./...
 # The cache holds absolute paths, so each checkout needs its own. A shared one would
 # report findings from other checkouts, to which the exclusions do not apply.
 GOLANGCI_LINT_CACHE=$PWD/.peers/lint-cache golangci-lint run

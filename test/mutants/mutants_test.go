@@ -1,17 +1,23 @@
-//go:build mutants
-
 // Package mutants_test removes each rule on which security depends in
 // turn, and demands that a test fails. The working tree is not touched.
+// Without -mutate it only checks that each mutant still applies, so that no refactoring drops one unseen.
 package mutants_test
 
 import (
+	"flag"
 	"fmt"
+	"go/parser"
+	"go/token"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/healthcert/healthcert/test/rig"
 )
+
+var mutate = flag.Bool("mutate", false, "run the tests under each mutant")
 
 // A mutant replaces one piece of a file. With no replacement, the piece is a
 // condition, and is made false.
@@ -99,26 +105,61 @@ func TestEveryRuleOfTheGateIsHeldByATest(t *testing.T) { assertCaught(t, groups(
 func assertCaught(t *testing.T, groups ...group) {
 	t.Parallel()
 	for _, g := range groups {
-		path := filepath.Join(rig.Root(), g.file)
-		run := func(flags ...string) rig.Cmd {
-			return rig.Command(append([]string{"go", "test", g.pkg, "-vet=off", "-count=1", "-run", g.tests}, flags...)...).In(rig.Root())
-		}
 		t.Run(g.file+"/unchanged", func(t *testing.T) {
 			t.Parallel()
-			rig.Lacks(t, run().Must(t), "no tests to run")
+			g.assertTestsExist(t)
+			if *mutate {
+				rig.Lacks(t, g.run().Must(t), "no tests to run")
+			}
 		})
 		for _, m := range g.mutants {
 			t.Run(g.file+"/"+m.piece, func(t *testing.T) {
 				t.Parallel()
-				source, replacement := rig.Read(t, path), m.replacement
-				rig.Equal(t, strings.Count(source, m.piece), 1)
-				if replacement == "" {
-					replacement = "false && " + m.piece
+				path := filepath.Join(rig.Root(), g.file)
+				source := m.apply(t, rig.Read(t, path))
+				if *mutate {
+					changed := rig.Write(t, filepath.Join(t.TempDir(), "mutant.go"), source)
+					overlay := rig.Write(t, changed+".json", fmt.Sprintf(`{"Replace": {%q: %q}}`, path, changed))
+					rig.Lacks(t, g.run("-overlay", overlay).Exits(t, 1, "--- FAIL").Output(), "build failed")
 				}
-				changed := rig.Write(t, filepath.Join(t.TempDir(), "mutant.go"), strings.Replace(source, m.piece, replacement, 1))
-				overlay := rig.Write(t, changed+".json", fmt.Sprintf(`{"Replace": {%q: %q}}`, path, changed))
-				rig.Lacks(t, run("-overlay", overlay).Exits(t, 1, "--- FAIL").Output(), "build failed")
 			})
 		}
 	}
+}
+
+func (g group) run(flags ...string) rig.Cmd {
+	test := []string{"go", "test", g.pkg, "-vet=off", "-count=1", "-run", g.tests}
+	return rig.Command(append(test, flags...)...).In(rig.Root())
+}
+
+func (g group) assertTestsExist(t *testing.T) {
+	t.Helper()
+	files, err := filepath.Glob(filepath.Join(rig.Root(), g.pkg, "*_test.go"))
+	rig.Must(t, err)
+	var names []string
+	for _, file := range files {
+		for _, match := range regexp.MustCompile(`(?m)^func ((Test|Fuzz)\w+)`).FindAllStringSubmatch(rig.Read(t, file), -1) {
+			names = append(names, match[1])
+		}
+	}
+	topLevel, _, _ := strings.Cut(g.tests, "/")
+	if !slices.ContainsFunc(names, regexp.MustCompile(topLevel).MatchString) {
+		t.Errorf("%s has no test that matches %s", g.pkg, topLevel)
+	}
+}
+
+// apply returns the changed source. The piece must stand in it exactly once, and the result must still be Go.
+func (m mutant) apply(t *testing.T, source string) string {
+	t.Helper()
+	if count := strings.Count(source, m.piece); count != 1 {
+		t.Fatalf("the piece stands in the file %d times, want once", count)
+	}
+	replacement := m.replacement
+	if replacement == "" {
+		replacement = "false && " + m.piece
+	}
+	changed := strings.Replace(source, m.piece, replacement, 1)
+	_, err := parser.ParseFile(token.NewFileSet(), "mutant.go", changed, 0)
+	rig.Must(t, err)
+	return changed
 }

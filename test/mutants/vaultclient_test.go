@@ -1,5 +1,3 @@
-//go:build mutants
-
 package mutants_test
 
 import "testing"
