@@ -153,9 +153,9 @@ func TestRateRenewer(t *testing.T) {
 	expect(t, onSystemd(renewer.State{}, node.RenewerUnit), fail, "does not say on which config")
 	expect(t, onSystemd(renewer.State{Found: true}, node.RenewTimer), pass, "timer is on")
 	expect(t, onSystemd(renewer.State{Found: true, Once: true}, ""), pass, "cron")
-	expect(t, onSystemd(renewer.State{LastTurn: now}, ""), unknown, "make room")
-	expect(t, onSystemd(renewer.State{Found: true, Config: "old", LastTurn: now}, ""), fail, "another config")
-	expect(t, onSystemd(renewer.State{Found: true, Config: "current", LastTurn: now}, ""), pass, "current config")
+	expect(t, onSystemd(renewer.State{LastActive: now}, ""), unknown, "make room")
+	expect(t, onSystemd(renewer.State{Found: true, Config: "old", LastActive: now}, ""), fail, "another config")
+	expect(t, onSystemd(renewer.State{Found: true, Config: "current", LastActive: now}, ""), pass, "current config")
 }
 
 func TestRateRenewal(t *testing.T) {

@@ -31,13 +31,13 @@ func renewerRuns(_ context.Context, p node.Plan) []node.Finding {
 
 func rateRenewer(p node.Plan, state renewer.State, configDigest string, now time.Time) node.Finding {
 	r, units := ask(toRenewer, "running"), p.Facts.Have.Units
-	isRunning := !state.LastTurn.IsZero()
+	isRunning := !state.LastActive.IsZero()
 	fix := restart(node.RenewerUnit)
 	start := `run "systemctl enable --now healthcert", or keep "` + p.Spec.Command("healthcert", "renew") +
 		`" running, or have cron run it with --once`
 	switch {
-	case isRunning && now.Sub(state.LastTurn) > stuckAfter:
-		return r.fail(fix, "it has been stuck since %s", state.LastTurn.UTC().Format(time.RFC3339))
+	case isRunning && now.Sub(state.LastActive) > stuckAfter:
+		return r.fail(fix, "it has been stuck since %s", state.LastActive.UTC().Format(time.RFC3339))
 	case isRunning && !state.Found:
 		return transient(r.unknown("make room there",
 			"it runs, but cannot write %s in %s to say on which config", renewer.StateFile, p.Spec.StateDir))

@@ -70,7 +70,7 @@ func (h Host) observeMachine(ctx context.Context, s Spec) (f Facts, err error) {
 		}
 		observeKeys(s, &f.Have)
 		state, _ := renewer.ReadState(s.StateDir) // only its owner may read it
-		f.RenewerRuns = !state.LastTurn.IsZero()
+		f.RenewerRuns = !state.LastActive.IsZero()
 	}
 	f.Issuer = observeIssuer(s, f)
 	h.observeUsers(ctx, s, &f)

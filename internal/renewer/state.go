@@ -39,8 +39,8 @@ type State struct {
 
 	// Found is false if no renewer has left a state.
 	Found bool `json:"-"`
-	// LastTurn is when the service last went through its loop. It is zero if none is running.
-	LastTurn time.Time `json:"-"`
+	// LastActive is when the service last went through its loop. It is zero if none is running.
+	LastActive time.Time `json:"-"`
 }
 
 // ConfigDigest sums up the text of a config file. It returns "" if the file cannot be read.
@@ -66,7 +66,7 @@ func ReadState(stateDir string) (s State, err error) {
 		return s, fmt.Errorf("%s: %w", file.Name(), err)
 	}
 	if lock.Type != unix.F_UNLCK {
-		s.LastTurn = time.Unix(lock.Len, 0)
+		s.LastActive = time.Unix(lock.Len, 0)
 	}
 	// A full disk or a crash can leave the file empty or cut short, which says nothing.
 	s.Found = json.NewDecoder(io.LimitReader(file, maxState)).Decode(&s) == nil
