@@ -49,7 +49,7 @@ func restAfter(failure error, took time.Duration) time.Duration {
 
 // changed must run before the files are read, so that a write during the read is seen next time.
 func (f *Files) changed(paths []string) bool {
-	changed := len(paths) != len(f.seen)
+	changed := f.seen == nil || len(paths) != len(f.seen)
 	if changed {
 		f.seen = make([]fs.FileInfo, len(paths))
 	}
