@@ -1,5 +1,5 @@
-// Package daemon is shared by all three programs: what a long-running process
-// needs. That is a bounded HTTP server, a reload loop and a line to systemd.
+// Package daemon holds what the long-running modes of all three programs need: a bounded
+// HTTP server, a reload loop, a way to stop despite a hung file, and notifications to systemd.
 package daemon
 
 import (
@@ -21,8 +21,8 @@ func Notify(log *slog.Logger, state string) {
 // Ready tells systemd that start-up is over.
 func Ready(log *slog.Logger) { Notify(log, systemd.SdNotifyReady) }
 
-// NextTick fires when the clock next shows a multiple of interval. Waking costs more than most of
-// a node's periodic work does, and so all of it falls on the same moments.
+// NextTick fires when the clock next shows a multiple of interval. Waking up costs more than
+// most of a node's periodic work does, so all that work is made to fall on the same moments.
 func NextTick(interval time.Duration) <-chan time.Time {
 	now := time.Now()
 	return time.After(interval - now.Sub(now.Truncate(interval)))
@@ -39,6 +39,19 @@ func Poll(ctx context.Context, interval time.Duration, reload <-chan os.Signal, 
 		case <-NextTick(interval):
 			refresh(false)
 		}
+	}
+}
+
+// WaitAtMost runs work in the background, and waits until it ends or patience has passed.
+func WaitAtMost(patience time.Duration, work func()) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		work()
+	}()
+	select {
+	case <-done:
+	case <-time.After(patience):
 	}
 }
 
