@@ -19,7 +19,6 @@ func Saved(text string) map[string][]byte {
 	return map[string][]byte{
 		"clean":             []byte(text),
 		"CRLF":              []byte(crlf),
-		"CRLF twice":        []byte(strings.ReplaceAll(text, "\n", "\r\r\n")),
 		"CR":                []byte(strings.ReplaceAll(text, "\n", "\r")),
 		"byte-order mark":   []byte("\ufeff" + crlf),
 		"UTF-16":            wide(binary.LittleEndian, "\ufeff"+crlf),
@@ -28,6 +27,5 @@ func Saved(text string) map[string][]byte {
 		"trailing spaces":   []byte(strings.ReplaceAll(text, "\n", "  \n")),
 		"no final newline":  []byte(strings.TrimSuffix(text, "\n")),
 		"blank lines":       []byte("\n\n" + text + "\n\n"),
-		"DOS end of file":   []byte(crlf + "\x1a"),
 	}
 }

@@ -35,11 +35,8 @@ func ForeignBytes(path string, limit Limit) ([]byte, error) {
 			return nil, err
 		}
 		defer f.Close()
-		return readOpened(f, limit, 0)
+		return readOpened(f, limit)
 	})
-	if errors.Is(err, stall.ErrNoAnswer) {
-		err = explainHang(err, false)
-	}
 	if err != nil {
 		return nil, readError(path, limit, err)
 	}
@@ -56,6 +53,8 @@ type walk struct {
 	dirPath string
 	// foreign holds the links of other users that have been followed.
 	foreign []foreignLink
+	// links counts all the links that have been followed.
+	links int
 }
 
 func openForeign(path string) (*os.File, error) {
@@ -65,38 +64,47 @@ func openForeign(path string) (*os.File, error) {
 	if !filepath.IsAbs(path) {
 		names = append([]string{"."}, names...)
 	}
-	for links := 0; ; {
-		name := names[0]
-		names = names[1:]
-		if name != "/" {
-			if err := w.checkAccess(w.dir, unix.S_IXOTH); err != nil {
-				return nil, err
-			}
-		}
-		stat, target, err := inspect(w.dir, name)
-		switch kind := stat.Mode & unix.S_IFMT; {
+	for {
+		name, rest := names[0], names[1:]
+		stat, target, err := w.inspect(name)
+		switch {
 		case err != nil:
 			return nil, err
-		case kind == unix.S_IFLNK:
-			links++
-			if links > maxLinks {
-				return nil, unix.ELOOP
-			}
-			if stat.Uid != 0 && int(stat.Uid) != os.Geteuid() {
-				w.foreign = append(w.foreign, newForeignLink(filepath.Join(w.dirPath, name), stat.Uid))
-			}
-			names = append(split(target), names...)
-		case len(names) > 0:
-			if err := w.enter(name); err != nil {
-				return nil, err
-			}
+		case stat.Mode&unix.S_IFMT == unix.S_IFLNK:
+			err = w.noteLink(name, stat.Uid)
+			names = append(split(target), rest...)
+		case len(rest) > 0:
+			err = w.enter(name)
+			names = rest
 		default:
-			if err := checkRegular(stat); err != nil { // merely opening a device can have an effect
-				return nil, err
-			}
-			return w.open(name)
+			return w.open(name, stat)
+		}
+		if err != nil {
+			return nil, err
 		}
 	}
+}
+
+// inspect describes a name in the current directory, which the owner of each foreign link must be able to search.
+func (w *walk) inspect(name string) (stat unix.Stat_t, target string, err error) {
+	if name != "/" {
+		if err := w.checkAccess(w.dir, unix.S_IXOTH); err != nil {
+			return stat, "", err
+		}
+	}
+	return inspect(w.dir, name)
+}
+
+// noteLink counts a link that is about to be followed, and remembers it if it is another user's.
+func (w *walk) noteLink(name string, owner uint32) error {
+	w.links++
+	if w.links > maxLinks {
+		return unix.ELOOP
+	}
+	if owner != 0 && int(owner) != os.Geteuid() {
+		w.foreign = append(w.foreign, newForeignLink(filepath.Join(w.dirPath, name), owner))
+	}
+	return nil
 }
 
 // split returns a path's names, of which the first is "/" if the path is absolute.
@@ -129,13 +137,19 @@ func (w *walk) leave() {
 	}
 }
 
-func (w *walk) open(name string) (*os.File, error) {
+// open opens the last name of the path. It checks the file's type before, since merely opening
+// a device can have an effect, and again after, since the file may have been replaced meanwhile.
+func (w *walk) open(name string, inspected unix.Stat_t) (*os.File, error) {
+	if err := checkRegular(inspected); err != nil {
+		return nil, err
+	}
 	fd, err := openAt(w.dir, name, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY)
 	if err != nil {
 		return nil, err
 	}
 	var stat unix.Stat_t
-	if err = unix.Fstat(fd, &stat); err == nil {
+	err = unix.Fstat(fd, &stat)
+	if err == nil {
 		err = errors.Join(checkRegular(stat), w.checkAccess(fd, unix.S_IROTH))
 	}
 	if err != nil {
@@ -204,7 +218,7 @@ func newForeignLink(path string, owner uint32) foreignLink {
 // ownerHas goes by the file's mode, and reads no ACL.
 func (l foreignLink) ownerHas(permission fs.FileMode, file unix.Stat_t) bool {
 	if slices.Contains(l.groups, strconv.FormatUint(uint64(file.Gid), 10)) {
-		permission <<= 3
+		permission <<= 3 // from the bit for others to the bit for the group
 	}
 	return file.Uid == l.owner || fs.FileMode(file.Mode)&permission != 0 // a file's owner can change its mode
 }

@@ -12,7 +12,8 @@ func inspect(dir int, name string) (stat unix.Stat_t, target string, err error) 
 		return stat, "", err
 	}
 	defer func() { _ = unix.Close(fd) }()
-	if err = unix.Fstat(fd, &stat); err == nil && stat.Mode&unix.S_IFMT == unix.S_IFLNK {
+	err = unix.Fstat(fd, &stat)
+	if err == nil && stat.Mode&unix.S_IFMT == unix.S_IFLNK {
 		target, err = readLink(fd, "")
 	}
 	return stat, target, err

@@ -9,46 +9,66 @@ import (
 	"time"
 )
 
-// pipePatience is how long a pipe or a device may take, unless it was given on purpose.
-const pipePatience = 2 * time.Second
+// interruptGrace is how long a read may go on after the context of ExpectPipes has ended.
+const interruptGrace = 250 * time.Millisecond
 
-// expectedPipes is set once, by a program's main, and describes its command line.
-var expectedPipes atomic.Pointer[expectation]
+// commandLine is set once, by a program's main. It is nil in a program that only uses our public packages.
+var commandLine atomic.Pointer[expectation]
 
 type expectation struct {
 	ctx   context.Context
 	paths []string
 }
 
-// ExpectPipes makes reads wait, until ctx ends, for the pipes that were given on purpose: those that the process
-// inherited, such as /dev/stdin and a shell's <(command), and any among named. Their writer may be asking for a password.
+// ExpectPipes names the files on the command line. They may be pipes, as may the files that the process inherited,
+// such as /dev/stdin and a shell's <(command). A read of any of them blocks as cat does,
+// since the writer may be asking for a password, and ends early only when ctx does.
 func ExpectPipes(ctx context.Context, named ...string) {
 	e := &expectation{ctx: ctx}
 	for _, path := range named {
 		e.paths = append(e.paths, absolute(path))
 	}
-	expectedPipes.Store(e)
+	commandLine.Store(e)
 }
 
-func (e *expectation) covers(path string) bool {
+func expected() *expectation {
+	if e := commandLine.Load(); e != nil {
+		return e
+	}
+	return &expectation{ctx: context.Background()}
+}
+
+func isExpected(path string) bool {
 	path = absolute(path)
-	return e != nil && (path == "/dev/stdin" || path == "/dev/tty" || strings.HasPrefix(path, "/dev/fd/") ||
-		strings.HasPrefix(path, "/proc/self/fd/") || slices.Contains(e.paths, path))
+	return isInherited(path) || slices.Contains(expected().paths, path)
 }
 
-func (e *expectation) await(read func() ([]byte, error)) ([]byte, error) {
+func isInherited(path string) bool {
+	isDescriptor := strings.HasPrefix(path, "/dev/fd/") || strings.HasPrefix(path, "/proc/self/fd/")
+	return isDescriptor || path == "/dev/stdin" || path == "/dev/tty"
+}
+
+// awaitExpected returns what read does, unless the context of ExpectPipes ends first.
+func awaitExpected(read func() ([]byte, error)) ([]byte, error) {
 	var data []byte
-	failure := make(chan error, 1)
+	var err error
+	done := make(chan struct{})
 	go func() {
-		var err error
+		defer close(done)
 		data, err = read()
-		failure <- err
 	}()
+	ctx := expected().ctx
 	select {
-	case err := <-failure:
+	case <-done:
 		return data, err
-	case <-e.ctx.Done():
-		return nil, context.Cause(e.ctx)
+	case <-ctx.Done():
+	}
+	// A regular file is still read, so that a command which is interrupted can clean up.
+	select {
+	case <-done:
+		return data, err
+	case <-time.After(interruptGrace):
+		return nil, context.Cause(ctx)
 	}
 }
 

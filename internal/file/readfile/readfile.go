@@ -10,7 +10,6 @@ import (
 	"io/fs"
 	"os"
 	"strings"
-	"syscall"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -37,65 +36,59 @@ func (l Limit) String() string {
 	return fmt.Sprintf("%d KiB", l>>10)
 }
 
-// Bytes returns a file's content as it is. Its error wraps the system's, or stall.ErrNoAnswer.
-func Bytes(path string, limit Limit) ([]byte, error) {
-	data, err := read(path, limit)
+// Bytes returns a file's content as it is. It waits no longer than stall.Patience, and refuses
+// a pipe, except as ExpectPipes describes. Its error wraps the system's, or stall.ErrNoAnswer.
+func Bytes(path string, limit Limit) (data []byte, err error) {
+	if isExpected(path) {
+		data, err = awaitExpected(func() ([]byte, error) { return readAll(path, limit) })
+	} else {
+		data, err = stall.Call("read "+path, stall.Patience, func() ([]byte, error) {
+			return readUnlessPipe(path, limit)
+		})
+	}
 	if err != nil {
 		return nil, readError(path, limit, err)
 	}
 	return data, nil
 }
 
-var errTooLarge = errors.New("too large")
+var (
+	errTooLarge = errors.New("too large")
+	errPipe     = errors.New("it is a pipe; put a regular file there")
+)
 
-func read(path string, limit Limit) ([]byte, error) {
-	info, err := stall.Stat(path)
-	switch {
-	case errors.Is(err, stall.ErrNoAnswer):
-		return nil, explainHang(err, false)
-	case err != nil:
+// readUnlessPipe checks the file's type before it opens the file, since opening a pipe waits for a writer.
+func readUnlessPipe(path string, limit Limit) ([]byte, error) {
+	info, err := os.Stat(path)
+	if err != nil {
 		return nil, err
-	case info.Mode().IsRegular() && Limit(info.Size()) > limit:
-		return nil, errTooLarge
 	}
-	isPipe, patience := !info.Mode().IsRegular() && !info.IsDir(), stall.Patience
-	readAll := func() ([]byte, error) { return readUpTo(path, limit, info.Size()) }
-	if expected := expectedPipes.Load(); isPipe && expected.covers(path) {
-		return expected.await(readAll)
-	} else if isPipe {
-		patience = pipePatience
+	if info.Mode().Type() == fs.ModeNamedPipe {
+		return nil, errPipe
 	}
-	// The key holds the file's number, so that a file which takes the place of a hung one is read at once.
-	key := "read " + path
-	if stat, ok := info.Sys().(*syscall.Stat_t); ok {
-		key = fmt.Sprintln(key, stat.Dev, stat.Ino)
-	}
-	data, err := stall.Call(key, patience, readAll)
-	if errors.Is(err, stall.ErrNoAnswer) {
-		err = explainHang(err, isPipe)
-	}
-	return data, err
+	return readAll(path, limit)
 }
 
-func explainHang(err error, isPipe bool) error {
-	if isPipe {
-		return fmt.Errorf("it is a pipe or a device, and gave %w; put a regular file there", err)
-	}
-	return fmt.Errorf("its filesystem gave %w; check the mount", withoutPath(err))
-}
-
-func readUpTo(path string, limit Limit, expectedSize int64) ([]byte, error) {
+func readAll(path string, limit Limit) ([]byte, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	defer f.Close()
-	return readOpened(f, limit, expectedSize)
+	return readOpened(f, limit)
 }
 
-func readOpened(f *os.File, limit Limit, expectedSize int64) ([]byte, error) {
-	data := bytes.NewBuffer(make([]byte, 0, min(expectedSize, int64(limit))+bytes.MinRead))
-	_, err := data.ReadFrom(io.LimitReader(f, int64(limit)+1))
+func readOpened(f *os.File, limit Limit) ([]byte, error) {
+	info, err := f.Stat()
+	if err != nil {
+		return nil, err
+	}
+	if info.Mode().IsRegular() && Limit(info.Size()) > limit {
+		return nil, errTooLarge
+	}
+	// The size is only a hint: a pipe or a device has none, and a file may grow.
+	data := bytes.NewBuffer(make([]byte, 0, min(info.Size(), int64(limit))+bytes.MinRead))
+	_, err = data.ReadFrom(io.LimitReader(f, int64(limit)+1))
 	if Limit(data.Len()) > limit {
 		return nil, errTooLarge
 	}
@@ -110,10 +103,13 @@ func withoutPath(err error) error {
 }
 
 func readError(path string, limit Limit, err error) error {
-	if errors.Is(err, errTooLarge) {
+	err = withoutPath(err)
+	switch {
+	case errors.Is(err, errTooLarge):
 		return fmt.Errorf("%s is over the limit of %s; check that it is the right file", path, limit)
-	}
-	if err = withoutPath(err); errors.Is(err, fs.ErrPermission) {
+	case errors.Is(err, stall.ErrNoAnswer):
+		return fmt.Errorf("cannot read %s: its filesystem gave %w; check the mount", path, err)
+	case errors.Is(err, fs.ErrPermission):
 		return fmt.Errorf("cannot read %s: %w for user ID %d; check its owner, group and mode", path, err, os.Geteuid())
 	}
 	return fmt.Errorf("cannot read %s: %w", path, err)
@@ -138,12 +134,12 @@ func Secret(path string) (string, error) {
 	return secret, nil
 }
 
-// Decode returns text as UTF-8 with "\n" line endings. It drops the byte-order
-// marks that joining files leaves, and the end-of-file mark that DOS tools append.
+// Decode returns text as UTF-8 with "\n" line endings. It also drops
+// the byte-order marks that are left inside a text when files are joined.
 func Decode(data []byte) []byte {
 	data, _, _ = transform.Bytes(unicode.BOMOverride(transform.Nop), data) // bad UTF-16 becomes U+FFFD, not an error
-	plain := strings.NewReplacer("\ufeff", "", "\r\r\n", "\n", "\r\n", "\n", "\r", "\n")
-	return []byte(strings.TrimSuffix(plain.Replace(string(data)), "\x1a"))
+	plain := strings.NewReplacer("\ufeff", "", "\r\n", "\n", "\r", "\n")
+	return []byte(plain.Replace(string(data)))
 }
 
 const maxNesting = 1000
@@ -156,8 +152,10 @@ func CheckNesting(text []byte) error {
 	for _, c := range text {
 		switch c {
 		case '{', '[', '(':
-			if depth++; depth > maxNesting {
-				return fmt.Errorf("brackets nest deeper than the limit of %d; check that it is the right file", maxNesting)
+			depth++
+			if depth > maxNesting {
+				return fmt.Errorf("brackets nest deeper than the limit of %d; check that it is the right file",
+					maxNesting)
 			}
 		case '}', ']', ')':
 			depth = max(depth-1, 0)

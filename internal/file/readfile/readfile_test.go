@@ -3,9 +3,12 @@ package readfile_test
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/healthcert/healthcert/internal/file/readfile"
@@ -37,6 +40,22 @@ func TestUnusableFiles(t *testing.T) {
 	if _, err = readfile.Secret(filepath.Join(dir, "missing")); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("a missing file gives %v", err)
 	}
+}
+
+func TestOnlyAPipeThatWasGivenOnPurposeIsRead(t *testing.T) {
+	pipe := filepath.Join(t.TempDir(), "pipe")
+	rig.Must(t, syscall.Mkfifo(pipe, 0o600))
+	_, err := readfile.Secret(pipe)
+	rig.Fails(t, err, "is a pipe")
+
+	inherited, writer, err := os.Pipe()
+	rig.Must(t, err)
+	defer inherited.Close()
+	_, err = writer.WriteString("secret\n")
+	rig.Must(t, errors.Join(err, writer.Close()))
+	secret, err := readfile.Secret(fmt.Sprint("/dev/fd/", inherited.Fd()))
+	rig.Must(t, err)
+	rig.Equal(t, secret, "secret")
 }
 
 func FuzzDecode(f *testing.F) {
