@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/pki/devca"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/test/rig"
@@ -45,7 +44,7 @@ func TestVerifyLeavesTheSealForOtherVerifiers(t *testing.T) {
 func TestVerifyKnowsNoOtherCriticalExtension(t *testing.T) {
 	ca, name := rig.NewCA(t), rig.Name(t, "a", policy.Health)
 	under := func(extensions ...pkix.Extension) []*x509.Certificate {
-		return ca.Sign(t, devca.RootTemplate(), withExtensions(extensions...)).Identity(t, name).Chain
+		return ca.Sign(t, pemfile.RootTemplate(), withExtensions(extensions...)).Identity(t, name).Chain
 	}
 	other := pkix.Extension{Id: asn1.ObjectIdentifier{1, 2, 3, 4}, Critical: true, Value: asn1.NullBytes}
 	otherValue := policy.Seal()

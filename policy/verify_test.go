@@ -10,7 +10,6 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/healthcert/healthcert/internal/pki/delegate"
-	"github.com/healthcert/healthcert/internal/pki/devca"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/test/rig"
@@ -26,9 +25,9 @@ func TestVerifyAccepts(t *testing.T) {
 		"the CA itself":            ca,
 		"the node's delegate":      ca.Delegate(t, "node-1"),
 		"the region's delegate":    {Pair: region},
-		"an intermediate, no EKU":  ca.Sign(t, devca.RootTemplate()).Delegate(t, "node-1"),
-		"an intermediate, any EKU": ca.Sign(t, devca.RootTemplate(), func(c *x509.Certificate) { c.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageAny} }),
-		"an upper-case constraint": ca.Sign(t, devca.RootTemplate(), func(c *x509.Certificate) { c.PermittedURIDomains = []string{"NODE-1.global.nomad"} }),
+		"an intermediate, no EKU":  ca.Sign(t, pemfile.RootTemplate()).Delegate(t, "node-1"),
+		"an intermediate, any EKU": ca.Sign(t, pemfile.RootTemplate(), func(c *x509.Certificate) { c.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageAny} }),
+		"an upper-case constraint": ca.Sign(t, pemfile.RootTemplate(), func(c *x509.Certificate) { c.PermittedURIDomains = []string{"NODE-1.global.nomad"} }),
 	} {
 		t.Run(kind, func(t *testing.T) {
 			v, err := policy.Verify(signer.Identity(t, name).Chain, ca.Pool(), time.Now())
@@ -85,7 +84,7 @@ func TestOnlyASelfSignedRootIsExemptFromTheUsageRule(t *testing.T) {
 	root := rig.NewCA(t, serverOnly)
 	_, err := policy.Verify(root.Identity(t, name).Chain, root.Pool(), time.Now())
 	rig.Must(t, err)
-	trusted := root.Sign(t, devca.RootTemplate(), serverOnly)
+	trusted := root.Sign(t, pemfile.RootTemplate(), serverOnly)
 	_, err = policy.Verify(trusted.Identity(t, name).Chain, trusted.Pool(), time.Now())
 	rig.Fails(t, err, "is limited to serverAuth")
 }
@@ -156,7 +155,7 @@ func TestCheckAcceptsExactlyTheTemplate(t *testing.T) {
 		for _, i := range applied {
 			faults()[i].tweak(template)
 		}
-		answer, err := devca.Sign(signer, template)
+		answer, err := pemfile.Sign(signer, template)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -21,7 +21,6 @@ import (
 
 	"github.com/healthcert/healthcert/internal/pki/identitydir"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
-	"github.com/healthcert/healthcert/internal/pki/pemfile/keyfile"
 	"github.com/healthcert/healthcert/internal/pki/revocation"
 	"github.com/healthcert/healthcert/issuer"
 	"github.com/healthcert/healthcert/policy"
@@ -207,7 +206,7 @@ func (r *Renewer) explainRefusal(ca issuer.Description, cause error) error {
 // chooseKey returns the stored key if ReuseKey is set, and otherwise a new one. It never reuses a key that may be stolen.
 func (r *Renewer) chooseKey(s snapshot, ca issuer.Description) (crypto.Signer, error) {
 	if !r.ReuseKey || s.stored.Key == nil {
-		return keyfile.NewKey()
+		return pemfile.NewKey()
 	}
 	isRevoked := r.chainIsRevoked(s) || r.earlierIsRevoked(s)
 	// The deny list drops the entry of an expired certificate.
@@ -215,7 +214,7 @@ func (r *Renewer) chooseKey(s snapshot, ca issuer.Description) (crypto.Signer, e
 	// A stolen delegate is replaced before it is revoked, and its thief has this key too.
 	hasNewIssuer := ca.ID != "" && ca.ID != s.stored.IssuerID
 	if isRevoked || mayBeRevoked || hasNewIssuer {
-		return keyfile.NewKey()
+		return pemfile.NewKey()
 	}
 	return s.stored.Key, nil
 }

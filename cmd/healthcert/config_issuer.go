@@ -11,7 +11,7 @@ import (
 
 	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/config/hclfile"
-	"github.com/healthcert/healthcert/internal/pki/caconfig"
+	"github.com/healthcert/healthcert/internal/render/caconfig"
 	"github.com/healthcert/healthcert/policy"
 )
 

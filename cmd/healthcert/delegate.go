@@ -60,7 +60,7 @@ func runDelegate(c *cli.Context) error {
 	}
 	var requestedKey crypto.PublicKey // nil without --csr
 	if c.IsSet("csr") {
-		csr, err := keyfile.Request(c.Path("csr"))
+		csr, err := pemfile.ReadRequest(c.Path("csr"))
 		if err != nil {
 			return err
 		}

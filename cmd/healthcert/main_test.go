@@ -7,7 +7,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"github.com/healthcert/healthcert/internal/pki/devca"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/test/rig"
 )
 
@@ -22,7 +22,7 @@ func TestScripts(t *testing.T) {
 			env.Setenv("HEALTHCERT_CONFIG", filepath.Join(env.WorkDir, "healthcert.hcl"))
 			ca := rig.NewCA(t)
 			for name, cert := range map[string]rig.Cert{"ca": ca, "agent": ca.Agent(t, "client.global.nomad")} {
-				if err := devca.Write(cert.Pair, filepath.Join(env.WorkDir, name+".pem"), filepath.Join(env.WorkDir, name+"-key.pem")); err != nil {
+				if err := pemfile.WritePair(cert.Pair, filepath.Join(env.WorkDir, name+".pem"), filepath.Join(env.WorkDir, name+"-key.pem")); err != nil {
 					return err
 				}
 			}

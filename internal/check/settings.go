@@ -12,9 +12,9 @@ import (
 	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/node"
-	"github.com/healthcert/healthcert/internal/pki/caconfig"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/internal/render"
+	"github.com/healthcert/healthcert/internal/render/caconfig"
 )
 
 // nomadSettings finds settings of Nomad's that keep a checker from working, or that healthcert does not follow.

@@ -18,7 +18,6 @@ import (
 	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/gate"
 	"github.com/healthcert/healthcert/internal/node"
-	"github.com/healthcert/healthcert/internal/pki/devca"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/internal/probe"
 	"github.com/healthcert/healthcert/internal/render"
@@ -99,15 +98,15 @@ func (d *demo) prepareNode() (err error) {
 			*port = address.Port
 		}
 	}
-	if d.ca, err = devca.Sign(pemfile.Pair{}, devca.RootTemplate()); err != nil {
+	if d.ca, err = pemfile.Sign(pemfile.Pair{}, pemfile.RootTemplate()); err != nil {
 		return err
 	}
-	if d.agentCert, err = devca.Sign(d.ca, devca.AgentTemplate("server.global.nomad")); err != nil {
+	if d.agentCert, err = pemfile.Sign(d.ca, pemfile.AgentTemplate("server.global.nomad")); err != nil {
 		return err
 	}
 	return errors.Join(
-		devca.Write(d.ca, d.path("ca.pem"), d.path("ca-key.pem")),
-		devca.Write(d.agentCert, d.path("agent.pem"), d.path("agent-key.pem")),
+		pemfile.WritePair(d.ca, d.path("ca.pem"), d.path("ca-key.pem")),
+		pemfile.WritePair(d.agentCert, d.path("agent.pem"), d.path("agent-key.pem")),
 		d.writeNomadConfig(),
 	)
 }

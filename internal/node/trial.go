@@ -18,7 +18,6 @@ import (
 	"github.com/healthcert/healthcert/internal/network/httpclient"
 	"github.com/healthcert/healthcert/internal/nomad"
 	"github.com/healthcert/healthcert/internal/pki/delegate"
-	"github.com/healthcert/healthcert/internal/pki/devca"
 	"github.com/healthcert/healthcert/internal/pki/identitydir"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/policy"
@@ -148,7 +147,7 @@ func trialIdentity(signer pemfile.Pair, node, region string, role policy.Role) (
 	if err != nil {
 		return pemfile.Pair{}, err
 	}
-	return devca.Sign(signer, policy.Profile{Name: name, TTL: trialTTL}.Template(time.Now()))
+	return pemfile.Sign(signer, policy.Profile{Name: name, TTL: trialTTL}.Template(time.Now()))
 }
 
 // ask returns nil if a gate admits an identity. A gate refuses a caller in the handshake,

@@ -20,9 +20,7 @@ import (
 	"time"
 	"unicode/utf16"
 
-	"github.com/healthcert/healthcert/internal/pki/devca"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
-	"github.com/healthcert/healthcert/internal/pki/pemfile/keyfile"
 	"github.com/healthcert/healthcert/internal/trust/pkcs"
 	"github.com/healthcert/healthcert/test/rig"
 )
@@ -32,9 +30,9 @@ type ca []byte
 
 func newCA(t testing.TB, tweaks ...rig.Tweak) ca {
 	t.Helper()
-	key, err := keyfile.NewKey()
+	key, err := pemfile.NewKey()
 	rig.Must(t, err)
-	template := devca.RootTemplate()
+	template := pemfile.RootTemplate()
 	for _, tweak := range tweaks {
 		tweak(template)
 	}

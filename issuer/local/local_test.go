@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/pki/devca"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/issuer/local"
 	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/test/conformance"
@@ -25,7 +25,7 @@ func TestConformance(t *testing.T) {
 	t.Parallel()
 	const year = 365 * 24 * time.Hour
 	ca := rig.NewCA(t, expiringIn(year))
-	intermediate := ca.Sign(t, devca.RootTemplate(), expiringIn(year), func(c *x509.Certificate) { c.Subject.CommonName = "intermediate" })
+	intermediate := ca.Sign(t, pemfile.RootTemplate(), expiringIn(year), func(c *x509.Certificate) { c.Subject.CommonName = "intermediate" })
 	for name, above := range map[string]rig.Cert{"under the root": ca, "under an intermediate": intermediate} {
 		t.Run(name, func(t *testing.T) { conformance.Run(t, subject(ca, above.Delegate(t, conformance.Node))) })
 	}
@@ -72,7 +72,7 @@ func TestReplacedFilesAreReadAgain(t *testing.T) {
 	old, fresh := ca.Delegate(t, conformance.Node), ca.Delegate(t, conformance.Node)
 	i := local.Issuer{CertFile: old.CertFile, KeyFile: old.KeyFile}
 	before := i.Describe(p).ID
-	rig.Must(t, devca.Write(fresh.Pair, i.CertFile, i.KeyFile))
+	rig.Must(t, pemfile.WritePair(fresh.Pair, i.CertFile, i.KeyFile))
 	rig.Must(t, conformance.Subject{Issuer: i, CA: ca}.Sign(t, p).CheckSignatureFrom(fresh.Leaf()))
 	rig.Equal(t, i.Describe(p).ID == before, false)
 }

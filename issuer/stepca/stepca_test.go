@@ -20,9 +20,8 @@ import (
 
 	"go.step.sm/crypto/jose"
 
-	"github.com/healthcert/healthcert/internal/pki/caconfig"
-	"github.com/healthcert/healthcert/internal/pki/devca"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
+	"github.com/healthcert/healthcert/internal/render/caconfig"
 	"github.com/healthcert/healthcert/issuer"
 	"github.com/healthcert/healthcert/issuer/internal/cahttp"
 	"github.com/healthcert/healthcert/issuer/stepca"
@@ -193,7 +192,7 @@ func (s server) x5cCertificates(t *testing.T) {
 	rig.Fails(t, s.try(t, expiringIn(-time.Minute), conformance.Node), "expired at")
 	rig.Fails(t, s.try(t, s.x5c("x5c-any", s.CA.Identity(t, p.Name)), conformance.Node), "denied")
 
-	intermediate := s.CA.Sign(t, devca.RootTemplate(), func(c *x509.Certificate) { c.Subject.CommonName = "intermediate" })
+	intermediate := s.CA.Sign(t, pemfile.RootTemplate(), func(c *x509.Certificate) { c.Subject.CommonName = "intermediate" })
 	rsaKey, err := rsa.GenerateKey(rand.Reader, 2048)
 	rig.Must(t, err)
 	_, edKey, err := ed25519.GenerateKey(rand.Reader)
@@ -201,7 +200,7 @@ func (s server) x5cCertificates(t *testing.T) {
 	p384, err := ecdsa.GenerateKey(elliptic.P384(), rand.Reader)
 	rig.Must(t, err)
 	for _, key := range []crypto.Signer{rsaKey, edKey, p384} {
-		der, err := x509.CreateCertificate(rand.Reader, devca.AgentTemplate("client.global.nomad"), intermediate.Leaf(), key.Public(), intermediate.Key)
+		der, err := x509.CreateCertificate(rand.Reader, pemfile.AgentTemplate("client.global.nomad"), intermediate.Leaf(), key.Public(), intermediate.Key)
 		rig.Must(t, err)
 		cert, err := x509.ParseCertificate(der)
 		rig.Must(t, err)
@@ -223,7 +222,7 @@ func (s server) refusesRenewRoute(t *testing.T) {
 func TestACredentialIsConfined(t *testing.T) {
 	t.Parallel()
 	ca, key := newYearLongCA(t), rig.NewProvisionerKey(t)
-	unlimited := ca.Sign(t, devca.RootTemplate(), func(c *x509.Certificate) { c.Subject.CommonName = "intermediate" })
+	unlimited := ca.Sign(t, pemfile.RootTemplate(), func(c *x509.Certificate) { c.Subject.CommonName = "intermediate" })
 	s := rig.StartStepCA(t, ca, unlimited, rig.Provisioner{Name: "jwk", Key: key, Template: rig.StepTemplate(t, rig.Grant(t, policy.Health)), Node: conformance.Node})
 	signer, err := jose.NewSigner(jose.SigningKey{Key: key.Private.Key}, new(jose.SignerOptions).WithHeader("kid", key.Private.KeyID))
 	rig.Must(t, err)

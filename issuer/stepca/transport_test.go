@@ -16,7 +16,7 @@ import (
 	"github.com/smallstep/certificates/ca"
 	"github.com/smallstep/certificates/ca/identity"
 
-	"github.com/healthcert/healthcert/internal/pki/caconfig"
+	"github.com/healthcert/healthcert/internal/render/caconfig"
 	"github.com/healthcert/healthcert/issuer/internal/cahttp"
 	"github.com/healthcert/healthcert/issuer/stepca"
 	"github.com/healthcert/healthcert/policy"

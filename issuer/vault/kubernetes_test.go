@@ -12,7 +12,6 @@ import (
 	"go.step.sm/crypto/jose"
 
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
-	"github.com/healthcert/healthcert/internal/pki/pemfile/keyfile"
 	"github.com/healthcert/healthcert/test/rig"
 )
 
@@ -24,7 +23,7 @@ type tokenReview struct {
 
 func startTokenReview(t *testing.T) tokenReview {
 	t.Helper()
-	key, err := keyfile.NewKey()
+	key, err := pemfile.NewKey()
 	rig.Must(t, err)
 	api := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var review struct{ Spec struct{ Token string } }

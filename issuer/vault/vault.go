@@ -15,7 +15,7 @@ import (
 
 	"github.com/hashicorp/vault/api"
 
-	"github.com/healthcert/healthcert/internal/pki/caconfig"
+	"github.com/healthcert/healthcert/internal/render/caconfig"
 	"github.com/healthcert/healthcert/issuer"
 	"github.com/healthcert/healthcert/issuer/internal/cahttp"
 	"github.com/healthcert/healthcert/policy"

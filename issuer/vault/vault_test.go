@@ -13,8 +13,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/pki/caconfig"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
+	"github.com/healthcert/healthcert/internal/render/caconfig"
 	"github.com/healthcert/healthcert/issuer"
 	"github.com/healthcert/healthcert/issuer/internal/cahttp"
 	"github.com/healthcert/healthcert/issuer/vault"

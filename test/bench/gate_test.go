@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/network"
-	"github.com/healthcert/healthcert/internal/pki/devca"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/test/rig"
 )
 
@@ -56,7 +56,7 @@ http {
 `, nomad.Address(), address, nomad.CertFile, nomad.KeyFile, nomad.CAFile, pool))
 	nginx := rig.Command(rig.Peer(b, "nginx"), "-p", dir, "-e", "stderr", "-c", config).Start(b)
 	nginx.Await(b, "nginx listens", rig.Listening(address))
-	client := nomad.CA.Sign(b, devca.RootTemplate()).Agent(b, "checker")
+	client := nomad.CA.Sign(b, pemfile.RootTemplate()).Agent(b, "checker")
 	return proxy{name, address, rig.TLSConfig(nomad.CA.Pool(), client)}
 }
 

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/healthcert/healthcert/internal/file/readfile"
-	"github.com/healthcert/healthcert/internal/pki/devca"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/test/rig"
 )
 
@@ -165,7 +165,7 @@ func TestTheCopierTakesOnlyAKeyWhoseCertificateVerifies(t *testing.T) {
 	copier := rig.Program(t, "healthgate", "--config", n.Config, "--copy-to", n.path("copies")).Start(t)
 	copier.Await(t, "the agent's pair is copied", copier.Logged("agent.pem"))
 	forged := rig.Cert{}.Agent(t, "server.global.nomad")
-	rig.Must(t, devca.Write(forged.Pair, n.path("forged.pem"), n.path("forged-key.pem")))
+	rig.Must(t, pemfile.WritePair(forged.Pair, n.path("forged.pem"), n.path("forged-key.pem")))
 	rig.Write(t, n.Config, strings.NewReplacer(n.agent.CertFile, "forged.pem", n.agent.KeyFile, "forged-key.pem").Replace(rig.Read(t, n.Config)))
 	rig.Within(t, promptly, "the forged pair is refused", copier.Logged("unknown authority"))
 	rig.Equal(t, len(filesWith(t, n.path("copies"), "PRIVATE KEY")), 0)

@@ -15,7 +15,6 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/healthcert/healthcert/internal/pki/devca"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/test/rig"
 )
@@ -300,7 +299,7 @@ func testNotNomad(t *testing.T, n *node) {
 func TestAnIssuingCAInTheAgentsCertificateFile(t *testing.T) {
 	t.Parallel()
 	root := rig.NewCA(t)
-	issuing := root.Sign(t, devca.RootTemplate(), func(c *x509.Certificate) { c.Subject.CommonName = "Issuing CA" })
+	issuing := root.Sign(t, pemfile.RootTemplate(), func(c *x509.Certificate) { c.Subject.CommonName = "Issuing CA" })
 	cert := issuing.Agent(t, "server.global.nomad")
 	rig.Write(t, cert.CertFile, pemfile.EncodeCertificates(cert.Leaf(), issuing.Leaf()))
 	n := newNode(t, rig.StartNomad(t, rig.NomadOptions{CA: root, Cert: cert}))

@@ -16,7 +16,6 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
-	"github.com/healthcert/healthcert/internal/pki/pemfile/keyfile"
 	"github.com/healthcert/healthcert/issuer"
 	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/renew"
@@ -61,7 +60,7 @@ func Profile(t testing.TB, role policy.Role) policy.Profile {
 // Request makes a key, and the request for it that a renewer would make.
 func Request(t testing.TB, p policy.Profile, tweaks ...func(*x509.CertificateRequest)) (*x509.CertificateRequest, crypto.Signer) {
 	t.Helper()
-	key, err := keyfile.NewKey()
+	key, err := pemfile.NewKey()
 	rig.Must(t, err)
 	template := &x509.CertificateRequest{Subject: pkix.Name{CommonName: policy.CommonName}, URIs: []*url.URL{p.Name.URL()}}
 	for _, tweak := range tweaks {

@@ -11,7 +11,7 @@ import (
 
 	"go.step.sm/crypto/jose"
 
-	"github.com/healthcert/healthcert/internal/pki/pemfile/keyfile"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/test/rig"
 )
 
@@ -71,7 +71,7 @@ type jwtSigner struct {
 
 func newJWTSigner(t *testing.T) jwtSigner {
 	t.Helper()
-	key, err := keyfile.NewKey()
+	key, err := pemfile.NewKey()
 	rig.Must(t, err)
 	public, err := x509.MarshalPKIXPublicKey(key.Public())
 	rig.Must(t, err)

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
-	"github.com/healthcert/healthcert/internal/pki/pemfile/keyfile"
 	"github.com/healthcert/healthcert/internal/render"
 	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/test/rig"
@@ -88,7 +87,7 @@ func (c cluster) actAsCertManager(t *testing.T) {
 	token := v.Write(t, strings.TrimPrefix(login.MountPath, "/v1/")+"/login", rig.Fields{"role": login.Role, "jwt": strings.TrimSpace(jwt)}).Auth.Text(t, "client_token")
 
 	rig.Equal(t, spec.PrivateKey.Algorithm == "ECDSA" && spec.PrivateKey.Size == 256, true)
-	key, err := keyfile.NewKey()
+	key, err := pemfile.NewKey()
 	rig.Must(t, err)
 	ttl, err := time.ParseDuration(spec.Duration)
 	rig.Must(t, err)

@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/healthcert/healthcert/internal/pki/devca"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/internal/pki/revocation"
 	"github.com/healthcert/healthcert/test/rig"
 )
@@ -19,8 +19,8 @@ func TestNoDelegateIsWrittenThatCannotWork(t *testing.T) {
 		return rig.Program(t, "healthcert", append([]string{"delegate", "--ca-cert", file, "--ca-key", ca.KeyFile, "--out", out}, flags...)...)
 	}
 	root := rig.NewCA(t, func(c *x509.Certificate) { c.MaxPathLen = 1 })
-	plain := root.Sign(t, devca.RootTemplate())
-	forTLS := rig.NewCA(t).Sign(t, devca.RootTemplate(), func(c *x509.Certificate) {
+	plain := root.Sign(t, pemfile.RootTemplate())
+	forTLS := rig.NewCA(t).Sign(t, pemfile.RootTemplate(), func(c *x509.Certificate) {
 		c.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth}
 	})
 	request := rig.Write(t, filepath.Join(rig.Dir(t), "csr"), rig.Command(rig.Peer(t, "openssl"), "req", "-new", "-subj", "/CN=a", "-key", root.KeyFile).Must(t))

@@ -8,7 +8,7 @@ func TestEveryRuleOfTheVaultIssuerIsHeldByATest(t *testing.T) {
 		group{"issuer/vault/session.go", vault, "RealVault/a_login_of", []mutant{{piece: `auth.Accessor != ""`}, {`if auth.Accessor != ""`, "if true"}}},
 		group{"issuer/vault/login.go", vault, "ACustomLogin", off("answer.RawError")},
 		group{"issuer/vault/id.go", vault, "TheID", []mutant{{`"vault.AppRole"`, `"vault.Approle"`}}},
-		group{"internal/pki/caconfig/vault.go", vault, "RealVault/a_credential_is_confined", []mutant{
+		group{"internal/render/caconfig/vault.go", vault, "RealVault/a_credential_is_confined", []mutant{
 			{`"alt_names"            = [""]`, `"alt_names" = []`},
 			{`"ip_sans"              = [""]`, `"ip_sans" = []`},
 		}},

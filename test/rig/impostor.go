@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/pki/devca"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/policy"
 )
 
@@ -27,7 +27,7 @@ func Impostors(t testing.TB, ca Cert, node string) []Impostor {
 	t.Helper()
 	name := Name(t, node, policy.Health)
 	leaf := func(tweak Tweak) Cert { return ca.Identity(t, name, tweak) }
-	under := func(tweak Tweak) Cert { return ca.Sign(t, devca.RootTemplate(), tweak).Identity(t, name) }
+	under := func(tweak Tweak) Cert { return ca.Sign(t, pemfile.RootTemplate(), tweak).Identity(t, name) }
 	uri := func(s string) Cert {
 		return leaf(altNames(t, asn1.RawValue{Class: asn1.ClassContextSpecific, Tag: 6, Bytes: []byte(s)}))
 	}
@@ -64,7 +64,7 @@ func Impostors(t testing.TB, ca Cert, node string) []Impostor {
 		{"another node's delegate", ca.Delegate(t, "other").Identity(t, name), "does not chain"},
 		{"the delegate of a parent name", under(func(c *x509.Certificate) { c.PermittedURIDomains = []string{"global.nomad"} }), "may name only global.nomad"},
 		{"a serverAuth intermediate", under(func(c *x509.Certificate) { c.ExtKeyUsage = serverAuth }), "is limited to serverAuth"},
-		{"a serverAuth intermediate above the delegate", ca.Sign(t, devca.RootTemplate(), func(c *x509.Certificate) { c.ExtKeyUsage = serverAuth }).
+		{"a serverAuth intermediate above the delegate", ca.Sign(t, pemfile.RootTemplate(), func(c *x509.Certificate) { c.ExtKeyUsage = serverAuth }).
 			Delegate(t, node).Identity(t, name), "is limited to serverAuth"},
 		{"an expired intermediate", under(func(c *x509.Certificate) { c.NotAfter = time.Now().Add(-time.Second) }), "expired at"},
 		{"a leaf as intermediate", ca.Identity(t, name).Identity(t, name, func(c *x509.Certificate) { c.Subject.OrganizationalUnit = []string{"x"} }), "does not chain"},

@@ -7,9 +7,7 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/pki/delegate"
-	"github.com/healthcert/healthcert/internal/pki/devca"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
-	"github.com/healthcert/healthcert/internal/pki/pemfile/keyfile"
 	"github.com/healthcert/healthcert/policy"
 )
 
@@ -24,7 +22,7 @@ func Save(t testing.TB, pair pemfile.Pair) Cert {
 	t.Helper()
 	dir := Dir(t)
 	c := Cert{pair, filepath.Join(dir, "cert.pem"), filepath.Join(dir, "key.pem")}
-	Must(t, devca.Write(pair, c.CertFile, c.KeyFile))
+	Must(t, pemfile.WritePair(pair, c.CertFile, c.KeyFile))
 	return c
 }
 
@@ -42,7 +40,7 @@ type Tweak func(*x509.Certificate)
 // NewCA makes an agent CA without Nomad.
 func NewCA(t testing.TB, tweaks ...Tweak) Cert {
 	t.Helper()
-	return Cert{}.Sign(t, devca.RootTemplate(), tweaks...)
+	return Cert{}.Sign(t, pemfile.RootTemplate(), tweaks...)
 }
 
 // Sign makes a new key and a certificate for it.
@@ -51,7 +49,7 @@ func (c Cert) Sign(t testing.TB, template *x509.Certificate, tweaks ...Tweak) Ce
 	for _, tweak := range tweaks {
 		tweak(template)
 	}
-	pair, err := devca.Sign(c.Pair, template)
+	pair, err := pemfile.Sign(c.Pair, template)
 	Must(t, err)
 	return Save(t, pair)
 }
@@ -60,7 +58,7 @@ func (c Cert) Sign(t testing.TB, template *x509.Certificate, tweaks ...Tweak) Ce
 // server.global.nomad, and for localhost and 127.0.0.1.
 func (c Cert) Agent(t testing.TB, name string, tweaks ...Tweak) Cert {
 	t.Helper()
-	return c.Sign(t, devca.AgentTemplate(name), tweaks...)
+	return c.Sign(t, pemfile.AgentTemplate(name), tweaks...)
 }
 
 // Identity signs a confined identity that lasts an hour.
@@ -80,7 +78,7 @@ func (c Cert) Delegate(t testing.TB, node string) Cert {
 // UnsealedDelegate is Delegate without the seal, as earlier releases made it, and as --csr does.
 func (c Cert) UnsealedDelegate(t testing.TB, node string) Cert {
 	t.Helper()
-	key, err := keyfile.NewKey()
+	key, err := pemfile.NewKey()
 	Must(t, err)
 	request := delegate.Request{Scope: delegate.NodeScope(Name(t, node, policy.Health))}
 	chain, err := delegate.Sign(c.Pair, request, key.Public(), time.Now())

@@ -12,9 +12,9 @@ import (
 
 	"go.step.sm/crypto/jose"
 
-	"github.com/healthcert/healthcert/internal/pki/caconfig"
 	"github.com/healthcert/healthcert/internal/pki/delegate"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
+	"github.com/healthcert/healthcert/internal/render/caconfig"
 )
 
 // A StepCA is a real step-ca whose root is an agent CA.

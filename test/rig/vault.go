@@ -11,10 +11,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/pki/caconfig"
 	"github.com/healthcert/healthcert/internal/pki/delegate"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
-	"github.com/healthcert/healthcert/internal/pki/pemfile/keyfile"
+	"github.com/healthcert/healthcert/internal/render/caconfig"
 	"github.com/healthcert/healthcert/policy"
 )
 
@@ -213,7 +212,7 @@ func (v *Vault) MountDelegate(t testing.TB, mount string, ca Cert) {
 	t.Helper()
 	v.Write(t, "sys/mounts/"+mount, Fields{"type": "pki"})
 	request := v.Write(t, mount+"/intermediate/generate/internal", Fields{"common_name": "healthcert delegate", "key_type": "ec"})
-	csr, err := keyfile.Request(Write(t, filepath.Join(Dir(t), "delegate.csr"), request.Data.Text(t, "csr")))
+	csr, err := pemfile.ReadRequest(Write(t, filepath.Join(Dir(t), "delegate.csr"), request.Data.Text(t, "csr")))
 	Must(t, err)
 	scope, err := delegate.RegionScope("global")
 	Must(t, err)

@@ -16,7 +16,6 @@ import (
 
 	"github.com/healthcert/healthcert/internal/check"
 	"github.com/healthcert/healthcert/internal/network"
-	"github.com/healthcert/healthcert/internal/pki/devca"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/test/rig"
@@ -139,12 +138,12 @@ func everyKind(t *testing.T, signer rig.Cert) map[string]rig.Cert {
 	all := map[string]rig.Cert{"an identity": signer.Identity(t, own), "the signer itself": signer}
 	for usageKind, usage := range usages {
 		for nameKind, name := range names {
-			template := devca.AgentTemplate("some client")
+			template := pemfile.AgentTemplate("some client")
 			template.DNSNames, template.IPAddresses, template.ExtKeyUsage = nil, nil, usage
 			all[usageKind+" and "+nameKind] = signer.Sign(t, template, name)
 		}
 	}
-	all["a leaf under a further CA"] = signer.Sign(t, devca.RootTemplate()).Agent(t, "", withinLimits)
+	all["a leaf under a further CA"] = signer.Sign(t, pemfile.RootTemplate()).Agent(t, "", withinLimits)
 
 	leaf := signer.Agent(t, "", withinLimits)
 	withChain := func(cas ...*x509.Certificate) rig.Cert {

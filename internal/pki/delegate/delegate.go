@@ -19,7 +19,6 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
-	"github.com/healthcert/healthcert/internal/pki/pemfile/keyfile"
 	"github.com/healthcert/healthcert/policy"
 )
 
@@ -65,7 +64,7 @@ type Request struct {
 // New makes a key and signs a delegate for it. The delegate has policy.Seal
 // unless it is to serve, since step-ca's clients would refuse its server certificate.
 func New(ca pemfile.Pair, r Request, now time.Time) (pemfile.Pair, error) {
-	key, err := keyfile.NewKey()
+	key, err := pemfile.NewKey()
 	if err != nil {
 		return pemfile.Pair{}, err
 	}

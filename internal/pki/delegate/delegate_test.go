@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/pki/delegate"
-	"github.com/healthcert/healthcert/internal/pki/devca"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/test/rig"
@@ -39,12 +38,12 @@ func sign(t testing.TB, ca rig.Cert, r delegate.Request) rig.Cert {
 // passesAs reports whether an ordinary certificate for host, from signer, is good for a usage.
 func passesAs(t testing.TB, ca, signer rig.Cert, host string, usage x509.ExtKeyUsage) bool {
 	t.Helper()
-	template := devca.AgentTemplate(host)
+	template := pemfile.AgentTemplate(host)
 	template.DNSNames, template.IPAddresses = []string{host}, nil
 	if ip := net.ParseIP(host); ip != nil {
 		template.DNSNames, template.IPAddresses = nil, []net.IP{ip}
 	}
-	pair, err := devca.Sign(signer.Pair, template)
+	pair, err := pemfile.Sign(signer.Pair, template)
 	rig.Must(t, err)
 	_, err = pair.Leaf().Verify(x509.VerifyOptions{
 		DNSName: host, Roots: ca.Pool(), Intermediates: pemfile.Pool(signer.Leaf()), KeyUsages: []x509.ExtKeyUsage{usage},

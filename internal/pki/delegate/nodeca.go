@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
-	"github.com/healthcert/healthcert/internal/pki/pemfile/keyfile"
 	"github.com/healthcert/healthcert/policy"
 )
 
@@ -17,7 +16,7 @@ const nodeCALifetime = 20 * 365 * 24 * time.Hour
 // NewNodeCA makes a CA that has the limits of one node's delegate, and signs itself.
 // It needs no other CA's key, and nothing trusts it but the gate that is told to.
 func NewNodeCA(name policy.Name, now time.Time) (pemfile.Pair, error) {
-	key, err := keyfile.NewKey()
+	key, err := pemfile.NewKey()
 	if err != nil {
 		return pemfile.Pair{}, err
 	}

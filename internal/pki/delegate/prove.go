@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/pki/devca"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/policy"
 )
@@ -43,7 +42,7 @@ func Prove(ca pemfile.Pair, r Request, roots []*x509.Certificate, now time.Time)
 // TryIdentity signs an identity in memory, and verifies it as a gate that trusts roots would.
 func TryIdentity(ca pemfile.Pair, name policy.Name, roots *x509.CertPool, now time.Time) (policy.Verified, error) {
 	profile := policy.Profile{Name: name, TTL: time.Minute}
-	leaf, err := devca.Sign(ca, profile.Template(now))
+	leaf, err := pemfile.Sign(ca, profile.Template(now))
 	if err != nil {
 		return policy.Verified{}, err
 	}
@@ -51,7 +50,7 @@ func TryIdentity(ca pemfile.Pair, name policy.Name, roots *x509.CertPool, now ti
 }
 
 func tryServing(ca pemfile.Pair, host Host, roots *x509.CertPool, now time.Time) error {
-	leaf, err := devca.Sign(ca, host.serverTemplate(now))
+	leaf, err := pemfile.Sign(ca, host.serverTemplate(now))
 	if err == nil {
 		_, err = leaf.Leaf().Verify(x509.VerifyOptions{Roots: roots, Intermediates: pemfile.Pool(ca.Chain...), CurrentTime: now})
 	}

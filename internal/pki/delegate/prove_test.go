@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/pki/delegate"
-	"github.com/healthcert/healthcert/internal/pki/devca"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/policy"
 	"github.com/healthcert/healthcert/test/rig"
@@ -58,7 +57,7 @@ func TestProve(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			root := rig.NewCA(t, c.root)
-			ca := root.Sign(t, devca.RootTemplate(), c.intermediate)
+			ca := root.Sign(t, pemfile.RootTemplate(), c.intermediate)
 			file := slices.Concat(rig.NewCA(t).Chain, ca.Chain, root.Chain)
 			err := delegate.Prove(ca.Pair, c.request, delegate.Tops(ca.Pair, file), time.Now())
 			if c.want == "" {

@@ -11,7 +11,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/healthcert/healthcert/internal/pki/devca"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/internal/pki/pemfile/keyfile"
 	"github.com/healthcert/healthcert/test/rig"
@@ -34,7 +33,7 @@ func sameChain(t *testing.T, got, want []*x509.Certificate) {
 
 func TestPairHoweverItWasSaved(t *testing.T) {
 	root := rig.NewCA(t)
-	leaf := root.Sign(t, devca.RootTemplate()).Sign(t, devca.RootTemplate()).Agent(t, "server.global.nomad")
+	leaf := root.Sign(t, pemfile.RootTemplate()).Sign(t, pemfile.RootTemplate()).Agent(t, "server.global.nomad")
 	chain, key := rig.Read(t, leaf.CertFile), rig.Read(t, leaf.KeyFile)
 	one := func(i int) string { return string(pemfile.EncodeCertificates(leaf.Chain[i])) }
 	bundle := file(t, "")
@@ -100,7 +99,7 @@ func TestEveryKindOfKey(t *testing.T) {
 				rig.Fails(t, err, "is encrypted", "openssl pkey")
 			}
 			for _, form := range []string{"PEM", "DER"} {
-				csr, err := keyfile.Request(file(t, openssl(t, "req", "-new", "-key", key, "-subj", "/CN=asked", "-outform", form)))
+				csr, err := pemfile.ReadRequest(file(t, openssl(t, "req", "-new", "-key", key, "-subj", "/CN=asked", "-outform", form)))
 				rig.Must(t, err)
 				rig.Equal(t, csr.Subject.CommonName, "asked")
 			}

@@ -268,7 +268,7 @@ func FuzzRequest(f *testing.F) {
 		f.Add([]byte(openssl(f, "req -new -subj /CN=a -outform "+form, "-key", rig.NewCA(f).KeyFile)))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if csr, err := keyfile.Request(file(t, data)); err == nil {
+		if csr, err := pemfile.ReadRequest(file(t, data)); err == nil {
 			rig.Must(t, csr.CheckSignature())
 		}
 	})

@@ -1,6 +1,4 @@
-// Package devca makes throwaway certificates: an agent CA like the one from "nomad tls", for
-// "bootstrap --dev" and for tests, and the leaves with which a delegate is tried.
-package devca
+package pemfile
 
 import (
 	"crypto/rand"
@@ -10,9 +8,6 @@ import (
 	"net"
 	"os"
 	"time"
-
-	"github.com/healthcert/healthcert/internal/pki/pemfile"
-	"github.com/healthcert/healthcert/internal/pki/pemfile/keyfile"
 )
 
 const year = 365 * 24 * time.Hour
@@ -45,10 +40,10 @@ func AgentTemplate(name string) *x509.Certificate {
 
 // Sign makes a key and a certificate for it. If ca is the zero Pair, the certificate is
 // self-signed.
-func Sign(ca pemfile.Pair, template *x509.Certificate) (pemfile.Pair, error) {
-	key, err := keyfile.NewKey()
+func Sign(ca Pair, template *x509.Certificate) (Pair, error) {
+	key, err := NewKey()
 	if err != nil {
-		return pemfile.Pair{}, err
+		return Pair{}, err
 	}
 	parent, signer := template, key
 	if ca.Key != nil {
@@ -56,23 +51,23 @@ func Sign(ca pemfile.Pair, template *x509.Certificate) (pemfile.Pair, error) {
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, parent, key.Public(), signer)
 	if err != nil {
-		return pemfile.Pair{}, fmt.Errorf("signing %q: %w", template.Subject.CommonName, err)
+		return Pair{}, fmt.Errorf("signing %q: %w", template.Subject.CommonName, err)
 	}
 	cert, err := x509.ParseCertificate(der)
 	if err != nil {
-		return pemfile.Pair{}, fmt.Errorf("signing %q: %w", template.Subject.CommonName, err)
+		return Pair{}, fmt.Errorf("signing %q: %w", template.Subject.CommonName, err)
 	}
-	return pemfile.Pair{Chain: pemfile.ChainOf(cert, ca.Chain), Key: key}, nil
+	return Pair{Chain: ChainOf(cert, ca.Chain), Key: key}, nil
 }
 
-// Write saves a pair as two PEM files.
-func Write(pair pemfile.Pair, certFile, keyFile string) error {
-	key, err := pemfile.EncodeKey(pair.Key)
+// WritePair saves a pair as two PEM files.
+func WritePair(pair Pair, certFile, keyFile string) error {
+	key, err := EncodeKey(pair.Key)
 	if err != nil {
 		return err
 	}
 	if err := os.WriteFile(keyFile, key, 0o600); err != nil {
 		return err
 	}
-	return os.WriteFile(certFile, pemfile.EncodeCertificates(pair.Chain...), 0o644)
+	return os.WriteFile(certFile, EncodeCertificates(pair.Chain...), 0o644)
 }

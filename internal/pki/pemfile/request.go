@@ -1,4 +1,4 @@
-package keyfile
+package pemfile
 
 import (
 	"crypto"
@@ -9,8 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-
-	"github.com/healthcert/healthcert/internal/pki/pemfile"
 )
 
 // NewKey makes a P-256 key, the kind that this module uses for everything.
@@ -22,14 +20,14 @@ func NewKey() (crypto.Signer, error) {
 	return key, nil
 }
 
-// Request reads a certificate signing request and checks its signature.
-func Request(path string) (*x509.CertificateRequest, error) {
-	return pemfile.Read(path, func(data []byte) (*x509.CertificateRequest, error) {
-		for _, b := range pemfile.Blocks(data) {
+// ReadRequest reads a certificate signing request and checks its signature.
+func ReadRequest(path string) (*x509.CertificateRequest, error) {
+	return Read(path, func(data []byte) (*x509.CertificateRequest, error) {
+		for _, b := range Blocks(data) {
 			if b.Err != nil {
 				return nil, b.Err
 			}
-			if strings.HasSuffix(b.Type, pemfile.TypeRequest) {
+			if strings.HasSuffix(b.Type, TypeRequest) {
 				csr, err := x509.ParseCertificateRequest(b.Bytes)
 				if err != nil {
 					return nil, b.Errorf("cannot be parsed: %w", err)
