@@ -130,3 +130,9 @@ func (p Pair) Present() func(*tls.CertificateRequestInfo) (*tls.Certificate, err
 	cert := p.TLS()
 	return func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return cert, nil }
 }
+
+// HasSigned reports whether ca has issued cert.
+func HasSigned(ca, cert *x509.Certificate) bool {
+	return bytes.Equal(ca.RawSubject, cert.RawIssuer) &&
+		ca.CheckSignature(cert.SignatureAlgorithm, cert.RawTBSCertificate, cert.Signature) == nil
+}
