@@ -29,16 +29,14 @@ func runHeartbeat(args []string) int {
 	f.Func("metrics-listen", "", hostPort(&o.MetricsListen))
 	f.Bool("fail-safe", true, "") // a stored heartbeat.env may hold this and --on-unknown, which change nothing
 	f.StringVar(&o.Node, "node", "", "")
-	var rpc, serf network.HostPort
-	f.Func("rpc-address", "", hostPort(&rpc))
-	f.Func("serf-address", "", hostPort(&serf))
+	f.Func("rpc-address", "", hostPort(&o.Agent.Local.RPC))
+	f.Func("serf-address", "", hostPort(&o.Agent.Local.Serf))
 	f.Func("advertise", "", hostPorts(&o.Agent.Advertised))
 	serverGrace, clientGrace := f.Duration("server-grace", 0, ""), f.Duration("client-grace", 0, "")
 	onlyClear := f.Bool("clear", false, "")
 	err := f.parse(args)
 	o.Checker = f.checker
-	http, _ := network.ParseHostPort(o.Checker.Fallback) // zero if there is none
-	o.Agent.Local = map[nomad.Listener]network.HostPort{nomad.HTTP: http, nomad.RPC: rpc, nomad.Serf: serf}
+	o.Agent.Local.HTTP, _ = network.ParseHostPort(o.Checker.Fallback) // zero if there is none
 	o.Grace = map[nomad.Mode]time.Duration{nomad.Server: *serverGrace, nomad.Client: *clientGrace}
 	if err == nil {
 		err = fillDefaults(&o)

@@ -13,7 +13,7 @@ import (
 
 	"github.com/healthcert/healthcert/internal/daemon"
 	"github.com/healthcert/healthcert/internal/file/readfile"
-	"github.com/healthcert/healthcert/internal/probe/relay"
+	"github.com/healthcert/healthcert/internal/probe"
 )
 
 func runRelay(args []string) int {
@@ -32,7 +32,7 @@ func runRelay(args []string) int {
 		}
 		log.Info("serving", "address", ln.Addr().String())
 		daemon.Ready(log)
-		return relay.New(f.checker, f.onUnknown, *livenessPath, log).Serve(ctx, ln)
+		return probe.NewRelay(f.checker, f.onUnknown, *livenessPath, log).Serve(ctx, ln)
 	})
 }
 

@@ -60,7 +60,7 @@ func consulFailure(p node.Plan, options consul.Options, err error) node.Finding 
 	case hasNoLeader:
 		return r.fail("consul operator raft list-peers -stale, and bring back enough of Consul's servers",
 			"Consul at %s has no leader, or reaches no server, so DNS cannot follow any check", address)
-	case isTransportError && network.IsTimeout(urlErr):
+	case isTransportError && consul.IsSlow(urlErr):
 		return r.fail(showMembers, "Consul at %s takes the connection, but does not answer in time", address)
 	case isTransportError || wantsTLS:
 		return r.fail(fixTLS, "something listens at Consul's address %s, but the request fails: %v", address, err)
@@ -109,7 +109,7 @@ func registrationsOf(want nomadconf.Service, p node.Plan) (own, others []consul.
 	agent := heartbeat.Agent{Advertised: p.Facts.Agent.MayRegisterAt, HostAddresses: p.Facts.Consul.HostAddresses}
 	for _, id := range slices.Sorted(maps.Keys(local.Services)) {
 		switch s := local.Services[id]; {
-		case !heartbeat.IsAgentService(id, want.Mode) || heartbeat.ListenerOf(s) != want.Listener:
+		case !consul.IsAgentService(id, want.Mode) || consul.ListenerOf(s) != want.Listener:
 		case agent.Advertises(s):
 			own = append(own, s)
 		default:
@@ -123,7 +123,7 @@ func registrationsOf(want nomadconf.Service, p node.Plan) (own, others []consul.
 func describeAbsent(want nomadconf.Service, others []consul.Service) string {
 	var addresses []string
 	for _, s := range others {
-		addresses = append(addresses, network.HostPort{Host: s.Address, Port: s.Port}.String())
+		addresses = append(addresses, consul.AddressOf(s).String())
 	}
 	text := fmt.Sprintf("%s at %s", dnsName(want), want.Endpoint)
 	if len(addresses) > 0 {

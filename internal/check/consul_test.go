@@ -12,7 +12,6 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/healthcert/healthcert/internal/consul"
-	"github.com/healthcert/healthcert/internal/heartbeat"
 	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/node"
 	"github.com/healthcert/healthcert/internal/render"
@@ -58,9 +57,9 @@ func TestRateChecks(t *testing.T) {
 	rate := func(tcp, verdict, ttl, output string) node.Finding {
 		checks := map[string]consul.Check{}
 		for id, status := range map[string]string{
-			heartbeat.TCPCheck.ID(serviceID):     tcp,
-			heartbeat.VerdictCheck.ID(serviceID): verdict,
-			heartbeat.TTLCheck.ID(serviceID):     ttl,
+			consul.TCPCheck.ID(serviceID):     tcp,
+			consul.VerdictCheck.ID(serviceID): verdict,
+			consul.TTLCheck.ID(serviceID):     ttl,
 		} {
 			if status != "" {
 				checks[id] = consul.Check{Status: status, Output: output}
@@ -80,8 +79,8 @@ func TestRateChecks(t *testing.T) {
 func TestUpWaitsForATrialAndOnlyWarnsOnceAllHaveFailed(t *testing.T) {
 	rate := func(trial string) node.Finding {
 		return rateChecks(row{}, serviceID, map[string]consul.Check{
-			heartbeat.VerdictCheck.ID(serviceID):                 {Status: "passing"},
-			heartbeat.TrialCheck.ID(serviceID) + "-192.0.2.1:80": {Status: trial},
+			consul.VerdictCheck.ID(serviceID):                 {Status: "passing"},
+			consul.TrialCheck.ID(serviceID) + "-192.0.2.1:80": {Status: trial},
 		})
 	}
 	rig.Equal(t, rate("warning").IsVital, true)

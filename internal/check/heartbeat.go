@@ -10,9 +10,7 @@ import (
 
 	"github.com/healthcert/healthcert/internal/consul"
 	"github.com/healthcert/healthcert/internal/heartbeat"
-	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/node"
-	"github.com/healthcert/healthcert/internal/nomad"
 	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
 	"github.com/healthcert/healthcert/internal/probe"
 	"github.com/healthcert/healthcert/internal/render"
@@ -47,10 +45,10 @@ func rateService(want nomadconf.Service, p node.Plan) node.Finding {
 
 // rateChecks rates the TCP check and the verdict that the heartbeat keeps on a service.
 func rateChecks(r row, serviceID string, checks map[string]consul.Check) node.Finding {
-	tcp, hasTCP := checks[heartbeat.TCPCheck.ID(serviceID)]
-	verdict, hasVerdict := checks[heartbeat.VerdictCheck.ID(serviceID)]
-	_, hasTTL := checks[heartbeat.TTLCheck.ID(serviceID)]
-	unreachable := heartbeat.FailedTrials(serviceID, checks)
+	tcp, hasTCP := checks[consul.TCPCheck.ID(serviceID)]
+	verdict, hasVerdict := checks[consul.VerdictCheck.ID(serviceID)]
+	_, hasTTL := checks[consul.TTLCheck.ID(serviceID)]
+	unreachable := consul.FailedTrials(serviceID, checks)
 	switch {
 	case hasTTL:
 		return vital(r.fail(restartHeartbeat,
@@ -92,13 +90,13 @@ func heartbeatRuns(_ context.Context, p node.Plan) []node.Finding {
 	if !seesConsul(p) {
 		return nil
 	}
-	local, id := p.Facts.Consul.Local, heartbeat.ServiceID(p.Config().Node)
+	local, id := p.Facts.Consul.Local, consul.HeartbeatID(p.Config().Node)
 	findings := one(rateOwnService(local.Checks[id]))
 	service, isRegistered := local.Services[id]
 	if !isRegistered {
 		return findings
 	}
-	return append(findings, rateSettings(p, service.Meta[heartbeat.MetaSettings]))
+	return append(findings, rateSettings(p, service.Meta[consul.MetaSettings]))
 }
 
 // rateSettings compares the digest of the running heartbeat's flags with that of the flags which it should have.
@@ -113,13 +111,7 @@ func rateSettings(p node.Plan, digest string) node.Finding {
 	if digest != in.HeartbeatDigest() {
 		return transient(r.fail(fix, "it was started with other addresses, files or times than the config has now"))
 	}
-	local := p.Facts.Agent.Local
-	unadvertised := heartbeat.Agent{
-		Local: map[nomad.Listener]network.HostPort{
-			nomad.HTTP: local.HTTP, nomad.RPC: local.RPC, nomad.Serf: local.Serf,
-		},
-		HostAddresses: p.Facts.Consul.HostAddresses,
-	}
+	unadvertised := heartbeat.Agent{Local: p.Facts.Agent.Local, HostAddresses: p.Facts.Consul.HostAddresses}
 	for _, s := range p.Facts.Agent.Services() {
 		if !unadvertised.ListensAt(s.Listener, s.Endpoint) {
 			return r.fail(fix, "it was started without --advertise, so after a reboot it would leave %s unchecked",
@@ -132,7 +124,7 @@ func rateSettings(p node.Plan, digest string) node.Finding {
 
 // rateOwnService rates the check of the heartbeat's own service, which is zero if there is none.
 func rateOwnService(own consul.Check) node.Finding {
-	r := ask(toHeartbeat, "service "+heartbeat.ServiceName)
+	r := ask(toHeartbeat, "service "+consul.HeartbeatService)
 	switch own.Status {
 	case consul.Passing:
 		return r.pass("the heartbeat is watching the agent")
@@ -155,7 +147,7 @@ func catalogAgrees(ctx context.Context, p node.Plan) []node.Finding {
 	consulNode := slices.Collect(maps.Values(local.Checks))[0].Node
 	var catalog consul.Registry
 	err := p.Facts.Consul.Reader.Use(func(client *consul.Client) (err error) {
-		if local, err = heartbeat.Local(ctx, client); err != nil { // the checks before this one can take seconds
+		if local, err = client.LocalRegistry(ctx); err != nil { // the checks before this one can take seconds
 			return err
 		}
 		catalog, err = client.Catalog(ctx, consulNode)
@@ -166,7 +158,7 @@ func catalogAgrees(ctx context.Context, p node.Plan) []node.Finding {
 		return one(consulFailure(p, p.Facts.Consul.Reader, err))
 	}
 	isNeighbours := func(_ string, check consul.Check) bool {
-		return heartbeat.OwnerOf(check) != "" && !heartbeat.Owns(p.Config().Node, check)
+		return consul.OwnerOf(check) != "" && !consul.Owns(p.Config().Node, check)
 	}
 	maps.DeleteFunc(local.Checks, isNeighbours)
 	maps.DeleteFunc(catalog.Checks, isNeighbours)

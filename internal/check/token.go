@@ -12,7 +12,6 @@ import (
 	"strings"
 
 	"github.com/healthcert/healthcert/internal/consul"
-	"github.com/healthcert/healthcert/internal/heartbeat"
 	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/node"
 	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
@@ -50,7 +49,7 @@ func heartbeatToken(ctx context.Context, p node.Plan) []node.Finding {
 	var lacks []string
 	err := options.Use(func(client *consul.Client) (err error) {
 		// Ask an ordinary route first. On that of missingRights, an unknown token looks like a blocked route.
-		if _, err := heartbeat.AgentAndOwnServices(ctx, client); err != nil {
+		if _, err := client.AgentAndOwnServices(ctx); err != nil {
 			return err
 		}
 		lacks, err = missingRights(ctx, p, client)
@@ -72,7 +71,7 @@ func heartbeatToken(ctx context.Context, p node.Plan) []node.Finding {
 
 // missingRights names what the heartbeat and verify need, and the client's token may not do.
 func missingRights(ctx context.Context, p node.Plan, client *consul.Client) (lacks []string, err error) {
-	services := []string{heartbeat.ServiceName}
+	services := []string{consul.HeartbeatService}
 	for _, s := range p.Facts.Agent.Services() {
 		services = append(services, s.Name)
 	}
@@ -127,7 +126,7 @@ func usualTokenFile(p node.Plan) string {
 func newToken(p node.Plan) string {
 	names := p.Facts.Agent.Consul
 	create := []string{"consul", "acl", "token", "create"}
-	for _, service := range slices.Compact([]string{names.ServerService, names.ClientService, heartbeat.ServiceName}) {
+	for _, service := range slices.Compact([]string{names.ServerService, names.ClientService, consul.HeartbeatService}) {
 		create = append(create, "-service-identity", service)
 	}
 	const printSecret = `echo "$token" | awk '/^SecretID/ {print $2}'` //nolint:gosec // a command, not a credential

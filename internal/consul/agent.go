@@ -6,10 +6,9 @@ import (
 	"strings"
 
 	"github.com/hashicorp/consul/api"
-)
 
-// CheckPrefix starts the ID of every check that healthcert defines.
-const CheckPrefix = "healthcert-"
+	"github.com/healthcert/healthcert/internal/network"
+)
 
 // The states of a check.
 const (
@@ -20,6 +19,9 @@ const (
 
 // A Service is one registration.
 type Service = api.AgentService
+
+// AddressOf returns the address at which a service is registered.
+func AddressOf(s Service) network.HostPort { return network.HostPort{Host: s.Address, Port: s.Port} }
 
 // A CheckDefinition is a check to register.
 type CheckDefinition = api.AgentCheckRegistration

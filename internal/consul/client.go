@@ -19,6 +19,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
+	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 )
 
@@ -184,6 +185,9 @@ func IsDown(err error) bool {
 	op, ok := errors.AsType[*net.OpError](err)
 	return ok && op.Op == "dial"
 }
+
+// IsSlow reports whether Consul took the connection, but did not answer the request in time.
+func IsSlow(err error) bool { return network.IsTimeout(err) && !IsDown(err) }
 
 // transport gives each request the credentials in options and nothing from the
 // environment, and bounds each reply.

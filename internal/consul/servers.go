@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"time"
-
-	"github.com/healthcert/healthcert/internal/network"
 )
 
 // serversTimeout bounds a question that is only asked on the side.
@@ -18,8 +16,7 @@ var ErrNoLeader = errors.New("Consul has no leader")
 
 // Explain returns the error of a request, wrapped in ErrNoLeader if that is its cause.
 func (c *Client) Explain(ctx context.Context, err error) error {
-	isSlow := network.IsTimeout(err) && !IsDown(err)
-	if !isSlow && StatusOf(err) != http.StatusInternalServerError {
+	if !IsSlow(err) && StatusOf(err) != http.StatusInternalServerError {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, serversTimeout)

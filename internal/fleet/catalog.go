@@ -11,7 +11,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/healthcert/healthcert/internal/consul"
-	"github.com/healthcert/healthcert/internal/heartbeat"
 	"github.com/healthcert/healthcert/internal/nomad"
 	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
 )
@@ -33,12 +32,12 @@ type catalog struct {
 
 // usualNames returns the services that are read whole. Operators who register agents by hand choose IDs of their own.
 func usualNames() []string {
-	return []string{heartbeat.ServiceName, nomadconf.DefaultServerService, nomadconf.DefaultClientService}
+	return []string{consul.HeartbeatService, nomadconf.DefaultServerService, nomadconf.DefaultClientService}
 }
 
 // readCatalog makes one request for each service name that agents may have.
 func readCatalog(ctx context.Context, client *consul.Client, log *slog.Logger) (catalog, error) {
-	names, err := client.ServiceNames(ctx, string(nomad.HTTP), heartbeat.AgentServicePrefixes()...)
+	names, err := client.ServiceNames(ctx, string(nomad.HTTP), consul.AgentServicePrefixes()...)
 	if err != nil {
 		return catalog{}, err
 	}
@@ -51,7 +50,7 @@ func readCatalog(ctx context.Context, client *consul.Client, log *slog.Logger) (
 			if slices.Contains(usualNames(), name) {
 				lists[i], err = client.List(requestCtx, name)
 			} else {
-				lists[i], err = client.List(requestCtx, name, heartbeat.AgentServicePrefixes()...)
+				lists[i], err = client.List(requestCtx, name, consul.AgentServicePrefixes()...)
 			}
 			return err
 		})
@@ -72,9 +71,9 @@ func readCatalog(ctx context.Context, client *consul.Client, log *slog.Logger) (
 func (c catalog) add(i consul.Instance) {
 	has := c.nodes[i.Node]
 	switch {
-	case strings.HasPrefix(i.Service.ID, heartbeat.ServiceID("")):
+	case strings.HasPrefix(i.Service.ID, consul.HeartbeatID("")):
 		has.heartbeats = append(has.heartbeats, i)
-	case i.Service.Service == heartbeat.ServiceName || strings.HasPrefix(i.Service.ID, heartbeat.JobPrefix):
+	case i.Service.Service == consul.HeartbeatService || strings.HasPrefix(i.Service.ID, consul.JobPrefix):
 		return // set-up's trial of a token, or a job that has taken one of the names
 	default:
 		has.services = append(has.services, i)

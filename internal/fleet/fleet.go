@@ -12,7 +12,6 @@ import (
 	"strings"
 
 	"github.com/healthcert/healthcert/internal/consul"
-	"github.com/healthcert/healthcert/internal/heartbeat"
 )
 
 // A Report is every node with a Nomad agent. Its JSON is what "healthcert fleet --json" prints.
@@ -61,10 +60,10 @@ func describe(name string, has registrations) Node {
 	if len(has.heartbeats) > 0 {
 		// Several Nomad agents can share a Consul agent. The identity that ends first matters most.
 		meta := slices.MinFunc(has.heartbeats, func(a, b consul.Instance) int {
-			return strings.Compare(a.Service.Meta[heartbeat.MetaExpires], b.Service.Meta[heartbeat.MetaExpires])
+			return strings.Compare(a.Service.Meta[consul.MetaExpires], b.Service.Meta[consul.MetaExpires])
 		}).Service.Meta
-		n.Version, n.Expires = Text(meta[heartbeat.MetaVersion]), Text(meta[heartbeat.MetaExpires])
-		n.DelegateSerial, n.CRLNumber = Text(meta[heartbeat.MetaDelegateSerial]), Text(meta[heartbeat.MetaCRLNumber])
+		n.Version, n.Expires = Text(meta[consul.MetaVersion]), Text(meta[consul.MetaExpires])
+		n.DelegateSerial, n.CRLNumber = Text(meta[consul.MetaDelegateSerial]), Text(meta[consul.MetaCRLNumber])
 	}
 	return n
 }

@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	"github.com/healthcert/healthcert/internal/consul"
-	"github.com/healthcert/healthcert/internal/heartbeat"
 )
 
 // A State is how a node stands. It follows from the node's checks alone, never from what the node says in Meta.
@@ -82,7 +81,7 @@ func judgeLoneHeartbeat(beat standing) standing {
 
 func (r registrations) judgeService(s consul.Instance) standing {
 	answer, checked := answerOn(s)
-	portIsClosed := statusOf(s, heartbeat.TCPCheck.ID(s.Service.ID)) == consul.Critical
+	portIsClosed := statusOf(s, consul.TCPCheck.ID(s.Service.ID)) == consul.Critical
 	switch {
 	case !checked && portIsClosed && len(r.heartbeats) > 0: // it is from an earlier address, and Consul will drop it
 		return standing{state: OK}
@@ -96,7 +95,7 @@ func (r registrations) judgeService(s consul.Instance) standing {
 		return standing{Unhealthy, "the agent fails its health check"}
 	case answer.Status != consul.Passing:
 		return standing{Unwatched, "the check cannot tell"}
-	case answer.CheckID == heartbeat.VerdictCheck.ID(s.Service.ID) && len(r.heartbeats) == 0:
+	case answer.CheckID == consul.VerdictCheck.ID(s.Service.ID) && len(r.heartbeats) == 0:
 		return standing{Unwatched, "the heartbeat's own service is missing"}
 	}
 	return standing{state: OK}
@@ -106,7 +105,7 @@ func (r registrations) judgeService(s consul.Instance) standing {
 // A check in our Consul file has the ID of its service. A stand-in's TCP check has another, and does not count.
 func answerOn(s consul.Instance) (answer consul.Check, found bool) {
 	id := s.Service.ID
-	for _, checkID := range []string{heartbeat.VerdictCheck.ID(id), heartbeat.TTLCheck.ID(id), id} {
+	for _, checkID := range []string{consul.VerdictCheck.ID(id), consul.TTLCheck.ID(id), id} {
 		if check, found := checkOn(s, checkID); found && strings.HasPrefix(checkID, consul.CheckPrefix) {
 			return check, true
 		}

@@ -15,7 +15,7 @@ import (
 // Nomad agents, and a gate can be aimed at the wrong one. This is how the heartbeat tells them apart.
 type Agent struct {
 	// Local is where this host reaches each listener. Any may be missing.
-	Local map[nomad.Listener]network.HostPort
+	Local nomad.Endpoints
 	// Advertised are the addresses under which the agent may register. One with no host is a wildcard
 	// bind, and stands for every address that this host has. The list is empty if the flags do not say.
 	Advertised []network.HostPort
@@ -34,9 +34,7 @@ func (s agentService) sameKind(other agentService) bool {
 	return s.mode == other.mode && s.listener == other.listener
 }
 
-func (s agentService) address() network.HostPort {
-	return network.HostPort{Host: s.Address, Port: s.Port}
-}
+func (s agentService) address() network.HostPort { return consul.AddressOf(s.Service) }
 
 func (s agentService) isElsewhere(other agentService) bool {
 	return !s.address().Equal(other.address())
@@ -49,8 +47,8 @@ func (s agentService) String() string { return string(s.listener) + "." + s.Serv
 func agentServices(all map[string]consul.Service, modes []nomad.Mode) (services []agentService) {
 	for _, id := range slices.Sorted(maps.Keys(all)) {
 		for _, mode := range modes {
-			if IsAgentService(id, mode) {
-				services = append(services, agentService{all[id], mode, ListenerOf(all[id])})
+			if consul.IsAgentService(id, mode) {
+				services = append(services, agentService{all[id], mode, consul.ListenerOf(all[id])})
 			}
 		}
 	}
@@ -59,7 +57,7 @@ func agentServices(all map[string]consul.Service, modes []nomad.Mode) (services 
 
 // Advertises reports whether a service has one of the agent's advertised addresses.
 func (a Agent) Advertises(s consul.Service) bool {
-	return slices.ContainsFunc(a.Advertised, network.HostPort{Host: s.Address, Port: s.Port}.Equal) ||
+	return slices.ContainsFunc(a.Advertised, consul.AddressOf(s).Equal) ||
 		a.isOnThisHost(s.Address) && slices.Contains(a.Advertised, network.HostPort{Port: s.Port})
 }
 
@@ -73,7 +71,7 @@ func (a Agent) ownServices(all []agentService, wasOwn func(agentService) bool) [
 		// service. If not, as behind NAT, those that have had this node's checks remain its own.
 		alike := filter(all, s.sameKind)
 		for _, fits := range []func(agentService) bool{
-			func(s agentService) bool { return s.address().Equal(a.Local[s.listener]) },
+			func(s agentService) bool { return s.address().Equal(a.Local.Of(s.listener)) },
 			func(s agentService) bool { return a.ListensAt(s.listener, s.address()) },
 		} {
 			if found := filter(alike, fits); len(found) > 0 && !slices.ContainsFunc(found, found[0].isElsewhere) {
@@ -86,14 +84,14 @@ func (a Agent) ownServices(all []agentService, wasOwn func(agentService) bool) [
 
 // ListensAt reports whether an address is on this host, and the listener is bound to it.
 func (a Agent) ListensAt(listener nomad.Listener, at network.HostPort) bool {
-	local := a.Local[listener]
+	local := a.Local.Of(listener)
 	isBound := network.SameHost(local.Host, at.Host) || a.bindsEveryAddress(listener)
 	return a.isOnThisHost(at.Host) && isBound && (local.Port == at.Port || local.Port == 0)
 }
 
 // bindsEveryAddress reports a wildcard bind. Where the flags do not say, a listener on loopback may have one.
 func (a Agent) bindsEveryAddress(listener nomad.Listener) bool {
-	local := a.Local[listener]
+	local := a.Local.Of(listener)
 	if len(a.Advertised) == 0 {
 		return local.Host == "" || isLocalhost(local.Host)
 	}
@@ -113,7 +111,7 @@ func isLocalhost(host string) bool {
 // bindAddress returns the address at which a service's listener should be, if one is known. A
 // configured address that is neither this host's nor the service's may be a neighbour's, as on a clone.
 func (a Agent) bindAddress(s agentService) (at network.HostPort, known bool) {
-	if local := a.Local[s.listener]; a.isOnThisHost(local.Host) || local.Port != 0 && local.Equal(s.address()) {
+	if local := a.Local.Of(s.listener); a.isOnThisHost(local.Host) || local.Port != 0 && local.Equal(s.address()) {
 		return local, true
 	}
 	return s.address(), a.isOnThisHost(s.Address)
@@ -140,7 +138,7 @@ func (a Agent) isReachedAt(address string, own []agentService) bool {
 		if s.listener != nomad.HTTP {
 			return false
 		}
-		isBindPort := at.Port == cmp.Or(a.Local[nomad.HTTP].Port, s.Port)
+		isBindPort := at.Port == cmp.Or(a.Local.HTTP.Port, s.Port)
 		return at.Equal(s.address()) || isBindPort && (isLocalhost(at.Host) || a.ListensAt(nomad.HTTP, at))
 	})
 }

@@ -12,7 +12,6 @@ import (
 
 	"github.com/healthcert/healthcert/internal/consul"
 	"github.com/healthcert/healthcert/internal/network"
-	"github.com/healthcert/healthcert/internal/nomad"
 )
 
 const (
@@ -48,7 +47,7 @@ func (k *keeper) registerAgain() {
 
 // beat observes, decides and writes.
 func (k *keeper) beat(ctx context.Context, client *consul.Client) error {
-	local, err := Local(ctx, client)
+	local, err := client.LocalRegistry(ctx)
 	if err != nil {
 		return err
 	}
@@ -89,19 +88,18 @@ func (k *keeper) locate(ctx context.Context, local consul.Registry) Agent {
 	if slices.Equal(ids, k.locatedFor) && time.Since(k.locatedAt) < locateEvery {
 		return k.located
 	}
-	agent := Agent{Local: map[nomad.Listener]network.HostPort{}, Advertised: k.Agent.Advertised}
+	agent := Agent{Local: k.Agent.Local, Advertised: k.Agent.Advertised}
 	var err error
 	if agent.HostAddresses, err = network.HostAddresses(); err != nil {
 		k.log.Error("cannot list this host's addresses; its unit must allow AF_NETLINK", "error", err)
 	}
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
-	for listener, at := range k.Agent.Local {
+	for _, at := range []*network.HostPort{&agent.Local.HTTP, &agent.Local.RPC, &agent.Local.Serf} {
 		addresses, _ := net.DefaultResolver.LookupHost(ctx, at.Host) // a name that stays is not on this host
 		if i := slices.IndexFunc(addresses, agent.isOnThisHost); i >= 0 && !isLocalhost(at.Host) {
 			at.Host = addresses[i]
 		}
-		agent.Local[listener] = at
 	}
 	k.located, k.locatedAt, k.locatedFor = agent, time.Now(), ids
 	return agent

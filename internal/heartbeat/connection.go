@@ -10,7 +10,6 @@ import (
 
 	"github.com/healthcert/healthcert/internal/consul"
 	"github.com/healthcert/healthcert/internal/daemon/metrics"
-	"github.com/healthcert/healthcert/internal/network"
 )
 
 // A connection is one loop's client for Consul.
@@ -84,7 +83,7 @@ func describeFault(err error) string {
 		return `Consul has no leader, so DNS cannot follow the checks; see "consul operator raft list-peers -stale"`
 	case status != 0:
 		return "Consul refused a request, which will be tried again"
-	case network.IsTimeout(err) && !consul.IsDown(err):
+	case consul.IsSlow(err):
 		return "Consul takes the connection and does not answer in time, so the checks get no update; see its log"
 	}
 	return "cannot reach Consul, so the checks get no update; check the CONSUL_* variables"

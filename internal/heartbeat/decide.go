@@ -105,8 +105,8 @@ func decide(o observation) decision {
 
 // wasOwn reports whether a service has, or has had, this node's checks. A TTLCheck names no owner.
 func (o observation) wasOwn(s agentService) bool {
-	_, hasTTL := o.local.Checks[TTLCheck.ID(s.ID)]
-	return hasTTL || o.previous.own[s.ID] || Owns(o.node, o.local.Checks[VerdictCheck.ID(s.ID)])
+	_, hasTTL := o.local.Checks[consul.TTLCheck.ID(s.ID)]
+	return hasTTL || o.previous.own[s.ID] || consul.Owns(o.node, o.local.Checks[consul.VerdictCheck.ID(s.ID)])
 }
 
 // missServices names what the agent has not registered where the flags expect it.
@@ -116,8 +116,9 @@ func (d *decider) missServices() {
 		d.doubt("Consul shows none of Nomad's own services" + advice)
 		return
 	}
-	for listener, at := range d.agent.Local {
-		if at.Port != 0 && !slices.ContainsFunc(d.own, func(s agentService) bool { return s.listener == listener }) {
+	for _, listener := range []nomad.Listener{nomad.HTTP, nomad.RPC, nomad.Serf} {
+		isExpected := d.agent.Local.Of(listener).Port != 0
+		if isExpected && !slices.ContainsFunc(d.own, func(s agentService) bool { return s.listener == listener }) {
 			d.doubt("Consul shows no %s service"+advice, listener)
 		}
 	}
@@ -125,9 +126,9 @@ func (d *decider) missServices() {
 
 // keepVerdict sets the verdict. Many consumers drop a service that only warns, so "cannot tell" passes.
 func (d *decider) keepVerdict(s agentService) {
-	id := VerdictCheck.ID(s.ID)
+	id := consul.VerdictCheck.ID(s.ID)
 	have := d.local.Checks[id]
-	if owner := OwnerOf(have); owner != "" && owner != d.node {
+	if owner := consul.OwnerOf(have); owner != "" && owner != d.node {
 		d.next.formerNames[owner] = d.now
 	}
 	verdict, known := d.verdictOn(s, d.own)
@@ -157,8 +158,8 @@ func (d *decider) keepVerdict(s agentService) {
 		d.writes = append(d.writes, update{id, status, verdict.String()})
 	}
 	// The check that the retired checker consul-ttl has left would soon run out.
-	if _, isLeft := d.local.Checks[TTLCheck.ID(s.ID)]; isLeft {
-		d.writes = append(d.writes, removal{TTLCheck.ID(s.ID)})
+	if _, isLeft := d.local.Checks[consul.TTLCheck.ID(s.ID)]; isLeft {
+		d.writes = append(d.writes, removal{consul.TTLCheck.ID(s.ID)})
 	}
 }
 
@@ -169,7 +170,7 @@ func isOutdated(have consul.Check, sentOutput, status, output string) bool {
 
 // keepTCPCheck keeps a TCP check on the service only at an address where Consul has reached the agent.
 func (d *decider) keepTCPCheck(s agentService) {
-	id, addresses := TCPCheck.ID(s.ID), d.agent.dialAddresses(s, d.seenAs)
+	id, addresses := consul.TCPCheck.ID(s.ID), d.agent.dialAddresses(s, d.seenAs)
 	have, exists := d.local.Checks[id]
 	isRunning := d.life.state() == probe.AgentRuns
 	if have.Status == consul.Critical && isRunning {
@@ -179,8 +180,8 @@ func (d *decider) keepTCPCheck(s agentService) {
 			return
 		}
 	}
-	if slices.Contains(addresses, dialledBy(have)) {
-		d.registerTCPCheck(s, dialledBy(have), have.Status)
+	if slices.Contains(addresses, consul.DialledBy(have)) {
+		d.registerTCPCheck(s, consul.DialledBy(have), have.Status)
 		return
 	}
 	proven, allFailed := "", false
@@ -200,23 +201,23 @@ func (d *decider) keepTCPCheck(s agentService) {
 // tryOut has Consul dial the addresses in checks on the heartbeat's own service, where a failure does
 // no harm. It returns the best address once that has passed, or reports that every one has failed.
 func (d *decider) tryOut(s agentService, addresses []string) (proven string, allFailed bool) {
-	if _, exists := d.local.Services[ServiceID(d.node)]; !exists {
+	if _, exists := d.local.Services[consul.HeartbeatID(d.node)]; !exists {
 		return "", false
 	}
 	allFailed = true
 	for _, address := range addresses {
-		status := d.local.Checks[trialID(s.ID, address)].Status
+		status := d.local.Checks[consul.TrialID(s.ID, address)].Status
 		if allFailed && status == consul.Passing {
 			return address, false
 		}
 		allFailed = allFailed && status == consul.Critical
 	}
 	for _, address := range addresses {
-		id := trialID(s.ID, address)
+		id := consul.TrialID(s.ID, address)
 		d.trials[id] = true
 		if _, exists := d.local.Checks[id]; !exists {
-			check := consul.CheckDefinition{ID: id, ServiceID: ServiceID(d.node), Name: "Trial of " + address}
-			check.Status, check.Notes = consul.Warning, notes(d.node, d.now, address) // until Consul has run it
+			check := consul.CheckDefinition{ID: id, ServiceID: consul.HeartbeatID(d.node), Name: "Trial of " + address}
+			check.Status, check.Notes = consul.Warning, consul.CheckNotes(d.node, d.now, address) // until Consul has run it
 			check.TCP, check.Interval, check.Timeout = address, dialInterval.String(), dialInterval.String()
 			d.writes = append(d.writes, registration{check})
 		}
@@ -226,12 +227,12 @@ func (d *decider) tryOut(s agentService, addresses []string) (proven string, all
 
 // registerTCPCheck registers the service's TCP check, unless this run has already done so for that address.
 func (d *decider) registerTCPCheck(s agentService, address, status string) {
-	id := TCPCheck.ID(s.ID)
-	if d.isRegistered(id) && dialledBy(d.local.Checks[id]) == address {
+	id := consul.TCPCheck.ID(s.ID)
+	if d.isRegistered(id) && consul.DialledBy(d.local.Checks[id]) == address {
 		return
 	}
 	check := d.define(id, s, fmt.Sprintf("Nomad %s %s port", s.mode, s.listener), status)
-	check.Notes = notes(d.node, d.now, address)
+	check.Notes = consul.CheckNotes(d.node, d.now, address)
 	check.TCP, check.Interval, check.Timeout = address, dialInterval.String(), "5s"
 	if grace := d.grace[s.mode]; grace > 0 {
 		check.FailuresBeforeCritical = 1 + int(grace/dialInterval)
@@ -242,15 +243,15 @@ func (d *decider) registerTCPCheck(s agentService, address, status string) {
 // release takes our verdict off a service that is not this agent's. The TCP check
 // stays, since the service may be a leftover: what a killed agent has left behind.
 func (d *decider) release(s agentService) {
-	verdict := d.local.Checks[VerdictCheck.ID(s.ID)]
-	tcp, hasTCP := d.local.Checks[TCPCheck.ID(s.ID)]
-	wasOurs := Owns(d.node, tcp) && dialledBy(tcp) != "" || !hasTCP && d.previous.own[s.ID]
+	verdict := d.local.Checks[consul.VerdictCheck.ID(s.ID)]
+	tcp, hasTCP := d.local.Checks[consul.TCPCheck.ID(s.ID)]
+	wasOurs := consul.Owns(d.node, tcp) && consul.DialledBy(tcp) != "" || !hasTCP && d.previous.own[s.ID]
 	// Once the agent has a new service, only the leftover's own address can tell whether that is dead.
 	if wasOurs && slices.ContainsFunc(d.own, s.sameKind) {
 		d.registerTCPCheck(s, s.address().String(), cmp.Or(tcp.Status, verdict.Status, consul.Passing))
 	}
 	aloneKeepsItOut := verdict.Status == consul.Critical && !hasTCP
-	if Owns(d.node, verdict) && !aloneKeepsItOut {
+	if consul.Owns(d.node, verdict) && !aloneKeepsItOut {
 		d.writes = append(d.writes, removal{verdict.CheckID})
 	}
 }
@@ -258,16 +259,16 @@ func (d *decider) release(s agentService) {
 // tidyUp removes the trials that are over, and the service that this node's heartbeat kept under an earlier name.
 func (d *decider) tidyUp() {
 	for _, id := range slices.Sorted(maps.Keys(d.local.Checks)) {
-		if isTrialOf(d.node, d.local.Checks[id]) && !d.trials[id] {
+		if consul.IsTrialOf(d.node, d.local.Checks[id]) && !d.trials[id] {
 			d.writes = append(d.writes, removal{id})
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(d.next.formerNames)) {
 		isNeighbours := d.now.Sub(d.next.formerNames[name]) > time.Minute // or its service would have lapsed
-		if check, exists := d.local.Checks[ServiceID(name)]; !exists || isNeighbours {
+		if check, exists := d.local.Checks[consul.HeartbeatID(name)]; !exists || isNeighbours {
 			delete(d.next.formerNames, name)
 		} else if check.Status == consul.Critical { // so that heartbeat has stopped
-			d.writes = append(d.writes, serviceRemoval{ServiceID(name)})
+			d.writes = append(d.writes, serviceRemoval{consul.HeartbeatID(name)})
 		}
 	}
 }
@@ -286,9 +287,9 @@ func (d *decider) noteFailure(id string) time.Time {
 }
 
 func (d *decider) define(id string, s agentService, name, status string) consul.CheckDefinition {
-	check := consul.CheckDefinition{ID: id, ServiceID: s.ID, Name: name, Notes: notes(d.node, d.now, "")}
+	check := consul.CheckDefinition{ID: id, ServiceID: s.ID, Name: name, Notes: consul.CheckNotes(d.node, d.now, "")}
 	check.Status = status
-	if strings.HasPrefix(s.ID, NomadPrefix) { // nothing would register a stand-in again
+	if strings.HasPrefix(s.ID, consul.NomadPrefix) { // nothing would register a stand-in again
 		check.DeregisterCriticalServiceAfter = dropAfter.String()
 	}
 	return check
@@ -296,4 +297,12 @@ func (d *decider) define(id string, s agentService, name, status string) consul.
 
 func (d *decider) doubt(format string, args ...any) {
 	d.doubts = append(d.doubts, fmt.Sprintf(format, args...))
+}
+
+// checkName returns the name of a service's verdict.
+func checkName(s agentService) string {
+	if s.listener == nomad.HTTP {
+		return "Nomad " + string(s.mode) + " health"
+	}
+	return "Nomad " + string(s.mode) + " liveness"
 }

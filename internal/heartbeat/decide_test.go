@@ -28,14 +28,12 @@ func atRest() *scene {
 	s := &scene{observation{
 		now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), node: "a", modes: []nomad.Mode{nomad.Server},
 		agent: Agent{
-			Local: map[nomad.Listener]network.HostPort{
-				nomad.HTTP: hostPort("127.0.0.1:4646"), nomad.RPC: hostPort("127.0.0.1:4647"),
-			},
+			Local:         nomad.Endpoints{HTTP: hostPort("127.0.0.1:4646"), RPC: hostPort("127.0.0.1:4647")},
 			Advertised:    []network.HostPort{{Port: 4646}, {Port: 4647}},
 			HostAddresses: []string{"127.0.0.1", "10.0.0.1", "fd00::1"},
 		},
 		local: consul.Registry{
-			Services: map[string]consul.Service{ServiceID("a"): {ID: ServiceID("a")}},
+			Services: map[string]consul.Service{consul.HeartbeatID("a"): {ID: consul.HeartbeatID("a")}},
 			Checks:   map[string]consul.Check{},
 		},
 		sent:     map[string]sentCheck{},
@@ -67,12 +65,12 @@ func (s *scene) register(id string, listener nomad.Listener, address string) {
 
 // attach gives a service both checks, as if this run had registered them.
 func (s *scene) attach(serviceID, output, dials string) {
-	s.addCheck(VerdictCheck.ID(serviceID), serviceID, "", output)
-	s.addCheck(TCPCheck.ID(serviceID), serviceID, dials, "")
+	s.addCheck(consul.VerdictCheck.ID(serviceID), serviceID, "", output)
+	s.addCheck(consul.TCPCheck.ID(serviceID), serviceID, dials, "")
 }
 
 func (s *scene) addCheck(id, serviceID, dials, output string) {
-	text := notes(s.node, s.now, dials)
+	text := consul.CheckNotes(s.node, s.now, dials)
 	s.local.Checks[id] = consul.Check{
 		CheckID: id, ServiceID: serviceID, Status: consul.Passing, Output: output, Notes: text,
 	}
@@ -88,8 +86,8 @@ func (s *scene) edit(id string, change func(*consul.Check)) {
 func (s *scene) setStatus(id, status string) { s.edit(id, func(c *consul.Check) { c.Status = status }) }
 
 func (s *scene) trial(address, status string) {
-	id := trialID(httpID, address)
-	s.local.Checks[id] = consul.Check{CheckID: id, ServiceID: ServiceID(s.node), Status: status}
+	id := consul.TrialID(httpID, address)
+	s.local.Checks[id] = consul.Check{CheckID: id, ServiceID: consul.HeartbeatID(s.node), Status: status}
 }
 
 func (s *scene) gateSays(outcome probe.Outcome, stage probe.Stage, asked string) {
@@ -105,10 +103,10 @@ func (s *scene) handshakes(atBind, elsewhere probe.AgentState) {
 func (s *scene) behindNAT() {
 	s.agent.Advertised = append(s.agent.Advertised, hostPort("203.0.113.9:4646"))
 	s.register(httpID, nomad.HTTP, "203.0.113.9:4646")
-	s.addCheck(TCPCheck.ID(httpID), httpID, "127.0.0.1:4646", "")
+	s.addCheck(consul.TCPCheck.ID(httpID), httpID, "127.0.0.1:4646", "")
 }
 
-func (s *scene) lacksTCPCheck() { delete(s.local.Checks, TCPCheck.ID(httpID)) }
+func (s *scene) lacksTCPCheck() { delete(s.local.Checks, consul.TCPCheck.ID(httpID)) }
 
 // describe returns a decision's writes in short, such as "verdict-http is critical; tcp-rpc dials 10.0.0.1:4647".
 func describe(d decision) string {
@@ -120,7 +118,7 @@ func describe(d decision) string {
 			if w.check.TCP != "" {
 				text = w.check.ID + " dials " + w.check.TCP
 			}
-			if isTrial := w.check.ServiceID == ServiceID("a"); isTrial {
+			if isTrial := w.check.ServiceID == consul.HeartbeatID("a"); isTrial {
 				text = "try " + w.check.TCP
 			}
 			if failures := w.check.FailuresBeforeCritical; failures > 0 {
@@ -169,15 +167,15 @@ func TestTheVerdict(t *testing.T) {
 	outFor := func(s *scene, state probe.AgentState, d time.Duration) {
 		s.handshakes(state, state)
 		for id, at := range map[string]string{httpID: "10.0.0.1:4646", rpcID: "10.0.0.1:4647"} {
-			s.addCheck(VerdictCheck.ID(id), id, "", fmt.Sprintf("unhealthy: the agent at %s %s", at, state))
-			s.setStatus(VerdictCheck.ID(id), consul.Critical)
+			s.addCheck(consul.VerdictCheck.ID(id), id, "", fmt.Sprintf("unhealthy: the agent at %s %s", at, state))
+			s.setStatus(consul.VerdictCheck.ID(id), consul.Critical)
 		}
 		s.now = s.now.Add(d)
 	}
 	checkRules(t, []rule{
 		{"nothing is written at rest", func(*scene) {}, "", ""},
 		{"nor if Consul discards the checks' output", func(s *scene) {
-			s.edit(VerdictCheck.ID(httpID), func(c *consul.Check) { c.Output = "" })
+			s.edit(consul.VerdictCheck.ID(httpID), func(c *consul.Check) { c.Output = "" })
 		}, "", ""},
 		{"nothing is written before the first answer", func(s *scene) { s.life, s.health = life{}, nil },
 			"", "waiting"},
@@ -229,16 +227,16 @@ func TestTheVerdict(t *testing.T) {
 		{"a failing agent stays for its grace", func(s *scene) {
 			frozen(s)
 			s.grace = map[nomad.Mode]time.Duration{nomad.Server: 20 * time.Second}
-			s.previous.failingSince[VerdictCheck.ID(httpID)] = s.now.Add(-19 * time.Second)
-			s.previous.failingSince[VerdictCheck.ID(rpcID)] = s.now.Add(-20 * time.Second)
+			s.previous.failingSince[consul.VerdictCheck.ID(httpID)] = s.now.Add(-19 * time.Second)
+			s.previous.failingSince[consul.VerdictCheck.ID(rpcID)] = s.now.Add(-20 * time.Second)
 		}, "verdict-http is passing; verdict-rpc is critical", ""},
 		{"Consul is kept from dropping a frozen agent", func(s *scene) { outFor(s, probe.AgentSilent, 21*time.Second) },
 			"register verdict-http; verdict-http is critical; register verdict-rpc; verdict-rpc is critical", ""},
 		{"but not at every beat", func(s *scene) { outFor(s, probe.AgentSilent, 19*time.Second) }, "", ""},
 		{"Consul may drop a killed one", func(s *scene) { outFor(s, probe.AgentRefuses, 21*time.Second) }, "", ""},
 		{"the check of consul-ttl gives way to the verdict", func(s *scene) {
-			delete(s.local.Checks, VerdictCheck.ID(httpID))
-			s.addCheck(TTLCheck.ID(httpID), httpID, "", "")
+			delete(s.local.Checks, consul.VerdictCheck.ID(httpID))
+			s.addCheck(consul.TTLCheck.ID(httpID), httpID, "", "")
 		}, "register verdict-http; verdict-http is passing; remove ttl-http", ""},
 		{"after a restart or a new token, each check is registered again", func(s *scene) { clear(s.sent) },
 			"register verdict-http; verdict-http is passing; register verdict-rpc; verdict-rpc is passing; " +
@@ -248,8 +246,8 @@ func TestTheVerdict(t *testing.T) {
 
 func TestTheTCPCheck(t *testing.T) {
 	failingFor := func(s *scene, d time.Duration) {
-		s.setStatus(TCPCheck.ID(httpID), consul.Critical)
-		s.previous.failingSince[TCPCheck.ID(httpID)] = s.now.Add(-d)
+		s.setStatus(consul.TCPCheck.ID(httpID), consul.Critical)
+		s.previous.failingSince[consul.TCPCheck.ID(httpID)] = s.now.Add(-d)
 	}
 	checkRules(t, []rule{
 		{"it starts on trial", (*scene).lacksTCPCheck, "try 10.0.0.1:4646; try 127.0.0.1:4646", "no TCP check yet"},
@@ -274,7 +272,7 @@ func TestTheTCPCheck(t *testing.T) {
 		}, "", "Consul cannot connect to 10.0.0.1:4646 or 127.0.0.1:4646"},
 		{"nor without a service of our own to try it on", func(s *scene) {
 			s.lacksTCPCheck()
-			delete(s.local.Services, ServiceID("a"))
+			delete(s.local.Services, consul.HeartbeatID("a"))
 		}, "", "no TCP check yet"},
 		{"the bind address comes before one that may be a forwarder", func(s *scene) {
 			s.behindNAT()
@@ -291,7 +289,7 @@ func TestTheTCPCheck(t *testing.T) {
 			s.seenAs, s.agent.Advertised = "10.0.0.1", s.agent.Advertised[1:]
 		}, "try 203.0.113.9:4646", "no TCP check yet"},
 		{"that of an earlier release stays while its address is on trial", func(s *scene) {
-			s.addCheck(TCPCheck.ID(httpID), httpID, "", "")
+			s.addCheck(consul.TCPCheck.ID(httpID), httpID, "", "")
 		}, "try 10.0.0.1:4646; try 127.0.0.1:4646", ""},
 		{"it is taken off if it fails while the agent answers", func(s *scene) { failingFor(s, 2*time.Second) },
 			"remove tcp-http", "has no TCP check"},
@@ -305,7 +303,7 @@ func TestTheTCPCheck(t *testing.T) {
 			s.handshakes(probe.AgentRefuses, probe.AgentRefuses)
 		}, bothCritical, ""},
 		{"it has the agent's grace", func(s *scene) {
-			delete(s.sent, TCPCheck.ID(httpID))
+			delete(s.sent, consul.TCPCheck.ID(httpID))
 			s.grace = map[nomad.Mode]time.Duration{nomad.Server: 20 * time.Second}
 		}, "tcp-http dials 10.0.0.1:4646 21 times", ""},
 	})
@@ -322,7 +320,7 @@ func TestWhoseServicesTheyAre(t *testing.T) {
 			s.register(otherID, nomad.HTTP, "10.0.0.1:5656")
 			s.handshakes(probe.AgentRefuses, probe.AgentRefuses)
 		}, bothCritical, ""},
-		{"and a job's", func(s *scene) { s.register(JobPrefix+"1", nomad.HTTP, "10.0.0.1:4646") }, "", ""},
+		{"and a job's", func(s *scene) { s.register(consul.JobPrefix+"1", nomad.HTTP, "10.0.0.1:4646") }, "", ""},
 		{"a new address of this host is followed under a wildcard bind", func(s *scene) {
 			s.register(otherID, nomad.HTTP, "[FD00:0::1]:4646")
 		}, adopted + "[FD00:0::1]:4646; try 127.0.0.1:4646", "no TCP check yet"},
@@ -340,8 +338,8 @@ func TestWhoseServicesTheyAre(t *testing.T) {
 		}, "tcp-other dials 203.0.113.7:4646; remove verdict-other", ""},
 		{"a leftover with no TCP check gets one, and until then keeps a critical verdict", func(s *scene) {
 			s.register(otherID, nomad.HTTP, "10.0.0.7:4646")
-			s.addCheck(VerdictCheck.ID(otherID), otherID, "", "")
-			s.setStatus(VerdictCheck.ID(otherID), consul.Critical)
+			s.addCheck(consul.VerdictCheck.ID(otherID), otherID, "", "")
+			s.setStatus(consul.VerdictCheck.ID(otherID), consul.Critical)
 			s.previous.own = map[string]bool{otherID: true}
 		}, "tcp-other dials 10.0.0.7:4646", ""},
 		{"another heartbeat's checks are left alone", func(s *scene) {
@@ -355,12 +353,12 @@ func TestWhoseServicesTheyAre(t *testing.T) {
 		}, "remove verdict-http; remove verdict-rpc", "none of Nomad's own services"},
 		{"the service of the node's former name goes once that has lapsed", func(s *scene) {
 			s.previous.formerNames = map[string]time.Time{"old": s.now, "running": s.now}
-			s.local.Checks[ServiceID("old")] = consul.Check{Status: consul.Critical}
-			s.local.Checks[ServiceID("running")] = consul.Check{Status: consul.Warning}
+			s.local.Checks[consul.HeartbeatID("old")] = consul.Check{Status: consul.Critical}
+			s.local.Checks[consul.HeartbeatID("running")] = consul.Check{Status: consul.Warning}
 		}, "remove the service heartbeat-old", ""},
 		{"but not that of a neighbour, which once had a verdict here and ran on", func(s *scene) {
 			s.previous.formerNames = map[string]time.Time{"b": s.now.Add(-time.Hour)}
-			s.local.Checks[ServiceID("b")] = consul.Check{Status: consul.Critical}
+			s.local.Checks[consul.HeartbeatID("b")] = consul.Check{Status: consul.Critical}
 		}, "", ""},
 		{"one service that has moved is missed", func(s *scene) { s.register(rpcID, nomad.RPC, "10.0.0.1:5657") },
 			"remove verdict-rpc", "no rpc service at this agent's address"},
@@ -373,11 +371,11 @@ func TestWhoseServicesTheyAre(t *testing.T) {
 			s.behindNAT()
 			storedFlags(s)
 			s.previous.own = map[string]bool{httpID: true}
-			delete(s.local.Checks, VerdictCheck.ID(httpID))
+			delete(s.local.Checks, consul.VerdictCheck.ID(httpID))
 		}, "register verdict-http; verdict-http is passing", ""},
 		{"one at which the agent listens is ours, as after a reboot", func(s *scene) {
 			storedFlags(s)
-			delete(s.local.Checks, VerdictCheck.ID(httpID))
+			delete(s.local.Checks, consul.VerdictCheck.ID(httpID))
 		}, "register verdict-http; verdict-http is passing", ""},
 		{"and then a neighbour's is not, whatever checks it has", func(s *scene) {
 			storedFlags(s)
@@ -387,12 +385,12 @@ func TestWhoseServicesTheyAre(t *testing.T) {
 		{"nor is one on this host, beside ours at the very bind address", func(s *scene) {
 			storedFlags(s)
 			s.register(httpID, nomad.HTTP, "127.0.0.1:4646")
-			s.addCheck(TCPCheck.ID(httpID), httpID, "127.0.0.1:4646", "")
+			s.addCheck(consul.TCPCheck.ID(httpID), httpID, "127.0.0.1:4646", "")
 			s.register(otherID, nomad.HTTP, "10.0.0.1:4646")
 		}, "", ""},
 		{"with no port either, one of two on this host is not guessed", func(s *scene) {
 			storedFlags(s)
-			delete(s.agent.Local, nomad.RPC)
+			s.agent.Local.RPC = network.HostPort{}
 			s.register(otherID, nomad.RPC, "10.0.0.1:5657")
 		}, "", ""},
 	})

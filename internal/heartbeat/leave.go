@@ -25,48 +25,28 @@ func Clear(ctx context.Context, o Options) error {
 	var verdicts, others []write
 	for id, check := range checks {
 		switch {
-		case id == VerdictCheck.ID(check.ServiceID) && Owns(o.Node, check):
+		case id == consul.VerdictCheck.ID(check.ServiceID) && consul.Owns(o.Node, check):
 			verdicts = append(verdicts, update{id, consul.Passing, output})
-		case id == ServiceID(o.Node):
+		case id == consul.HeartbeatID(o.Node):
 			others = append(others, update{id, consul.Warning, output})
-		case isTrialOf(o.Node, check):
+		case consul.IsTrialOf(o.Node, check):
 			others = append(others, removal{id})
 		}
 	}
 	return sendAll(ctx, client, append(verdicts, others...), func(write, error) {})
 }
 
-// Local returns the services of Nomad's agents and of healthcert at the Consul agent, and healthcert's checks.
-func Local(ctx context.Context, client *consul.Client) (local consul.Registry, err error) {
-	if local.Services, err = AgentAndOwnServices(ctx, client); err != nil {
-		return local, err
-	}
-	local.Checks, err = client.LocalChecks(ctx, consul.CheckPrefix)
-	return local, err
-}
-
-// ChecksOf returns the IDs of the checks that a node's heartbeat has registered. A TTLCheck names no
-// owner. It counts for every node, since one that is left behind takes a healthy agent out of DNS.
-func ChecksOf(node string, local consul.Registry) (ids []string) {
-	for id, check := range local.Checks {
-		if Owns(node, check) || id == TTLCheck.ID(check.ServiceID) {
-			ids = append(ids, id)
-		}
-	}
-	return ids
-}
-
 // Detach takes out of Consul all that a node's heartbeat has put there. The heartbeat must have stopped.
 func Detach(ctx context.Context, client *consul.Client, node string) error {
-	local, err := Local(ctx, client)
+	local, err := client.LocalRegistry(ctx)
 	errs, dropped := []error{err}, map[string]bool{}
 	for id := range local.Services {
-		isOwn := id == ServiceID(node) && Owns(node, local.Checks[id])
-		if dropped[id] = isOwn || isDead(local.Services[id], local.Checks[TCPCheck.ID(id)], node); dropped[id] {
+		isOwn := id == consul.HeartbeatID(node) && consul.Owns(node, local.Checks[id])
+		if dropped[id] = isOwn || isDead(local.Services[id], local.Checks[consul.TCPCheck.ID(id)], node); dropped[id] {
 			errs = append(errs, client.DeregisterService(ctx, id))
 		}
 	}
-	for _, id := range ChecksOf(node, local) {
+	for _, id := range consul.ChecksOf(node, local) {
 		if !dropped[local.Checks[id].ServiceID] { // a service takes its checks with it
 			errs = append(errs, client.Deregister(ctx, id))
 		}
@@ -77,6 +57,6 @@ func Detach(ctx context.Context, client *consul.Client, node string) error {
 // isDead reports whether a service of Nomad's fails the node's TCP check, and fails it from here too.
 // Consul would drop that service within a minute. Without the check, it would be back in DNS for good.
 func isDead(s consul.Service, tcp consul.Check, node string) bool {
-	fails := Owns(node, tcp) && tcp.Status == consul.Critical && dialledBy(tcp) != ""
-	return fails && strings.HasPrefix(s.ID, NomadPrefix) && !accepts(dialledBy(tcp))
+	fails := consul.Owns(node, tcp) && tcp.Status == consul.Critical && consul.DialledBy(tcp) != ""
+	return fails && strings.HasPrefix(s.ID, consul.NomadPrefix) && !accepts(consul.DialledBy(tcp))
 }

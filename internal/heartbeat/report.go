@@ -41,7 +41,7 @@ type reporter struct {
 // Digest sums up the settings that set-up chooses for the heartbeat.
 func (o Options) Digest() string {
 	c := o.Checker
-	rpc, serf := o.Agent.Local[nomad.RPC], o.Agent.Local[nomad.Serf]
+	rpc, serf := o.Agent.Local.RPC, o.Agent.Local.Serf
 	settings := []string{
 		c.Target.String(), c.Credentials.CertFile, c.ServerName, c.Fallback,
 		rpc.String(), serf.String(), o.Consul.TokenFile,
@@ -61,7 +61,7 @@ func (r *reporter) update(ctx context.Context, client *consul.Client, local cons
 	if time.Since(r.refused) < retryRefusal {
 		return nil
 	}
-	id, result := ServiceID(r.Node), probe.Resultf(probe.Healthy, "watching the agent")
+	id, result := consul.HeartbeatID(r.Node), probe.Resultf(probe.Healthy, "watching the agent")
 	if doubts != "" {
 		result = probe.Resultf(probe.Unknown, "%.2000s", doubts)
 	}
@@ -70,23 +70,23 @@ func (r *reporter) update(ctx context.Context, client *consul.Client, local cons
 	_, _ = r.files.Follow(r.readMeta, r.Checker.Credentials.Current().CertFile, crlNumberFile)
 	status, have := result.Outcome.State(), local.Checks[id]
 	if !r.registered || have.CheckID == "" || !maps.Equal(local.Services[id].Meta, r.meta) {
-		service := &consul.ServiceDefinition{ID: id, Name: ServiceName, Meta: r.meta, Check: &consul.ServiceCheck{
+		service := &consul.ServiceDefinition{ID: id, Name: consul.HeartbeatService, Meta: r.meta, Check: &consul.ServiceCheck{
 			CheckID: id, Name: "healthcert heartbeat", TTL: r.TTL.String(), Status: status,
-			Notes: notes(r.Node, time.Now(), ""),
+			Notes: consul.CheckNotes(r.Node, time.Now(), ""),
 		}}
 		err := client.RegisterService(ctx, service)
 		if consul.StatusOf(err) == http.StatusForbidden && hasVerdict(r.Node, local.Checks) {
 			// A token made for the retired checker consul-ttl may write only Nomad's services.
 			// That is enough for the verdicts.
 			if r.refused.IsZero() {
-				r.log.Warn("the token may not write the service "+ServiceName+
+				r.log.Warn("the token may not write the service "+consul.HeartbeatService+
 					`, so the agent has its verdicts but no TCP check, and "healthcert fleet" cannot see it`,
 					"fix", `"healthcert verify" prints the command that makes a new token`)
 			}
 			r.refused = time.Now()
 			return nil
 		} else if err != nil {
-			return fmt.Errorf("registering the service %s: %w", ServiceName, err)
+			return fmt.Errorf("registering the service %s: %w", consul.HeartbeatService, err)
 		}
 		r.registered = true
 	} else if !isOutdated(have, r.output, status, result.String()) && time.Since(r.updated) < r.TTL/3 {
@@ -94,7 +94,7 @@ func (r *reporter) update(ctx context.Context, client *consul.Client, local cons
 	}
 	now := time.Now()
 	if err := client.Update(ctx, id, status, result.String()); err != nil {
-		return fmt.Errorf("updating the service %s: %w", ServiceName, err)
+		return fmt.Errorf("updating the service %s: %w", consul.HeartbeatService, err)
 	}
 	r.output, r.updated = result.String(), now
 	return nil
@@ -102,7 +102,7 @@ func (r *reporter) update(ctx context.Context, client *consul.Client, local cons
 
 func hasVerdict(node string, checks map[string]consul.Check) bool {
 	return slices.ContainsFunc(slices.Collect(maps.Values(checks)), func(c consul.Check) bool {
-		return c.CheckID == VerdictCheck.ID(c.ServiceID) && Owns(node, c)
+		return c.CheckID == consul.VerdictCheck.ID(c.ServiceID) && consul.Owns(node, c)
 	})
 }
 
@@ -111,18 +111,18 @@ func (r *reporter) identityDir() identitydir.Dir {
 }
 
 func (r *reporter) readMeta() error {
-	r.meta = map[string]string{MetaVersion: daemon.Version(), MetaSettings: r.Digest()}
+	r.meta = map[string]string{consul.MetaVersion: daemon.Version(), consul.MetaSettings: r.Digest()}
 	// Bytes that are not UTF-8 would come back changed from Consul, and have every beat register the service again.
 	if number := strings.ToValidUTF8(r.identityDir().CRLNumber(), "?"); number != "" {
-		r.meta[MetaCRLNumber] = number
+		r.meta[consul.MetaCRLNumber] = number
 	}
 	pair, err := r.Checker.Credentials.ReadPair()
 	if err != nil {
 		return err
 	}
-	r.meta[MetaExpires] = policy.Verified{Chain: pair.Chain}.NotAfter().UTC().Format(time.RFC3339)
+	r.meta[consul.MetaExpires] = policy.Verified{Chain: pair.Chain}.NotAfter().UTC().Format(time.RFC3339)
 	if len(pair.Chain) > 1 {
-		r.meta[MetaDelegateSerial] = string(revocation.SerialOf(pair.Chain[1]))
+		r.meta[consul.MetaDelegateSerial] = string(revocation.SerialOf(pair.Chain[1]))
 	}
 	return nil
 }

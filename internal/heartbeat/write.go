@@ -75,7 +75,7 @@ func sendAll(ctx context.Context, client *consul.Client, writes []write, onSent 
 func (k *keeper) noteSent(w write, err error) {
 	switch w := w.(type) {
 	case registration:
-		if _, isRepeated := k.sent[w.check.ID]; err == nil && !isRepeated && w.check.ServiceID != ServiceID(k.Node) {
+		if _, isRepeated := k.sent[w.check.ID]; err == nil && !isRepeated && w.check.ServiceID != consul.HeartbeatID(k.Node) {
 			k.log.Info("attached a check",
 				"service", w.check.ServiceID, "check", w.check.ID, "checks", cmp.Or(w.check.TCP, "the gate"))
 		}

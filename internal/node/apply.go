@@ -291,7 +291,7 @@ func (a *applier) detach(ctx context.Context, name string) error {
 	case now.IsBlind:
 		return problemf("run this again with a token in CONSUL_HTTP_TOKEN that may write them",
 			"%w, perhaps: Consul hides them from the token", ErrStillAttached)
-	case now.Err == nil && len(heartbeat.ChecksOf(name, now.Local)) == 0:
+	case now.Err == nil && len(consul.ChecksOf(name, now.Local)) == 0:
 		return nil
 	case now.Err != nil || failure != nil:
 		return problemf("run this again once Consul answers, with a token that it takes in CONSUL_HTTP_TOKEN",

@@ -20,7 +20,7 @@ import (
 func desire(t *testing.T, have State, r Request, tweak func(*Facts)) (State, error) {
 	t.Helper()
 	r.ConfigPath, r.StateDir = "/etc/hc/healthcert.hcl", "/state"
-	at := nomadconf.Endpoints{HTTP: network.HostPort{Host: "10.0.0.1", Port: 4646}}
+	at := nomad.Endpoints{HTTP: network.HostPort{Host: "10.0.0.1", Port: 4646}}
 	name := rig.Name(t, cmp.Or(r.Node, "web-1"), policy.Health)
 	f := Facts{Have: have, Loopback: "127.0.0.1", AgentFacts: AgentFacts{Name: name, Agent: nomadconf.Agent{
 		Name: "web-1", Region: nomad.RegionOf(name), Server: true, Local: at, Advertised: at,

@@ -24,7 +24,6 @@ import (
 	"github.com/healthcert/healthcert/internal/consul"
 	"github.com/healthcert/healthcert/internal/file/atomicfile"
 	"github.com/healthcert/healthcert/internal/file/readfile"
-	"github.com/healthcert/healthcert/internal/heartbeat"
 	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
 	"github.com/healthcert/healthcert/internal/probe"
@@ -222,7 +221,7 @@ func observeStandInInConsul(ctx context.Context, m Migration, f *Facts) {
 	}
 	nomads := map[string]consul.Service{}
 	for id, s := range f.Consul.Local.Services {
-		if strings.HasPrefix(id, heartbeat.NomadPrefix) {
+		if strings.HasPrefix(id, consul.NomadPrefix) {
 			nomads[id] = s
 		}
 	}

@@ -122,8 +122,8 @@ func guessAgent(c *config.Config) (nomadconf.Agent, error) {
 		return nomadconf.Agent{}, nil
 	}
 	http := c.Agent.Address
-	ports := func(host string) nomadconf.Endpoints {
-		return nomadconf.Endpoints{
+	ports := func(host string) nomad.Endpoints {
+		return nomad.Endpoints{
 			HTTP: network.HostPort{Host: host, Port: http.Port},
 			RPC:  network.HostPort{Host: host, Port: nomadconf.DefaultRPCPort},
 			Serf: network.HostPort{Host: host, Port: nomadconf.DefaultSerfPort},

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/healthcert/healthcert/internal/consul"
-	"github.com/healthcert/healthcert/internal/heartbeat"
 	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/render"
 )
@@ -119,7 +118,7 @@ func (h Host) observeConsul(ctx context.Context, s Spec, f *Facts) {
 	isSilent := f.Consul.Err != nil && f.ConsulSign != ""
 	mayHideThem := hasRun && (isSilent || f.Consul.IsBlind && s.Stored.Has(render.Consul))
 	for _, name := range union(s.Stored.FormerNames, []string{name}) {
-		if mayHideThem || len(heartbeat.ChecksOf(name, f.Consul.Local)) > 0 {
+		if mayHideThem || len(consul.ChecksOf(name, f.Consul.Local)) > 0 {
 			f.Have.Attached = append(f.Have.Attached, name)
 		}
 	}
@@ -131,8 +130,8 @@ func (a ConsulAccess) read(ctx context.Context) (best ConsulFacts) {
 	for i, way := range a.Ways {
 		seen := ConsulFacts{ConsulAccess: a, Reader: way}
 		seen.Err = way.Use(func(client *consul.Client) (err error) {
-			if seen.Local, err = heartbeat.Local(ctx, client); err == nil && size(seen) == 0 {
-				ownService := consul.Permission{Resource: "service", Segment: heartbeat.ServiceName, Access: "write"}
+			if seen.Local, err = client.LocalRegistry(ctx); err == nil && size(seen) == 0 {
+				ownService := consul.Permission{Resource: "service", Segment: consul.HeartbeatService, Access: "write"}
 				isAllowed, cannotTell := client.Allows(ctx, ownService) // it fails without ACLs
 				seen.IsBlind = cannotTell == nil && !isAllowed
 			}

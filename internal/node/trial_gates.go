@@ -7,7 +7,6 @@ import (
 
 	"github.com/healthcert/healthcert/internal/config/gateconfig"
 	"github.com/healthcert/healthcert/internal/consul"
-	"github.com/healthcert/healthcert/internal/heartbeat"
 	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/nomad"
 )
@@ -50,7 +49,7 @@ func (t gateTrial) discoverGates(ctx context.Context) (gates []string) {
 	port := t.usualGatePort()
 	for _, way := range ways {
 		_ = way.Use(func(client *consul.Client) error { // the caller warns if no gate is found
-			prefixes := heartbeat.AgentServicePrefixes()
+			prefixes := consul.AgentServicePrefixes()
 			services, err := client.ServiceNames(ctx, string(nomad.HTTP), prefixes...)
 			for _, service := range services {
 				list, _ := client.List(ctx, service, prefixes...) // the other services still count

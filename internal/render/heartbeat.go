@@ -52,7 +52,7 @@ func heartbeatEnv(in Input) []string {
 	return access.Environment()
 }
 
-// HeartbeatDigest returns what a heartbeat that runs with the rendered arguments reports as heartbeat.MetaSettings.
+// HeartbeatDigest returns what a heartbeat that runs with the rendered arguments reports as consul.MetaSettings.
 func (in Input) HeartbeatDigest() string {
 	target, _ := probe.ParseTarget(in.agentTarget()) // it was made from a parsed address
 	check := probe.Checker{
@@ -61,8 +61,8 @@ func (in Input) HeartbeatDigest() string {
 	}
 	o := heartbeat.Options{Checker: check, Consul: consul.Options{TokenFile: in.ConsulTokenFile}}
 	o.Agent.Advertised, o.Grace = in.Agent.MayRegisterAt, in.Agent.Consul.Grace
-	if local := in.Agent.Local; in.Agent.Server {
-		o.Agent.Local = map[nomad.Listener]network.HostPort{nomad.RPC: local.RPC, nomad.Serf: local.Serf}
+	if in.Agent.Server { // only a server's heartbeat is given the RPC and Serf addresses
+		o.Agent.Local = in.Agent.Local
 	}
 	return o.Digest()
 }
@@ -75,7 +75,7 @@ func ConsulPolicy(names nomadconf.Consul, modes ...nomad.Mode) []byte {
 		services = append(services, nameOf[mode])
 	}
 	out := []byte(header + "\n# The checks on Nomad's own services, and the heartbeat's service.\n")
-	for _, service := range slices.Compact(append(services, heartbeat.ServiceName)) {
+	for _, service := range slices.Compact(append(services, consul.HeartbeatService)) {
 		out = fmt.Appendf(out, "service %q {\n  policy = \"write\"\n}\n", service)
 	}
 	return append(out, `

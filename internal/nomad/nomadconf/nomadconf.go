@@ -23,7 +23,7 @@ type Agent struct {
 	Region         nomad.Region
 	Server, Client bool
 	// Local is where this machine reaches the agent. Advertised is what the agent tells others.
-	Local, Advertised Endpoints
+	Local, Advertised nomad.Endpoints
 	// MayRegisterAt are the addresses that the agent's services can have in Consul. One with no
 	// host stands for every address of this machine, for a listener that is bound to them all.
 	MayRegisterAt []network.HostPort
@@ -34,9 +34,6 @@ type Agent struct {
 	// Warnings name what the operator set and healthcert does not follow.
 	Warnings []string
 }
-
-// Endpoints are an agent's three listeners. A client has only the first.
-type Endpoints struct{ HTTP, RPC, Serf network.HostPort }
 
 // Load reads the agent's settings as Nomad does: the files and directories in
 // order, then the flags. It leaves out the files in skipped.

@@ -1,7 +1,4 @@
-// Package relay answers plain HTTP and plain gRPC health checks with the status
-// of one fixed target. Callers are not authenticated, so nothing of their request
-// is passed on, and they learn nothing but the status.
-package relay
+package probe
 
 import (
 	"context"
@@ -14,8 +11,6 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/healthcert/healthcert/internal/daemon"
-
-	"github.com/healthcert/healthcert/internal/probe"
 	"github.com/healthcert/healthcert/internal/probe/grpchealth"
 )
 
@@ -25,7 +20,8 @@ const (
 	bufferBytes = 64 << 10
 )
 
-// A Relay serves one target's status.
+// A Relay answers plain HTTP and plain gRPC health checks with the status of one fixed target. Callers are not
+// authenticated, so nothing of their request is passed on, and they learn nothing but the status.
 type Relay struct {
 	// longest is how long a check can take.
 	longest time.Duration
@@ -35,9 +31,9 @@ type Relay struct {
 	health, liveness *sharedCheck
 }
 
-// New returns a relay. On livenessPath, unless that is "", it counts any answer from the target as healthy.
-func New(c probe.Checker, onUnknown probe.OnUnknown, livenessPath string, log *slog.Logger) *Relay {
-	r := &Relay{longest: c.Timeout + probe.FallbackTimeout, livenessPath: livenessPath}
+// NewRelay returns a relay. On livenessPath, unless that is "", it counts any answer from the target as healthy.
+func NewRelay(c Checker, onUnknown OnUnknown, livenessPath string, log *slog.Logger) *Relay {
+	r := &Relay{longest: c.Timeout + FallbackTimeout, livenessPath: livenessPath}
 	r.health = newSharedCheck(c, onUnknown, log)
 	c.Liveness = true
 	r.liveness = newSharedCheck(c, onUnknown, log.With("path", livenessPath))
@@ -71,7 +67,7 @@ func (r *Relay) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 	if grpchealth.IsCall(request) {
 		grpchealth.Serve(w, request, func() grpchealth.Status {
 			return [...]grpchealth.Status{
-				probe.Healthy: grpchealth.Serving, probe.Unknown: grpchealth.Unknown, probe.Unhealthy: grpchealth.NotServing,
+				Healthy: grpchealth.Serving, Unknown: grpchealth.Unknown, Unhealthy: grpchealth.NotServing,
 			}[r.health.run(request.Context()).Or(r.health.onUnknown)]
 		})
 		return
@@ -89,7 +85,7 @@ func (r *Relay) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 	outcome := check.run(request.Context())
 	w.Header().Set("Cache-Control", "no-store")
 	w.WriteHeader([...]int{
-		probe.Healthy: http.StatusOK, probe.Unknown: http.StatusTooManyRequests, probe.Unhealthy: http.StatusServiceUnavailable,
+		Healthy: http.StatusOK, Unknown: http.StatusTooManyRequests, Unhealthy: http.StatusServiceUnavailable,
 	}[outcome.Or(check.onUnknown)])
 	fmt.Fprintln(w, outcome)
 }
@@ -97,18 +93,18 @@ func (r *Relay) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 // A sharedCheck is one kind of check, for any number of callers.
 type sharedCheck struct {
 	calls   singleflight.Group
-	session *probe.Session // used only within calls
+	session *Session // used only within calls
 	// onUnknown decides the caller's status when the check cannot tell.
-	onUnknown probe.Outcome
+	onUnknown Outcome
 }
 
-func newSharedCheck(c probe.Checker, onUnknown probe.OnUnknown, log *slog.Logger) *sharedCheck {
-	return &sharedCheck{session: probe.NewSession(c, log), onUnknown: onUnknown.For(c)}
+func newSharedCheck(c Checker, onUnknown OnUnknown, log *slog.Logger) *sharedCheck {
+	return &sharedCheck{session: NewSession(c, log), onUnknown: onUnknown.For(c)}
 }
 
 // run joins the check under way or starts one, so that the target sees one
 // request at a time however many callers there are.
-func (c *sharedCheck) run(ctx context.Context) probe.Outcome {
+func (c *sharedCheck) run(ctx context.Context) Outcome {
 	done := c.calls.DoChan("", func() (any, error) { return c.session.Check().Outcome, nil })
-	return daemon.Await(ctx, done).Val.(probe.Outcome)
+	return daemon.Await(ctx, done).Val.(Outcome)
 }

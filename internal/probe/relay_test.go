@@ -1,4 +1,4 @@
-package relay
+package probe_test
 
 import (
 	"bufio"
@@ -18,8 +18,8 @@ import (
 	"github.com/healthcert/healthcert/test/rig"
 )
 
-// start relays a handler's status until stop, which returns once Serve has.
-func start(
+// startRelay relays a handler's status until stop, which returns once Serve has.
+func startRelay(
 	t *testing.T, target http.HandlerFunc, headerFile string, onUnknown probe.OnUnknown,
 ) (address string, stop func() error) {
 	t.Helper()
@@ -29,7 +29,7 @@ func start(
 	rig.Must(t, err)
 	ln, err := net.Listen("tcp", rig.Addr(t))
 	rig.Must(t, err)
-	r := New(probe.Checker{Target: parsed, Timeout: rig.Patience, HeaderFile: headerFile}, onUnknown, "/live", slog.New(slog.DiscardHandler))
+	r := probe.NewRelay(probe.Checker{Target: parsed, Timeout: rig.Patience, HeaderFile: headerFile}, onUnknown, "/live", slog.New(slog.DiscardHandler))
 	ctx, cancel := context.WithCancel(t.Context())
 	ended := make(chan error, 1)
 	go func() { ended <- r.Serve(ctx, ln) }()
@@ -39,7 +39,7 @@ func start(
 	}
 }
 
-func ask(t *testing.T, address, method, path string) string {
+func askRelay(t *testing.T, address, method, path string) string {
 	response, err := rig.Client{Base: "http://" + address, Header: http.Header{"X-Nomad-Token": {"t"}}}.Do(method, path, "")
 	if err != nil {
 		t.Error(err)
@@ -47,18 +47,18 @@ func ask(t *testing.T, address, method, path string) string {
 	return fmt.Sprint(response.Status, " ", response.Body)
 }
 
-func TestCallerChoosesNothingAndLearnsOnlyTheStatus(t *testing.T) {
+func TestRelayCallerChoosesNothingAndLearnsOnlyTheStatus(t *testing.T) {
 	t.Parallel()
 	seen := make(chan string, 10)
-	address, _ := start(t, func(w http.ResponseWriter, r *http.Request) {
+	address, _ := startRelay(t, func(w http.ResponseWriter, r *http.Request) {
 		seen <- fmt.Sprint(r.Method, " ", r.RequestURI, " ", r.Header)
 		http.Error(w, "an internal detail", http.StatusInternalServerError)
 	}, "", probe.OnUnknown{})
 	for method, want := range map[string]string{http.MethodGet: "503 unhealthy\n", http.MethodOptions: "503 unhealthy\n", http.MethodHead: "503 "} {
-		rig.Equal(t, ask(t, address, method, "/v1/jobs?x=1"), want)
+		rig.Equal(t, askRelay(t, address, method, "/v1/jobs?x=1"), want)
 		rig.Equal(t, <-seen, "GET /fixed map[User-Agent:[healthprobe]]")
 	}
-	rig.Contains(t, ask(t, address, http.MethodPost, "/"), "405")
+	rig.Contains(t, askRelay(t, address, http.MethodPost, "/"), "405")
 	rig.Equal(t, len(seen), 0)
 
 	// "OPTIONS *", from a caller that then closes its sending half.
@@ -76,33 +76,33 @@ func TestCallerChoosesNothingAndLearnsOnlyTheStatus(t *testing.T) {
 	})
 }
 
-func TestOnlyTheLivenessPathTakesAnyAnswer(t *testing.T) {
+func TestRelayOnlyTheLivenessPathTakesAnyAnswer(t *testing.T) {
 	t.Parallel()
 	fail := func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusInternalServerError) }
-	address, _ := start(t, fail, "", probe.OnUnknown{})
+	address, _ := startRelay(t, fail, "", probe.OnUnknown{})
 	for path, want := range map[string]string{"/live": "200 healthy\n", "/live?x": "200 healthy\n", "/": "503 unhealthy\n", "/live/": "503 unhealthy\n"} {
-		rig.Equal(t, ask(t, address, http.MethodGet, path), want)
+		rig.Equal(t, askRelay(t, address, http.MethodGet, path), want)
 	}
 }
 
-func TestOnUnknown(t *testing.T) {
+func TestRelayOnUnknown(t *testing.T) {
 	t.Parallel()
 	for onUnknown, want := range map[probe.Outcome]string{probe.Healthy: "200", probe.Unknown: "429", probe.Unhealthy: "503"} {
 		choice := probe.OnUnknown{Chosen: onUnknown, IsChosen: true}
-		address, _ := start(t, func(http.ResponseWriter, *http.Request) {}, "/missing", choice)
+		address, _ := startRelay(t, func(http.ResponseWriter, *http.Request) {}, "/missing", choice)
 		for _, path := range []string{"/", "/live"} {
-			rig.Equal(t, ask(t, address, http.MethodGet, path), want+" cannot tell\n")
+			rig.Equal(t, askRelay(t, address, http.MethodGet, path), want+" cannot tell\n")
 		}
 	}
-	address, _ := start(t, func(http.ResponseWriter, *http.Request) {}, "/missing", probe.OnUnknown{})
-	rig.Equal(t, ask(t, address, http.MethodGet, "/"), "429 cannot tell\n")
-	rig.Equal(t, ask(t, address, http.MethodGet, "/live"), "200 cannot tell\n")
+	address, _ := startRelay(t, func(http.ResponseWriter, *http.Request) {}, "/missing", probe.OnUnknown{})
+	rig.Equal(t, askRelay(t, address, http.MethodGet, "/"), "429 cannot tell\n")
+	rig.Equal(t, askRelay(t, address, http.MethodGet, "/live"), "200 cannot tell\n")
 }
 
-func TestTargetSeesOneRequestAtATime(t *testing.T) {
+func TestRelayTargetSeesOneRequestAtATime(t *testing.T) {
 	t.Parallel()
 	var busy atomic.Bool
-	address, _ := start(t, func(w http.ResponseWriter, _ *http.Request) {
+	address, _ := startRelay(t, func(w http.ResponseWriter, _ *http.Request) {
 		if busy.Swap(true) {
 			w.WriteHeader(http.StatusConflict)
 		}
@@ -112,7 +112,7 @@ func TestTargetSeesOneRequestAtATime(t *testing.T) {
 	var callers sync.WaitGroup
 	for range 100 {
 		callers.Go(func() {
-			if got := ask(t, address, http.MethodGet, "/"); got != "200 healthy\n" {
+			if got := askRelay(t, address, http.MethodGet, "/"); got != "200 healthy\n" {
 				t.Error(got)
 			}
 		})
@@ -120,15 +120,15 @@ func TestTargetSeesOneRequestAtATime(t *testing.T) {
 	callers.Wait()
 }
 
-func TestStopFinishesTheCheckUnderWay(t *testing.T) {
+func TestRelayStopFinishesTheCheckUnderWay(t *testing.T) {
 	t.Parallel()
 	arrived, release := make(chan bool), make(chan bool)
-	address, stop := start(t, func(http.ResponseWriter, *http.Request) {
+	address, stop := startRelay(t, func(http.ResponseWriter, *http.Request) {
 		close(arrived)
 		<-release
 	}, "", probe.OnUnknown{})
 	answer, stopped := make(chan string), make(chan error)
-	go func() { answer <- ask(t, address, http.MethodGet, "/") }()
+	go func() { answer <- askRelay(t, address, http.MethodGet, "/") }()
 	<-arrived
 	go func() { stopped <- stop() }()
 	rig.Eventually(t, "the listener closes", func() error {
