@@ -16,10 +16,8 @@ func bootstrapCommand() *cli.Command {
 		Description: "Writes the config file, the delegate, the identity and the checker's config, and prints the\n" +
 			"remaining steps. Safe to run again: a flag that is left out keeps its earlier value.",
 		Flags: append(setupFlags(),
-			&cli.BoolFlag{Name: "undo", Usage: `do what "healthcert down" does`, DisableDefaultText: true},
-			&cli.BoolFlag{
-				Name: "dev", Usage: "show the whole path on loopback, with a throwaway CA", DisableDefaultText: true,
-			},
+			switchFlag("undo", `do what "healthcert down" does`),
+			switchFlag("dev", "show the whole path on loopback, with a throwaway CA"),
 		),
 		Action: runBootstrap,
 	}
@@ -30,13 +28,24 @@ func runBootstrap(c *cli.Context) error {
 	case c.Bool("dev") && len(c.LocalFlagNames()) > 1:
 		return usagef(c, "--dev takes no other flag")
 	case c.Bool("dev"):
+		warnConfigIgnored(c)
 		return demo.Run(c.Context, os.Stdout)
 	case c.Bool("undo"):
-		return run(c, downRequest(c))
+		return runUndo(c)
 	}
+	warnPasswordIgnored(c)
 	r, err := setupRequest(c, node.Provision)
 	if err != nil {
 		return err
 	}
-	return run(c, r)
+	return changeNode(c, r)
+}
+
+func runUndo(c *cli.Context) error {
+	for _, flag := range c.LocalFlagNames() {
+		if flag != "undo" && flag != "state-dir" && flag != "dry-run" {
+			warnIgnored(c, flag, "--undo removes what was recorded")
+		}
+	}
+	return changeNode(c, downRequest(c))
 }

@@ -2,111 +2,187 @@ package main
 
 import (
 	"flag"
-	"fmt"
-	"io"
-	"maps"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/healthcert/healthcert/internal/daemon"
-	"github.com/healthcert/healthcert/internal/file/readfile"
 )
 
-// checkCommandLine returns the app's Before hook for args. It sees to it that no flag is dropped without a
-// word, and lets a command that ends by itself wait for a pipe that one of its flags names.
-func checkCommandLine(args []string) cli.BeforeFunc {
-	return func(c *cli.Context) error {
-		given, command := givenFlags{}, c.Command
-		for next := command; next != nil; {
-			command = next
-			rest, err := given.parse(command.Flags, args[1:])
-			if err != nil {
-				return usageError{fmt.Errorf(`%w; see "%s --help"`, err, command.HelpName)}
-			} else if len(rest) == 0 {
-				break
-			}
-			next, args = command.Command(rest[0]), rest
-		}
-		for _, warning := range given.ignored(command.Name) {
-			logger().Warn(warning)
-		}
-		var paths []string
-		if isService := command.Name == "renew" && !given.isOn("once") || given.isOn("watch"); !isService {
-			paths = given.values()
-		}
-		readfile.ExpectPipes(c.Context, paths...)
-		return nil
-	}
+// This file adds the two things that urfave/cli lacks: flags in any order, and the refusal of a flag with two values.
+
+// A commandLine holds the words that the user typed, sorted into commands, flags and arguments. urfave/cli takes
+// a command's flags only directly after the command's name, so words puts them there. Sorting checks nothing.
+type commandLine struct {
+	// path starts with healthcert itself, as in healthcert, config, haproxy.
+	path      []*cli.Command
+	flags     []typedFlag
+	arguments []string
 }
 
-// givenFlags holds the values of the flags on the command line, by name.
-type givenFlags map[string][]string
-
-// parse adds the flags at the start of args, and returns what follows them. It reports only
-// a flag with two values: the cli package finds every other mistake when it parses the same words.
-func (g givenFlags) parse(flags []cli.Flag, args []string) (rest []string, err error) {
-	set := flag.NewFlagSet("", flag.ContinueOnError)
-	set.SetOutput(io.Discard)
-	var repeatable []string
-	for _, f := range flags {
-		name := f.Names()[0]
-		switch f.(type) {
-		case *cli.BoolFlag:
-			set.Bool(name, false, "")
-		case *cli.DurationFlag:
-			set.Duration(name, 0, "")
-		case *cli.StringSliceFlag:
-			repeatable = append(repeatable, name)
-			set.Func(name, "", func(value string) error {
-				g[name] = append(g[name], value)
-				return nil
-			})
-		default:
-			set.String(name, "", "")
-		}
-	}
-	conflict := daemon.RefuseRepeatedFlags(set, repeatable...)
-	if set.Parse(args) == nil {
-		rest = set.Args()
-	}
-	set.Visit(func(f *flag.Flag) {
-		if !slices.Contains(repeatable, f.Name) {
-			g[f.Name] = []string{f.Value.String()}
-		}
-	})
-	return rest, conflict()
+// A typedFlag is one flag on the command line.
+type typedFlag struct {
+	name, value string
+	words       []string // as typed: "--a=b", or "--a" and "b"
+	owner       *cli.Command
+	lacksValue  bool // the flag takes a value, and was the last word
 }
 
-func (g givenFlags) isOn(name string) bool { return slices.Contains(g[name], "true") }
-
-func (g givenFlags) has(name string) bool { return g[name] != nil }
-
-func (g givenFlags) values() (all []string) {
-	for _, values := range g {
-		all = append(all, values...)
-	}
-	return all
-}
-
-// ignored describes each flag that the command will not use. These are only warnings, because
-// scripts give one --config to every command, and add --undo to the line that set a node up.
-func (g givenFlags) ignored(command string) (warnings []string) {
-	for _, name := range slices.Sorted(maps.Keys(g)) {
-		var why string
+// sortWords sorts the words that follow the program's name.
+func sortWords(app *cli.App, words []string) commandLine {
+	root := &cli.Command{Name: app.Name, Flags: app.Flags, Subcommands: app.Commands}
+	line := commandLine{path: []*cli.Command{root}}
+	acceptsFlags := true
+	for len(words) > 0 {
+		word, used := words[0], 1
+		subcommand := line.command().Command(word)
 		switch {
-		case name == "config" && (slices.Contains([]string{"delegate", "trust", "fleet"}, command) || command == "revoke" && g.has("crl") || g.isOn("dev")):
-			why = "this command reads no config file"
-		case g.isOn("undo") && !slices.Contains([]string{"undo", "config", "state-dir", "dry-run"}, name):
-			why = "--undo removes what was recorded"
-		case name == "ca-key-password-file" && !g.has("ca-key") && (command == "up" || command == "bootstrap"):
-			why = "there is no --ca-key"
-		case name == "wait" && g.isOn("no-start"):
-			why = "--no-start starts nothing to wait for"
+		case acceptsFlags && word == "--":
+			acceptsFlags = false
+		case acceptsFlags && strings.HasPrefix(word, "-") && word != "-":
+			typed := line.readFlag(words)
+			line.flags = append(line.flags, typed)
+			used = len(typed.words)
+		case subcommand != nil && len(line.arguments) == 0:
+			line.path = append(line.path, subcommand)
+			acceptsFlags = true
+		case line.command() == root: // report the unknown command, and not its flags
+			line.arguments = words
+			return line
 		default:
-			continue
+			line.arguments = append(line.arguments, word)
 		}
-		warnings = append(warnings, fmt.Sprintf("--%s is ignored: %s", name, why))
+		words = words[used:]
 	}
-	return warnings
+	line.handFlagsToSubcommand()
+	return line
+}
+
+// command returns the command that will run.
+func (l commandLine) command() *cli.Command { return l.path[len(l.path)-1] }
+
+// readFlag reads the flag at the start of words. Its owner is the innermost command so far that defines it.
+// An unknown flag stays where it was typed, for urfave/cli to refuse.
+func (l commandLine) readFlag(words []string) typedFlag {
+	name, value, hasValue := strings.Cut(strings.TrimLeft(words[0], "-"), "=")
+	typed := typedFlag{name: name, value: value, words: words[:1], owner: l.command()}
+	for _, command := range l.path {
+		if findFlag(command, name) != nil {
+			typed.owner = command
+		}
+	}
+	switch {
+	case hasValue:
+	case !takesValue(typed.owner, name):
+		typed.value = "true"
+	case len(words) == 1:
+		typed.lacksValue = true
+	default:
+		typed.value, typed.words = words[1], words[:2]
+	}
+	return typed
+}
+
+// handFlagsToSubcommand lets a subcommand's flags come before its name, as in "config --identity a haproxy".
+func (l commandLine) handFlagsToSubcommand() {
+	for i, typed := range l.flags {
+		ownerDefinesIt := findFlag(typed.owner, typed.name) != nil
+		if ownerDefinesIt && findFlag(l.command(), typed.name) != nil {
+			l.flags[i].owner = l.command()
+		}
+	}
+}
+
+// words returns the whole command line in urfave/cli's order.
+func (l commandLine) words() []string {
+	var words []string
+	for _, command := range l.path {
+		words = append(words, command.Name)
+		for _, typed := range l.flags {
+			if typed.owner != command {
+				continue
+			}
+			words = append(words, typed.words...)
+			if typed.lacksValue {
+				return words // any further word would be taken for the value
+			}
+		}
+	}
+	if l.isOn("help") || l.isOn("h") {
+		return words // urfave/cli would look for help on the first argument
+	}
+	return slices.Concat(words, []string{"--"}, l.arguments)
+}
+
+// isOn reports whether a flag that needs no value is switched on. Unlike a cli.Context, it also
+// knows that for a command line with a mistake.
+func (l commandLine) isOn(name string) bool {
+	for _, typed := range slices.Backward(l.flags) {
+		if typed.name == name {
+			isOn, _ := strconv.ParseBool(typed.value) // urfave/cli reports a wrong value
+			return isOn
+		}
+	}
+	return false
+}
+
+// values returns the value of every flag.
+func (l commandLine) values() []string {
+	var values []string
+	for _, typed := range l.flags {
+		values = append(values, typed.value)
+	}
+	return values
+}
+
+// findFlag returns nil if the command has no flag of that name.
+func findFlag(command *cli.Command, name string) cli.Flag {
+	for _, f := range command.Flags {
+		if slices.Contains(f.Names(), name) {
+			return f
+		}
+	}
+	return nil
+}
+
+func takesValue(command *cli.Command, name string) bool {
+	f, ok := findFlag(command, name).(cli.DocGenerationFlag)
+	return ok && f.TakesValue()
+}
+
+// A repeatCheck refuses a flag that takes one value and was given two, of which urfave/cli would silently keep the
+// last. It goes at the end of a command's flags, as a cli.Flag with no name, since only a flag gets to see the parser.
+type repeatCheck struct {
+	repeatable []string
+	conflict   func() error
+}
+
+func newRepeatCheck(flags []cli.Flag) *repeatCheck {
+	check := &repeatCheck{}
+	for _, f := range flags {
+		if _, isRepeatable := f.(*cli.StringSliceFlag); isRepeatable {
+			check.repeatable = append(check.repeatable, f.Names()...)
+		}
+	}
+	return check
+}
+
+// Apply has the flags in set remember their values. urfave/cli calls it before it parses.
+func (r *repeatCheck) Apply(set *flag.FlagSet) error {
+	r.conflict = daemon.RefuseRepeatedFlags(set, r.repeatable...)
+	return nil
+}
+
+func (r *repeatCheck) Names() []string { return nil }
+func (r *repeatCheck) IsSet() bool     { return false }
+func (r *repeatCheck) String() string  { return "" }
+
+// run is called after parsing.
+func (r *repeatCheck) run(c *cli.Context) error {
+	if err := r.conflict(); err != nil {
+		return usagef(c, "%w", err)
+	}
+	return nil
 }

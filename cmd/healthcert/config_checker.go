@@ -13,7 +13,6 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/healthcert/healthcert/internal/config"
-	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/node"
 	"github.com/healthcert/healthcert/internal/nomad"
 	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
@@ -22,57 +21,63 @@ import (
 )
 
 func checkerFlags() []cli.Flag {
-	return append([]cli.Flag{
+	return []cli.Flag{
 		nomadConfigFlag("by default, those that set-up read"),
-		&cli.PathFlag{Name: "consul-token-file", Usage: "a `FILE` with a Consul token for the heartbeat or Prometheus's discovery"},
+		&cli.PathFlag{
+			Name: "consul-token-file", Usage: "a `FILE` with a Consul token for the heartbeat or Prometheus's discovery",
+		},
 		relayListenFlag(),
 		&cli.StringSliceFlag{
-			Name: "gate", Usage: "a gate's `HOST:PORT` for haproxy, blackbox, prometheus or jwks; repeatable (default: those that set-up recorded, or this node's)",
-			Action: func(c *cli.Context, gates []string) error { return checkHostPorts(c, "gate", gates...) },
+			Name:        "gate",
+			Usage:       "a gate's `HOST:PORT` for haproxy, blackbox, prometheus or jwks; repeatable",
+			DefaultText: "those that set-up recorded, or this node's",
+			Action:      func(c *cli.Context, gates []string) error { return checkHostPorts(c, "gate", gates...) },
 		},
 		&cli.StringFlag{
-			Name: "agent-type", Usage: "the `TYPE` of agent behind those gates, or for consul-policy: server or client", DefaultText: "this node's, else server",
-			Action: func(c *cli.Context, kind string) error {
-				if mode := nomad.Mode(kind); mode != nomad.Server && mode != nomad.Client {
-					return usagef(c, "--agent-type is server or client, not %q", kind)
-				}
-				return nil
-			},
+			Name:        "agent-type",
+			Usage:       "the `TYPE` of agent behind those gates, or for consul-policy: server or client",
+			DefaultText: "this node's, else server",
+			Action:      checkAgentType,
 		},
-	}, discoveryFlags()...)
-}
-
-func relayListenFlag() cli.Flag {
-	return &cli.StringFlag{
-		Name: "relay-listen", Usage: "the relay's `HOST:PORT`, for http, or the key publisher's, for jwks",
-		DefaultText: "for http, port 4652 on Nomad's bind address; for jwks, " + render.DefaultPublisherAddress,
-		Action:      func(c *cli.Context, address string) error { return checkHostPorts(c, "relay-listen", address) },
 	}
 }
 
-func checkHostPorts(c *cli.Context, flag string, values ...string) error {
-	for _, value := range values {
-		if !network.IsRemote(value) {
-			return usagef(c, "--%s %q is not HOST:PORT", flag, value)
-		}
+func checkAgentType(c *cli.Context, text string) error {
+	if mode := nomad.Mode(text); mode != nomad.Server && mode != nomad.Client {
+		return usagef(c, "--agent-type is server or client, not %q", text)
 	}
 	return nil
 }
 
-func checkerKinds() (kinds []configKind) {
-	for _, kind := range render.Kinds() {
-		flags := append([]string{"identity", "nomad-config"}, discoveryFlagsFor(kind)...)
-		for flag, applies := range map[string]bool{
-			"consul-token-file": kind == render.Consul, "gate": kind.TakesGates(),
-			"agent-type": kind.Daemon() == nil, "relay-listen": kind.Listens(),
-		} {
-			if applies {
-				flags = append(flags, flag)
-			}
+func checkerKinds() []configKind {
+	checker := func(kind render.Kind, summary string, flags ...string) configKind {
+		return configKind{
+			name:    string(kind),
+			summary: summary,
+			flags:   append(flags, "identity", "nomad-config"),
+			render:  func(c *cli.Context) ([]byte, error) { return renderChecker(c, kind) },
 		}
-		kinds = append(kinds, configKind{string(kind), flags, func(c *cli.Context) ([]byte, error) { return renderChecker(c, kind) }})
 	}
-	return append(kinds, configKind{"consul-policy", []string{"nomad-config", "agent-type"}, consulPolicy})
+	return []configKind{
+		checker(render.Consul, "heartbeat.env, for the heartbeat that attaches checks to Nomad's own services",
+			"consul-token-file"),
+		checker(render.HTTP, "relay.env, for the relay that answers a load balancer's plain HTTP check",
+			"relay-listen"),
+		checker(render.HAProxy, "an HAProxy backend that checks each agent through its gate",
+			"gate", "agent-type", "discover", "gate-port", "consul-service", "consul-dns"),
+		checker(render.Blackbox, "a blackbox_exporter module that checks an agent through its gate",
+			"gate", "agent-type"),
+		checker(render.Prometheus, "a Prometheus job that scrapes Nomad's metrics through the gates",
+			"gate", "agent-type", "discover", "gate-port", "consul-service", "consul-token-file", "use-dns"),
+		checker(render.JWKS, "jwks.env, for the publisher of Nomad's signing keys",
+			"gate", "relay-listen"),
+		{
+			name:    "consul-policy",
+			summary: "the least Consul ACL policy for the heartbeat's token",
+			flags:   []string{"nomad-config", "agent-type"},
+			render:  consulPolicy,
+		},
+	}
 }
 
 // consulPolicy also works before the node is set up, and away from any node, since the token must come first.
@@ -118,25 +123,30 @@ func renderChecker(c *cli.Context, kind render.Kind) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	steps, label := kind.Steps(in), in.Identity.Label
-	if kind.ReusesKey() && !in.Identity.ReuseKey {
-		steps = append(steps, fmt.Sprintf(
-			"Set reuse_key = true in identity %q, or a renewal can fall between the checker's reads of certificate and key", label))
-	}
-	if hook := kind.OnRenew(); hook != nil && len(in.Identity.OnRenew) == 0 {
-		steps = append(steps, fmt.Sprintf(`Set on_renew = ["%s"] in identity %q, or the checker will keep its certificate until it expires`,
-			strings.Join(hook, `", "`), label))
-	}
-	if d := kind.Daemon(); d != nil {
-		steps = append(steps, fmt.Sprintf("Run %s: %s", d.Name, d.CommandLine(node.ProbePath(), in)))
-	}
-	for _, step := range steps {
+	for _, step := range remainingSteps(kind, in) {
 		fmt.Fprintln(os.Stderr, "Next:", step)
 	}
 	return text, nil
 }
 
-// checkerInput returns what set-up renders the checker's file from, with this command's flags laid over it.
+func remainingSteps(kind render.Kind, in render.Input) []string {
+	steps := kind.Steps(in)
+	if kind.ReusesKey() && !in.Identity.ReuseKey {
+		steps = append(steps, fmt.Sprintf("Set reuse_key = true in identity %q, "+
+			"or a renewal can fall between the checker's reads of certificate and key", in.Identity.Label))
+	}
+	if hook := kind.OnRenew(); hook != nil && len(in.Identity.OnRenew) == 0 {
+		steps = append(steps, fmt.Sprintf(
+			`Set on_renew = ["%s"] in identity %q, or the checker will keep its certificate until it expires`,
+			strings.Join(hook, `", "`), in.Identity.Label))
+	}
+	if daemon := kind.Daemon(); daemon != nil {
+		steps = append(steps, fmt.Sprintf("Run %s: %s", daemon.Name, daemon.CommandLine(node.ProbePath(), in)))
+	}
+	return steps
+}
+
+// checkerInput returns the input from which set-up renders the checker's file, overridden by this command's flags.
 func checkerInput(c *cli.Context, kind render.Kind) (in render.Input, err error) {
 	plan, err := inspect(c)
 	if err != nil {
@@ -148,18 +158,21 @@ func checkerInput(c *cli.Context, kind render.Kind) (in render.Input, err error)
 			return in, err
 		}
 	}
-	in.AgentMode, in.Listen = nomad.Mode(c.String("agent-type")), cmp.Or(c.String("relay-listen"), in.Listen)
+	in.AgentMode = nomad.Mode(c.String("agent-type"))
+	in.Listen = cmp.Or(c.String("relay-listen"), in.Listen)
+	isNewExternalChecker := !plan.Spec.Has(kind) && kind.Daemon() == nil
 	if c.IsSet("gate") {
 		in.Gates = c.StringSlice("gate")
-	} else if checkers := plan.Spec.Checkers; !plan.Spec.Has(kind) && kind.Daemon() == nil && len(checkers) > 0 {
-		in.Gates = checkers[0].Gates // a checker that is not set up most likely asks the same gates
+	} else if isNewExternalChecker && len(plan.Spec.Checkers) > 0 {
+		in.Gates = plan.Spec.Checkers[0].Gates // it most likely asks the same gates
 	}
 	switch {
 	case kind.CanDiscover():
 		in.Discovery, err = readDiscovery(c, in)
-	case kind.TakesGates():
+	case kind.TakesGates(): // it needs no agent on this host
 	case len(in.Agent.Services()) == 0:
-		err = in.Config.Errorf("%s is for a node with a Nomad agent; set cert_file and key_file in the agent block, or give --nomad-config", kind)
+		err = in.Config.Errorf("%s is for a node with a Nomad agent; "+
+			"set cert_file and key_file in the agent block, or give --nomad-config", kind)
 	case !plan.Facts.KnowsNomad():
 		logger().Warn("assuming Nomad's default service names and ports; name its config with --nomad-config")
 	}
@@ -171,11 +184,7 @@ func checkerInput(c *cli.Context, kind render.Kind) (in render.Input, err error)
 
 // identityFor returns the identity that --identity names, or else the first of the role.
 func identityFor(c *cli.Context, conf *config.Config, role policy.Role) (config.Identity, error) {
-	var labels []string
-	if c.IsSet("identity") {
-		labels = append(labels, c.String("identity"))
-	}
-	identities, err := conf.Select(labels...)
+	identities, err := selectedIdentities(c, conf)
 	if err != nil {
 		return config.Identity{}, err
 	}
@@ -184,5 +193,6 @@ func identityFor(c *cli.Context, conf *config.Config, role policy.Role) (config.
 			return id, nil
 		}
 	}
-	return config.Identity{}, conf.Errorf("this config needs an identity with role = %q; add one, or name it with --identity", role)
+	return config.Identity{}, conf.Errorf(
+		"this config needs an identity with role = %q; add one, or name it with --identity", role)
 }

@@ -16,48 +16,63 @@ import (
 )
 
 func issuerFlags() []cli.Flag {
-	const category = "for vault-role, vault-policy and step-template, each over the config file's value if there is a file:"
+	const category = "for vault-role, vault-policy and step-template, " +
+		"each over the config file's value if there is a file:"
+	text := func(name, usage, defaultText string) cli.Flag {
+		return &cli.StringFlag{Category: category, Name: name, Usage: usage, DefaultText: defaultText}
+	}
+	toggle := func(name, usage string) cli.Flag {
+		return &cli.BoolFlag{Category: category, Name: name, Usage: usage, DisableDefaultText: true}
+	}
 	return []cli.Flag{
-		&cli.StringSliceFlag{Category: category, Name: "role", Usage: "a `ROLE` to allow: health, metrics or jwks; repeatable", DefaultText: string(policy.Health)},
-		&cli.StringFlag{Category: category, Name: "region", Usage: "the Nomad `REGION`", DefaultText: "global"},
-		&cli.StringFlag{Category: category, Name: "ttl", Usage: "the longest life that the Vault role grants, a `DURATION`", DefaultText: "7d"},
-		&cli.StringFlag{Category: category, Name: "node", Usage: "allow only the node of this `NAME`", DefaultText: "the node that the CA knows the credential as"},
-		&cli.StringFlag{Category: category, Name: "node-from", Usage: "the Vault identity `PARAMETER` that holds the node's name", DefaultText: caconfig.DefaultParameter},
-		&cli.BoolFlag{Category: category, Name: "any-node", Usage: "let a credential name any node of the region", DisableDefaultText: true},
-		&cli.StringFlag{Category: category, Name: "mount", Usage: "the `PATH` of Vault's PKI engine", DefaultText: config.DefaultVaultMount},
-		&cli.StringFlag{Category: category, Name: "vault-role", Usage: "the Vault role's `NAME`", DefaultText: "healthcert-<role>"},
-		&cli.StringFlag{Category: category, Name: "issuer", Usage: "for vault-role, the issuer of the mount that signs, by name or ID (`REF`)", DefaultText: "the mount's default"},
-		&cli.BoolFlag{
-			Category: category, Name: "revoke", DisableDefaultText: true,
-			Usage: "for vault-policy, let every node revoke any certificate of the mount",
+		&cli.StringSliceFlag{
+			Category: category, Name: "role", Usage: "a `ROLE` to allow: health, metrics or jwks; repeatable",
+			DefaultText: string(policy.Health),
 		},
-		&cli.BoolFlag{
-			Category: category, Name: "no-revoke", DisableDefaultText: true,
-			Usage: "for vault-policy, do not let nodes revoke, which is the default",
-		},
+		text("region", "the Nomad `REGION`", "global"),
+		text("ttl", "the longest life that the Vault role grants, a `DURATION`", "7d"),
+		text("node", "allow only the node of this `NAME`", "the node that the CA knows the credential as"),
+		text("node-from", "the Vault identity `PARAMETER` that holds the node's name", caconfig.DefaultParameter),
+		toggle("any-node", "let a credential name any node of the region"),
+		text("mount", "the `PATH` of Vault's PKI engine", config.DefaultVaultMount),
+		text("vault-role", "the Vault role's `NAME`", "healthcert-<role>"),
+		text("issuer", "for vault-role, the issuer of the mount that signs, by name or ID (`REF`)",
+			"the mount's default"),
+		toggle("revoke", "for vault-policy, let every node revoke any certificate of the mount"),
+		toggle("no-revoke", "for vault-policy, do not let nodes revoke, which is the default"),
 	}
 }
 
 func issuerKinds() []configKind {
 	// All three kinds accept these flags, so that a script can pass one set to each.
 	shared := []string{"identity", "role", "region", "ttl", "node", "node-from", "any-node", "mount", "vault-role"}
-	kind := func(name string, render func(*cli.Context, caSettings) ([]byte, error), own ...string) configKind {
-		return configKind{name: name, flags: slices.Concat(shared, own), render: func(c *cli.Context) ([]byte, error) {
-			settings, err := readCASettings(c)
-			if err != nil {
-				return nil, err
-			}
-			return render(c, settings)
-		}}
-	}
 	return []configKind{
-		kind("vault-role", vaultRole, "issuer"),
-		kind("vault-policy", vaultPolicy, "revoke", "no-revoke"),
-		kind("step-template", stepTemplate),
+		{
+			name:    "vault-role",
+			summary: "a Vault PKI role that signs only confined identities",
+			flags:   slices.Concat(shared, []string{"issuer"}),
+			render:  vaultRole,
+		},
+		{
+			name:    "vault-policy",
+			summary: "the Vault policy that lets a node use that role",
+			flags:   slices.Concat(shared, []string{"revoke", "no-revoke"}),
+			render:  vaultPolicy,
+		},
+		{
+			name:    "step-template",
+			summary: "a step-ca template that signs only confined identities",
+			flags:   shared,
+			render:  stepTemplate,
+		},
 	}
 }
 
-func vaultRole(c *cli.Context, s caSettings) ([]byte, error) {
+func vaultRole(c *cli.Context) ([]byte, error) {
+	s, err := readCASettings(c)
+	if err != nil {
+		return nil, err
+	}
 	if s.vault.Role == "" && !c.IsSet("role") {
 		// By default each identity role has its own Vault role. Print the first identity's.
 		first := s.profiles[0].Name
@@ -67,7 +82,8 @@ func vaultRole(c *cli.Context, s caSettings) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if g.VaultIssuer = c.String("issuer"); c.IsSet("issuer") {
+	if c.IsSet("issuer") {
+		g.VaultIssuer = c.String("issuer")
 		if err := caconfig.CheckVaultIssuer(g.VaultIssuer); err != nil {
 			return nil, usagef(c, "--issuer: %w", err)
 		}
@@ -75,7 +91,11 @@ func vaultRole(c *cli.Context, s caSettings) ([]byte, error) {
 	return g.VaultRole()
 }
 
-func vaultPolicy(c *cli.Context, s caSettings) ([]byte, error) {
+func vaultPolicy(c *cli.Context) ([]byte, error) {
+	s, err := readCASettings(c)
+	if err != nil {
+		return nil, err
+	}
 	g, err := s.grant(c)
 	if err != nil {
 		return nil, err
@@ -90,7 +110,11 @@ func vaultPolicy(c *cli.Context, s caSettings) ([]byte, error) {
 	return g.VaultPolicy(s.vault.Mount, s.vault.Role), nil
 }
 
-func stepTemplate(c *cli.Context, s caSettings) ([]byte, error) {
+func stepTemplate(c *cli.Context) ([]byte, error) {
+	s, err := readCASettings(c)
+	if err != nil {
+		return nil, err
+	}
 	if c.IsSet("ttl") || c.IsSet("node-from") {
 		return nil, usagef(c, "--ttl and --node-from are for Vault; step-ca has both from the provisioner")
 	}
@@ -108,34 +132,46 @@ type caSettings struct {
 	vault    config.VaultIssuer
 }
 
-func readCASettings(c *cli.Context) (s caSettings, err error) {
+func readCASettings(c *cli.Context) (caSettings, error) {
 	name, _ := policy.NewName("any", "global", policy.Health)
-	s = caSettings{profiles: []policy.Profile{{Name: name, TTL: config.DefaultTTL}}, vault: config.VaultIssuer{Mount: config.DefaultVaultMount}}
-	conf, err := loadConfig(c)
-	if err == nil {
-		err = s.readFromConfig(c, conf)
-	} else if errors.Is(err, fs.ErrNotExist) && !c.IsSet("config") && !c.IsSet("identity") {
-		err = nil
+	s := caSettings{
+		profiles: []policy.Profile{{Name: name, TTL: config.DefaultTTL}},
+		vault:    config.VaultIssuer{Mount: config.DefaultVaultMount},
 	}
+	err := s.readFromConfig(c)
 	if err != nil {
 		return s, err
 	}
-	for flag, value := range map[string]*string{"mount": &s.vault.Mount, "vault-role": &s.vault.Role} {
-		if c.IsSet(flag) {
-			if *value, err = config.ParseVaultPath(c.String(flag)); err != nil {
-				return s, usagef(c, "--%s: %w", flag, err)
-			}
-		}
+	if s.vault.Mount, err = vaultPathFlag(c, "mount", s.vault.Mount); err != nil {
+		return s, err
 	}
-	return s, nil
+	s.vault.Role, err = vaultPathFlag(c, "vault-role", s.vault.Role)
+	return s, err
 }
 
-func (s *caSettings) readFromConfig(c *cli.Context, conf *config.Config) error {
-	var labels []string
-	if c.IsSet("identity") {
-		labels = append(labels, c.String("identity"))
+func vaultPathFlag(c *cli.Context, flag, fallback string) (string, error) {
+	if !c.IsSet(flag) {
+		return fallback, nil
 	}
-	identities, err := conf.Select(labels...)
+	path, err := config.ParseVaultPath(c.String(flag))
+	if err != nil {
+		return "", usagef(c, "--%s: %w", flag, err)
+	}
+	return path, nil
+}
+
+// readFromConfig changes nothing if there is no config file, and none was asked for.
+func (s *caSettings) readFromConfig(c *cli.Context) error {
+	_, isNamed := namedConfig(c)
+	needsFile := isNamed || c.IsSet("identity")
+	conf, err := loadConfig(c)
+	if errors.Is(err, fs.ErrNotExist) && !needsFile {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	identities, err := selectedIdentities(c, conf)
 	s.profiles = nil
 	for _, id := range identities {
 		s.profiles = append(s.profiles, id.Profile)
@@ -159,7 +195,9 @@ func (s caSettings) grant(c *cli.Context) (g caconfig.Grant, err error) {
 }
 
 func (s caSettings) parseGrant(c *cli.Context) (g caconfig.Grant, err error) {
-	node, region, roles := "any", s.profiles[0].Name.Region(), c.StringSlice("role")
+	node := "any"
+	region := s.profiles[0].Name.Region()
+	roles := c.StringSlice("role")
 	for _, p := range s.profiles {
 		g.TTL = max(g.TTL, p.TTL)
 		if !c.IsSet("role") {
@@ -172,7 +210,8 @@ func (s caSettings) parseGrant(c *cli.Context) (g caconfig.Grant, err error) {
 	if c.IsSet("ttl") {
 		if g.TTL, err = hclfile.ParseDuration(c.String("ttl")); err != nil {
 			return g, fmt.Errorf("--ttl: %w", err)
-		} else if g.TTL < time.Second { // Vault would take zero seconds for no limit
+		}
+		if g.TTL < time.Second { // Vault would take zero seconds for no limit
 			return g, errors.New("--ttl must be at least 1s")
 		}
 	}

@@ -29,20 +29,27 @@ func delegateCommand() *cli.Command {
 		Flags: []cli.Flag{
 			&cli.PathFlag{Name: "ca-cert", Usage: "the agent CA's certificate `FILE` (required)"},
 			&cli.PathFlag{Name: "ca-key", Usage: "the agent CA's key `FILE` (required)"},
-			&cli.PathFlag{Name: "ca-key-password-file", Usage: "a `FILE` with the password of --ca-key"},
+			caKeyPasswordFlag(),
 			&cli.PathFlag{Name: "out", Usage: "the `DIR` for cert.pem and key.pem (required)"},
 			&cli.StringFlag{Name: "node", Usage: "the `NAME` of the one node that it may sign for"},
 			&cli.BoolFlag{Name: "all-nodes", Usage: "let it sign for every node of the region, as it does with --csr"},
 			&cli.StringFlag{Name: "region", Usage: "the Nomad `REGION`", Value: "global"},
 			&cli.StringFlag{Name: "ttl", Usage: "its lifetime, a `DURATION` such as 90d", DefaultText: "as long as the CA"},
-			&cli.PathFlag{Name: "csr", Usage: "sign the request in this `FILE`, whose key stays in Vault or step-ca, and write only cert.pem"},
-			&cli.StringSliceFlag{Name: "serve", Usage: "a `HOST`, name or address, at which a step-ca with this delegate serves HTTPS; repeatable"},
+			&cli.PathFlag{
+				Name:  "csr",
+				Usage: "sign the request in this `FILE`, whose key stays in Vault or step-ca, and write only cert.pem",
+			},
+			&cli.StringSliceFlag{
+				Name:  "serve",
+				Usage: "a `HOST`, name or address, at which a step-ca with this delegate serves HTTPS; repeatable",
+			},
 		},
 		Action: runDelegate,
 	}
 }
 
 func runDelegate(c *cli.Context) error {
+	warnConfigIgnored(c)
 	if err := requireFlags(c, "ca-cert", "ca-key", "out"); err != nil {
 		return err
 	}
@@ -54,7 +61,8 @@ func runDelegate(c *cli.Context) error {
 	if err != nil {
 		return usagef(c, "%w", err)
 	}
-	ca, caFile, err := keyfile.ReadCA(c.Path("ca-cert"), c.Path("ca-key"), c.Path("ca-key-password-file"), "--ca-key-password-file")
+	ca, caFile, err := keyfile.ReadCA(
+		c.Path("ca-cert"), c.Path("ca-key"), c.Path("ca-key-password-file"), "--ca-key-password-file")
 	if err != nil {
 		return err
 	}
@@ -69,17 +77,25 @@ func runDelegate(c *cli.Context) error {
 	if err := proveDelegate(c.Path("ca-cert"), ca, caFile, request); err != nil {
 		return err
 	}
+	return ensureDelegate(c, ca, request, requestedKey)
+}
 
+// ensureDelegate writes a delegate to --out, unless that directory already holds one that fits the request.
+func ensureDelegate(c *cli.Context, ca pemfile.Pair, request delegate.Request, requestedKey crypto.PublicKey) error {
 	out := c.Path("out")
 	saved, err := delegate.Saved(out, ca, request, requestedKey, time.Now())
 	if err == nil && saved != nil {
 		err = checkNotRevoked(configPath(c), slices.Concat(saved[:1], ca.Chain))
 	}
 	if err != nil {
-		return fmt.Errorf("%s exists already, and cannot be kept: %w; remove it and its key, or name another directory", filepath.Join(out, delegate.CertFile), err)
-	} else if saved != nil {
-		fmt.Printf("unchanged: %s holds a delegate for %s already, and its key was kept: %s. For a new key, remove that directory first.\n", out, request.Scope, describeDelegate(saved[0]))
-		if requestedKey == nil && len(request.Serve) == 0 && delegate.LacksSeal(saved[0]) {
+		return fmt.Errorf("%s exists already, and cannot be kept: %w; remove it and its key, or name another directory",
+			filepath.Join(out, delegate.CertFile), err)
+	}
+	if saved != nil {
+		fmt.Printf("unchanged: %s holds a delegate for %s already, and its key was kept: %s. "+
+			"For a new key, remove that directory first.\n", out, request.Scope, describeDelegate(saved[0]))
+		newOneWouldBeSealed := requestedKey == nil && len(request.Serve) == 0
+		if newOneWouldBeSealed && delegate.LacksSeal(saved[0]) {
 			logger().Warn("that delegate is not sealed, so a Java server that trusts the CA accepts what it signs; " +
 				"for a sealed one, name a new directory with --out")
 		}
@@ -106,27 +122,30 @@ func describeDelegate(cert *x509.Certificate) string {
 	return fmt.Sprintf("serial %s, expires %s", revocation.SerialOf(cert), timestamp(cert.NotAfter))
 }
 
-// proveDelegate proves the request up to the top of the CA's file, since it cannot see what the nodes trust.
+// proveDelegate checks that an identity under the delegate would verify. It verifies up to the top of
+// the CA's file, since it cannot see which CA the nodes trust.
 func proveDelegate(path string, ca pemfile.Pair, file []*x509.Certificate, request delegate.Request) error {
 	if err := delegate.Prove(ca, request, delegate.Tops(ca, file), time.Now()); err != nil {
 		if delegate.Prove(ca, request, ca.Chain[:1], time.Now()) == nil {
-			err = fmt.Errorf("%w. The limit comes from a CA above this one, so if every node's ca_file holds this CA itself, give --ca-cert its certificate alone", err)
+			err = fmt.Errorf("%w. The limit comes from a CA above this one, "+
+				"so if every node's ca_file holds this CA itself, give --ca-cert its certificate alone", err)
 		}
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	if top := ca.Chain[len(ca.Chain)-1]; !pemfile.IsRoot(top) && !delegate.HasIssuer(top, file) {
-		logger().Warn("--ca-cert does not reach a root, so the limits of the CAs above are not checked; add them to the file", "missing", top.Issuer.String())
+		logger().Warn("--ca-cert does not reach a root, so the limits of the CAs above are not checked; "+
+			"add them to the file", "missing", top.Issuer.String())
 	}
 	return nil
 }
 
-// checkNotRevoked looks at this host's deny list and CRLs. Most hosts with the CA's key have no config, and so neither.
+// checkNotRevoked checks this host's deny list and CRLs, if it has a config. Most hosts with the CA's key have none.
 func checkNotRevoked(configFile string, chain []*x509.Certificate) error {
 	c, err := config.Load(configFile)
 	if err != nil {
 		return nil //nolint:nilerr // the command needs no config, and each node checks again
 	}
-	// What can be read of them counts.
+	// If either is damaged, its readable entries still count.
 	denied, _ := revocation.ReadDenyList(c.Gate.DenyFile)
 	store, _ := revocation.ReadStore(c.StoreDir())
 	return cmp.Or(denied.Check(chain), store.Check(chain))

@@ -1,113 +1,66 @@
 package main
 
 import (
-	"fmt"
-	"slices"
-	"strings"
+	"cmp"
+	"os"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/healthcert/healthcert/internal/config"
+	"github.com/healthcert/healthcert/internal/render"
 )
 
-// A usageError is a mistake in the command line. healthcert exits 2 for it.
-type usageError struct{ error }
+// This file holds the flags that several commands share. In a usage text, backquotes mark the name of the value.
 
-func usagef(c *cli.Context, format string, args ...any) error {
-	return usageError{fmt.Errorf(`%w; see "%s --help"`, fmt.Errorf(format, args...), c.Command.HelpName)}
+// switchFlag returns a flag that needs no value.
+func switchFlag(name, usage string) cli.Flag {
+	return &cli.BoolFlag{Name: name, Usage: usage, DisableDefaultText: true}
 }
 
-func onUsageError(c *cli.Context, err error, _ bool) error { return usagef(c, "%w", err) }
-
-func refuseArguments(c *cli.Context) error {
-	if c.NArg() > 0 {
-		return usagef(c, "unexpected argument %q", c.Args().First())
-	}
-	return nil
+// pathsFlag returns a repeatable flag whose values are paths.
+func pathsFlag(name, usage string) cli.Flag {
+	return &cli.StringSliceFlag{Name: name, Usage: usage, TakesFile: true, KeepSpace: true}
 }
 
-// requireFlags returns a usage error if one of the flags is empty. The cli package's own
-// Required is not used, because its error would exit 1 and not 2.
-func requireFlags(c *cli.Context, flags ...string) error {
-	for _, flag := range flags {
-		if c.String(flag) == "" {
-			return usagef(c, "--%s is required", flag)
-		}
-	}
-	return nil
-}
+func jsonFlag() cli.Flag { return switchFlag("json", "print JSON") }
 
-func atMostOne(c *cli.Context, flags ...string) error {
-	if given := slices.DeleteFunc(flags, func(flag string) bool { return !c.IsSet(flag) }); len(given) > 1 {
-		return usagef(c, "--%s and --%s cannot be given together", given[0], given[1])
-	}
-	return nil
-}
+func dryRunFlag() cli.Flag { return switchFlag("dry-run", "show the changes and make none") }
 
-func configFlag() cli.Flag {
-	return &cli.PathFlag{Name: "config", Usage: "the config `FILE`", Value: config.DefaultPath, EnvVars: []string{config.PathVariable}}
+func caKeyPasswordFlag() cli.Flag {
+	return &cli.PathFlag{Name: "ca-key-password-file", Usage: "a `FILE` with the password of --ca-key"}
 }
 
 func nomadConfigFlag(usage string) cli.Flag {
-	return &cli.StringSliceFlag{Name: "nomad-config", TakesFile: true, KeepSpace: true, Usage: "a `PATH` that Nomad has as -config, file or directory; " + usage}
+	return pathsFlag("nomad-config", "a `PATH` that Nomad has as -config, file or directory; "+usage)
+}
+
+func relayListenFlag() cli.Flag {
+	return &cli.StringFlag{
+		Name: "relay-listen", Usage: "the relay's `HOST:PORT`, for http, or the key publisher's, for jwks",
+		DefaultText: "for http, port 4652 on Nomad's bind address; for jwks, " + render.DefaultPublisherAddress,
+		Action:      func(c *cli.Context, address string) error { return checkHostPorts(c, "relay-listen", address) },
+	}
+}
+
+// configFlag leaves the variable to namedConfig, so that the flag counts as set only if it was typed.
+func configFlag() cli.Flag {
+	return &cli.PathFlag{
+		Name: "config", Usage: "the config `FILE`",
+		DefaultText: "$" + config.PathVariable + ", else " + config.DefaultPath,
+	}
+}
+
+// namedConfig returns the config file that --config names, or else the environment.
+func namedConfig(c *cli.Context) (path string, isNamed bool) {
+	if c.IsSet("config") {
+		return c.Path("config"), true
+	}
+	return os.LookupEnv(config.PathVariable)
+}
+
+func configPath(c *cli.Context) string {
+	path, _ := namedConfig(c)
+	return cmp.Or(path, config.DefaultPath)
 }
 
 func loadConfig(c *cli.Context) (*config.Config, error) { return config.Load(configPath(c)) }
-
-func configPath(c *cli.Context) string {
-	if path := c.Path("config"); path != "" {
-		return path
-	}
-	return config.DefaultPath
-}
-
-// flagsFirst returns the command line to run app with, and has app check it before any command starts.
-func flagsFirst(app *cli.App, args []string) []string {
-	args = reorder(app, args)
-	app.Before = checkCommandLine(args)
-	return args
-}
-
-// reorder moves words so that flags may follow arguments, and
-// --config may follow the command. urfave/cli stops at the first argument.
-func reorder(app *cli.App, args []string) []string {
-	var command *cli.Command
-	var global, flags, rest []string
-	for i := 1; i < len(args); i++ {
-		name, _, hasValue := strings.Cut(strings.TrimLeft(args[i], "-"), "=")
-		word := args[i : i+1]
-		switch isFlag := len(args[i]) > 1 && args[i][0] == '-'; {
-		case args[i] == "--" || name == "generate-bash-completion":
-			return args
-		case !isFlag && command == nil:
-			if command = app.Command(args[i]); command == nil {
-				return args
-			}
-			continue
-		case !isFlag:
-			rest = append(rest, word...)
-			continue
-		case !hasValue && (name == "config" || takesValue(command, name)):
-			if i++; i == len(args) {
-				return args
-			}
-			word = args[i-1 : i+1]
-		}
-		if command == nil || name == "config" {
-			global = append(global, word...)
-		} else {
-			flags = append(flags, word...)
-		}
-	}
-	if command == nil {
-		return args
-	}
-	return slices.Concat(args[:1], global, []string{command.Name}, flags, rest)
-}
-
-func takesValue(command *cli.Command, name string) bool {
-	return command != nil && slices.ContainsFunc(command.Flags, func(flag cli.Flag) bool {
-		_, isBool := flag.(*cli.BoolFlag)
-		return !isBool && slices.Contains(flag.Names(), name)
-	})
-}

@@ -22,6 +22,7 @@ func fleetCommand() *cli.Command {
 }
 
 func runFleet(c *cli.Context) error {
+	warnConfigIgnored(c)
 	report, err := fleet.Survey(c.Context, consul.FromEnvironment(os.Getenv), logger())
 	if err != nil {
 		return err

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -11,33 +12,75 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
+	"github.com/smallstep/certificates/ca"
 	"github.com/urfave/cli/v2"
 
+	"github.com/healthcert/healthcert/cmd/healthcert/internal/stepenv"
 	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/daemon"
+	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/node"
 )
 
-func main() {
+// init keeps the settings of the "step" command from affecting healthcert. It is
+// here and not in issuer/stepca, because it applies to the whole process.
+func init() {
+	stepenv.Restore()
+	ca.DisableIdentity = true // or each new client would read $STEPPATH
+}
+
+func main() { os.Exit(run()) }
+
+// run returns the exit code.
+func run() int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	cli.VersionPrinter = func(c *cli.Context) { fmt.Println(c.App.Name, c.App.Version) } // the same form as healthgate and healthprobe
-	app := newApp()
-	err := app.RunContext(ctx, flagsFirst(app, os.Args))
-	stop()
-	if err != nil {
+	defer stop()
+	// The version has the same form as healthgate's and healthprobe's.
+	cli.VersionPrinter = func(c *cli.Context) { fmt.Println(c.App.Name, c.App.Version) }
+	if err := runCommandLine(ctx, os.Args); err != nil {
 		fmt.Fprintln(os.Stderr, "healthcert:", err)
-		os.Exit(exitCode(err))
+		return exitCode(err)
 	}
+	return 0
+}
+
+func runCommandLine(ctx context.Context, args []string) error {
+	app := newApp()
+	if args[len(args)-1] == completionFlag {
+		return app.RunContext(ctx, args) // an unfinished line is completed as it was typed
+	}
+	line := sortWords(app, args[1:])
+	if isService(line) {
+		readfile.ExpectPipes(ctx)
+	} else {
+		readfile.ExpectPipes(ctx, line.values()...)
+	}
+	err := app.RunContext(ctx, line.words())
+	if mistake, ok := errors.AsType[usageError](err); ok && line.isOn("json") {
+		return errors.Join(err, mistake.printJSON(line.command().Name))
+	}
+	return err
+}
+
+// isService reports whether the command runs until SIGTERM. Only other commands may wait for a pipe that a flag names.
+func isService(line commandLine) bool {
+	if line.command().Name == "renew" {
+		return !line.isOn("once")
+	}
+	return line.isOn("watch")
 }
 
 func newApp() *cli.App {
+	repeats := newRepeatCheck(nil)
 	app := &cli.App{
 		Name:        "healthcert",
 		Usage:       "issue a certificate that can check a Nomad agent's health and nothing else",
 		Description: "Exits 0 when done, 1 on a failure, 2 for wrong usage or config.",
 		Version:     daemon.Version(),
-		Flags:       []cli.Flag{configFlag()},
+		Flags:       []cli.Flag{configFlag(), repeats},
+		Before:      repeats.run,
 		Commands: []*cli.Command{
 			upCommand(),
 			downCommand(),
@@ -65,29 +108,48 @@ func newApp() *cli.App {
 		},
 		HideHelpCommand:           true,
 		EnableBashCompletion:      true,
-		BashComplete:              completeFlags(nil),
+		BashComplete:              printCompletions,
 		DisableSliceFlagSeparator: true, // a path may hold a comma
 		OnUsageError:              onUsageError,
-		CommandNotFound:           printHelpDespiteArgument,
-		ExitErrHandler:            func(*cli.Context, error) {}, // main chooses the exit code
+		ExitErrHandler:            func(*cli.Context, error) {}, // exitCode chooses the exit code
 	}
 	for _, command := range app.Commands {
-		command.OnUsageError, command.HideHelpCommand = onUsageError, true
-		command.BashComplete = completeFlags(command.BashComplete)
-		if command.ArgsUsage == "" {
-			command.Before = refuseArguments
-		}
+		addCommonBehavior(command)
 	}
 	return app
 }
 
-func exitCode(err error) int {
-	_, inConfig := errors.AsType[*config.Error](err)
-	_, inFlags := errors.AsType[usageError](err)
-	if problem, ok := errors.AsType[*node.Problem](err); inConfig || inFlags || ok && problem.IsUsage {
-		return 2
+// addCommonBehavior gives a command and its subcommands their completions and the checks that all commands share.
+func addCommonBehavior(command *cli.Command) {
+	command.HideHelpCommand = true
+	command.OnUsageError = onUsageError
+	command.BashComplete = printCompletions
+	repeats := newRepeatCheck(command.Flags)
+	command.Flags = append(command.Flags, repeats)
+	command.Before = func(c *cli.Context) error {
+		if command.ArgsUsage != "" {
+			return repeats.run(c)
+		}
+		return cmp.Or(repeats.run(c), refuseArguments(c))
 	}
-	return 1
+	for _, subcommand := range command.Subcommands {
+		addCommonBehavior(subcommand)
+	}
+}
+
+const (
+	exitFailure = 1
+	exitUsage   = 2 // also for a mistake in the config
+)
+
+func exitCode(err error) int {
+	_, isInConfig := errors.AsType[*config.Error](err)
+	_, isInFlags := errors.AsType[usageError](err)
+	problem, isProblem := errors.AsType[*node.Problem](err)
+	if isInConfig || isInFlags || (isProblem && problem.IsUsage) {
+		return exitUsage
+	}
+	return exitFailure
 }
 
 func logger() *slog.Logger { return slog.New(slog.NewTextHandler(os.Stderr, nil)) }
@@ -97,4 +159,11 @@ func printJSON[T any](value T) error {
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
 	return encoder.Encode(value)
+}
+
+func timestamp(t time.Time) string {
+	if t.IsZero() {
+		return "-"
+	}
+	return t.UTC().Format(time.RFC3339)
 }

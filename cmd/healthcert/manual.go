@@ -3,31 +3,47 @@ package main
 import (
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 
 	"github.com/urfave/cli/v2"
 )
 
-// printManPage prints urfave/cli's man page. By itself that leaves out each command's
-// description and the names of its flags' values, so they go into the command's Markdown.
+// completionFlag is what the scripts for bash and zsh append to the words before the cursor.
+const completionFlag = "--generate-bash-completion"
+
+// printManPage prints urfave/cli's man page. That would leave out each command's description
+// and the names of its flags' values, so each command's whole section is put into its Usage.
 func printManPage(*cli.Context) error {
 	app := newApp()
 	app.Setup() // adds --help and --version
 	for _, command := range app.Commands {
-		command.Usage = fmt.Sprintf("**%s %s [FLAGS]%s**: %s\n\n%s",
-			app.Name, command.Name, strings.TrimRight(" "+command.ArgsUsage, " "), command.Usage, command.Description)
-		for _, flag := range command.Flags {
-			name, usage, _ := strings.Cut(flag.String(), "\t")
-			command.Usage += fmt.Sprintf("\n\n**%s**\n: %s", name, usage)
-		}
-		command.Flags = nil
+		command.Usage = manSection(app.Name, command)
+		command.Flags, command.Subcommands = nil, nil
 	}
 	page, err := app.ToManWithSection(1)
-	if err == nil {
-		_, err = fmt.Print(page)
+	if err != nil {
+		return err
 	}
+	_, err = fmt.Print(page)
 	return err
+}
+
+// manSection describes a command in Markdown.
+func manSection(program string, command *cli.Command) string {
+	var text strings.Builder
+	synopsis := strings.TrimSpace(fmt.Sprintf("%s %s [FLAGS] %s", program, command.Name, command.ArgsUsage))
+	fmt.Fprintf(&text, "**%s**: %s\n\n%s", synopsis, command.Usage, command.Description)
+	for _, subcommand := range command.Subcommands {
+		fmt.Fprintf(&text, "\n\n**%s**\n: %s", subcommand.Name, subcommand.Usage)
+		if names := flagNames(subcommand); len(names) > 0 {
+			fmt.Fprintf(&text, " (%s)", strings.Join(names, ", "))
+		}
+	}
+	for _, flag := range command.VisibleFlags() {
+		name, usage, _ := strings.Cut(flag.String(), "\t")
+		fmt.Fprintf(&text, "\n\n**%s**\n: %s", name, usage)
+	}
+	return text.String()
 }
 
 func printFishCompletions(*cli.Context) error {
@@ -39,31 +55,40 @@ func printFishCompletions(*cli.Context) error {
 				path.TakesFile = true // or fish would offer no file names
 			}
 		}
+		// Fish would offer the flags of "config consul" after any word "consul". The parent has them all.
+		for _, subcommand := range command.Subcommands {
+			subcommand.Flags, subcommand.HideHelp = nil, true
+		}
 	}
 	script, err := app.ToFishCompletion()
-	if err == nil {
-		_, err = fmt.Print(script)
+	if err != nil {
+		return err
 	}
+	_, err = fmt.Print(script)
 	return err
 }
 
-// completeFlags returns a command's answer to --generate-bash-completion, which the
-// scripts for bash and zsh append to the words before the cursor. It prints what
-// completeArgs prints and then every flag, or nothing if a flag's value comes next.
-func completeFlags(completeArgs cli.BashCompleteFunc) cli.BashCompleteFunc {
-	return func(c *cli.Context) {
-		previous, isFlag := strings.CutPrefix(os.Args[len(os.Args)-2], "--")
-		if isFlag && (previous == "config" || takesValue(c.Command, previous)) {
-			return
-		}
-		if completeArgs != nil {
-			completeArgs(c)
-		}
-		for _, command := range c.Command.VisibleCommands() {
-			fmt.Println(command.Name)
-		}
-		for _, flag := range slices.Concat(c.Command.VisibleFlags(), []cli.Flag{configFlag()}) {
-			fmt.Println("--" + flag.Names()[0])
-		}
+// printCompletions answers completionFlag. It prints the command's subcommands and
+// flags, or nothing if a flag's value comes next.
+func printCompletions(c *cli.Context) {
+	lastTyped := os.Args[len(os.Args)-2]
+	name, isFlag := strings.CutPrefix(lastTyped, "--")
+	if isFlag && (name == "config" || takesValue(c.Command, name)) {
+		return
 	}
+	for _, command := range c.Command.VisibleCommands() {
+		fmt.Println(command.Name)
+	}
+	for _, name := range append(flagNames(c.Command), "--config") {
+		fmt.Println(name)
+	}
+}
+
+// flagNames returns the command's flags as they are typed, with their dashes.
+func flagNames(command *cli.Command) []string {
+	var names []string
+	for _, flag := range command.VisibleFlags() {
+		names = append(names, "--"+flag.Names()[0])
+	}
+	return names
 }

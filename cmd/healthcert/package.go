@@ -55,27 +55,27 @@ func localPackage(c *cli.Context) node.Package {
 	return node.Package{Host: host, StateDir: config.DefaultStateDir}
 }
 
-// firstBootRequest reads the flags in bootstrap.args as "healthcert bootstrap" does. It refuses those
-// with which bootstrap would succeed without setting up what the packaged units use. It looks for them
-// once the arguments are parsed, so that it knows every spelling, and takes no flag's value for one.
-func firstBootRequest(args []string) (r node.Request, err error) {
-	app := newApp()
-	app.EnableBashCompletion = false
-	command := app.Command("bootstrap")
+// firstBootRequest reads the flags in bootstrap.args as "healthcert bootstrap" does. It refuses the flags with
+// which bootstrap would succeed without setting up what the packaged units use. It checks for them after
+// parsing, so that it knows every spelling, and does not mistake a flag's value for a flag.
+func firstBootRequest(args []string) (node.Request, error) {
+	var request node.Request
+	command := bootstrapCommand()
 	command.HideHelp = true
-	// The variable is a default here, so that only an argument counts as setting the flag.
-	command.Flags = append(command.Flags, &cli.PathFlag{Name: "config", Value: os.Getenv(config.PathVariable)})
+	command.Flags = append(command.Flags, configFlag())
 	command.OnUsageError = func(c *cli.Context, err error, _ bool) error { return usagef(c, "bootstrap.args: %w", err) }
+	command.Before = refuseArguments
 	command.Action = func(c *cli.Context) (err error) {
-		for _, flag := range []string{"config", "dry-run", "undo", "dev"} {
-			if c.IsSet(flag) {
-				return fmt.Errorf("--%s has no place at first boot; remove it from bootstrap.args", flag)
-			}
+		if given := givenFlags(c, "config", "dry-run", "undo", "dev"); len(given) > 0 {
+			return fmt.Errorf("--%s has no place at first boot; remove it from bootstrap.args", given[0])
 		}
-		r, err = setupRequest(c, node.FirstBoot)
-		r.CommandLine = nil // a remedy cannot repeat this program's
+		request, err = setupRequest(c, node.FirstBoot)
+		request.CommandLine = nil // os.Args is "package first-boot", which no fix should repeat
 		return err
 	}
-	err = app.Run(append([]string{app.Name, command.Name}, args...))
-	return r, err
+	app := newApp()
+	app.Commands = []*cli.Command{command}
+	app.EnableBashCompletion = false
+	err := app.Run(append([]string{app.Name, command.Name}, args...))
+	return request, err
 }

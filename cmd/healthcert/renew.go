@@ -6,7 +6,6 @@ import (
 	"os/signal"
 	"slices"
 	"syscall"
-	"time"
 
 	"github.com/urfave/cli/v2"
 
@@ -21,11 +20,11 @@ func issueCommand() *cli.Command {
 		Usage:     "issue every identity now, or those named",
 		ArgsUsage: "[NAME...]",
 		Action: func(c *cli.Context) error {
-			n, err := loadIdentities(c, c.Args().Slice()...)
+			identities, err := loadIdentities(c, c.Args().Slice()...)
 			if err != nil {
 				return err
 			}
-			return printOutcomes(n.Issue(c.Context))
+			return printOutcomes(identities.Issue(c.Context))
 		},
 	}
 }
@@ -35,29 +34,32 @@ func renewCommand() *cli.Command {
 		Name:        "renew",
 		Usage:       "issue what is missing, due or no longer right",
 		Description: "Runs until SIGTERM, and reads the config again when it changes and on SIGHUP.",
-		Flags:       []cli.Flag{&cli.BoolFlag{Name: "once", Usage: "make one pass and exit, for a timer or cron", DisableDefaultText: true}},
-		Action: func(c *cli.Context) error {
-			if !c.Bool("once") {
-				daemon.UseOneCore()
-				reload := make(chan os.Signal, 1)
-				signal.Notify(reload, syscall.SIGHUP)
-				return renewer.Serve(c.Context, configPath(c), reload, logger())
-			}
-			return renewOnce(c)
-		},
+		Flags:       []cli.Flag{switchFlag("once", "make one pass and exit, for a timer or cron")},
+		Action:      runRenew,
 	}
 }
 
+func runRenew(c *cli.Context) error {
+	if c.Bool("once") {
+		return renewOnce(c)
+	}
+	daemon.UseOneCore()
+	reload := make(chan os.Signal, 1)
+	signal.Notify(reload, syscall.SIGHUP)
+	return renewer.Serve(c.Context, configPath(c), reload, logger())
+}
+
 func renewOnce(c *cli.Context) error {
-	n, err := loadIdentities(c)
+	identities, err := loadIdentities(c)
 	if err != nil {
 		return err
 	}
-	outcomes, err := n.Once(c.Context)
-	// A pass with nothing due adds no file, unless the node is up: verify then demands a sign of a renewer.
-	rec, _ := node.ReadRecord(n.Config().StateDir, n.Config()) // renewal does not depend on the record
+	outcomes, err := identities.Once(c.Context)
+	conf := identities.Config()
+	// A pass with nothing due creates no state file, unless the node is up: verify then needs a sign of a renewer.
+	record, _ := node.ReadRecord(conf.StateDir, conf) // renewal does not depend on the record
 	issued := slices.ContainsFunc(outcomes, func(o renewer.Outcome) bool { return o.Changed })
-	if err := renewer.NoteOnce(n.Config(), issued || rec.Up); err != nil {
+	if err := renewer.NoteOnce(conf, issued || record.Up); err != nil {
 		logger().Warn(`cannot write the state file, so "healthcert verify" cannot see that this ran`, "error", err)
 	}
 	return printOutcomes(outcomes, err)
@@ -80,11 +82,4 @@ func printOutcomes(outcomes []renewer.Outcome, err error) error {
 		}
 	}
 	return err
-}
-
-func timestamp(t time.Time) string {
-	if t.IsZero() {
-		return "-"
-	}
-	return t.UTC().Format(time.RFC3339)
 }

@@ -34,32 +34,31 @@ func revokeCommand() *cli.Command {
 				Usage: "admit a revoked `SERIAL` again on this node, or with --crl take it off that file; repeatable",
 			},
 			&cli.PathFlag{Name: "crl", Usage: "the CRL `FILE` to add to"},
-			&cli.StringSliceFlag{
-				Name: "cert", TakesFile: true, KeepSpace: true,
-				Usage: "with --crl, a delegate's or an identity's certificate `FILE`; repeatable",
-			},
-			&cli.BoolFlag{Name: "new", Usage: "with --crl, start the first CRL", DisableDefaultText: true},
+			pathsFlag("cert", "with --crl, a delegate's or an identity's certificate `FILE`; repeatable"),
+			switchFlag("new", "with --crl, start the first CRL"),
 			&cli.PathFlag{Name: "ca-cert", Usage: "with --crl, the agent CA's certificate `FILE`"},
 			&cli.PathFlag{Name: "ca-key", Usage: "with --crl, the agent CA's key `FILE`"},
-			&cli.PathFlag{Name: "ca-key-password-file", Usage: "a `FILE` with the password of --ca-key"},
+			caKeyPasswordFlag(),
 		},
 		Action: runRevoke,
 	}
 }
 
 func runRevoke(c *cli.Context) error {
-	if c.IsSet("forget") && (c.NArg() > 0 || c.IsSet("serial") || c.IsSet("cert") || c.IsSet("new")) {
+	isRevocation := c.NArg() > 0 || c.IsSet("serial") || c.IsSet("cert") || c.IsSet("new")
+	if c.IsSet("forget") && isRevocation {
 		return usagef(c, "--forget cannot be combined with a revocation; run two commands")
-	} else if c.IsSet("crl") {
+	}
+	if c.IsSet("crl") {
 		return revokeInCRL(c)
 	}
-	for _, flag := range []string{"cert", "new", "ca-cert", "ca-key", "ca-key-password-file"} {
-		if c.IsSet(flag) {
-			return usagef(c, "--%s needs --crl", flag)
-		}
+	if given := givenFlags(c, "cert", "new", "ca-cert", "ca-key", "ca-key-password-file"); len(given) > 0 {
+		return usagef(c, "--%s needs --crl", given[0])
 	}
 	hasSerials := c.IsSet("serial") || c.IsSet("forget")
-	if byName := c.NArg() == 1; c.NArg() > 1 || byName == hasSerials {
+	namesOneIdentity := c.NArg() == 1 && !hasSerials
+	namesOnlySerials := c.NArg() == 0 && hasSerials
+	if !namesOneIdentity && !namesOnlySerials {
 		return usagef(c, "give one identity's NAME, or --serial")
 	}
 	serials, err := serialFlags(c, "serial", "forget")
@@ -110,7 +109,8 @@ func revokeHere(c *cli.Context, conf *config.Config, serials []revocation.Serial
 	for _, entries := range revocations {
 		errs = append(errs, tellCA(c, conf, entries))
 	}
-	if isFromAgentCA := conf.Issuer.Local != nil && conf.NodeCAFile == ""; name != "" && isFromAgentCA {
+	isFromAgentCA := conf.Issuer.Local != nil && conf.NodeCAFile == ""
+	if name != "" && isFromAgentCA {
 		fmt.Printf("If other nodes' gates allow this identity, they still admit it. %s\n", crlStep(conf, serialsOf(entries)))
 	}
 	return errors.Join(errs...)
@@ -125,7 +125,8 @@ func issueSuccessor(c *cli.Context, conf *config.Config) error {
 	identities, err := renewer.New(conf, logger(), c.Args().Slice()...)
 	if err != nil {
 		return err
-	} else if c.NArg() == 0 {
+	}
+	if c.NArg() == 0 {
 		return printOutcomes(identities.Once(c.Context))
 	}
 	return printOutcomes(identities.Issue(c.Context))
@@ -135,11 +136,12 @@ func issueSuccessor(c *cli.Context, conf *config.Config) error {
 // because an earlier issuer may have signed the others.
 func tellCA(c *cli.Context, conf *config.Config, entries []revocation.Entry) error {
 	for i, e := range entries {
-		switch told, err := renewer.RevokeAtCA(c.Context, conf, e.Serial, logger()); {
+		told, err := renewer.RevokeAtCA(c.Context, conf, e.Serial, logger())
+		switch {
 		case err != nil && i == 0:
 			step := fmt.Sprintf(`Try again with "healthcert revoke%s"`, asFlags("serial", serialsOf(entries)))
 			if _, isDenied := errors.AsType[*issuer.RevokeDeniedError](err); isDenied {
-				step = "Other nodes' gates may still admit it. " + nextStep(conf, serialsOf(entries))
+				step = "Other nodes' gates may still admit it. " + adminStep(conf, serialsOf(entries))
 			}
 			return fmt.Errorf("this node's gate refuses %s, but the CA was not told: %w. %s", e.Serial, err, step)
 		case err != nil:
@@ -152,8 +154,8 @@ func tellCA(c *cli.Context, conf *config.Config, entries []revocation.Entry) err
 	return nil
 }
 
-// revokeAtOtherGates ends a revocation on a host with no gate, whose deny list closes nothing.
-// It covers that whole list, so that a second run also finishes the first.
+// revokeAtOtherGates ends a revocation on a host with no gate, where the deny list refuses nobody.
+// It tells the CA of the whole list, so that a second run also finishes the work of the first.
 func revokeAtOtherGates(c *cli.Context, conf *config.Config, entries []revocation.Entry, issueErr error) error {
 	earlier, err := revocation.LiveEntries(conf.Gate.DenyFile, time.Now())
 	if err != nil {
@@ -162,7 +164,7 @@ func revokeAtOtherGates(c *cli.Context, conf *config.Config, entries []revocatio
 	serials := serialsOf(slices.Concat(entries, earlier))
 	if issueErr != nil {
 		return fmt.Errorf("%w\nNo gate refuses anything yet, since this host's checker would lose every backend. "+
-			"Correct that and run this again, or revoke at once. %s", issueErr, nextStep(conf, serials))
+			"Correct that and run this again, or revoke at once. %s", issueErr, adminStep(conf, serials))
 	}
 	var untold []revocation.Serial
 	var refusal error
@@ -173,9 +175,10 @@ func revokeAtOtherGates(c *cli.Context, conf *config.Config, entries []revocatio
 			fmt.Printf("revoked %s at the CA\n", serial)
 		case i == 0:
 			return errors.Join(err, fmt.Errorf("this host has no gate, and no CA has been told, "+
-				"so every gate still admits what it has denied. %s", nextStep(conf, serials)))
+				"so every gate still admits what it has denied. %s", adminStep(conf, serials)))
 		default:
-			untold, refusal = append(untold, serial), err
+			untold = append(untold, serial)
+			refusal = err
 		}
 	}
 	if untold != nil {
@@ -185,13 +188,13 @@ func revokeAtOtherGates(c *cli.Context, conf *config.Config, entries []revocatio
 	return nil
 }
 
-// nextStep says how an administrator puts serials on the CRL that goes with this host's issuer.
-func nextStep(conf *config.Config, serials []revocation.Serial) string {
+// adminStep says how an administrator puts serials on the CRL that goes with this host's issuer.
+func adminStep(conf *config.Config, serials []revocation.Serial) string {
 	vault := conf.Issuer.Vault
 	if vault == nil {
 		return crlStep(conf, serials)
 	}
-	var numbers []string
+	var numbers []string // Vault wants a colon between the bytes
 	for _, serial := range serials {
 		numbers = append(numbers, strings.Join(regexp.MustCompile("..").FindAllString(string(serial), -1), ":"))
 	}
@@ -203,8 +206,8 @@ func nextStep(conf *config.Config, serials []revocation.Serial) string {
 		strings.Join(numbers, " "), render.Shell(write...))
 }
 
-// crlStep gives the command that puts serials on a CRL. This host does not know under which
-// of its CAs each was issued, and an entry on the wrong CA's CRL does nothing, and no harm.
+// crlStep gives the command that puts serials on a CRL. This host does not know which of its CAs
+// issued each serial. An entry on the wrong CA's CRL has no effect, so the advice is to add it to each.
 func crlStep(conf *config.Config, serials []revocation.Serial) string {
 	roots, _ := pemfile.ReadRoots(conf.Agent.CAFile) // an unreadable file must not stop a revocation
 	where := "Where the agent CA's key lives, run this"
@@ -254,7 +257,8 @@ func entriesToRevoke(
 		entries, err := renewer.EntriesForSerial(conf, serial)
 		if err != nil {
 			return nil, err
-		} else if entries[0].Expires.IsZero() {
+		}
+		if entries[0].Expires.IsZero() {
 			logger().Warn("that is none of this node's certificates, so the entry stays until you remove it; "+
 				"check that you gave hex, since step prints decimal", "serial", serial)
 		}
@@ -267,9 +271,10 @@ func entriesToRevoke(
 func serialFlags(c *cli.Context, flags ...string) (serials []revocation.Serial, err error) {
 	for _, flag := range flags {
 		for _, text := range c.StringSlice(flag) {
-			// Next to no random serial of this length lacks a letter in hex.
+			// A random serial of this many hex digits almost always has a letter.
 			const fewestDigits = 24
-			if number, isDecimal := new(big.Int).SetString(text, 10); isDecimal && len(text) >= fewestDigits {
+			number, isDecimal := new(big.Int).SetString(text, 10)
+			if isDecimal && len(text) >= fewestDigits {
 				return nil, usagef(c, "--%s: %s looks decimal, as step prints a serial; in hex that is %x. "+
 					"If it is hex already, put 0x before it", flag, text, number)
 			}

@@ -14,16 +14,9 @@ import (
 
 // revokeInCRL is "revoke --crl".
 func revokeInCRL(c *cli.Context) error {
-	if c.NArg() > 0 {
-		return usagef(c, "--crl takes --serial or --cert, and no identity's NAME")
-	} else if !c.IsSet("serial") && !c.IsSet("cert") && !c.Bool("new") && !c.IsSet("forget") {
-		return usagef(c, "say what to revoke with --serial or --cert, or start an empty CRL with --new")
-	}
-	if err := requireFlags(c, "crl", "ca-cert", "ca-key"); err != nil {
+	warnConfigIgnored(c)
+	if err := checkCRLFlags(c); err != nil {
 		return err
-	}
-	if strings.Contains(c.Path("crl"), "://") {
-		return usagef(c, "here --crl is the file to change, and no URL; download the CRL, and publish it again afterwards")
 	}
 	serials, err := serialFlags(c, "serial", "forget")
 	if err != nil {
@@ -62,6 +55,23 @@ func revokeInCRL(c *cli.Context) error {
 	return addToCRL(c, file, serials)
 }
 
+func checkCRLFlags(c *cli.Context) error {
+	if c.NArg() > 0 {
+		return usagef(c, "--crl takes --serial or --cert, and no identity's NAME")
+	}
+	hasWork := c.IsSet("serial") || c.IsSet("cert") || c.Bool("new") || c.IsSet("forget")
+	if !hasWork {
+		return usagef(c, "say what to revoke with --serial or --cert, or start an empty CRL with --new")
+	}
+	if err := requireFlags(c, "crl", "ca-cert", "ca-key"); err != nil {
+		return err
+	}
+	if strings.Contains(c.Path("crl"), "://") {
+		return usagef(c, "here --crl is the file to change, and no URL; download the CRL, and publish it again afterwards")
+	}
+	return nil
+}
+
 func addToCRL(c *cli.Context, file revocation.CRLFile, serials []revocation.Serial) error {
 	change, err := file.Add(c.Context, serials)
 	if err != nil {
@@ -77,7 +87,8 @@ func addToCRL(c *cli.Context, file revocation.CRLFile, serials []revocation.Seri
 	if change.Number != nil {
 		fmt.Printf("wrote %s: CRL number %s, entries: %d\n", file.Path, change.Number, change.Entries)
 	}
-	fmt.Printf("It takes effect once you publish it, and only for certificates under %q.\n", file.CA.Leaf().Subject.CommonName)
+	fmt.Printf("It takes effect once you publish it, and only for certificates under %q.\n",
+		file.CA.Leaf().Subject.CommonName)
 	return nil
 }
 

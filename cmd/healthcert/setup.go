@@ -23,8 +23,8 @@ func localHost(out io.Writer) node.Host {
 	}
 }
 
-// run carries out a request that changes the node. Under --json, standard output holds the JSON alone.
-func run(c *cli.Context, r node.Request) error {
+// changeNode carries out a request that changes the node. Under --json, standard output holds the JSON alone.
+func changeNode(c *cli.Context, r node.Request) error {
 	if !c.Bool("json") {
 		_, err := localHost(os.Stdout).Run(c.Context, r)
 		return err
@@ -47,7 +47,7 @@ func setupFlags() []cli.Flag {
 		&cli.PathFlag{
 			Name: "ca-key", Usage: "the agent CA's key `FILE`, used once to make a delegate and never copied",
 		},
-		&cli.PathFlag{Name: "ca-key-password-file", Usage: "a `FILE` with the password of --ca-key"},
+		caKeyPasswordFlag(),
 		&cli.PathFlag{Name: "delegate", Usage: "a `DIR` made by \"healthcert delegate\""},
 		&cli.PathFlag{Name: "issuer-config", Usage: "a `FILE` with one issuer block"},
 		&cli.BoolFlag{
@@ -61,10 +61,7 @@ func setupFlags() []cli.Flag {
 			Usage: "let another host's identity through the gate, as `ROLE=NODE`; " +
 				"repeat it for all of a role's nodes, or give ROLE= for none",
 		},
-		&cli.StringSliceFlag{
-			Name: "crl", TakesFile: true, KeepSpace: true,
-			Usage: "a `SOURCE` of CRLs, file or URL, for the gate to obey; repeatable",
-		},
+		pathsFlag("crl", "a `SOURCE` of CRLs, file or URL, for the gate to obey; repeatable"),
 		&cli.PathFlag{Name: "crl-signer", Usage: "a `FILE` of more CAs that sign those CRLs, such as Vault's delegates"},
 		&cli.PathFlag{Name: "agent-ca", Usage: "the agent CA's certificate `FILE`, on a host that has no agent"},
 		&cli.StringFlag{Name: "region", Usage: "with --agent-ca, the Nomad `REGION`", DefaultText: "global"},
@@ -105,20 +102,16 @@ func setupFlags() []cli.Flag {
 	}
 }
 
-func dryRunFlag() cli.Flag {
-	return &cli.BoolFlag{Name: "dry-run", Usage: "show the changes and make none", DisableDefaultText: true}
+func warnPasswordIgnored(c *cli.Context) {
+	if !c.IsSet("ca-key") {
+		warnIgnored(c, "ca-key-password-file", "there is no --ca-key")
+	}
 }
 
 // setupRequest reads the setupFlags.
 func setupRequest(c *cli.Context, goal node.Goal) (r node.Request, err error) {
-	if err := atMostOne(c, "ca-key", "delegate", "issuer-config", "node-ca"); err != nil {
+	if err := checkIssuerFlags(c); err != nil {
 		return r, err
-	}
-	// An empty value, from an unset shell variable perhaps, must not fall back on a node CA.
-	for _, flag := range []string{"ca-key", "delegate", "issuer-config"} {
-		if c.IsSet(flag) && c.Path(flag) == "" {
-			return r, usagef(c, "--%s needs a path", flag)
-		}
 	}
 	r = node.Request{
 		Goal: goal, ConfigPath: configPath(c), DryRun: c.Bool("dry-run"), CommandLine: os.Args,
@@ -133,8 +126,10 @@ func setupRequest(c *cli.Context, goal node.Goal) (r node.Request, err error) {
 		ConsulTokenFile: c.Path("consul-token-file"), ConsulConfigDir: c.Path("consul-config-dir"),
 		ForgetsConsulToken: c.IsSet("consul-token-file") && c.Path("consul-token-file") == "",
 	}
-	if _, err := network.ParseAddress(r.GateListen); r.GateListen != "" && err != nil {
-		return r, usagef(c, "--gate-listen: %w", err)
+	if r.GateListen != "" {
+		if _, err := network.ParseAddress(r.GateListen); err != nil {
+			return r, usagef(c, "--gate-listen: %w", err)
+		}
 	}
 	if err := checkHostPorts(c, "gate", r.Gates...); err != nil {
 		return r, err
@@ -150,21 +145,52 @@ func setupRequest(c *cli.Context, goal node.Goal) (r node.Request, err error) {
 		r.CRLs = append(r.CRLs, source)
 	}
 	checkers := c.StringSlice("checker")
-	if goal == node.FirstBoot && len(checkers) == 0 && r.Group == "consul" { // that was for the former default
+	if goal == node.FirstBoot {
+		checkers, r.Group = replaceRetiredCheckers(checkers, r.Group)
+	}
+	r.Kinds, err = parseCheckers(c, checkers)
+	return r, err
+}
+
+// checkIssuerFlags allows at most one issuer.
+func checkIssuerFlags(c *cli.Context) error {
+	if err := atMostOne(c, "ca-key", "delegate", "issuer-config", "node-ca"); err != nil {
+		return err
+	}
+	// An empty value, from an unset shell variable perhaps, must not fall back on a node CA.
+	for _, flag := range givenFlags(c, "ca-key", "delegate", "issuer-config") {
+		if c.Path(flag) == "" {
+			return usagef(c, "--%s needs a path", flag)
+		}
+	}
+	return nil
+}
+
+// replaceRetiredCheckers updates the checkers and the group in an old bootstrap.args. That file
+// comes from a launch template, which is not upgraded with the package.
+func replaceRetiredCheckers(checkers []string, group string) (newCheckers []string, newGroup string) {
+	if len(checkers) == 0 && group == "consul" { // this group was for the former default checker
 		checkers = []string{"consul-script"}
 	}
 	for _, name := range checkers {
-		// A launch template cannot be upgraded with the package.
-		if goal == node.FirstBoot && render.Kind(name).IsRetired() {
+		if render.Kind(name).IsRetired() {
 			logger().Warn("bootstrap.args is for a retired checker; it is read as consul, and --group is ignored",
 				"checker", name)
-			name, r.Group = string(render.Consul), ""
+			name, group = string(render.Consul), ""
 		}
+		newCheckers = append(newCheckers, name)
+	}
+	return newCheckers, group
+}
+
+func parseCheckers(c *cli.Context, names []string) ([]render.Kind, error) {
+	var kinds []render.Kind
+	for _, name := range names {
 		kind, err := render.ParseKind(name)
 		if err != nil {
-			return r, usagef(c, "--checker: %w", err)
+			return nil, usagef(c, "--checker: %w", err)
 		}
-		r.Kinds = append(r.Kinds, kind)
+		kinds = append(kinds, kind)
 	}
-	return r, nil
+	return kinds, nil
 }

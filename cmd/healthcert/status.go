@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"slices"
@@ -20,52 +21,68 @@ import (
 
 func statusCommand() *cli.Command {
 	return &cli.Command{
-		Name:        "status",
-		Usage:       "show each identity",
-		Description: "Exits 1 unless all are valid. Warns if Nomad's config has changed since set-up. It writes nothing and asks no server.",
-		Flags:       []cli.Flag{jsonFlag()},
-		Action:      runStatus,
+		Name:  "status",
+		Usage: "show each identity",
+		Description: "Exits 1 unless all are valid. Warns if Nomad's config has changed since set-up.\n" +
+			"It writes nothing and asks no server.",
+		Flags:  []cli.Flag{jsonFlag()},
+		Action: runStatus,
 	}
 }
 
-func jsonFlag() cli.Flag {
-	return &cli.BoolFlag{Name: "json", Usage: "print JSON", DisableDefaultText: true}
+// A statusReport is what "status --json" prints.
+type statusReport struct {
+	OK         bool           `json:"ok"`
+	Identities []renew.Status `json:"identities"`
 }
 
 func runStatus(c *cli.Context) error {
-	n, err := loadIdentities(c)
+	identities, err := loadIdentities(c)
 	if err != nil {
 		return err
 	}
-	statuses := n.Status()
-	statuses[0].Warnings = slices.Concat(statuses[0].Warnings, drift(c), n.CRLs().Warnings())
-	bad := slices.IndexFunc(statuses, func(s renew.Status) bool { return s.State != renew.Valid })
+	statuses := identities.Status()
+	// Warnings about the whole node go with the first identity.
+	statuses[0].Warnings = slices.Concat(statuses[0].Warnings, drift(c), identities.CRLs().Warnings())
+	problem := checkAllValid(statuses)
 	if c.Bool("json") {
-		for i := range statuses { // some readers, such as jq's fromdate, refuse fractions of a second
-			for _, t := range []*time.Time{&statuses[i].Issued, &statuses[i].NextRenewal, &statuses[i].LastErrorAt} {
-				*t = t.Truncate(time.Second)
-			}
-		}
-		err = printJSON(struct {
-			OK         bool           `json:"ok"`
-			Identities []renew.Status `json:"identities"`
-		}{bad < 0, statuses})
+		truncateTimes(statuses)
+		err = printJSON(statusReport{OK: problem == nil, Identities: statuses})
 	} else {
 		err = printStatuses(statuses)
 	}
-	if err == nil && bad >= 0 {
+	return cmp.Or(err, problem)
+}
+
+// checkAllValid returns an error for the first identity that is not valid.
+func checkAllValid(statuses []renew.Status) error {
+	for _, s := range statuses {
+		if s.State == renew.Valid {
+			continue
+		}
 		advice := `"healthcert renew --once" replaces it, or says why it cannot`
-		if statuses[bad].State == renew.Unreadable {
+		if s.State == renew.Unreadable {
 			advice = "run this as root, or in the identity's group"
 		}
-		err = fmt.Errorf("identity %q is %s; %s", statuses[bad].Name, statuses[bad].State, advice)
+		return fmt.Errorf("identity %q is %s; %s", s.Name, s.State, advice)
 	}
-	return err
+	return nil
+}
+
+// truncateTimes drops fractions of a second, which some readers of JSON refuse, such as jq's fromdate.
+func truncateTimes(statuses []renew.Status) {
+	for i := range statuses {
+		s := &statuses[i]
+		s.Issued = s.Issued.Truncate(time.Second)
+		s.NextRenewal = s.NextRenewal.Truncate(time.Second)
+		s.LastErrorAt = s.LastErrorAt.Truncate(time.Second)
+	}
 }
 
 // drift warns of each of set-up's files that no longer fits Nomad's settings, as far as this user may read them.
 func drift(c *cli.Context) []string {
-	switch plan, err := inspect(c); {
+	plan, err := inspect(c)
+	switch {
 	case errors.Is(err, fs.ErrPermission):
 		return nil
 	case err != nil:
@@ -84,26 +101,32 @@ func printStatuses(statuses []renew.Status) error {
 		if s.NextRenewal.After(time.Now()) {
 			next = timestamp(s.NextRenewal)
 		}
-		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\n", s.Name, s.State, s.URI, cmp.Or(s.Serial, "-"), timestamp(s.Expires), next)
-		for _, serial := range s.LiveSerials {
-			if serial != s.Serial {
-				fmt.Fprintf(&notes, "%s: the earlier certificate %s is still valid\n", s.Name, serial)
-			}
-		}
-		if s.Problem != "" {
-			fmt.Fprintf(&notes, "%s: %s\n", s.Name, s.Problem)
-		}
-		if s.LastError != "" {
-			fmt.Fprintf(&notes, "%s: last error, at %s: %s\n", s.Name, timestamp(s.LastErrorAt), s.LastError)
-		} else if s.HookPending {
-			fmt.Fprintf(&notes, "%s: on_renew has yet to run\n", s.Name)
-		}
-		for _, warning := range s.Warnings {
-			fmt.Fprintf(&notes, "%s: warning: %s\n", s.Name, warning)
-		}
+		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\n",
+			s.Name, s.State, s.URI, cmp.Or(s.Serial, "-"), timestamp(s.Expires), next)
+		writeNotes(&notes, s)
 	}
 	if notes.Len() > 0 {
 		fmt.Fprint(w, "\n", notes.String())
 	}
 	return w.Flush()
+}
+
+// writeNotes writes the lines about an identity that follow the table.
+func writeNotes(notes io.Writer, s renew.Status) {
+	for _, serial := range s.LiveSerials {
+		if serial != s.Serial {
+			fmt.Fprintf(notes, "%s: the earlier certificate %s is still valid\n", s.Name, serial)
+		}
+	}
+	if s.Problem != "" {
+		fmt.Fprintf(notes, "%s: %s\n", s.Name, s.Problem)
+	}
+	if s.LastError != "" {
+		fmt.Fprintf(notes, "%s: last error, at %s: %s\n", s.Name, timestamp(s.LastErrorAt), s.LastError)
+	} else if s.HookPending {
+		fmt.Fprintf(notes, "%s: on_renew has yet to run\n", s.Name)
+	}
+	for _, warning := range s.Warnings {
+		fmt.Fprintf(notes, "%s: warning: %s\n", s.Name, warning)
+	}
 }

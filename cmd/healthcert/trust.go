@@ -12,26 +12,33 @@ import (
 
 func trustCommand() *cli.Command {
 	return &cli.Command{
-		Name:        "trust",
-		Usage:       "merge the image's roots and private CAs into a trust directory",
-		Description: "Writes ca-certificates.crt, ca-bundle.crt, OpenSSL's hashed names and java/cacerts. Needs no config file and no root.",
+		Name:  "trust",
+		Usage: "merge the image's roots and private CAs into a trust directory",
+		Description: "Writes ca-certificates.crt, ca-bundle.crt, OpenSSL's hashed names and java/cacerts.\n" +
+			"Needs no config file and no root.",
 		Flags: []cli.Flag{
 			&cli.PathFlag{Name: "out", Usage: "the `DIR` to write"},
-			&cli.BoolFlag{Name: "system", Usage: "include the roots of this image or host", DisableDefaultText: true},
-			&cli.StringSliceFlag{Name: "from", TakesFile: true, KeepSpace: true, Usage: "a `PATH`, file or directory, that holds certificates"},
-			&cli.StringSliceFlag{Name: "optional", TakesFile: true, KeepSpace: true, Usage: "like --from, but `PATH` may be missing or empty"},
-			&cli.StringSliceFlag{Name: "password-file", TakesFile: true, KeepSpace: true, Usage: "a `FILE` with the password of a PKCS #12 store among the sources; repeatable"},
-			&cli.BoolFlag{Name: "watch", Usage: "follow changes to the sources until SIGTERM", DisableDefaultText: true},
+			switchFlag("system", "include the roots of this image or host"),
+			pathsFlag("from", "a `PATH`, file or directory, that holds certificates"),
+			pathsFlag("optional", "like --from, but `PATH` may be missing or empty"),
+			pathsFlag("password-file", "a `FILE` with the password of a PKCS #12 store among the sources; repeatable"),
+			switchFlag("watch", "follow changes to the sources until SIGTERM"),
 		},
 		Action: runTrust,
 	}
 }
 
 func runTrust(c *cli.Context) error {
+	warnConfigIgnored(c)
 	if err := requireFlags(c, "out"); err != nil {
 		return err
 	}
-	job := trust.Job{Out: c.Path("out"), From: c.StringSlice("from"), Optional: c.StringSlice("optional"), PasswordFiles: c.StringSlice("password-file")}
+	job := trust.Job{
+		Out:           c.Path("out"),
+		From:          c.StringSlice("from"),
+		Optional:      c.StringSlice("optional"),
+		PasswordFiles: c.StringSlice("password-file"),
+	}
 	if c.Bool("system") {
 		job.System = "/"
 	}
@@ -45,6 +52,10 @@ func runTrust(c *cli.Context) error {
 	case c.Bool("watch"):
 		return job.Watch(c.Context, trust.Pace{Interval: time.Second, Grace: 10 * time.Second}, logger())
 	}
+	return buildTrustOnce(c, job)
+}
+
+func buildTrustOnce(c *cli.Context, job trust.Job) error {
 	result, err := job.Build(c.Context)
 	for _, warning := range result.Warnings {
 		logger().Warn(warning)

@@ -4,7 +4,6 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/healthcert/healthcert/internal/node"
-	"github.com/healthcert/healthcert/internal/render"
 )
 
 func upCommand() *cli.Command {
@@ -15,10 +14,7 @@ func upCommand() *cli.Command {
 			"If they do not work, the node is put back as it was. Nomad and Consul are not restarted.\n" +
 			"Safe to run again.",
 		Flags: append(setupFlags(),
-			&cli.BoolFlag{
-				Name:  "no-start",
-				Usage: "start nothing, and print each program's command line", DisableDefaultText: true,
-			},
+			switchFlag("no-start", "start nothing, and print each program's command line"),
 			&cli.DurationFlag{
 				Name: "wait", Usage: "the `DURATION` that starting and verifying may take", Value: node.DefaultWait,
 			},
@@ -29,14 +25,19 @@ func upCommand() *cli.Command {
 }
 
 func runUp(c *cli.Context) error {
+	warnPasswordIgnored(c)
+	if c.Bool("no-start") {
+		warnIgnored(c, "wait", "--no-start starts nothing to wait for")
+	}
 	r, err := setupRequest(c, node.Up)
 	if err != nil {
 		return err
-	} else if c.Duration("wait") <= 0 {
+	}
+	if c.Duration("wait") <= 0 {
 		return usagef(c, "--wait must be above zero")
 	}
 	r.NoStart, r.Wait = c.Bool("no-start"), c.Duration("wait")
-	return run(c, r)
+	return changeNode(c, r)
 }
 
 func downCommand() *cli.Command {
@@ -49,10 +50,7 @@ func downCommand() *cli.Command {
 			&cli.StringSliceFlag{
 				Name: "checker", Usage: "remove only this `KIND` of checker, and leave the rest running; repeatable",
 			},
-			&cli.BoolFlag{
-				Name:  "purge",
-				Usage: "also remove the config, the identities and the delegate", DisableDefaultText: true,
-			},
+			switchFlag("purge", "also remove the config, the identities and the delegate"),
 			&cli.PathFlag{Name: "state-dir", Usage: "the state `DIR`, for when the config is broken or gone"},
 			dryRunFlag(),
 			jsonFlag(),
@@ -75,12 +73,10 @@ func runDown(c *cli.Context) error {
 	if c.Bool("purge") {
 		r.Goal = node.Purge
 	}
-	for _, name := range c.StringSlice("checker") {
-		kind, err := render.ParseKind(name)
-		if err != nil {
-			return usagef(c, "--checker: %w", err)
-		}
-		r.Kinds = append(r.Kinds, kind)
+	kinds, err := parseCheckers(c, c.StringSlice("checker"))
+	if err != nil {
+		return err
 	}
-	return run(c, r)
+	r.Kinds = kinds
+	return changeNode(c, r)
 }

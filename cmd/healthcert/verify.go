@@ -11,11 +11,13 @@ import (
 
 func verifyCommand() *cli.Command {
 	return &cli.Command{
-		Name:        "verify",
-		Usage:       "say whether the live node is well",
-		Description: "Checks that the identities are confined, that the checker and the renewer work, and that the set-up still fits Nomad's config. It changes nothing. Exits 1 on a leak or a fault, and when it cannot tell.",
-		Flags:       []cli.Flag{jsonFlag(), nomadConfigFlag("by default, those that set-up read")},
-		Action:      runVerify,
+		Name:  "verify",
+		Usage: "say whether the live node is well",
+		Description: "Checks that the identities are confined, that the checker and the renewer work, and that the\n" +
+			"set-up still fits Nomad's config. It changes nothing.\n" +
+			"Exits 1 on a leak or a fault, and when it cannot tell.",
+		Flags:  []cli.Flag{jsonFlag(), nomadConfigFlag("by default, those that set-up read")},
+		Action: runVerify,
 	}
 }
 
