@@ -18,6 +18,7 @@ func RefuseRepeatedFlags(set *flag.FlagSet, repeatable ...string) (conflict func
 	return func() error { return first }
 }
 
+// A onceValue is a flag that takes one value. It sets *conflict if it is given a second.
 type onceValue struct {
 	flag.Value
 	name     string

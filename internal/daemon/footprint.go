@@ -14,15 +14,18 @@ import (
 func TrimMemory(ctx context.Context, interval time.Duration) {
 	const slack = 256 << 10 // the garbage of a few TLS handshakes
 	sample := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
-	var atLastLook, atLastTrim uint64
-	for ; ctx.Err() == nil; <-NextTick(interval) {
+	var atLastCheck, atLastTrim uint64
+	for ctx.Err() == nil {
 		metrics.Read(sample)
 		allocated := sample[0].Value.Uint64()
-		if busy := allocated-atLastLook >= slack; !busy && allocated-atLastTrim >= slack {
+		isBusy := allocated-atLastCheck >= slack
+		hasGarbage := allocated-atLastTrim >= slack
+		if hasGarbage && !isBusy {
 			debug.FreeOSMemory()
 			atLastTrim = allocated
 		}
-		atLastLook = allocated
+		atLastCheck = allocated
+		<-NextTick(interval)
 	}
 }
 

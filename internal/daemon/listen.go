@@ -26,13 +26,17 @@ func (l *Listener) Move(address network.Address, serve func(net.Listener)) error
 		_ = os.Remove(address.Addr) // if that fails, so does Listen
 	}
 	socket, err := address.Listen()
-	if old := l.address; errors.Is(err, syscall.EADDRINUSE) && l.socket != nil && address.Port() == old.Port() {
-		// The old socket is in the way of the new one, as 127.0.0.1:80 is of 0.0.0.0:80.
+	// The old socket may be in the way of the new one, as 127.0.0.1:80 is of 0.0.0.0:80.
+	old := l.address
+	mayOverlap := l.socket != nil && address.Port() == old.Port()
+	if errors.Is(err, syscall.EADDRINUSE) && mayOverlap {
 		l.Close()
-		if socket, err = address.Listen(); err != nil {
+		socket, err = address.Listen()
+		if err != nil {
 			return errors.Join(err, l.Move(old, serve))
 		}
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	l.Close()

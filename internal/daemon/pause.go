@@ -2,23 +2,33 @@ package daemon
 
 import "time"
 
-// WatchForPause starts to look for a moment in which this process does not run, as
-// under SIGSTOP or heavy swapping. A timeout that spans one says nothing about the
-// peer. The returned function ends the watch, and reports whether there was one.
+// WatchForPause starts to watch for a time in which this process does not run, as under
+// SIGSTOP or heavy swapping. A timeout that spans such a pause says nothing about the
+// peer. The returned function ends the watch, and reports whether there was a pause.
 func WatchForPause() (paused func() bool) {
-	stop, result, last := make(chan struct{}), make(chan bool, 1), time.Now()
+	const checkInterval, shortestPause = 100 * time.Millisecond, time.Second
+	stop := make(chan struct{})
+	result := make(chan bool, 1)
+	lastRan := time.Now()
 	go func() {
-		seen := false
-		for tick, running := time.Tick(100*time.Millisecond), true; running; {
+		ticks := time.Tick(checkInterval)
+		sawPause, stopped := false, false
+		for !stopped {
 			select {
-			case <-tick:
+			case <-ticks:
 			case <-stop:
-				running = false
+				stopped = true
 			}
 			now := time.Now()
-			seen, last = seen || now.Sub(last) > time.Second, now
+			if now.Sub(lastRan) > shortestPause {
+				sawPause = true
+			}
+			lastRan = now
 		}
-		result <- seen
+		result <- sawPause
 	}()
-	return func() bool { close(stop); return <-result }
+	return func() bool {
+		close(stop)
+		return <-result
+	}
 }

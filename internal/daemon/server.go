@@ -21,6 +21,9 @@ const (
 	IdleTimeout  = 90 * time.Second
 )
 
+// httpHeaderSlack is what net/http adds to MaxHeaderBytes.
+const httpHeaderSlack = 4096
+
 // A Server is an http.Server that bounds what its callers can hold.
 //
 // It keeps two groups of connections: those that have sent no request yet, and
@@ -41,7 +44,7 @@ type Server struct {
 func NewServer(handler http.Handler, maxConns int) *Server {
 	s := &Server{maxConns: maxConns}
 	s.Handler, s.ConnState = handler, s.Track
-	s.MaxHeaderBytes = MaxHeader - 4096 // net/http adds that much
+	s.MaxHeaderBytes = MaxHeader - httpHeaderSlack
 	s.ReadTimeout, s.WriteTimeout, s.IdleTimeout = ReadTimeout, WriteTimeout, IdleTimeout
 	s.DisableGeneralOptionsHandler = true   // or "OPTIONS *" gets a 200 that no handler gave
 	s.ErrorLog = log.New(io.Discard, "", 0) // strangers must not be able to fill the log
@@ -51,7 +54,7 @@ func NewServer(handler http.Handler, maxConns int) *Server {
 // Track is the server's ConnState hook. A hook that replaces it must call it.
 func (s *Server) Track(conn net.Conn, state http.ConnState) {
 	if secure, ok := conn.(*tls.Conn); ok {
-		conn = secure.NetConn() // whose Close never waits for the peer
+		conn = secure.NetConn() // unlike the TLS connection's, its Close never waits for the peer
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -89,7 +92,7 @@ func (s *Server) leave(conn net.Conn) (wasOpen bool) {
 // Stop closes the listeners, and gives the requests in flight some time to finish.
 func (s *Server) Stop(patience time.Duration) { s.StopAfter(func() { time.Sleep(patience) }) }
 
-// StopAfter is Stop for a patience that lasts until wait returns.
+// StopAfter closes the listeners, and lets the requests in flight go on until wait returns.
 func (s *Server) StopAfter(wait func()) {
 	s.closeAll(&s.silent) // Shutdown would wait for these too
 	ctx, cancel := context.WithCancel(context.Background())
@@ -99,7 +102,8 @@ func (s *Server) StopAfter(wait func()) {
 	}()
 	go func() {
 		defer cancel()
-		_ = s.Shutdown(ctx) // it ignores ctx while it says goodbye, over TLS, to a caller that does not read
+		// Shutdown ignores ctx while it sends a TLS close alert to a caller that does not read.
+		_ = s.Shutdown(ctx)
 	}()
 	<-ctx.Done()
 	s.closeAll(&s.silent)
@@ -115,8 +119,12 @@ func (s *Server) closeAll(group *[]net.Conn) {
 	}
 }
 
-// Await returns a result that a handler needs. If the request ends first it aborts the handler. The caller has then
-// left, or has only closed its sending half as "nc" does: a short wait serves the second without letting the first pile up.
+// halfCloseGrace is how long Await goes on waiting after a request has ended.
+const halfCloseGrace = 250 * time.Millisecond
+
+// Await returns a result that a handler needs. If the request ends first, the caller has either left or closed only
+// its sending half, as "nc" does. So Await waits a little longer for the sake of "nc",
+// and then aborts the handler, so that callers who have left do not pile up.
 func Await[T any](request context.Context, result <-chan T) T {
 	select {
 	case value := <-result:
@@ -126,7 +134,7 @@ func Await[T any](request context.Context, result <-chan T) T {
 	select {
 	case value := <-result:
 		return value
-	case <-time.After(250 * time.Millisecond):
+	case <-time.After(halfCloseGrace):
 		panic(http.ErrAbortHandler)
 	}
 }

@@ -10,15 +10,15 @@ import (
 	systemd "github.com/coreos/go-systemd/v22/daemon"
 )
 
-// A Watchdog watches any number of loops. The zero value is ready for use.
+// A Watchdog feeds systemd's watchdog for as long as all its loops are running. The zero value is ready for use.
 type Watchdog struct {
 	mu sync.Mutex
-	// due is when each loop must next have turned.
+	// due is when each loop must next report that it is running.
 	due []time.Time
 }
 
-// Add watches one more loop, which must call turned at least once within each period of patience.
-func (w *Watchdog) Add(patience time.Duration) (turned func()) {
+// Add watches one more loop, which must call alive at least once within each period of patience.
+func (w *Watchdog) Add(patience time.Duration) (alive func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	i := len(w.due)

@@ -4,9 +4,7 @@
 //
 //   - readfile reads an operator's file, with a limit on its size and on the time it takes.
 //   - stall keeps a file that never answers from stopping a program.
-//   - atomicfile replaces one file in one step.
+//   - atomicfile replaces one file in one step, and has the locks by which writers take turns.
 //   - atomicdir replaces a set of files in one step.
-//   - filelock makes writers take turns.
-//   - group looks up the Unix group that may read a file.
-//   - watch notices that files have changed.
+//   - watch reloads files when they change, and keeps their last good content.
 package file

@@ -19,6 +19,6 @@ func TestEveryRuleOfATrustDirectoryIsHeldByATest(t *testing.T) {
 			{" || atomicdir.IsGeneration(name)", " || false"},
 		}},
 		group{"internal/trust/content.go", trust, "WhatOpenSSLFinds", off("!f.isHashedNameOf(found.root, b)")},
-		group{"internal/file/atomicdir/holds.go", trust, "RepairsACrash", off("!wanted[name]")},
+		group{"internal/file/atomicdir/inspect.go", trust, "RepairsACrash", off("!wanted[name]")},
 	)
 }

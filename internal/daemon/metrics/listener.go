@@ -11,7 +11,7 @@ import (
 	"github.com/healthcert/healthcert/internal/network"
 )
 
-// maxScrapes keeps a crowd here from using up the files that the program's real work needs.
+// maxScrapes keeps a crowd of scrapers from using up the file descriptors that the program's real work needs.
 const maxScrapes = 16
 
 // A Listener serves GET /metrics on an address that can change. The zero value serves nothing.
@@ -26,17 +26,19 @@ func (l *Listener) Set(address network.HostPort, fill func(*Page)) error {
 	}
 	server := daemon.NewServer(handler(fill), maxScrapes)
 	server.SetKeepAlivesEnabled(false)
-	if err := l.Move(network.TCP(address.String()), func(ln net.Listener) { _ = server.Serve(ln) }); err != nil {
+	serve := func(ln net.Listener) { _ = server.Serve(ln) }
+	if err := l.Move(network.TCP(address.String()), serve); err != nil {
 		return fmt.Errorf("metrics_listen: %w; free the address or choose another", err)
 	}
 	return nil
 }
 
 func handler(fill func(*Page)) http.HandlerFunc {
-	// Scrapes share the page that is being made. Or a fill that is slow would pile up behind callers who have left.
+	// Scrapes share the page that is being made. Otherwise slow fills would pile up for callers who have left.
 	var pages singleflight.Group
 	return func(w http.ResponseWriter, r *http.Request) {
-		if r.URL.Path != "/metrics" || r.Method != http.MethodGet && r.Method != http.MethodHead {
+		isRead := r.Method == http.MethodGet || r.Method == http.MethodHead
+		if r.URL.Path != "/metrics" || !isRead {
 			http.Error(w, "there is only GET /metrics", http.StatusNotFound)
 			return
 		}

@@ -1,5 +1,5 @@
-// Package metrics writes Prometheus's text format. The client library would
-// cost the gate a third more memory for the few series that it has.
+// Package metrics writes Prometheus's text format. The library client_golang would
+// add about 4 MiB to programs of 6 MiB, for the few series that they have.
 package metrics
 
 import (

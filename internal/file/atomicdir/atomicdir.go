@@ -19,8 +19,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
 
 	"github.com/healthcert/healthcert/internal/file/atomicfile"
 )
@@ -30,6 +28,7 @@ const (
 	Current = "current"
 
 	generationPrefix = "gen-"
+	idSize           = 8 // bytes in the ID of a generation
 	lockFile         = ".lock"
 	tempLink         = ".next"
 )
@@ -70,14 +69,14 @@ func (d *Dir) Unlock() {
 // Replace makes files the directory's content. After a failure or a crash,
 // either all the old files or all the new ones are in place.
 func (d *Dir) Replace(files []atomicfile.File) error {
-	var id [8]byte
+	var id [idSize]byte
 	_, _ = rand.Read(id[:]) // never fails
 	return d.ReplaceAs(id, files)
 }
 
 // ReplaceAs is Replace with a chosen ID for the generation, so that equal
 // content can give equal trees.
-func (d *Dir) ReplaceAs(id [8]byte, files []atomicfile.File) error {
+func (d *Dir) ReplaceAs(id [idSize]byte, files []atomicfile.File) error {
 	previous, _ := d.root.Readlink(Current)
 	if previous == generationPrefix+hex.EncodeToString(id[:]) {
 		id[0]++ // the generation in use is never written to
@@ -149,10 +148,18 @@ func (d *Dir) publish(generation string, files []atomicfile.File) error {
 	if err := d.sync("."); err != nil {
 		return err
 	}
+	// Remove the links to files that the new generation lacks.
 	return d.removeEach(func(name string) bool {
 		_, err := d.root.Stat(name)
 		return errors.Is(err, fs.ErrNotExist) && Linked(d.root.Name(), name)
 	})
+}
+
+// Relink points name in root at target with one rename, as Replace does with Current.
+// If name is a directory, it is removed first.
+func Relink(root *os.Root, target, name string) error {
+	_ = root.Remove(tempLink) // a crash may have left it; if it stays, link fails
+	return (&Dir{root: root}).link(target, name)
 }
 
 // link points name at target with one rename.
@@ -171,7 +178,7 @@ func (d *Dir) link(target, name string) error {
 
 func (d *Dir) prune(keep string) error {
 	return d.removeEach(func(name string) bool {
-		return name == tempLink || name != keep && IsGeneration(name)
+		return name == tempLink || (IsGeneration(name) && name != keep)
 	})
 }
 
@@ -198,6 +205,7 @@ func (d *Dir) sync(name string) error {
 	return d.step(errors.Join(f.Sync(), f.Close()))
 }
 
+// step passes on the result of a change to the filesystem, and calls AfterStep if the change succeeded.
 func (d *Dir) step(err error) error {
 	if err == nil && d.AfterStep != nil {
 		d.AfterStep()
@@ -205,33 +213,32 @@ func (d *Dir) step(err error) error {
 	return err
 }
 
-// IsGeneration reports whether name is one that Replace gives to a generation.
-func IsGeneration(name string) bool {
-	id, found := strings.CutPrefix(name, generationPrefix)
-	raw, err := hex.DecodeString(id)
-	return found && err == nil && len(raw) == 8
-}
-
-// InUse reports whether dir holds a lock file or a generation from this package.
-func InUse(dir string) bool {
-	entries, _ := os.ReadDir(dir) // an unreadable directory counts as not in use
-	return slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == lockFile || IsGeneration(e.Name()) })
-}
-
-// Linked reports whether name in dir is the link through Current that Replace makes.
-func Linked(dir, name string) bool {
-	target, err := os.Readlink(filepath.Join(dir, name))
-	return err == nil && target == filepath.Join(Current, name)
-}
-
-// Resolve returns the path of the generation in use, whose files never change.
-func Resolve(dir string) (string, error) {
-	generation, err := os.Readlink(filepath.Join(dir, Current))
+// RemovePrevious removes every generation but the one in use, for files that must not outlive their replacement.
+func (d *Dir) RemovePrevious() error {
+	current, err := d.root.Readlink(Current)
 	if err != nil {
-		return "", err
+		return err
 	}
-	if !IsGeneration(generation) {
-		return "", fmt.Errorf("%s points outside its generations, at %q", filepath.Join(dir, Current), generation)
+	return d.prune(current)
+}
+
+// Clear removes all that this package has written in a directory, and leaves any other file.
+func Clear(path string) error {
+	root, err := os.OpenRoot(path)
+	if err != nil {
+		return err
 	}
-	return filepath.Join(dir, generation), nil
+	defer root.Close()
+	d := &Dir{root: root}
+	isOurs := func(name string) bool {
+		return IsGeneration(name) || name == Current || name == tempLink || Linked(path, name)
+	}
+	if err := d.removeEach(isOurs); err != nil {
+		return err
+	}
+	// The lock file goes last, so that InUse still finds a directory that a crash has left half cleared.
+	if err := root.Remove(lockFile); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
 }

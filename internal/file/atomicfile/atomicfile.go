@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/user"
 	"path/filepath"
+	"strconv"
 	"time"
 
 	"github.com/google/renameio/v2"
@@ -25,6 +27,24 @@ type File struct {
 	Unsynced bool
 }
 
+// NoGroup leaves a file in its writer's own group.
+const NoGroup = -1
+
+// LookupGroup returns the ID of a group given by name or number, and NoGroup for "".
+func LookupGroup(name string) (int, error) {
+	if name == "" {
+		return NoGroup, nil
+	}
+	if id, err := strconv.Atoi(name); err == nil && id >= 0 {
+		return id, nil
+	}
+	group, err := user.LookupGroup(name)
+	if err != nil {
+		return NoGroup, fmt.Errorf("group %q is not in /etc/group; create it, or give its number", name)
+	}
+	return strconv.Atoi(group.Gid)
+}
+
 // Public returns a file that anyone may read.
 func Public(name string, data []byte) File {
 	return File{Name: name, Data: data, Mode: 0o644, Group: NoGroup}
@@ -41,7 +61,7 @@ func Private(name string, data []byte, groupID int) File {
 // Write replaces a single plain file in dir with one rename.
 func Write(dir string, file File) error {
 	path := filepath.Join(dir, file.Name)
-	_ = RemoveLeftovers(path, time.Minute) // one that stays must not stop the write
+	_ = RemoveLeftovers(path, time.Minute) // a leftover that stays must not stop the write
 	err := replace(path, file, renameio.WithTempDir(dir))
 	if err == nil {
 		err = syncDir(dir)
@@ -82,8 +102,11 @@ func Fill(f *os.File, file File) error {
 	if err := f.Chmod(file.Mode); err != nil {
 		return err
 	}
-	if _, err := f.Write(file.Data); err != nil || file.Unsynced {
+	if _, err := f.Write(file.Data); err != nil {
 		return err
+	}
+	if file.Unsynced {
+		return nil
 	}
 	return f.Sync()
 }

@@ -17,20 +17,24 @@ func Target(path string) (string, error) {
 		info, err := os.Lstat(path)
 		if err != nil || info.Mode().IsRegular() { // writing says what is wrong with a path that cannot be seen
 			return path, nil //nolint:nilerr // see above
-		} else if info.Mode().Type() != fs.ModeSymlink {
+		}
+		if info.Mode().Type() != fs.ModeSymlink {
 			return "", fmt.Errorf("%s is not a regular file; move it away, or name another path", path)
 		}
 		if stat, ok := info.Sys().(*syscall.Stat_t); ok && stat.Uid != 0 && int(stat.Uid) != os.Geteuid() {
-			return "", fmt.Errorf(`%s is a link that belongs to user ID %d, so it is not written through; give it to root with "chown -h"`, path, stat.Uid)
+			return "", fmt.Errorf(`%s is a link that belongs to user ID %d, so it is not written through; `+
+				`give it to root with "chown -h"`, path, stat.Uid)
 		}
-		if path, err = follow(path); err != nil {
+		path, err = follow(path)
+		if err != nil {
 			return "", err
 		}
 	}
 	return "", fmt.Errorf("%s: %w", path, syscall.ELOOP)
 }
 
-// follow returns where a link leads. It resolves the directory as the kernel does, since ".." after a link is not a matter of text.
+// follow returns where a link leads. It resolves the directory as the kernel does,
+// since ".." after a link leads to the parent of the link's target.
 func follow(link string) (string, error) {
 	target, err := os.Readlink(link)
 	if err != nil {
@@ -40,7 +44,8 @@ func follow(link string) (string, error) {
 		target = filepath.Dir(link) + "/" + target
 	}
 	dir, name := filepath.Split(target)
-	if dir, err = filepath.EvalSymlinks(dir); err != nil {
+	dir, err = filepath.EvalSymlinks(dir)
+	if err != nil {
 		return "", fmt.Errorf("%s is a link into a directory that cannot be reached: %w", link, err)
 	}
 	return filepath.Join(dir, name), nil

@@ -38,10 +38,10 @@ func Call[T any](key string, patience time.Duration, call func() (T, error)) (va
 		delete(hangs.byKey, key)
 		close(done)
 	}()
-	if endsWithin(done, patience) || !giveUp(key, done) {
-		return result, failure
+	if !endsWithin(done, patience) && giveUp(key, done) {
+		return value, noAnswer()
 	}
-	return value, noAnswer()
+	return result, failure
 }
 
 // mayTry lets a hung call be tried again each time its age has doubled, since the
@@ -52,14 +52,16 @@ func mayTry(key string, patience time.Duration) bool {
 	h := hangs.byKey[key]
 	if h == nil {
 		return true
-	} else if time.Since(h.lastTry) < max(h.lastTry.Sub(h.since), 4*patience) {
+	}
+	rest := max(h.lastTry.Sub(h.since), 4*patience)
+	if time.Since(h.lastTry) < rest {
 		return false
 	}
 	h.lastTry = time.Now()
 	return true
 }
 
-// giveUp records a hang, unless the call has just ended.
+// giveUp records a hang and returns true, unless the call has just ended.
 func giveUp(key string, done <-chan struct{}) bool {
 	hangs.Lock()
 	defer hangs.Unlock()
@@ -67,7 +69,7 @@ func giveUp(key string, done <-chan struct{}) bool {
 		return false
 	}
 	if hangs.byKey[key] == nil {
-		hangs.byKey[key] = &hang{time.Now(), time.Now()}
+		hangs.byKey[key] = &hang{since: time.Now(), lastTry: time.Now()}
 	}
 	return true
 }

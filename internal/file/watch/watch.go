@@ -1,6 +1,6 @@
-// Package watch notices that files have changed, by polling their metadata.
-// Unlike inotify, that follows swapped symlinks, bind mounts and network
-// filesystems with no special case.
+// Package watch reloads files when they change, and keeps their last good content: see Value.
+// It polls their metadata. Unlike inotify, polling follows swapped symlinks,
+// bind mounts and network filesystems with no special case.
 package watch
 
 import (
@@ -17,7 +17,8 @@ import (
 // within one tick of the filesystem's clock leaves its metadata the same.
 const settle = 2 * time.Second
 
-// Files remembers how a set of files looked. The zero value has seen nothing.
+// Files remembers the metadata of a set of files, for a caller with a loop of its own.
+// Unlike a Value it loads in the foreground. The zero value has seen nothing.
 type Files struct {
 	seen    []fs.FileInfo // nil for a file that could not be seen
 	failure error
@@ -29,7 +30,9 @@ type Files struct {
 // and again, because the cause may lie elsewhere, as with an address that is in use.
 // outcomeChanged lets the caller log each failure, and its end, only once.
 func (f *Files) Follow(load func() error, paths ...string) (outcomeChanged bool, err error) {
-	if !f.changed(paths) && (f.failure == nil || time.Now().Before(f.retryAt)) {
+	changed := f.changed(paths)
+	isResting := time.Now().Before(f.retryAt)
+	if !changed && (f.failure == nil || isResting) {
 		return false, f.failure
 	}
 	before, start := f.failure, time.Now()
@@ -41,13 +44,15 @@ func (f *Files) Follow(load func() error, paths ...string) (outcomeChanged bool,
 // restAfter returns how long to leave a load that failed, so that a large, broken file keeps no core busy.
 func restAfter(failure error, took time.Duration) time.Duration {
 	const cheap, longest = 5 * time.Millisecond, time.Minute
+	const restPerWork = 30
 	if took < cheap || errors.Is(failure, stall.ErrNoAnswer) { // waiting costs no work
 		return 0
 	}
-	return min(30*took, longest)
+	return min(restPerWork*took, longest)
 }
 
-// changed must run before the files are read, so that a write during the read is seen next time.
+// changed reports whether the files differ from the last call.
+// It must run before the files are read, so that a write during the read is seen next time.
 func (f *Files) changed(paths []string) bool {
 	changed := f.seen == nil || len(paths) != len(f.seen)
 	if changed {
@@ -58,7 +63,10 @@ func (f *Files) changed(paths []string) bool {
 		if path != "" {
 			info, _ = stall.Stat(path)
 		}
-		changed = changed || !same(f.seen[i], info) || info != nil && time.Since(info.ModTime()).Abs() < settle
+		justWritten := info != nil && time.Since(info.ModTime()).Abs() < settle
+		if justWritten || !same(f.seen[i], info) {
+			changed = true
+		}
 		f.seen[i] = info
 	}
 	return changed

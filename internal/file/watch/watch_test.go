@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/healthcert/healthcert/internal/file/stall"
@@ -45,6 +46,59 @@ func TestFollow(t *testing.T) {
 		rig.Must(t, os.Chtimes(path, time.Time{}, time.Now().Truncate(time.Second).Add(time.Second)))
 		follow(nil, "loaded true, news false, <nil>")
 	}
+}
+
+func noPaths() []string { return nil }
+
+func TestAValueKeepsTheLastGoodContentAndReportsEachFaultOnce(t *testing.T) {
+	for partial, whileBroken := range map[bool]int{false: 1, true: 3} {
+		var fault error
+		var reports []error
+		v := &watch.Value[int]{
+			Paths:   noPaths,
+			Read:    func(last int) (int, error) { return last + 1, fault },
+			Partial: partial,
+			Report:  func(err error) { reports = append(reports, err) },
+		}
+		refresh := func(want int) {
+			t.Helper()
+			v.Invalidate()
+			got, err := v.Refresh(rig.Patience)
+			rig.Equal(t, err, fault)
+			rig.Equal(t, got, want)
+		}
+		refresh(1)
+		unchanged, err := v.Refresh(rig.Patience)
+		rig.Must(t, err)
+		rig.Equal(t, unchanged, 1)
+
+		fault = errors.New("broken")
+		v.Invalidate()
+		_, _ = v.Refresh(rig.Patience)
+		refresh(whileBroken)
+		fault = nil
+		refresh(whileBroken + 1)
+		rig.Equal(t, fmt.Sprint(reports), "[broken <nil>]")
+	}
+}
+
+func TestAValueThatHangsCostsOneWaitAndOneLoad(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		release := make(chan struct{})
+		v := &watch.Value[int]{Paths: noPaths, Read: func(last int) (int, error) {
+			<-release
+			return last + 1, nil
+		}}
+		start := time.Now()
+		for range 3 {
+			_, err := v.Refresh(time.Second)
+			rig.Equal(t, err, watch.ErrStillLoading)
+		}
+		rig.Equal(t, time.Since(start), time.Second)
+		close(release)
+		synctest.Wait()
+		rig.Equal(t, v.Get(), 1)
+	})
 }
 
 func TestACostlyFailureIsNotRepeatedAtOnce(t *testing.T) {
