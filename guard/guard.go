@@ -48,7 +48,8 @@ var errNotMade = errors.New("guard: this Guard was not made by guard.New")
 
 func (g *Guard) isMade() bool { return g != nil && g.gate != nil }
 
-var errUnguarded = errors.New("guard: this TLS config serves only an http.Server whose Handler comes straight from the same Guard's Handler; wrap it last, or use grpcguard for gRPC")
+var errUnguarded = errors.New("guard: this TLS config serves only an http.Server " +
+	"whose Handler comes straight from the same Guard's Handler; wrap it last, or use grpcguard for gRPC")
 
 // TLSConfig returns a copy of base that also accepts the allowed identities.
 // Finish base first: its client CAs and callbacks still verify ordinary clients.

@@ -344,20 +344,14 @@ func TestAPipeDelaysNoCallAndNoRevocation(t *testing.T) {
 	open := s.checkOnOneConnection(t, s.serveGuarded(t, s.mutualTLS()), s.identity)
 	rig.Must(t, os.Remove(s.config.CAFile))
 	rig.Must(t, syscall.Mkfifo(s.config.CAFile, 0o600))
-	// The pipe is reported only once the guard has given up on it. Calls are answered before that.
-	answeredMeanwhile := 0
 	rig.Eventually(t, "the pipe is reported", func() error {
 		start := time.Now()
 		rig.Must(t, open())
-		err := s.log.Has("is a pipe")()
-		if err != nil && time.Since(start) > selfgate.RecheckInterval/4 {
-			answeredMeanwhile++
+		if took := time.Since(start); took > 2*selfgate.RecheckInterval {
+			t.Errorf("a call waited %s for the pipe", took)
 		}
-		return err
+		return s.log.Has("is a pipe")()
 	})
-	if answeredMeanwhile == 0 {
-		t.Error("the call that found the pipe waited until the read timed out")
-	}
 	rig.Write(t, s.config.DenyFile, string(revocation.SerialOf(s.identity.Leaf())))
 	rig.Fails(t, waitForRefusal(t, open), "revoked")
 }

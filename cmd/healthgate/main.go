@@ -12,6 +12,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"runtime"
 	"syscall"
 	"time"
 
@@ -38,13 +39,21 @@ else. It follows changes to its files by itself; SIGHUP reads them at once.
 Exits 0 when stopped, 1 on a failure, 2 for wrong usage or config.
 `
 
-func main() { os.Exit(run(os.Args[1:])) }
+// stopGrace is how long a stop waits for a file that hangs.
+const stopGrace = time.Second
+
+func init() { runtime.LockOSThread() } // see daemon.OffMainThread
+
+func main() {
+	os.Exit(daemon.OffMainThread(func() int { return run(os.Args[1:]) }))
+}
 
 func run(args []string) int {
 	flags := flag.NewFlagSet("healthgate", flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
 	path := flags.String("config", cmp.Or(os.Getenv(gateconfig.PathVariable), gateconfig.DefaultPath), "")
-	copyFrom, copyTo := flags.String("copy-from", "", ""), flags.String("copy-to", "", "")
+	copyFrom := flags.String("copy-from", "", "")
+	copyTo := flags.String("copy-to", "", "")
 	showVersion := flags.Bool("version", false, "")
 	conflict := daemon.RefuseRepeatedFlags(flags)
 	err := cmp.Or(flags.Parse(args), conflict())
@@ -65,7 +74,8 @@ func run(args []string) int {
 		return 0
 	}
 
-	if err = serve(*path, *copyFrom, *copyTo); err == nil {
+	err = serve(*path, *copyFrom, *copyTo)
+	if err == nil {
 		return 0
 	}
 	fmt.Fprintln(os.Stderr, "healthgate:", err)
@@ -86,10 +96,12 @@ func serve(path, copyFrom, copyTo string) error {
 	log := slog.New(slog.NewTextHandler(os.Stderr, nil))
 	readfile.ExpectPipes(ctx)
 	if copyTo != "" {
-		return daemon.UntilStopped(ctx, time.Second, log, func() error { return keycopy.Run(ctx, path, copyTo, reload, log) })
+		return daemon.UntilStopped(ctx, stopGrace, log, func() error {
+			return keycopy.Run(ctx, path, copyTo, reload, log)
+		})
 	}
 	var g *gate.Gate
-	err := daemon.UntilStopped(ctx, time.Second, log, func() (err error) {
+	err := daemon.UntilStopped(ctx, stopGrace, log, func() (err error) {
 		g, err = gate.Start(path, copyFrom, log)
 		return err
 	})

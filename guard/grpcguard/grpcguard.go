@@ -37,7 +37,11 @@ func NewServer(c guard.Config, base *tls.Config, options ...grpc.ServerOption) (
 		return nil, err
 	}
 	g := guarded{credentials.NewTLS(gate.AllowConfined(base)), gate}
-	own := []grpc.ServerOption{grpc.Creds(g), grpc.InTapHandle(g.admitCall), grpc.ChainStreamInterceptor(g.recheckStream)}
+	own := []grpc.ServerOption{
+		grpc.Creds(g),
+		grpc.InTapHandle(g.admitCall),
+		grpc.ChainStreamInterceptor(g.recheckStream),
+	}
 	return grpc.NewServer(slices.Concat(options, own)...), nil
 }
 
@@ -53,7 +57,8 @@ func (g guarded) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, 
 		return nil, nil, err
 	}
 	info := auth.(credentials.TLSInfo) // from NewTLS
-	if info.State, err = g.gate.WithVerifiedChains(info.State); err != nil {
+	info.State, err = g.gate.WithVerifiedChains(info.State)
+	if err != nil {
 		return nil, nil, errors.Join(err, conn.Close())
 	}
 	return conn, info, nil
@@ -90,29 +95,36 @@ func (g guarded) admit(chain []*x509.Certificate) error {
 }
 
 // recheckStream ends a Watch when its identity expires or is revoked.
-func (g guarded) recheckStream(server any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+func (g guarded) recheckStream(
+	server any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler,
+) error {
 	chain, confined := stream.Context().Value(confinedChainKey{}).([]*x509.Certificate)
 	if !confined {
 		return handler(server, stream)
 	}
 	ctx, cancel := context.WithCancelCause(stream.Context())
 	defer cancel(nil)
-	go func() {
-		for ticks := time.Tick(selfgate.RecheckInterval); ctx.Err() == nil; {
-			select {
-			case <-ctx.Done():
-			case <-ticks:
-				if err := g.admit(chain); err != nil {
-					cancel(err)
-				}
-			}
-		}
-	}()
+	go func() { cancel(g.awaitRefusal(ctx, chain)) }()
 	err := handler(server, recheckedStream{stream, ctx})
 	if cause := context.Cause(ctx); status.Code(cause) == codes.Unauthenticated {
 		return cause
 	}
 	return err
+}
+
+// awaitRefusal returns the reason once the chain is no longer admitted, or nil once ctx has ended.
+func (g guarded) awaitRefusal(ctx context.Context, chain []*x509.Certificate) error {
+	ticks := time.Tick(selfgate.RecheckInterval)
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-ticks:
+		}
+		if err := g.admit(chain); err != nil {
+			return err
+		}
+	}
 }
 
 type recheckedStream struct {

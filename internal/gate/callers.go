@@ -20,15 +20,18 @@ const (
 	maxHeld = maxBody
 	// fairTime is how long a caller has to read a large answer before another may displace it.
 	fairTime = 2 * time.Second
+	// recheckInterval is the pause between two checks for room, or for the last caller to finish.
+	recheckInterval = 20 * time.Millisecond
 )
 
-// callers bounds the memory that admitted clients hold, by not reading or by hanging up.
+// callers bounds the memory that admitted clients can tie up by not reading their answers, or by hanging up.
 type callers struct {
 	// waiting counts the callers for whom the agent is being asked, and departed those of them that have hung up.
 	waiting, departed atomic.Int64
 
 	mu sync.Mutex
-	// held has the large answers that are being sent, by their first byte. Callers may share one.
+	// held has the large answers that are being sent. Callers may share an answer,
+	// so the key is the address of its body.
 	held map[*byte]*heldAnswer
 }
 
@@ -42,7 +45,9 @@ type heldAnswer struct {
 func (g *Gate) askAgent(w http.ResponseWriter, r *http.Request, target string) {
 	a := g.callers.await(r, g.upstream.ask(target))
 	if len(a.body) > smallAnswer {
-		defer g.callers.hold(a, r.Context().Value(connKey{}).(*tls.Conn).NetConn())()
+		conn := r.Context().Value(connKey{}).(*tls.Conn).NetConn()
+		release := g.callers.hold(a, conn)
+		defer release()
 	}
 	a.send(w)
 }
@@ -55,7 +60,8 @@ func (c *callers) await(r *http.Request, answered <-chan singleflight.Result) an
 		return shared.Val.(answer)
 	case <-r.Context().Done():
 	}
-	// The caller may have closed only its sending half. But it may be gone, and then no limit on connections counts it.
+	// The caller may have closed only its sending half, so it still gets an answer. But it may be
+	// gone, and then no limit on connections counts it. So such callers have a limit of their own.
 	defer c.departed.Add(-1)
 	if c.departed.Add(1) > maxConns {
 		panic(http.ErrAbortHandler)
@@ -69,23 +75,25 @@ func (c *callers) hold(a answer, conn net.Conn) (release func()) {
 	defer c.mu.Unlock()
 	key := &a.body[0]
 	if c.held[key] == nil {
-		c.held[key] = &heldAnswer{len(a.body), time.Now(), map[net.Conn]bool{}}
+		c.held[key] = &heldAnswer{size: len(a.body), since: time.Now(), readers: map[net.Conn]bool{}}
 	}
 	h := c.held[key]
 	h.readers[conn] = true
 	return func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		if delete(h.readers, conn); len(h.readers) == 0 && c.held[key] == h {
+		delete(h.readers, conn)
+		if len(h.readers) == 0 && c.held[key] == h {
 			delete(c.held, key)
 		}
 	}
 }
 
-// makeRoom returns once an answer of that size fits, which is after fairTime at the latest. It counts the callers that it cuts off.
+// makeRoom returns once an answer of that size fits, which is after fairTime at the latest.
+// It adds the callers that it cuts off to evicted.
 func (c *callers) makeRoom(size int, evicted *atomic.Uint64) {
 	for size > smallAnswer && !c.tryToFit(size, evicted) {
-		time.Sleep(20 * time.Millisecond)
+		time.Sleep(recheckInterval)
 	}
 }
 
@@ -95,7 +103,8 @@ func (c *callers) tryToFit(size int, evicted *atomic.Uint64) bool {
 	for _, h := range c.held {
 		size += h.size
 	}
-	for _, key := range slices.SortedFunc(maps.Keys(c.held), func(a, b *byte) int { return c.held[a].since.Compare(c.held[b].since) }) {
+	oldestFirst := func(a, b *byte) int { return c.held[a].since.Compare(c.held[b].since) }
+	for _, key := range slices.SortedFunc(maps.Keys(c.held), oldestFirst) {
 		oldest := c.held[key]
 		if size <= maxHeld || time.Since(oldest.since) < fairTime {
 			break
@@ -116,7 +125,7 @@ func (c *callers) tryToFit(size int, evicted *atomic.Uint64) bool {
 // finish returns once no caller waits for the agent, and the last has had a second to read its answer.
 func (c *callers) finish() {
 	for c.waiting.Load() > 0 {
-		time.Sleep(20 * time.Millisecond)
+		time.Sleep(recheckInterval)
 	}
 	time.Sleep(time.Second)
 }

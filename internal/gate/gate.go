@@ -2,8 +2,8 @@
 // identities, and answers each with the routes of its role.
 //
 // It holds the agent's certificate, so it stays small and imports no CA client.
-// handler.go decides, upstream.go asks the agent, callers.go bounds what clients
-// can hold, reload.go follows the files, and store.go applies what CRLs have revoked.
+// handler.go decides, upstream.go asks the agent, callers.go bounds what clients can hold, reload.go
+// follows the files, parts.go reads them, and store.go applies what CRLs have revoked.
 package gate
 
 import (
@@ -19,12 +19,13 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/healthcert/healthcert/internal/config/gateconfig"
 	"github.com/healthcert/healthcert/internal/daemon"
 	"github.com/healthcert/healthcert/internal/daemon/metrics"
-	"github.com/healthcert/healthcert/internal/file/stall"
+	"github.com/healthcert/healthcert/internal/pki/revocation"
 )
 
-// maxConns bounds the connections of strangers, and apart from them those of admitted clients.
+// maxConns bounds two groups of connections separately: those of strangers, and those of admitted clients.
 const maxConns = 256
 
 // A Gate serves one config file.
@@ -40,30 +41,36 @@ type Gate struct {
 	// unhandled holds the connections with a request that has not reached the handler.
 	unhandled sync.Map
 
-	files files
-	parts []*watchedPart
+	configPath, copyDir string
+	files               files
+	denyParser          revocation.DenyListCache
+	// partsConfig is the config under which refresh last read the other parts.
+	partsConfig *gateconfig.Settings
+	// published is the content from which state was made.
+	published content
 
 	// listening guards the listeners, which a reload moves and close ends for good.
 	listening sync.Mutex
 	closed    bool
 	listener  daemon.Listener
 	metrics   metrics.Listener
-	// failed ends when a listener does.
+	// failed ends when a listener fails.
 	failed context.Context
 	fail   context.CancelCauseFunc
 }
 
 // Start loads the config and the files that it names, and begins to serve. Run must
-// follow. Unless copies is "", the agent's files are read from keycopy's directory of that name.
-func Start(configPath, copies string, log *slog.Logger) (*Gate, error) {
-	g := &Gate{log: log, files: files{configPath: configPath, copies: copies}, loaded: make(chan struct{})}
+// follow. If copyDir is set, the agent's files are read from the copies that keycopy keeps there.
+func Start(configPath, copyDir string, log *slog.Logger) (*Gate, error) {
+	g := &Gate{log: log, configPath: configPath, copyDir: copyDir, loaded: make(chan struct{})}
 	defer close(g.loaded)
 	g.failed, g.fail = context.WithCancelCause(context.Background())
 	g.server = daemon.NewServer(g, maxConns)
 	g.server.ConnState, g.server.ConnContext = g.connChanged, withConn
 	g.stats = newStats(log, &g.server.Evicted)
 	g.callers = &callers{held: map[*byte]*heldAnswer{}}
-	g.upstream = &upstream{stats: g.stats, callers: g.callers, clients: map[lane]*agentClient{}, inFlight: map[lane]time.Time{}}
+	g.upstream = newUpstream(g.stats, g.callers)
+	g.files = g.watchFiles()
 	if err := g.load(); err != nil {
 		g.close()
 		return nil, err
@@ -76,21 +83,22 @@ func (g *Gate) Run(ctx context.Context, reload <-chan os.Signal) error {
 	defer g.close()
 	ctx, stop := context.WithCancel(ctx)
 	defer context.AfterFunc(g.failed, stop)()
-	daemon.Poll(ctx, 500*time.Millisecond, reload, g.refresh)
+	daemon.Poll(ctx, pollInterval, reload, g.refresh)
 	return context.Cause(g.failed)
 }
 
 // close lets the requests in flight finish.
 func (g *Gate) close() {
-	new(stall.Worker).Do(time.Second, g.stopListening) // a socket may lie on a mount that hangs
+	daemon.WaitAtMost(time.Second, g.stopListening) // a socket may lie on a mount that hangs
 	g.server.StopAfter(g.callers.finish)
 	g.upstream.close()
 }
 
 func (g *Gate) serve(ln net.Listener) {
 	<-g.loaded
-	current := &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return g.state.Load().tls, nil }}
-	if err := g.server.Serve(tls.NewListener(ln, current)); !errors.Is(err, net.ErrClosed) && !errors.Is(err, http.ErrServerClosed) {
+	current := func(*tls.ClientHelloInfo) (*tls.Config, error) { return g.state.Load().tls, nil }
+	err := g.server.Serve(tls.NewListener(ln, &tls.Config{GetConfigForClient: current}))
+	if !errors.Is(err, net.ErrClosed) && !errors.Is(err, http.ErrServerClosed) {
 		g.fail(fmt.Errorf("accepting connections on %s: %w", ln.Addr(), err))
 	}
 }

@@ -22,7 +22,7 @@ import (
 
 func (g *Gate) tlsConfig(certificate *tls.Certificate, agent gateconfig.Agent) *tls.Config {
 	return &tls.Config{
-		// The handshake proves that the client holds its key. The chain is judged
+		// The handshake proves that the client holds its key. The chain is checked
 		// in VerifyConnection, which also runs when a session is resumed.
 		ClientAuth: tls.RequireAnyClientCert,
 		VerifyConnection: func(conn tls.ConnectionState) error {
@@ -84,9 +84,11 @@ func refusal(verdict decision, role policy.Role) answer {
 		if len(role.Queries()) == 0 {
 			return text(protocol.Refused, http.StatusBadRequest, "no query is allowed")
 		}
-		return text(protocol.Refused, http.StatusBadRequest, "the query may only be "+strings.Join(role.Queries(), " or "))
+		queries := strings.Join(role.Queries(), " or ")
+		return text(protocol.Refused, http.StatusBadRequest, "the query may only be "+queries)
 	}
-	return text(protocol.Refused, http.StatusForbidden, fmt.Sprintf("the %s role may ask only %s", role, strings.Join(role.Paths(), " and ")))
+	return text(protocol.Refused, http.StatusForbidden,
+		fmt.Sprintf("the %s role may ask only %s", role, strings.Join(role.Paths(), " and ")))
 }
 
 func refusalOf(err error) decision {
@@ -114,14 +116,26 @@ func withConn(ctx context.Context, conn net.Conn) context.Context {
 // connChanged counts the refusals that net/http makes without calling the handler.
 func (g *Gate) connChanged(conn net.Conn, state http.ConnState) {
 	g.server.Track(conn, state)
-	if state == http.StateActive {
+	switch state {
+	case http.StateActive:
 		g.unhandled.Store(conn, true)
-	} else if state != http.StateClosed {
-		return
-	} else if err := conn.(*tls.Conn).Handshake(); err != nil { // it only repeats how the handshake ended
+	case http.StateClosed:
+		g.countClosed(conn)
+	default:
+	}
+}
+
+// countClosed counts a closed connection as refused if its handshake failed or its last request was never handled.
+func (g *Gate) countClosed(conn net.Conn) {
+	err := conn.(*tls.Conn).Handshake() // this call only repeats how the handshake ended
+	if err != nil {
 		g.stats.refused(refusalOf(err), conn.RemoteAddr().String(), err.Error())
-	} else if _, unhandled := g.unhandled.LoadAndDelete(conn); unhandled {
-		g.stats.refused(malformed, conn.RemoteAddr().String(), "a request that is not HTTP/1, is too large or was cut off")
+		return
+	}
+	_, wasUnhandled := g.unhandled.LoadAndDelete(conn)
+	if wasUnhandled {
+		const detail = "a request that is not HTTP/1, is too large or was cut off"
+		g.stats.refused(malformed, conn.RemoteAddr().String(), detail)
 	}
 }
 

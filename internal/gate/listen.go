@@ -18,9 +18,11 @@ func (g *Gate) listen(c gateconfig.Gate) error {
 	if g.closed {
 		return net.ErrClosed
 	}
-	if err := g.listener.Move(c.Listen, g.serve); errors.Is(err, fs.ErrNotExist) {
+	err := g.listener.Move(c.Listen, g.serve)
+	if errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("gate.listen: %w; create the socket's directory first", err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return fmt.Errorf("gate.listen: %w; free the address or choose another", err)
 	}
 	if err := shareSocket(c); err != nil {

@@ -22,8 +22,11 @@ type storeRule struct {
 
 // Check implements admit.RevocationList.
 func (r storeRule) Check(chain []*x509.Certificate) error {
-	if err := r.store.Check(chain); err != nil || r.isOwn(chain[0]) {
+	if err := r.store.Check(chain); err != nil {
 		return err
+	}
+	if r.isOwn(chain[0]) {
+		return nil
 	}
 	if r.config.HasRevocationBlock && !r.store.WasRead() {
 		return fmt.Errorf("%w: the gate cannot read %s", errOwnNodeOnly, r.config.StoreDir())
@@ -40,18 +43,23 @@ func (r storeRule) isOwn(identity *x509.Certificate) bool {
 	return err == nil && strings.EqualFold(identity.URIs[0].Host, own.Host())
 }
 
-func (g *Gate) loadStore(c *gateconfig.Settings) error {
-	f := &g.files
-	store, err := f.store.Reload(c.StoreDir())
-	if store.Digest() != f.store.Digest() {
-		f.set(func() { f.store = store })
+func storePaths(c *gateconfig.Settings) []string {
+	paths, _ := revocation.StoreFiles(c.StoreDir()) // readStore reports the same error
+	return append(paths, c.StoreDir())
+}
+
+func readStore(c *gateconfig.Settings, last *revocation.Store) (*revocation.Store, error) {
+	store, err := last.Reload(c.StoreDir())
+	next := last
+	if store.Digest() != last.Digest() {
+		next = &store
 	}
 	if notMigrated := store.CheckMigrated(); notMigrated != nil {
 		command := "healthcert renew --once"
 		if c.Path != gateconfig.DefaultPath {
 			command = fmt.Sprintf("healthcert --config %s renew --once", c.Path)
 		}
-		return errors.Join(err, fmt.Errorf("%w: %w; as root, run: %s", errOwnNodeOnly, notMigrated, command))
+		return next, errors.Join(err, fmt.Errorf("%w: %w; as root, run: %s", errOwnNodeOnly, notMigrated, command))
 	}
-	return err
+	return next, err
 }

@@ -1,7 +1,6 @@
 package gate
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -38,6 +37,8 @@ const (
 	shareFor = 900 * time.Millisecond
 	// maxLanes bounds the requests in flight for one target.
 	maxLanes = 6
+	// maxTries bounds how often one request is sent to an agent that hangs up.
+	maxTries = 3
 )
 
 // agentEndpoint holds Nomad's address and TLS config. A reload replaces it.
@@ -63,11 +64,15 @@ type upstream struct {
 	mu       sync.Mutex
 	endpoint *agentEndpoint
 	// accepted is the last TLS config that worked. Nomad reads new files only
-	// on SIGHUP, so until then it may refuse the endpoint's.
+	// on SIGHUP, so until then it may refuse the endpoint's newer config.
 	accepted *tls.Config
 	clients  map[lane]*agentClient
 	// inFlight holds when each busy lane's request began.
 	inFlight map[lane]time.Time
+}
+
+func newUpstream(s *stats, c *callers) *upstream {
+	return &upstream{stats: s, callers: c, clients: map[lane]*agentClient{}, inFlight: map[lane]time.Time{}}
 }
 
 // An agentClient is one lane's connection to the agent.
@@ -87,10 +92,13 @@ type agentClient struct {
 func (u *upstream) use(e *agentEndpoint) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	u.endpoint, u.accepted = e, cmp.Or(u.accepted, e.tls)
+	u.endpoint = e
+	if u.accepted == nil {
+		u.accepted = e.tls
+	}
 }
 
-// ask yields the agent's answer. Callers who ask for the same target at once share one request.
+// ask returns a channel for the agent's answer. Callers who ask for the same target at once share one request.
 func (u *upstream) ask(target string) <-chan singleflight.Result {
 	l := u.chooseLane(target)
 	return u.calls.DoChan(fmt.Sprint(l), func() (any, error) { return u.request(l), nil })
@@ -106,8 +114,9 @@ func (u *upstream) chooseLane(target string) lane {
 		client := u.clients[l]
 		return isBusy && time.Since(began) >= shareFor && client != nil && !client.connecting.Load()
 	}
+	isHealth := strings.HasPrefix(target, policy.Health.Path())
 	l := lane{target: target}
-	for strings.HasPrefix(target, policy.Health.Path()) && l.number < maxLanes-1 && isStuck(l) {
+	for isHealth && l.number < maxLanes-1 && isStuck(l) {
 		l.number++
 	}
 	return l
@@ -115,7 +124,8 @@ func (u *upstream) chooseLane(target string) lane {
 
 // request asks the agent once.
 func (u *upstream) request(l lane) answer {
-	start, paused := time.Now(), daemon.WatchForPause()
+	start := time.Now()
+	endPauseWatch := daemon.WatchForPause()
 	u.mu.Lock()
 	endpoint, accepted, client := u.endpoint, u.accepted, u.clients[l]
 	u.inFlight[l] = start
@@ -130,7 +140,8 @@ func (u *upstream) request(l lane) answer {
 	if l.number > 0 && err == nil {
 		client.Close() // only the first lane is in steady use
 	}
-	if paused() && network.IsTimeout(err) {
+	wasPaused := endPauseWatch()
+	if wasPaused && network.IsTimeout(err) {
 		err = errors.New("the gate itself was paused")
 	}
 	a := translate(reply, err, endpoint)
@@ -144,7 +155,7 @@ func (u *upstream) request(l lane) answer {
 func (u *upstream) fetch(l lane, e *agentEndpoint, accepted *tls.Config, open *agentClient) (httpclient.Reply, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), e.timeout)
 	defer cancel()
-	if open != nil && open.endpoint == e && (open.connected.IsZero() || time.Since(open.connected) < maxConnAge) {
+	if isReusable(open, e) {
 		if reply, err := u.get(ctx, open, l.target); err == nil || network.IsTimeout(err) {
 			return reply, err
 		}
@@ -157,6 +168,14 @@ func (u *upstream) fetch(l lane, e *agentEndpoint, accepted *tls.Config, open *a
 		}
 	}
 	return reply, err
+}
+
+// isReusable reports whether a lane's client may send another request to the endpoint.
+func isReusable(open *agentClient, e *agentEndpoint) bool {
+	if open == nil || open.endpoint != e {
+		return false
+	}
+	return open.connected.IsZero() || time.Since(open.connected) < maxConnAge
 }
 
 // newClient replaces a lane's client.
@@ -176,7 +195,7 @@ func (u *upstream) newClient(l lane, e *agentEndpoint, config *tls.Config) *agen
 func (c *agentClient) connect(ctx context.Context) (net.Conn, error) {
 	c.connecting.Store(true)
 	defer c.connecting.Store(false)
-	// This ends before the request does, so that slow DNS is not taken for a silent agent.
+	// The dial ends before the request does, so that slow DNS is not taken for a silent agent.
 	dialer := net.Dialer{Timeout: c.endpoint.timeout * 9 / 10}
 	conn, err := dialer.DialContext(ctx, "tcp", c.endpoint.address)
 	if err != nil {
@@ -195,8 +214,9 @@ func (c *agentClient) connect(ctx context.Context) (net.Conn, error) {
 // tries again: an agent that has died then refuses, and one at its connection limit may answer.
 func (u *upstream) get(ctx context.Context, c *agentClient, target string) (reply httpclient.Reply, err error) {
 	header := http.Header{"Host": {"localhost"}, "User-Agent": {"healthgate"}}
-	for range 3 {
-		if reply, err = c.Do(ctx, http.MethodGet, target, header, maxBody); !network.IsGone(err) {
+	for range maxTries {
+		reply, err = c.Do(ctx, http.MethodGet, target, header, maxBody)
+		if !network.IsGone(err) {
 			break
 		}
 	}
@@ -204,7 +224,10 @@ func (u *upstream) get(ctx context.Context, c *agentClient, target string) (repl
 		c.connected = time.Time{}
 		return reply, err
 	}
-	if c.connected = cmp.Or(c.connected, time.Now()); c.tls == c.endpoint.tls {
+	if c.connected.IsZero() {
+		c.connected = time.Now()
+	}
+	if c.tls == c.endpoint.tls {
 		u.mu.Lock()
 		u.accepted = c.tls
 		u.mu.Unlock()
@@ -223,17 +246,22 @@ func (u *upstream) close() {
 
 // translate passes on the agent's status, body and content type, and none of its other headers.
 func translate(reply httpclient.Reply, err error, e *agentEndpoint) answer {
-	switch _, isDNS := errors.AsType[*net.DNSError](err); {
+	_, isDNS := errors.AsType[*net.DNSError](err)
+	isUnreachable := errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.EHOSTUNREACH)
+	switch {
 	case err == nil:
 		return answer{
 			status: reply.Status, result: protocol.FromAgent,
 			contentType: reply.Header["Content-Type"], body: reply.Body,
 		}
 	case network.IsTimeout(err) && !isDNS:
-		return text(protocol.AgentTimeout, http.StatusGatewayTimeout, fmt.Sprintf("the agent at %s did not answer within %s", e.address, e.timeout))
-	case !isDNS && (errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.EHOSTUNREACH)), errors.Is(err, protocol.ErrExpired):
-		return text(protocol.AgentDown, http.StatusBadGateway, fmt.Sprintf("the agent at %s is down: %v", e.address, err))
+		return text(protocol.AgentTimeout, http.StatusGatewayTimeout,
+			fmt.Sprintf("the agent at %s did not answer within %s", e.address, e.timeout))
+	case isUnreachable && !isDNS, errors.Is(err, protocol.ErrExpired):
+		return text(protocol.AgentDown, http.StatusBadGateway,
+			fmt.Sprintf("the agent at %s is down: %v", e.address, err))
 	}
 	// The agent may be well: TLS or DNS failed, the gate has a fault, or Nomad hung up at its connection limit.
-	return text(protocol.GateError, http.StatusServiceUnavailable, fmt.Sprintf("the gate cannot ask the agent at %s: %v", e.address, err))
+	return text(protocol.GateError, http.StatusServiceUnavailable,
+		fmt.Sprintf("the gate cannot ask the agent at %s: %v", e.address, err))
 }

@@ -35,9 +35,9 @@ func TestEveryRuleOfRevocationIsHeldByATest(t *testing.T) {
 			mutant{"r.config.HasRevocationBlock && ", "true && "},
 			mutant{"r.isOwn(chain[0])", "true"},
 			mutant{"r.isOwn(chain[0])", "false"},
-			mutant{"err := r.store.Check(chain); err != nil ||", "err := error(nil); err != nil ||"},
+			mutant{"err := r.store.Check(chain); err != nil", "err := error(nil); err != nil"},
 		)},
-		group{"internal/gate/reload.go", gate, "MovingTheState", off("err == nil && denied.Len() == 0")},
+		group{"internal/gate/parts.go", gate, "MovingTheState", off("err == nil && denied.Len() == 0")},
 		group{"internal/renewer/crlsync/crlsync.go", mirror, "Forget|ALoss", []mutant{
 			{"m.restore(editor)", "_ = m.restore"},
 			{"last.store == store.Digest()", "store.Len() >= 0"},

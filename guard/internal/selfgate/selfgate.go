@@ -15,7 +15,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/file/stall"
 	"github.com/healthcert/healthcert/internal/file/watch"
 	"github.com/healthcert/healthcert/internal/gate/admit"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
@@ -26,7 +25,7 @@ import (
 // RecheckInterval is how often the files are checked for changes while confined identities are calling.
 const RecheckInterval = time.Second
 
-// readPatience is how long a call waits for a file to be read, before it is judged by the last good content.
+// readPatience is how long a call waits for a file to be read, before the last good content decides.
 const readPatience = 400 * time.Millisecond
 
 // Config has the fields of guard.Config, which documents them.
@@ -45,23 +44,21 @@ type Gate struct {
 	// chains holds what the handshake verified; see saveChains.
 	chains sync.Map
 
+	// The files reload separately, so that a broken CA file cannot delay a revocation.
+	// Each keeps its pointer until its content changes.
+	roots      *watch.Value[*pemfile.Roots]
+	denied     *watch.Value[*revocation.DenyList]
+	denyParser revocation.DenyListCache
+
 	// refreshing guards checked.
-	refreshing       sync.Mutex
-	checked          time.Time
-	caFile, denyFile watchedFile
-	denyParser       revocation.DenyListCache
+	refreshing sync.Mutex
+	checked    time.Time
 
-	// mu guards the rest, and is never held while a file is read.
-	mu          sync.Mutex
-	roots       pemfile.Roots
-	denied      revocation.DenyList
-	currentRule *admit.Rule
-}
-
-// A watchedFile is read in the background, so that one which hangs holds up neither a caller nor the other file.
-type watchedFile struct {
-	worker stall.Worker
-	files  watch.Files // used only by the worker's jobs
+	// mu guards rule and the content that it was made from.
+	mu         sync.Mutex
+	rule       *admit.Rule
+	ruleRoots  *pemfile.Roots
+	ruleDenied *revocation.DenyList
 }
 
 // New reads the files for the first time.
@@ -81,14 +78,27 @@ func New(c Config) (*Gate, error) {
 	}
 	c.Allow, c.Log = slices.Clone(c.Allow), cmp.Or(c.Log, slog.Default())
 	g := &Gate{config: c}
-	if err := errors.Join(g.loadRoots(), g.loadDenyList()); err != nil {
+	g.roots = &watch.Value[*pemfile.Roots]{
+		Paths:  func() []string { return []string{c.CAFile} },
+		Read:   g.readRoots,
+		Report: g.report,
+	}
+	g.denied = &watch.Value[*revocation.DenyList]{
+		Paths:  func() []string { return []string{c.DenyFile} },
+		Read:   g.readDenyList,
+		Report: g.report,
+	}
+	_, rootsErr := g.roots.Load()
+	_, denyErr := g.denied.Load()
+	if err := errors.Join(rootsErr, denyErr); err != nil {
 		return nil, fmt.Errorf("guard: %w", err)
 	}
 	return g, nil
 }
 
-// IsConfined reports whether a presented chain must be checked by Admit. That is so if its leaf has the healthcert OID
-// or a healthcert URI, and lacks clientAuth. To crypto/x509, a leaf with no extended key usage is good for everything.
+// IsConfined reports whether a presented chain must be checked by Admit. That is so if its leaf lacks
+// clientAuth, and has the healthcert OID or a healthcert URI. The URI counts because, to
+// crypto/x509, a leaf with no extended key usage is good for everything.
 func IsConfined(chain []*x509.Certificate) bool {
 	if len(chain) == 0 || slices.Contains(chain[0].ExtKeyUsage, x509.ExtKeyUsageClientAuth) {
 		return false
@@ -108,55 +118,57 @@ func (g *Gate) Admit(chain []*x509.Certificate) error {
 func (g *Gate) current() (*admit.Rule, pemfile.Roots) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.currentRule == nil {
-		g.currentRule = admit.NewRule(g.roots.Pool(), g.config.Allow, g.denied)
+	roots, denied := g.roots.Get(), g.denied.Get()
+	if roots != g.ruleRoots || denied != g.ruleDenied {
+		g.rule = admit.NewRule(roots.Pool(), g.config.Allow, *denied)
+		g.ruleRoots, g.ruleDenied = roots, denied
 	}
-	return g.currentRule, g.roots
+	return g.rule, *roots
 }
 
-// refresh looks at the files if it is time to. Calls that come meanwhile wait too, since
+// refresh checks the files if it is time to. Calls that come meanwhile wait too, since
 // after a quiet spell the content in memory may be far older than RecheckInterval.
 func (g *Gate) refresh() {
 	g.refreshing.Lock()
 	defer g.refreshing.Unlock()
-	if time.Since(g.checked) >= RecheckInterval {
-		g.checked = time.Now()
-		// The files reload separately, so that a broken CA file cannot delay a revocation.
-		g.reloadIfChanged(&g.denyFile, g.config.DenyFile, g.loadDenyList)
-		g.reloadIfChanged(&g.caFile, g.config.CAFile, g.loadRoots)
+	if time.Since(g.checked) < RecheckInterval {
+		return
+	}
+	g.checked = time.Now()
+	_, _ = g.denied.Refresh(readPatience) // faults go to report
+	_, _ = g.roots.Refresh(readPatience)
+}
+
+func (g *Gate) report(err error) {
+	if err != nil {
+		g.config.Log.Error("guard keeps the last good content of a file", "error", err)
 	}
 }
 
-func (g *Gate) reloadIfChanged(f *watchedFile, path string, load func() error) {
-	f.worker.Do(readPatience, func() {
-		if changed, err := f.files.Follow(load, path); changed && err != nil {
-			g.config.Log.Error("guard keeps the last good content of a file", "error", err)
-		}
-	})
-}
-
-func (g *Gate) loadRoots() error {
+func (g *Gate) readRoots(last *pemfile.Roots) (*pemfile.Roots, error) {
 	roots, err := pemfile.ReadRoots(g.config.CAFile)
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if err == nil && !pemfile.SameCertificates(roots.Certs, g.roots.Certs) {
-		g.roots, g.currentRule = roots, nil
-		for _, skipped := range roots.Skipped {
-			g.config.Log.Warn("guard does not trust a root", "error", skipped)
-		}
+	if err != nil {
+		return nil, err
 	}
-	return err
+	if last != nil && pemfile.SameCertificates(roots.Certs, last.Certs) {
+		return last, nil
+	}
+	for _, skipped := range roots.Skipped {
+		g.config.Log.Warn("guard does not trust a root", "error", skipped)
+	}
+	return &roots, nil
 }
 
-func (g *Gate) loadDenyList() error {
+func (g *Gate) readDenyList(last *revocation.DenyList) (*revocation.DenyList, error) {
 	if g.config.DenyFile == "" {
-		return nil
+		return &revocation.DenyList{}, nil
 	}
 	denied, err := g.denyParser.Read(g.config.DenyFile)
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if err == nil && !denied.Equal(g.denied) {
-		g.denied, g.currentRule = denied, nil
+	if err != nil {
+		return nil, err
 	}
-	return err
+	if last != nil && denied.Equal(*last) {
+		return last, nil
+	}
+	return &denied, nil
 }

@@ -19,7 +19,8 @@ func (g *Gate) AllowConfined(base *tls.Config) *tls.Config {
 	if base == nil {
 		base = &tls.Config{}
 	}
-	base, config := base.Clone(), base.Clone()
+	base = base.Clone() // the callbacks below keep it, and the caller may change the original
+	config := base.Clone()
 	switch base.ClientAuth {
 	case tls.RequireAndVerifyClientCert:
 		config.ClientAuth = tls.RequireAnyClientCert
@@ -73,7 +74,11 @@ func (g *Gate) verify(base *tls.Config, conn tls.ConnectionState) ([][]*x509.Cer
 func verifyOrdinary(base *tls.Config, conn tls.ConnectionState) ([][]*x509.Certificate, error) {
 	presented := conn.PeerCertificates
 	if base.ClientAuth >= tls.VerifyClientCertIfGiven && len(presented) > 0 {
-		options := x509.VerifyOptions{Roots: base.ClientCAs, Intermediates: x509.NewCertPool(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}
+		options := x509.VerifyOptions{
+			Roots:         base.ClientCAs,
+			Intermediates: x509.NewCertPool(),
+			KeyUsages:     []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+		}
 		if base.Time != nil {
 			options.CurrentTime = base.Time()
 		}
@@ -81,7 +86,8 @@ func verifyOrdinary(base *tls.Config, conn tls.ConnectionState) ([][]*x509.Certi
 			options.Intermediates.AddCert(cert)
 		}
 		var err error
-		if conn.VerifiedChains, err = presented[0].Verify(options); err != nil {
+		conn.VerifiedChains, err = presented[0].Verify(options)
+		if err != nil {
 			return nil, &tls.CertificateVerificationError{UnverifiedCertificates: presented, Err: err}
 		}
 	}
@@ -112,7 +118,8 @@ func (g *Gate) saveChains(leaf *x509.Certificate, chains [][]*x509.Certificate) 
 		cas = append(cas, slices.Clone(chain[1:]))
 	}
 	key := weak.Make(leaf)
-	if _, known := g.chains.Swap(key, cas); !known {
+	_, known := g.chains.Swap(key, cas)
+	if !known {
 		runtime.AddCleanup(leaf, func(key weak.Pointer[x509.Certificate]) { g.chains.Delete(key) }, key)
 	}
 }
@@ -127,7 +134,8 @@ func (g *Gate) WithVerifiedChains(conn tls.ConnectionState) (tls.ConnectionState
 	entry, _ := g.chains.Load(weak.Make(leaf[0]))
 	cas, verified := entry.(caChains)
 	if !verified {
-		return conn, errors.New("guard: the client's certificate was not verified; serve with the TLS config from the guard, unchanged")
+		return conn, errors.New("guard: the client's certificate was not verified; " +
+			"serve with the TLS config from the guard, unchanged")
 	}
 	for _, chain := range cas {
 		conn.VerifiedChains = append(conn.VerifiedChains, slices.Concat(leaf, chain))

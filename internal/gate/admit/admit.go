@@ -16,7 +16,7 @@ import (
 // maxRemembered bounds the memory of verified chains.
 const maxRemembered = 256
 
-// ErrNotAllowed is wrapped by the error for a valid identity whose name is not welcome.
+// ErrNotAllowed is wrapped by the error for a valid identity whose name is not on the list.
 var ErrNotAllowed = errors.New("identity is not allowed here")
 
 // A RevocationList is a deny list, or the entries of CRLs.
@@ -37,15 +37,20 @@ type Rule struct {
 
 // NewRule returns the rule that admits the given names under the given roots, unless they are revoked.
 func NewRule(roots *x509.CertPool, names []policy.Name, revoked ...RevocationList) *Rule {
-	r := &Rule{roots: roots, names: map[policy.Name]bool{}, revoked: revoked, verified: map[[sha256.Size]byte]policy.Verified{}}
+	r := &Rule{
+		roots:    roots,
+		names:    map[policy.Name]bool{},
+		revoked:  revoked,
+		verified: map[[sha256.Size]byte]policy.Verified{},
+	}
 	for _, name := range names {
 		r.names[name] = true
 	}
 	return r
 }
 
-// Admit returns the name of the client that presented chain, which TLS has
-// proved holds the leaf's key. It is cheap enough to call on every request:
+// Admit returns the name of the client that presented chain. TLS must have
+// proved that the client holds the leaf's key. Admit is cheap enough to call on every request:
 // only time can change the verdict on the same bytes, so the signatures of an
 // admitted chain are not checked again.
 func (r *Rule) Admit(chain []*x509.Certificate, now time.Time) (policy.Name, error) {
@@ -78,7 +83,8 @@ func (r *Rule) remember(digest [sha256.Size]byte, v policy.Verified) {
 	defer r.mu.Unlock()
 	// Each renewal leaves a dead entry behind; sweeping here keeps memory flat.
 	for old, seen := range r.verified {
-		if seen.Name == v.Name && !seen.NotAfter().After(v.NotAfter()) || len(r.verified) >= maxRemembered {
+		isSuperseded := seen.Name == v.Name && !seen.NotAfter().After(v.NotAfter())
+		if isSuperseded || len(r.verified) >= maxRemembered {
 			delete(r.verified, old)
 		}
 	}

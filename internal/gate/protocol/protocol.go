@@ -39,7 +39,8 @@ func ResultOf(header http.Header) Result { return Result(header.Get(ResultHeader
 
 // VerifyAgent accepts a chain, leaf first, if it is a server certificate for one of names.
 func VerifyAgent(chain []*x509.Certificate, roots *x509.CertPool, names []string) error {
-	if _, err := chain[0].Verify(x509.VerifyOptions{Roots: roots, Intermediates: pemfile.Pool(chain[1:]...)}); err != nil {
+	options := x509.VerifyOptions{Roots: roots, Intermediates: pemfile.Pool(chain[1:]...)}
+	if _, err := chain[0].Verify(options); err != nil {
 		// crypto/x509's error for an expiry quotes the time, so it would be logged again at every reload.
 		return cmp.Or(policy.Verified{Chain: chain}.ValidAt(time.Now()), err)
 	}
