@@ -15,7 +15,8 @@ import (
 
 // knownUsersCanRead checks that each program whose user is known can read what it needs.
 func knownUsersCanRead(ctx context.Context, p node.Plan) (findings []node.Finding) {
-	if c := p.Config(); p.Facts.Packaged && c.HasAgent() {
+	c := p.Config()
+	if p.Facts.Packaged && c.HasAgent() {
 		gateUser, probeUser := node.LookupUser(node.GateAccount), node.LookupUser(node.ProbeAccount)
 		if p.Spec.Goal == node.Up && (gateUser == nil || probeUser == nil) {
 			return one(ask(toUsers, "exist").fail(`install the package, or run "systemd-sysusers"`,
@@ -60,7 +61,7 @@ func groupsCanRead(ctx context.Context, p node.Plan) (findings []node.Finding) {
 	return findings
 }
 
-// keyWithoutGroup rates a checker of unknown user whose key only its owner can read.
+// keyWithoutGroup rates a checker whose user is unknown, and whose key only the key's owner can read.
 func keyWithoutGroup(p node.Plan, checker node.Checker) []node.Finding {
 	kind := checker.Kind
 	if kind == render.HAProxy { // it reads its certificate as root
@@ -77,7 +78,7 @@ func keyWithoutGroup(p node.Plan, checker node.Checker) []node.Finding {
 		"only this user can read the key of %s", programName(kind)))
 }
 
-// closedToGroup finds what a checker needs, and root has closed to the members of its group.
+// closedToGroup reports the files of root's that a checker needs, and that a member of its group cannot reach.
 func closedToGroup(ctx context.Context, p node.Plan, checker node.Checker, groupName string) (findings []node.Finding) {
 	const nobody = 65534
 	gid, _ := atomicfile.LookupGroup(groupName) // planning refuses a group that does not exist
@@ -89,12 +90,16 @@ func closedToGroup(ctx context.Context, p node.Plan, checker node.Checker, group
 		member = &node.User{Credential: syscall.Credential{Uid: nobody, Gid: uint32(gid)}} //nolint:gosec // it fits
 	}
 	for _, n := range checkerNeeds(p, checker) {
-		o, found := firstObstacle(ctx, member, n)
-		if !found || o.stat().Uid != 0 { // any other owner may be the checker's own user
+		found := obstacles(ctx, member, n)
+		if len(found) == 0 {
 			continue
 		}
-		finding := obstacleFinding(programName(checker.Kind), member, n, o)
-		if o.path != n.path && o.path != p.Spec.StateDir {
+		first := found[0]
+		if first.stat().Uid != 0 { // any owner but root may be the checker's own user
+			continue
+		}
+		finding := obstacleFinding(programName(checker.Kind), member, n, first)
+		if first.path != n.path && first.path != p.Spec.StateDir {
 			finding.Result = node.Note // in a container, a mount bypasses the directories above
 		}
 		findings = append(findings, finding)
@@ -110,6 +115,7 @@ func programName(kind render.Kind) string {
 	return string(kind)
 }
 
+// checkerNeeds returns the files and directories that a checker must be able to reach.
 func checkerNeeds(p node.Plan, checker node.Checker) (needs []need) {
 	if checker.Kind == render.Consul {
 		needs = heartbeatNeeds(p)
@@ -119,19 +125,19 @@ func checkerNeeds(p node.Plan, checker node.Checker) (needs []need) {
 
 // heartbeatNeeds returns the files with which the heartbeat reaches Consul.
 func heartbeatNeeds(p node.Plan) []need {
-	o := p.Facts.Agent.Consul.Access
+	access := p.Facts.Agent.Consul.Access
 	needs := []need{secretFile(p.Spec.ConsulTokenFile)}
-	if !o.IsSecure() {
+	if !access.IsSecure() {
 		return needs
 	}
 	needs = append(needs,
-		secretFile(cmp.Or(o.KeyFile, o.CertFile)),
-		publicFile(o.CertFile),
-		publicFile(cmp.Or(o.CAFile, o.CAPath, o.SystemCAFile)))
-	if o.CAFile == "" {
-		entries, _ := os.ReadDir(o.CAPath) // consulAnswers reports a directory that cannot be read
+		secretFile(cmp.Or(access.KeyFile, access.CertFile)),
+		publicFile(access.CertFile),
+		publicFile(cmp.Or(access.CAFile, access.CAPath, access.SystemCAFile)))
+	if access.CAFile == "" {
+		entries, _ := os.ReadDir(access.CAPath) // consulAnswers reports a directory that cannot be read
 		for _, entry := range entries {
-			needs = append(needs, publicFile(filepath.Join(o.CAPath, entry.Name())))
+			needs = append(needs, publicFile(filepath.Join(access.CAPath, entry.Name())))
 		}
 	}
 	return needs
@@ -142,7 +148,7 @@ func unmetNeeds(ctx context.Context, p node.Plan, program string, user *node.Use
 	var findings []node.Finding
 	reported := map[string]bool{}
 	for _, n := range needs {
-		if mustMove(p, n.path) { // opening the way would not help, and the sandbox's checks have the remedy
+		if mustMove(p, n.path) { // new permissions would not help; unitsSeeTheirFiles has the remedy
 			continue
 		}
 		for _, o := range obstacles(ctx, user, n) {

@@ -30,7 +30,8 @@ func agentAnswers(ctx context.Context, p node.Plan) []node.Finding {
 	}
 	// With type=none the agent answers at once, even if it has no leader.
 	at := network.TCP(p.Config().Agent.Address.String())
-	if _, err := who.request(ctx, at, http.MethodGet, policy.Health.Path()+"?type=none"); err != nil {
+	_, err = who.request(ctx, at, http.MethodGet, policy.Health.Path()+"?type=none")
+	if err != nil {
 		return one(agentFailure(r, p, who, err))
 	}
 
@@ -71,7 +72,7 @@ func agentFailure(r row, p node.Plan, who caller, err error) node.Finding {
 		agent.Address, err, agent.CertFile, agent.CAFile)
 }
 
-// newCertificate returns the command that makes a certificate for this agent, where the CA's key is.
+// newCertificate returns the command that makes a new certificate for this agent. It needs the CA's key.
 func newCertificate(p node.Plan) string {
 	mode := "-client"
 	if p.Facts.Agent.Server {

@@ -1,5 +1,5 @@
-// Package check holds the questions that are asked of a node: before set-up changes it, after up has started its
-// programs, and by verify. One list serves all three. A check changes nothing, and gives each problem its remedy.
+// Package check holds the checks of a node. One list, All, serves the preflight before a set-up, the wait after up
+// has started the programs, and verify. A check changes nothing, and gives a remedy for each problem that it finds.
 package check
 
 import (

@@ -46,22 +46,24 @@ func Confinement(ctx context.Context, p node.Plan) (findings []node.Finding) {
 		controls = append(controls, port.control(ctx, agent))
 	}
 
-	own := gate{toGate, c.Gate.Listen.Local()}
+	ownGate := gate{toGate, c.Gate.Listen.Local()}
 	for _, id := range c.Identities {
 		who, err := asIdentity(c, id)
 		if err != nil {
 			findings = append(findings, unreadableIdentity(p, id, err))
 			continue
 		}
-		routes := own.routes(ctx, who, id.Profile.Name.Role())
+		routes := ownGate.routes(ctx, who, id.Profile.Name.Role())
 		findings = append(findings, routes...)
+		ownRoute := routes[0]
 		for i, port := range ports {
-			r, err := who.ask(port.target, port.request), port.try(ctx, who)
-			findings = append(findings, rateAgentRefusal(r, err, controls[i].Result, routes[0].Result))
+			r := who.ask(port.target, port.request)
+			err := port.try(ctx, who)
+			findings = append(findings, rateAgentRefusal(r, err, controls[i].Result, ownRoute.Result))
 		}
 	}
 	nobody, _ := anonymous(c) // asAgent has read the same file
-	findings = append(findings, own.refuses(ctx, agent), own.refuses(ctx, nobody))
+	findings = append(findings, ownGate.refuses(ctx, agent), ownGate.refuses(ctx, nobody))
 	return append(findings, controls...)
 }
 
@@ -122,7 +124,7 @@ func (who caller) ping(ctx context.Context, at network.HostPort) error {
 		return err
 	}
 	defer plain.Close()
-	_ = plain.SetDeadline(deadline) // if that fails, so does the write
+	_ = plain.SetDeadline(deadline) // if this fails, so does the write
 	if _, err := plain.Write([]byte{RPCModeTLS}); err != nil {
 		return err
 	}
@@ -132,7 +134,8 @@ func (who caller) ping(ctx context.Context, at network.HostPort) error {
 	}
 	defer conn.Close()
 	_, writeErr := conn.Write(append([]byte{rpcModeNomad}, pingCall...))
-	if _, err := conn.Read(make([]byte, 512)); err != nil {
+	firstByte := make([]byte, 1)
+	if _, err := conn.Read(firstByte); err != nil {
 		return errors.Join(err, writeErr)
 	}
 	return nil

@@ -26,7 +26,7 @@ const showMembers = "consul members"
 // seesConsul reports whether the node has the checker consul, and Consul has shown its services and checks.
 func seesConsul(p node.Plan) bool { return p.Spec.Has(render.Consul) && p.Facts.Consul.Err == nil }
 
-// consulAnswers checks that Consul has shown its services, on a node that needs it to.
+// consulAnswers checks that Consul has listed its services, if the node has a checker that needs Consul.
 func consulAnswers(_ context.Context, p node.Plan) []node.Finding {
 	needsConsul := p.Spec.Has(render.Consul) || p.Spec.Retired != ""
 	if !needsConsul || p.Facts.Consul.Err == nil {
@@ -42,7 +42,8 @@ func consulFailure(p node.Plan, options consul.Options, err error) node.Finding 
 	r := ask(toConsul, "catalog")
 	address := cmp.Or(options.Address, consul.DefaultAddress)
 	_, tokenErr := options.CurrentToken()
-	status, hasNoLeader := consul.StatusOf(err), errors.Is(err, consul.ErrNoLeader)
+	status := consul.StatusOf(err)
+	hasNoLeader := errors.Is(err, consul.ErrNoLeader)
 	urlErr, isTransportError := errors.AsType[*url.Error](err)
 	if isTransportError {
 		err = urlErr.Err // the URL only makes the message longer
@@ -93,7 +94,8 @@ func whyThisConsul(p node.Plan) (text string) {
 		text = ". The heartbeat goes by Nomad's settings, and not by this shell's CONSUL_HTTP_ADDR"
 	}
 	wasAskedFor := p.Spec.Stored.Has(render.Consul) || slices.Contains(p.Spec.Kinds, render.Consul)
-	if sign := p.Facts.ConsulSign; !wasAskedFor && sign != "" {
+	sign := p.Facts.ConsulSign
+	if !wasAskedFor && sign != "" {
 		text += ". The checker is consul because " + sign + "; if this node has no Consul, add --checker http"
 	}
 	return text
@@ -102,13 +104,14 @@ func whyThisConsul(p node.Plan) (text string) {
 // dnsName returns a service's name in Consul's DNS, such as "http.nomad".
 func dnsName(s nomadconf.Service) string { return string(s.Listener) + "." + s.Name }
 
-// registrationsOf returns what Consul has for one of the agent's services: Nomad's own registration, and a stand-in.
-// It picks them as the heartbeat does. The others are a neighbour's, or are left from an earlier address.
+// registrationsOf returns Consul's registrations of one of the agent's services, picked as the heartbeat picks them.
+// own holds Nomad's registration and any stand-in. others holds those of another agent, or of an earlier address.
 func registrationsOf(want nomadconf.Service, p node.Plan) (own, others []consul.Service) {
 	local := p.Facts.Consul.Local
 	agent := heartbeat.Agent{Advertised: p.Facts.Agent.MayRegisterAt, HostAddresses: p.Facts.Consul.HostAddresses}
 	for _, id := range slices.Sorted(maps.Keys(local.Services)) {
-		switch s := local.Services[id]; {
+		s := local.Services[id]
+		switch {
 		case !consul.IsAgentService(id, want.Mode) || consul.ListenerOf(s) != want.Listener:
 		case agent.Advertises(s):
 			own = append(own, s)
@@ -119,7 +122,7 @@ func registrationsOf(want nomadconf.Service, p node.Plan) (own, others []consul.
 	return own, others
 }
 
-// describeAbsent names a service that Consul lacks, and where it has one of that kind instead.
+// describeAbsent names a service that Consul lacks, and the addresses at which Consul has that service instead.
 func describeAbsent(want nomadconf.Service, others []consul.Service) string {
 	var addresses []string
 	for _, s := range others {
@@ -139,7 +142,8 @@ func nomadIsRegistered(_ context.Context, p node.Plan) []node.Finding {
 	}
 	var absent, outdated []string
 	for _, want := range p.Facts.Agent.Services() {
-		if found, others := registrationsOf(want, p); len(found) == 0 {
+		found, others := registrationsOf(want, p)
+		if len(found) == 0 {
 			absent = append(absent, describeAbsent(want, others))
 		} else {
 			outdated = append(outdated, outdatedSettings(want, found)...)
@@ -152,14 +156,15 @@ func nomadIsRegistered(_ context.Context, p node.Plan) []node.Finding {
 			"Consul shows no %s, so there is nothing to put a check on. "+
 				"Nomad registers itself only when it starts, and its log says if Consul refused that. "+
 				"Under ACLs, the heartbeat's token must be able to read it", strings.Join(absent, ", ")))
-	case len(outdated) > 0 && p.Spec.Goal == node.Inspect: // this does not stop up, whose checks still work
+	case len(outdated) > 0 && p.Spec.Goal == node.Inspect: // up goes on, since our checks still work
 		return one(r.fail("restart Nomad or undo the edit, and run "+p.SetUpAgain(),
 			"Nomad registers itself only when it starts, and in Consul %s", strings.Join(outdated, "; ")))
 	}
 	return one(r.pass("it fits Nomad's settings"))
 }
 
-// outdatedSettings describes how a service's first registration differs from Nomad's config, unless any of them fits.
+// outdatedSettings describes how a service's first registration differs from Nomad's config.
+// It returns nothing if any of the registrations fits.
 func outdatedSettings(want nomadconf.Service, registrations []consul.Service) (descriptions []string) {
 	at := want.Endpoint
 	configured := consul.Service{Service: want.Name, Address: at.Host, Port: at.Port, Tags: want.Tags}
@@ -177,6 +182,7 @@ func outdatedSettings(want nomadconf.Service, registrations []consul.Service) (d
 // A difference is one setting that has two values.
 type difference struct{ setting, first, second string }
 
+// compareServices returns the settings in which two registrations differ.
 func compareServices(a, b consul.Service) []difference {
 	tags := func(s consul.Service) string {
 		return fmt.Sprintf("%q", slices.Compact(slices.Sorted(slices.Values(s.Tags))))
@@ -194,7 +200,8 @@ func compareServices(a, b consul.Service) []difference {
 
 // withoutHeartbeat checks the agent's services on a node that lacks the checker consul.
 func withoutHeartbeat(_ context.Context, p node.Plan) []node.Finding {
-	r, spec, consulErr := ask(toConsul, "catalog"), p.Spec, p.Facts.Consul.Err
+	r := ask(toConsul, "catalog")
+	spec, consulErr := p.Spec, p.Facts.Consul.Err
 	runUp := "run " + spec.Command("healthcert", "up")
 	switch {
 	case spec.Has(render.Consul):
@@ -213,7 +220,7 @@ func withoutHeartbeat(_ context.Context, p node.Plan) []node.Finding {
 		return append(one(retired), servicesHaveSomeCheck(p, runUp)...)
 	case spec.Stored.Exists():
 		return one(r.skip("the node has no checker for Consul"))
-	// What is left is a config that the operator wrote.
+	// In the remaining cases, the operator wrote the config.
 	case !p.Facts.KnowsNomad():
 		return one(r.skip("the agent's services are unknown; name its config with --nomad-config"))
 	case consulErr != nil:
@@ -222,13 +229,14 @@ func withoutHeartbeat(_ context.Context, p node.Plan) []node.Finding {
 	return servicesHaveSomeCheck(p, runUp)
 }
 
-// nomadUsesConsul reports whether Nomad registers in a Consul, or is set up to. An answer alone
-// would not tell, because verify never asks an address that Nomad has been given since set-up.
+// nomadUsesConsul reports whether Nomad registers in a Consul, or is set up to. It is not enough to see whether
+// Consul answers, because verify never asks at an address that Nomad has been given since set-up.
 func nomadUsesConsul(p node.Plan) bool {
 	settings := p.Facts.Agent.Consul
 	return settings.AutoAdvertise && (settings.Mentioned || p.Facts.Consul.Answers())
 }
 
+// servicesHaveSomeCheck rates each of the agent's services, on a node whose checks are not the heartbeat's.
 func servicesHaveSomeCheck(p node.Plan, fix string) (findings []node.Finding) {
 	local := p.Facts.Consul.Local
 	for _, want := range p.Facts.Agent.Services() {
@@ -268,7 +276,8 @@ func rateAnyCheck(r row, serviceID string, local consul.Registry, fix string) no
 // standInStatus says whether the stand-in file, which the move from a
 // retired checker leaves, can go. The file does no harm, so this never fails.
 func standInStatus(_ context.Context, p node.Plan) []node.Finding {
-	r, file := ask(toConsul, "stand-in file"), p.Facts.Have.StandIn
+	r := ask(toConsul, "stand-in file")
+	file := p.Facts.Have.StandIn
 	switch {
 	case file.Path == "" || file.IsPending:
 		return nil

@@ -38,7 +38,7 @@ func canWriteChanges(_ context.Context, p node.Plan) []node.Finding {
 // Drift returns a warning for each of set-up's files that no longer fits Nomad's settings.
 func Drift(ctx context.Context, p node.Plan) (warnings []string) {
 	if len(p.Facts.Have.Files) == 0 {
-		p.Want.Files = nil // the node is down, so the checkers' files are not missed
+		p.Want.Files = nil // the node is down, so it should have no checker's file
 	}
 	for _, f := range slices.Concat(configIsCurrent(ctx, p), filesAreCurrent(ctx, p)) {
 		if f.Result == node.Fail {
@@ -48,7 +48,7 @@ func Drift(ctx context.Context, p node.Plan) (warnings []string) {
 	return warnings
 }
 
-// nodeIsUp finds a node that "healthcert down" has left: its record has checkers, and none of their files.
+// nodeIsUp fails a node that "healthcert down" has taken down: its record lists checkers, but none of their files.
 func nodeIsUp(_ context.Context, p node.Plan) []node.Finding {
 	needsFile := func(c node.Checker) bool { return !p.Spec.LacksGates(c) }
 	if len(p.Spec.Stored.Files) > 0 || !slices.ContainsFunc(p.Spec.Checkers, needsFile) {
@@ -93,8 +93,8 @@ func filesAreCurrent(_ context.Context, p node.Plan) (findings []node.Finding) {
 	// The heartbeat's file repeats variables from nomad.env, which perhaps only root may read.
 	envErr := p.Facts.Agent.Consul.EnvironmentErr
 	for _, want := range p.Want.Files {
-		isHeartbeats := filepath.Base(want.Path) == render.Consul.FileName()
-		if isHeartbeats && errors.Is(envErr, fs.ErrPermission) {
+		isHeartbeatFile := filepath.Base(want.Path) == render.Consul.FileName()
+		if isHeartbeatFile && errors.Is(envErr, fs.ErrPermission) {
 			findings = append(findings, compareRow(want.Path).unknown("run this as root", "%v", envErr))
 		} else {
 			findings = append(findings, compareFile(p.Facts.Have.Files.At(want.Path), want, fix))
@@ -105,12 +105,11 @@ func filesAreCurrent(_ context.Context, p node.Plan) (findings []node.Finding) {
 
 func compareRow(path string) row { return ask(toDisk, "compare "+filepath.Base(path)) }
 
+// compareFile compares the settings in a file with those that it should have. A difference in form is only a note.
 func compareFile(have, want node.File, fix string) node.Finding {
 	r := compareRow(want.Path)
 	extra, missing := render.Compare(have.Text, want.Text)
-	if !strings.Contains(string(have.Text), "--advertise") { // rateSettings says whether that matters
-		missing = slices.DeleteFunc(missing, cameWithAdvertise)
-	}
+	missing = withoutNewHeartbeatFlags(missing, have)
 	var differences []string
 	if len(extra) > 0 {
 		differences = append(differences, fmt.Sprintf("it has %.400s", strings.Join(extra, ", ")))
@@ -128,12 +127,6 @@ func compareFile(have, want node.File, fix string) node.Finding {
 			"%s has the right settings, and the next set-up rewrites it in this release's form", want.Path)
 	}
 	return r.pass("it fits Nomad's settings")
-}
-
-// cameWithAdvertise reports whether a setting is one of the heartbeat's flags that an earlier release's file lacks.
-func cameWithAdvertise(setting string) bool {
-	flag, _, _ := strings.Cut(setting, " ")
-	return slices.Contains([]string{"--advertise", "--server-grace", "--client-grace"}, flag)
 }
 
 // startsAtBoot finds a unit that runs now, and would not after a reboot.

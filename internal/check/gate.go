@@ -61,7 +61,8 @@ func (g gate) routes(ctx context.Context, who caller, role policy.Role) []node.F
 
 // rateOwnRoute passes an answer that is Nomad's, even an unhealthy one.
 func rateOwnRoute(r row, role policy.Role, reply httpclient.Reply, err error) node.Finding {
-	isDown := protocol.ResultOf(reply.Header) == protocol.AgentDown
+	result := protocol.ResultOf(reply.Header)
+	isDown := result == protocol.AgentDown
 	switch {
 	case network.IsAlert(err):
 		return r.fail(`see the gate's log, and "healthcert status"`, "the gate refused the identity (%v)", err)
@@ -76,9 +77,9 @@ func rateOwnRoute(r row, role policy.Role, reply httpclient.Reply, err error) no
 		return r.fail(onGatesNode(r, "systemctl reload nomad"), "%d %.200s", reply.Status, reply.Body)
 	case isDown:
 		return r.fail(onGatesNode(r, startNomad), "the Nomad agent is not running: %d %.200s", reply.Status, reply.Body)
-	case protocol.ResultOf(reply.Header) == protocol.AgentTimeout:
+	case result == protocol.AgentTimeout:
 		return r.fail(onGatesNode(r, restartNomad), "%d %.200s", reply.Status, reply.Body)
-	case protocol.ResultOf(reply.Header) != protocol.FromAgent:
+	case result != protocol.FromAgent:
 		return r.fail(gateLog, "%d %.200s", reply.Status, reply.Body)
 	case !isFromNomad(role, reply):
 		return r.fail("see that agent.address in that node's config is Nomad's HTTP port",
@@ -97,15 +98,16 @@ func onGatesNode(r row, fix string) string {
 
 // isFromNomad reports whether a reply is one that Nomad gives on a role's route, whether or not it is healthy.
 func isFromNomad(role policy.Role, reply httpclient.Reply) bool {
-	isWell, isUnwell := reply.Status == http.StatusOK, reply.Status == http.StatusInternalServerError
+	isOK := reply.Status == http.StatusOK
+	isError := reply.Status == http.StatusInternalServerError
 	if role != policy.Health { // these routes give an error as plain text
-		return isUnwell || isWell && json.Valid(reply.Body)
+		return isError || (isOK && json.Valid(reply.Body))
 	}
 	var health struct{ Server, Client json.RawMessage }
 	if err := json.Unmarshal(reply.Body, &health); err != nil {
 		return false
 	}
-	return (isWell || isUnwell) && (health.Server != nil || health.Client != nil)
+	return (isOK || isError) && (health.Server != nil || health.Client != nil)
 }
 
 // rateForbiddenRoute passes only the gate's own refusal. If the agent refused, the request got through the gate.
@@ -135,8 +137,8 @@ func rateForbiddenCaller(r row, reply httpclient.Reply, err error) node.Finding 
 	return r.leak(notOurGate, "%d: the handshake succeeded", reply.Status)
 }
 
-// scrape asks what Prometheus's job asks. Nomad serves that format only if its telemetry block says so.
-// It finds nothing if the request does not reach the agent, which routes reports.
+// scrape makes the request that Prometheus makes. Nomad serves that format only if its telemetry block says so.
+// If the request does not reach the agent, scrape returns nothing, because routes reports that.
 func (g gate) scrape(ctx context.Context, who caller) []node.Finding {
 	path := policy.Metrics.Path() + "?format=prometheus"
 	r := who.ask(g.target, "GET "+path)
@@ -154,7 +156,7 @@ func (g gate) scrape(ctx context.Context, who caller) []node.Finding {
 	return one(r.pass("%d from the agent", reply.Status))
 }
 
-// ownGateCanBeScraped covers a checker prometheus that asks this node's gate.
+// ownGateCanBeScraped tries a scrape of this node's gate, if the node has the checker prometheus for that gate.
 func ownGateCanBeScraped(ctx context.Context, p node.Plan) []node.Finding {
 	in, has := p.InputFor(render.Prometheus)
 	if !has || !p.Spec.HasAgent || len(in.Gates) > 0 {
@@ -180,6 +182,7 @@ func otherGates(ctx context.Context, p node.Plan) (findings []node.Finding) {
 	return findings
 }
 
+// askGatesOf checks the routes of each gate that one checker asks.
 func askGatesOf(ctx context.Context, p node.Plan, c node.Checker) []node.Finding {
 	in := p.Input(c)
 	if in.Identity.Label == "" {
@@ -192,7 +195,8 @@ func askGatesOf(ctx context.Context, p node.Plan, c node.Checker) []node.Finding
 	if c.Kind == render.JWKS {
 		who.serverNames = []string{in.ServerGateName()}
 	}
-	byGate, scrapes := make([][]node.Finding, len(c.Gates)), make([][]node.Finding, len(c.Gates))
+	byGate := make([][]node.Finding, len(c.Gates))
+	scrapes := make([][]node.Finding, len(c.Gates))
 	var requests errgroup.Group
 	requests.SetLimit(gatesAtOnce)
 	for i, address := range c.Gates {
@@ -207,7 +211,7 @@ func askGatesOf(ctx context.Context, p node.Plan, c node.Checker) []node.Finding
 	}
 	_ = requests.Wait() // each failure is in a finding
 
-	// In a large fleet some node is always down, and that is no fault of this host's.
+	// In a large fleet some node is always down. So up rolls back only for a leak, or if no gate answers.
 	anyAnswers := slices.ContainsFunc(byGate, func(routes []node.Finding) bool { return routes[0].Result == node.Pass })
 	findings := slices.Concat(byGate...)
 	for i, f := range findings {
@@ -216,6 +220,7 @@ func askGatesOf(ctx context.Context, p node.Plan, c node.Checker) []node.Finding
 	return append(findings, slices.Concat(scrapes...)...)
 }
 
+// askOtherGate is gate.routes with the remedy for another node's gate that refuses the identity.
 func askOtherGate(ctx context.Context, who caller, name policy.Name, other gate) []node.Finding {
 	findings := other.routes(ctx, who, name.Role())
 	isRefusedInHandshake := len(findings) == 1 && findings[0].Result == node.Fail

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/healthcert/healthcert/internal/consul"
-	"github.com/healthcert/healthcert/internal/heartbeat"
 	"github.com/healthcert/healthcert/internal/node"
 	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
 	"github.com/healthcert/healthcert/internal/probe"
@@ -58,8 +57,8 @@ func rateChecks(r row, serviceID string, checks map[string]consul.Check) node.Fi
 		return vital(transient(r.fail(restartHeartbeat,
 			"%s is registered without our verdict, and could stay in DNS after the agent died", serviceID)))
 	case strings.HasPrefix(verdict.Output, probe.Unknown.String()):
-		// Such a verdict passes in Consul, so that our fault does not take the agent out of DNS.
-		what := fmt.Sprintf("its verdict is %.300s", heartbeatsWords(verdict))
+		// In Consul this verdict passes, so that a fault of healthcert's does not take the agent out of DNS.
+		what := fmt.Sprintf("its verdict is %.300s", heartbeatReason(verdict))
 		if tcp.Status == consul.Critical {
 			what += fmt.Sprintf(". It is out of DNS, since its TCP check fails: %.200s", tcp.Output)
 		}
@@ -79,10 +78,10 @@ func rateChecks(r row, serviceID string, checks map[string]consul.Check) node.Fi
 	return r.pass("it has its checks; the TCP check is %s and the verdict is %s", tcp.Status, verdict.Status)
 }
 
-// heartbeatsWords returns what the heartbeat has written in a check that warns or cannot tell.
-func heartbeatsWords(check consul.Check) string {
+// heartbeatReason quotes what the heartbeat has written in a check that warns or cannot tell.
+func heartbeatReason(check consul.Check) string {
 	const discarded = "the heartbeat cannot tell; Consul discards its reason, which is in its log"
-	return cmp.Or(strings.ReplaceAll(check.Output, heartbeat.RunVerify, ""), discarded)
+	return cmp.Or(check.Output, discarded)
 }
 
 // heartbeatRuns checks the heartbeat by the service that it keeps for itself.
@@ -99,38 +98,28 @@ func heartbeatRuns(_ context.Context, p node.Plan) []node.Finding {
 	return append(findings, rateSettings(p, service.Meta[consul.MetaSettings]))
 }
 
-// rateSettings compares the digest of the running heartbeat's flags with that of the flags which it should have.
+// rateSettings compares the digest of the running heartbeat's flags with the digest of the flags that it should have.
 func rateSettings(p node.Plan, digest string) node.Finding {
 	r := ask(toHeartbeat, "settings")
 	fix := "run " + p.SetUpAgain() + ", and then " + restart(node.HeartbeatUnit)
 	in, _ := p.InputFor(render.Consul)
-	if digest == in.HeartbeatDigest() {
+	switch digest {
+	case in.HeartbeatDigest():
 		return r.pass("it was started with the current settings")
+	case oldHeartbeatDigest(in):
+		return rateOldHeartbeatFlags(r, p, fix)
 	}
-	in.Agent.MayRegisterAt, in.Agent.Consul.Grace = nil, nil // as in the file of an earlier release
-	if digest != in.HeartbeatDigest() {
-		return transient(r.fail(fix, "it was started with other addresses, files or times than the config has now"))
-	}
-	unadvertised := heartbeat.Agent{Local: p.Facts.Agent.Local, HostAddresses: p.Facts.Consul.HostAddresses}
-	for _, s := range p.Facts.Agent.Services() {
-		if !unadvertised.ListensAt(s.Listener, s.Endpoint) {
-			return r.fail(fix, "it was started without --advertise, so after a reboot it would leave %s unchecked",
-				s.Endpoint)
-		}
-	}
-	return r.note(fix, "it has an earlier release's flags, so it goes by this host's addresses, "+
-		"and ignores any failures_before_critical of Nomad's")
+	return transient(r.fail(fix, "it was started with other addresses, files or times than the config has now"))
 }
 
-// rateOwnService rates the check of the heartbeat's own service, which is zero if there is none.
+// rateOwnService rates the check on the heartbeat's own service. own is zero if Consul has no such check.
 func rateOwnService(own consul.Check) node.Finding {
 	r := ask(toHeartbeat, "service "+consul.HeartbeatService)
 	switch own.Status {
 	case consul.Passing:
 		return r.pass("the heartbeat is watching the agent")
 	case consul.Warning:
-		return transient(r.fail("correct that, or "+restartHeartbeat,
-			"%.400s", heartbeatsWords(own)))
+		return transient(r.fail("correct that, or "+restartHeartbeat, "%.400s", heartbeatReason(own)))
 	case consul.Critical:
 		return vital(r.fail(restartHeartbeat, "the heartbeat is silent, so a frozen agent would stay in DNS"))
 	}
@@ -143,11 +132,13 @@ func catalogAgrees(ctx context.Context, p node.Plan) []node.Finding {
 	if !seesConsul(p) || len(local.Checks) == 0 {
 		return nil
 	}
-	// Only a check tells the node's name to a token that may not read the Consul agent's config.
+	// The token may be unable to read the Consul agent's config, so take the Consul node's name from a check.
 	consulNode := slices.Collect(maps.Values(local.Checks))[0].Node
 	var catalog consul.Registry
 	err := p.Facts.Consul.Reader.Use(func(client *consul.Client) (err error) {
-		if local, err = client.LocalRegistry(ctx); err != nil { // the checks before this one can take seconds
+		// Read the Consul agent's state again, since the checks before this one can take seconds.
+		local, err = client.LocalRegistry(ctx)
+		if err != nil {
 			return err
 		}
 		catalog, err = client.Catalog(ctx, consulNode)
@@ -157,11 +148,11 @@ func catalogAgrees(ctx context.Context, p node.Plan) []node.Finding {
 	if err != nil {
 		return one(consulFailure(p, p.Facts.Consul.Reader, err))
 	}
-	isNeighbours := func(_ string, check consul.Check) bool {
+	isOfAnotherNode := func(_ string, check consul.Check) bool {
 		return consul.OwnerOf(check) != "" && !consul.Owns(p.Config().Node, check)
 	}
-	maps.DeleteFunc(local.Checks, isNeighbours)
-	maps.DeleteFunc(catalog.Checks, isNeighbours)
+	maps.DeleteFunc(local.Checks, isOfAnotherNode)
+	maps.DeleteFunc(catalog.Checks, isOfAnotherNode)
 	if found := disagreements(local, catalog); len(found) > 0 {
 		const fix = "see Consul's log. If the cause is ACLs, give the heartbeat a token that Consul takes"
 		return one(transient(r.fail(fix, "%.600s. DNS follows the catalog", strings.Join(found, "; "))))
@@ -192,7 +183,8 @@ func disagreements(local, catalog consul.Registry) (found []string) {
 		}
 	}
 	for id := range catalog.Checks {
-		if _, isLocal := local.Checks[id]; !isLocal && strings.HasPrefix(id, consul.CheckPrefix) {
+		_, isLocal := local.Checks[id]
+		if !isLocal && strings.HasPrefix(id, consul.CheckPrefix) {
 			add("the catalog still has the check %s", id)
 		}
 	}

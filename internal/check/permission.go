@@ -2,6 +2,7 @@ package check
 
 import (
 	"context"
+	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -9,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/healthcert/healthcert/internal/node"
 	"github.com/healthcert/healthcert/internal/render"
@@ -41,8 +44,8 @@ func publicFile(path string) need { return need{path: path, right: read} }
 func secretFile(path string) need { return need{path: path, right: read, isSecret: true} }
 func directory(path string) need  { return need{path: path, right: enter} }
 
-// steps returns the directories above the path and above its link's target, from the top down, and then the need
-// itself. It leaves out what does not exist yet, since set-up creates that open to all.
+// steps returns each directory that must be entered on the way to the path and to its link's target, from the top
+// down, and then the need itself. It leaves out what does not exist yet, since set-up creates that open to all.
 func (n need) steps() (steps []need) {
 	for _, path := range []string{n.path, resolve(n.path)} {
 		for dir := filepath.Dir(path); dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
@@ -68,13 +71,15 @@ func resolve(path string) string {
 	return path
 }
 
-// isMetFor asks the kernel as the user, so that access control lists count.
-// Only root can act as another user, so for anyone else the answer is yes.
-func (n need) isMetFor(ctx context.Context, user *node.User) bool {
-	test := exec.CommandContext(ctx, "/bin/sh", "-c", `test "$1" "$2"`, "sh", "-"+string(n.right), n.path)
+// hasRight asks the kernel, as the user, whether that user has a right to a path. So access control lists count.
+// The files become the descriptors 3 and up of the process that asks.
+// Only root can act as another user, so if anyone else asks, the answer is yes.
+func hasRight(ctx context.Context, user *node.User, r right, path string, files ...*os.File) bool {
+	test := exec.CommandContext(ctx, "/bin/sh", "-c", `test "$1" "$2"`, "sh", "-"+string(r), path)
 	test.SysProcAttr = &syscall.SysProcAttr{Credential: &user.Credential}
 	test.Env = []string{}
 	test.Dir = "/"
+	test.ExtraFiles = files
 	err := test.Run()
 	hasRun := test.ProcessState != nil
 	return err == nil || !hasRun
@@ -86,50 +91,40 @@ type obstacle struct {
 	info fs.FileInfo
 }
 
-// firstObstacle returns the first step on the way to a need that the user may not take. A nil user meets none.
-func firstObstacle(ctx context.Context, user *node.User, n need) (o obstacle, found bool) {
+// obstacles returns every step on the way to a need that the user may not take. It returns none for a nil user.
+func obstacles(ctx context.Context, user *node.User, n need) (all []obstacle) {
 	if n.path == "" || user == nil {
-		return obstacle{}, false
-	}
-	steps := n.steps()
-	if len(steps) == 0 || steps[len(steps)-1].isMetFor(ctx, user) { // the usual case takes one process
-		return obstacle{}, false
-	}
-	for _, step := range steps {
-		if !step.isMetFor(ctx, user) {
-			info, err := os.Stat(step.path)
-			return obstacle{step, info}, err == nil
-		}
-	}
-	return obstacle{}, false
-}
-
-// obstacles returns every step on the way to a need that the user may not take.
-// Behind a closed directory the kernel refuses everything, so there a file's mode decides.
-func obstacles(ctx context.Context, user *node.User, n need) []obstacle {
-	first, found := firstObstacle(ctx, user, n)
-	if !found {
 		return nil
 	}
-	all, steps := []obstacle{first}, n.steps()
-	for _, step := range steps[slices.Index(steps, first.need)+1:] {
-		info, err := os.Stat(step.path)
-		if o := (obstacle{step, info}); err == nil && !o.modeAdmits(user) {
+	steps := n.steps()
+	if len(steps) == 0 {
+		return nil
+	}
+	last := steps[len(steps)-1]
+	if hasRight(ctx, user, last.right, last.path) {
+		return nil
+	}
+	for _, step := range steps {
+		if o, found := obstacleAt(ctx, user, step); found {
 			all = append(all, o)
 		}
 	}
 	return all
 }
 
-func (o obstacle) modeAdmits(user *node.User) bool {
-	forOthers := map[right]fs.FileMode{read: 0o004, enter: 0o001}[o.right]
-	switch {
-	case o.stat().Uid == user.Uid:
-		return o.info.Mode()&(forOthers<<6) != 0
-	case user.IsIn(int(o.stat().Gid)):
-		return o.info.Mode()&(forOthers<<3) != 0
+// obstacleAt checks one file or directory. It names the file by an open descriptor,
+// so that a closed directory above the file does not affect the answer.
+func obstacleAt(ctx context.Context, user *node.User, step need) (o obstacle, found bool) {
+	file, err := os.OpenFile(step.path, unix.O_PATH, 0) // this gives no access to the content
+	if err != nil {
+		return obstacle{}, false
 	}
-	return o.info.Mode()&forOthers != 0
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil || hasRight(ctx, user, step.right, "/proc/self/fd/3", file) {
+		return obstacle{}, false
+	}
+	return obstacle{step, info}, true
 }
 
 func (o obstacle) stat() *syscall.Stat_t {
@@ -154,13 +149,10 @@ func (o obstacle) openTo(user *node.User) string {
 }
 
 // addToACL returns the command that adds an entry to a file's access control list.
-// Many servers lack setfacl. systemd can do the same, for a path that needs no escaping.
+// It uses systemd-tmpfiles, because many servers lack setfacl.
 func addToACL(path, entry string) string {
-	_, noSetfacl := exec.LookPath("setfacl")
-	_, noSystemd := exec.LookPath("systemd-tmpfiles")
-	isPlain := render.Shell(path) == path && !strings.Contains(path, "%")
-	if noSetfacl != nil && noSystemd == nil && isPlain {
-		return render.Shell("echo", "a+ "+path+" - - - - "+entry) + " | systemd-tmpfiles --create -"
-	}
-	return render.Shell("setfacl", "-m", entry, path)
+	// systemd-tmpfiles follows no link, expands "%", and takes the path for a glob.
+	escape := strings.NewReplacer("%", "%%", `\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`, "{", `\{`)
+	line := fmt.Sprintf("a+ %q - - - - %s", escape.Replace(resolve(path)), entry)
+	return render.Shell("printf", `%s\n`, line) + " | systemd-tmpfiles --create -"
 }

@@ -33,7 +33,7 @@ type listener struct {
 	moveTo func(address string) string
 }
 
-// listeners returns where the programs listen under a config with some checkers.
+// listeners returns the addresses at which our programs listen, given a config and the node's checkers.
 func listeners(p node.Plan, c *config.Config, checkers []node.Checker) (all []listener) {
 	addMetrics := func(block string, at network.HostPort, unit node.Unit) {
 		if at != (network.HostPort{}) {
@@ -63,7 +63,7 @@ func listeners(p node.Plan, c *config.Config, checkers []node.Checker) (all []li
 	return all
 }
 
-// isHeldByUs reports whether the node's own program may be what holds a listener's address.
+// isHeldByUs reports whether the program that holds a listener's address may be our own, from an earlier set-up.
 func isHeldByUs(p node.Plan, l listener) bool {
 	stored := p.Spec.Stored
 	isKnownToBeStopped := p.Spec.ManagesUnits && !p.Facts.Have.Units[l.unit].Active
@@ -71,12 +71,12 @@ func isHeldByUs(p node.Plan, l listener) bool {
 		return false
 	}
 	checkers := stored.Checkers
-	if stored.Retired != "" { // it may have run either daemon
+	if stored.Retired != "" { // a retired checker may run the heartbeat or the relay
 		checkers = slices.Concat(checkers, []node.Checker{{Kind: render.Consul}, {Kind: render.HTTP}})
 	}
 	return slices.ContainsFunc(listeners(p, stored.Config, checkers), func(before listener) bool {
-		isSame := before.address == l.address || !l.address.IsSocket() && before.address.Port() == l.address.Port()
-		return before.setting == l.setting && isSame
+		hasSamePort := !l.address.IsSocket() && before.address.Port() == l.address.Port()
+		return before.setting == l.setting && (before.address == l.address || hasSamePort)
 	})
 }
 
@@ -93,7 +93,7 @@ func portsAreFree(_ context.Context, p node.Plan) (findings []node.Finding) {
 		err := tryListening(l.address, p.Spec.ManagesUnits)
 		isInUse := errors.Is(err, syscall.EADDRINUSE)
 		switch {
-		case err == nil || isInUse && isHeldByUs(p, l):
+		case err == nil || (isInUse && isHeldByUs(p, l)):
 			continue
 		case isInUse:
 			findings = append(findings, r.fail(moveCommand(p, l, planned),
@@ -109,7 +109,7 @@ func portsAreFree(_ context.Context, p node.Plan) (findings []node.Finding) {
 	return findings
 }
 
-// overlaps reports whether two listeners have the same TCP port at an address that both cover.
+// overlaps reports whether two listeners would compete for one TCP port.
 func (l listener) overlaps(other listener) bool {
 	if l.address.IsSocket() || other.address.IsSocket() || l.address.Port() != other.address.Port() {
 		return false
@@ -161,20 +161,21 @@ func moveCommand(p node.Plan, l listener, planned []listener) string {
 	switch {
 	case l.moveTo == nil:
 		return `"${EDITOR:-vi}" ` + render.Shell(p.Spec.ConfigPath)
-	case err != nil: // it is the gate's unix socket
+	case err != nil: // the address is the gate's unix socket
 		return l.moveTo(config.DefaultGateListen)
 	case os.Geteuid() != 0 && l.unit == node.PublisherSocket:
 		return "run this as root, since the key publisher needs a port that other users cannot take"
 	case os.Geteuid() != 0:
 		at.Port = max(at.Port, jwks.FirstOpenPort)
 	}
-	for port := at.Port + 1; port <= min(at.Port+portsToTry, math.MaxUint16); port++ {
+	lastPort := min(at.Port+portsToTry, math.MaxUint16)
+	for port := at.Port + 1; port <= lastPort; port++ {
 		next := network.HostPort{Host: at.Host, Port: port}.String()
 		isPlanned := slices.ContainsFunc(planned, func(other listener) bool { return other.address.Port() == port })
 		if !isPlanned && tryListening(network.TCP(next), false) == nil {
 			return l.moveTo(next)
 		}
 	}
-	// No port works, so the host is not one of this machine's.
+	// No port works, so the address is not this machine's.
 	return l.moveTo(network.HostPort{Host: p.Facts.Loopback, Port: at.Port}.String())
 }

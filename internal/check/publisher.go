@@ -17,13 +17,15 @@ import (
 	"github.com/healthcert/healthcert/policy"
 )
 
-// publisherAddress refuses an address at which the publisher would not start, and notes what another one costs.
+// publisherAddress refuses an address at which the key publisher would not start.
+// For any other address, it notes what the operator still has to do.
 func publisherAddress(_ context.Context, p node.Plan) (findings []node.Finding) {
 	in, has := p.InputFor(render.JWKS)
 	if !has {
 		return nil
 	}
-	r, address := ask(toPublisher, "address"), in.PublisherAddress()
+	r := ask(toPublisher, "address")
+	address := in.PublisherAddress()
 	if refusal := refusePublisherAddress(p, address); refusal != nil {
 		return refusal
 	}
@@ -37,6 +39,7 @@ func publisherAddress(_ context.Context, p node.Plan) (findings []node.Finding) 
 	return findings
 }
 
+// protectLowPorts is the command that keeps users other than root from listening on a port below 1024.
 const protectLowPorts = "sysctl -w " + jwks.OpenPortsSetting + "=1024"
 
 // refusePublisherAddress returns a failure if another user could take the publisher's port, and else nil.
@@ -63,7 +66,7 @@ func checkPlain(address string, isHeldBySystemd bool) error {
 	return jwks.CheckPlain(parsed, isHeldBySystemd)
 }
 
-// publisherAnswers asks the key publisher, which must serve what its gates do.
+// publisherAnswers checks that the key publisher serves the same keys as the gates that it asks.
 func publisherAnswers(ctx context.Context, p node.Plan) []node.Finding {
 	in, has := p.InputFor(render.JWKS)
 	gates, err := in.PublisherGates()
@@ -74,8 +77,8 @@ func publisherAnswers(ctx context.Context, p node.Plan) []node.Finding {
 	if refusal := refusePublisherAddress(p, address); refusal != nil {
 		return refusal
 	}
-	const spareRounds = 3 // beyond the publisher's one try of each gate
-	timeout := time.Duration(len(gates)+spareRounds) * jwks.DefaultTimeout
+	const spareTries = 3 // the publisher may try each gate once before it answers
+	timeout := time.Duration(len(gates)+spareTries) * jwks.DefaultTimeout
 	reply, err := getPlain(ctx, address, policy.JWKS.Path(), timeout)
 	keys, gatesErr := fetchKeys(ctx, gates)
 	return one(ratePublisher(address, reply, err, keys, gatesErr))
@@ -84,7 +87,7 @@ func publisherAnswers(ctx context.Context, p node.Plan) []node.Finding {
 // fetchKeys returns the keys from the first gate that has them, or else the last gate's error.
 func fetchKeys(ctx context.Context, gates []probe.Checker) (keys []byte, lastErr error) {
 	for _, gate := range gates {
-		reply, err := gate.FetchFromServer(ctx, policy.JWKS.Path(), maxBody)
+		reply, err := gate.FetchFromServer(ctx, policy.JWKS.Path(), node.MaxReply)
 		switch {
 		case err != nil:
 			lastErr = err
@@ -97,10 +100,11 @@ func fetchKeys(ctx context.Context, gates []probe.Checker) (keys []byte, lastErr
 	return nil, lastErr
 }
 
-// ratePublisher compares the publisher's reply with the keys that the gates
-// gave, or with why they gave none. Nomad may rotate its keys between the two requests.
+// ratePublisher compares the publisher's reply with the keys that the gates gave. gatesErr says why they gave none.
+// A mismatch is transient, because Nomad may rotate its keys between the two requests.
 func ratePublisher(address string, reply httpclient.Reply, err error, keys []byte, gatesErr error) node.Finding {
-	r, fix := ask(toPublisher, "GET "+policy.JWKS.Path()), restart(node.PublisherUnit)
+	r := ask(toPublisher, "GET "+policy.JWKS.Path())
+	fix := restart(node.PublisherUnit)
 	switch {
 	case err != nil:
 		return r.fail(fix, "no answer at %s, so Vault and Consul cannot fetch the keys: %v", address, err)

@@ -24,7 +24,8 @@ func relayAnswers(ctx context.Context, p node.Plan) []node.Finding {
 
 // rateRelay goes by the body, since the relay also answers 200 when it cannot tell.
 func rateRelay(address string, reply httpclient.Reply, err error) node.Finding {
-	r, fix := ask(toRelay, "GET /"), restart(node.RelayUnit)
+	r := ask(toRelay, "GET /")
+	fix := restart(node.RelayUnit)
 	if err != nil {
 		return r.fail(fix, "no answer at %s, so even a healthy agent fails its check: %v", address, err)
 	}

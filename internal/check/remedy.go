@@ -36,6 +36,7 @@ func setUpWithout(p node.Plan, dropped ...flag) string {
 	var kept []string
 	for i := 0; i < len(line); i++ {
 		name, _, hasValue := strings.Cut(line[i], "=")
+		// The command line may spell a flag with one dash or two.
 		isDropped := slices.Contains(dropped, flag(name)) || slices.Contains(dropped, flag("-"+name))
 		if !isDropped {
 			kept = append(kept, line[i])
@@ -62,7 +63,8 @@ func rerunFor(p node.Plan, kind render.Kind, f flag, value string) string {
 	if len(named) == 0 {
 		return setUpWithout(p, f) + forOne
 	}
-	return setUpWithout(p, checkerFlag, gateFlag, groupFlag, relayListenFlag) + forOne + " && " + setUpWithout(p, f)
+	first := setUpWithout(p, checkerFlag, gateFlag, groupFlag, relayListenFlag) + forOne
+	return first + " && " + setUpWithout(p, f)
 }
 
 const (

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/node"
+	"github.com/healthcert/healthcert/internal/pki/delegate"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/internal/render"
 	"github.com/healthcert/healthcert/internal/renewer"
 	"github.com/healthcert/healthcert/renew"
@@ -22,15 +24,16 @@ const (
 
 // renewerRuns checks that something renews the identities, on the current config.
 func renewerRuns(_ context.Context, p node.Plan) []node.Finding {
-	state, err := renewer.ReadState(p.Config().StateDir)
-	if err != nil {
-		return one(ask(toRenewer, "running").unknown("run this as root", "%v", err))
+	seen := p.Facts.Renewer
+	if seen.Err != nil {
+		return one(ask(toRenewer, "running").unknown("run this as root", "%v", seen.Err))
 	}
-	return one(rateRenewer(p, state, renewer.ConfigDigest(p.Spec.ConfigPath), time.Now()))
+	return one(rateRenewer(p, seen.State, renewer.ConfigDigest(p.Spec.ConfigPath), seen.ReadAt))
 }
 
 func rateRenewer(p node.Plan, state renewer.State, configDigest string, now time.Time) node.Finding {
-	r, units := ask(toRenewer, "running"), p.Facts.Have.Units
+	r := ask(toRenewer, "running")
+	units := p.Facts.Have.Units
 	isRunning := !state.LastActive.IsZero()
 	fix := restart(node.RenewerUnit)
 	start := `run "systemctl enable --now healthcert", or keep "` + p.Spec.Command("healthcert", "renew") +
@@ -84,10 +87,10 @@ func renewalsAreOnTime(_ context.Context, p node.Plan) (findings []node.Finding)
 	if err != nil {
 		return one(ask(toRenewer, "identities").unknown("correct the config", "%v", err))
 	}
-	state, _ := renewer.ReadState(p.Config().StateDir) // renewerRuns reports the error
+	isFromCron := p.Facts.Renewer.State.Once
 	renewNow := p.Spec.Command("healthcert", "renew", "--once")
 	for _, id := range identities.Status() {
-		findings = append(findings, rateRenewal(id, state.Once, renewNow, time.Now()))
+		findings = append(findings, rateRenewal(id, isFromCron, renewNow, time.Now()))
 	}
 	return findings
 }
@@ -120,15 +123,38 @@ func hooksCanRun(ctx context.Context, p node.Plan) (findings []node.Finding) {
 		r := ask(toRenewer, "on_renew of "+id.Label)
 		fix := "install it, or change on_renew in " + p.Spec.ConfigPath
 		reloadsHAProxy := slices.Equal(id.OnRenew, render.HAProxy.OnRenew())
-		if _, err := exec.LookPath(id.OnRenew[0]); err != nil {
+		_, err := exec.LookPath(id.OnRenew[0])
+		switch {
+		case err != nil:
 			findings = append(findings, r.fail(fix, "%v", err))
-		} else if reloadsHAProxy && !p.Systemd.Running {
+		case reloadsHAProxy && !p.Systemd.Running:
 			findings = append(findings, r.note("if HAProxy runs here, change on_renew in "+p.Spec.ConfigPath,
 				"systemd is not running, so it cannot reload HAProxy after a renewal"))
-		} else if reloadsHAProxy && p.Systemd.Property(ctx, "haproxy.service", "LoadState") == "not-found" {
+		case reloadsHAProxy && p.Systemd.Property(ctx, "haproxy.service", "LoadState") == "not-found":
 			findings = append(findings, r.fail(fix,
 				"there is no haproxy.service to reload, so HAProxy would keep its certificate until that expires"))
 		}
 	}
 	return findings
+}
+
+// delegateIsSealed notes a delegate on this host that has no seal. That is no failure:
+// the delegate works, and only the holder of the CA's key can replace it.
+func delegateIsSealed(_ context.Context, p node.Plan) []node.Finding {
+	c := p.Config()
+	local := c.Issuer.Local
+	if local == nil {
+		return nil
+	}
+	certs, _ := pemfile.Certificates(local.CertFile) // other checks report a signer that cannot be read
+	if !slices.ContainsFunc(certs, delegate.LacksSeal) {
+		return nil
+	}
+	install := "run " + p.SetUpAgain() + " --delegate DIR here"
+	if p.Spec.Stored.IsByHand() {
+		install = "put its files in place of " + local.CertFile + " and " + local.KeyFile
+	}
+	fix := "to seal it, " + node.MakeDelegate(c.Node, c.Agent.Region.String()) + " with a new DIR, and " + install
+	return one(ask(toIssuer, "seal").note(fix,
+		"the delegate is not sealed, so a Java server that trusts its CA would accept a client certificate from it"))
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
-	"net"
 	"net/http"
 	"time"
 
@@ -16,8 +15,6 @@ import (
 	"github.com/healthcert/healthcert/internal/pki/identitydir"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 )
-
-const maxBody = 32 << 20
 
 // A caller makes requests of a gate or an agent.
 type caller struct {
@@ -80,22 +77,12 @@ func (who caller) tlsConfig() *tls.Config {
 func (who caller) request(ctx context.Context, at network.Address, method, path string) (httpclient.Reply, error) {
 	ctx, cancel := context.WithTimeout(ctx, who.timeout)
 	defer cancel()
-	dial := func(ctx context.Context) (net.Conn, error) { return network.Dial(ctx, at, who.tlsConfig()) }
-	return send(ctx, dial, method, "localhost", path)
+	return node.Ask(ctx, at, who.tlsConfig(), method, path)
 }
 
 // getPlain makes one request in plain HTTP.
 func getPlain(ctx context.Context, address, path string, timeout time.Duration) (httpclient.Reply, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	dial := func(ctx context.Context) (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "tcp", address) }
-	return send(ctx, dial, http.MethodGet, address, path)
-}
-
-type dialFunc = func(context.Context) (net.Conn, error)
-
-func send(ctx context.Context, dial dialFunc, method, host, path string) (httpclient.Reply, error) {
-	client := httpclient.New(dial)
-	defer client.Close()
-	return client.Do(ctx, method, path, http.Header{"Host": {host}, "User-Agent": {"healthcert-verify"}}, maxBody)
+	return node.Ask(ctx, network.TCP(address), nil, http.MethodGet, path)
 }

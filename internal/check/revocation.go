@@ -19,7 +19,8 @@ func mirror(p node.Plan) *crlsync.Mirror {
 
 // newSourcesAnswer refuses a new source that gives no usable CRL, before anything is written.
 func newSourcesAnswer(ctx context.Context, p node.Plan) (findings []node.Finding) {
-	// The signer may be above an identity that Vault or step-ca has yet to issue. Set-up fetches again after that.
+	// With Vault or step-ca, the node may learn of the CRL's signer only from the chain
+	// of an identity that has yet to be issued. Set-up fetches the CRL again after issuing.
 	mayLearnSigner := p.Issues() && p.Config().Issuer.Local == nil
 	for _, source := range p.NewSources() {
 		err := mirror(p).Try(ctx, source, p.Want.Signer.Chain)
@@ -32,15 +33,16 @@ func newSourcesAnswer(ctx context.Context, p node.Plan) (findings []node.Finding
 	return findings
 }
 
-// sourcesDeliver fails a source from which no revocation can be expected. One that
-// has worked gets only a warning, since anyone on the way to it can cause that.
+// sourcesDeliver fails a source from which no revocation can be expected. A source that has worked before
+// gets only a warning, since anyone on the network path to it can make a fetch fail.
 func sourcesDeliver(_ context.Context, p node.Plan) (findings []node.Finding) {
 	for _, source := range mirror(p).Statuses() {
 		r := ask(toRenewer, "fetch "+string(source.Source))
-		switch warning := source.Warning(); {
+		warning := source.Warning()
+		switch {
 		case source.Fault != "":
 			finding := r.fail(source.Fix, "%.600s", source.Fault)
-			finding.MayPass = source.Error == "" // the renewer may be about to fetch it
+			finding.IsTransient = source.Error == "" // the renewer may be about to fetch it
 			findings = append(findings, finding)
 		case warning != "":
 			findings = append(findings, r.skip("warning: %.600s", warning))
@@ -51,18 +53,23 @@ func sourcesDeliver(_ context.Context, p node.Plan) (findings []node.Finding) {
 	return findings
 }
 
-// gateReadsTheStore finds a gate that is still running from before an upgrade. It reads only the copies of format 2.
+// gateReadsTheStore finds a gate that is still running from before an upgrade. Such a gate reads only
+// the CRL copies of format 2, which today's renewer does not update, so it silently misses revocations.
 func gateReadsTheStore(ctx context.Context, p node.Plan) []node.Finding {
 	c := p.Config()
 	if !c.HasRevocationBlock || !c.HasGate() || len(c.Identities) == 0 {
 		return nil
 	}
-	who, err := asIdentity(c, c.Identities[0])
-	if err != nil {
-		return nil // Confinement reports that, and a gate that does not answer
+	id := c.Identities[0]
+	who, err := asIdentity(c, id)
+	if err != nil { // Confinement reports it
+		return nil
 	}
-	reply, err := who.request(ctx, c.Gate.Listen.Local(), http.MethodGet, c.Identities[0].Profile.Name.Role().Path())
-	if err != nil || protocol.ResultOf(reply.Header) != protocol.FromAgent || reply.Header.Get(protocol.AgentHeader) != "" {
+	reply, err := who.request(ctx, c.Gate.Listen.Local(), http.MethodGet, id.Profile.Name.Role().Path())
+	if err != nil || protocol.ResultOf(reply.Header) != protocol.FromAgent { // Confinement reports it
+		return nil
+	}
+	if reply.Header.Get(protocol.AgentHeader) != "" { // only a gate that reads the store sends this header
 		return nil
 	}
 	return one(ask(toGate, "revocations").fail(restart(node.GateUnit),
@@ -72,11 +79,13 @@ func gateReadsTheStore(ctx context.Context, p node.Plan) []node.Finding {
 // storeIsSound checks that the store has lost no entry, and can take more.
 func storeIsSound(_ context.Context, p node.Plan) (findings []node.Finding) {
 	dir := p.Config().StoreDir()
-	r, renewNow := ask(toDisk, "read "+dir), p.Spec.Command("healthcert", "renew", "--once")
+	r := ask(toDisk, "read "+dir)
+	renewNow := p.Spec.Command("healthcert", "renew", "--once")
 	store, err := revocation.ReadStore(dir)
 	if errors.Is(err, fs.ErrPermission) {
 		return one(r.unknown("run this as root", "%v", err))
-	} else if err != nil {
+	}
+	if err != nil {
 		findings = one(r.fail("run "+renewNow+"; if no source has that CA's CRL any more, "+
 			"restore the file from another node", "%v", err))
 	}
@@ -88,7 +97,8 @@ func storeIsSound(_ context.Context, p node.Plan) (findings []node.Finding) {
 			findings = append(findings, r.fail(
 				"once the certificates that the CRL no longer lists have expired, stop the renewer, "+
 					"delete that file, and start the renewer",
-				"%s has reached the limit of %d entries, so new revocations are left out", signer.Path, revocation.MaxEntries))
+				"%s has reached the limit of %d entries, so new revocations are left out",
+				signer.Path, revocation.MaxEntries))
 		}
 	}
 	return findings

@@ -77,7 +77,7 @@ func one(f node.Finding) []node.Finding { return []node.Finding{f} }
 
 // transient marks a problem that often goes away within seconds, so that the checks are repeated for a while.
 func transient(f node.Finding) node.Finding {
-	f.MayPass = true
+	f.IsTransient = true
 	return f
 }
 

@@ -21,7 +21,8 @@ type unitFile struct {
 // homeDirs returns the directories that ProtectHome hides.
 func homeDirs() []string { return []string{"/home", "/root", "/run/user"} }
 
-// unitFiles lists the paths that the operator can choose. The directories follow the packaged unit files.
+// unitFiles lists the paths that the operator can choose, each with the directories that
+// its unit hides. Those must match the sandbox settings in the packaged unit files.
 func unitFiles(p node.Plan) []unitFile {
 	temporary := []string{"/tmp", "/var/tmp"}
 	temporaryAndHomes := slices.Concat(temporary, homeDirs())
@@ -62,7 +63,7 @@ func hiddenFiles(p node.Plan) []unitFile {
 	return slices.DeleteFunc(unitFiles(p), func(file unitFile) bool { return hiddenBy(file.path, file.hidden) == "" })
 }
 
-// mustMove reports whether a path is one of hiddenFiles, or lies in one. Its permissions are then beside the point.
+// mustMove reports whether a path is one of hiddenFiles, or lies in one. No change of permissions helps with it.
 func mustMove(p node.Plan, path string) bool {
 	return slices.ContainsFunc(hiddenFiles(p), func(file unitFile) bool {
 		return strings.HasPrefix(path+"/", file.path+"/")
@@ -79,7 +80,8 @@ func unitsSeeTheirFiles(_ context.Context, p node.Plan) (findings []node.Finding
 	return findings
 }
 
-// heartbeatSeesItsToken is a check of its own, since a token that is missing or too weak is not worth copying.
+// heartbeatSeesItsToken reports a token file that the heartbeat's unit hides. It is a separate check so that a
+// token that is missing or too weak gets the remedy of heartbeatToken, and is not just copied.
 func heartbeatSeesItsToken(_ context.Context, p node.Plan) []node.Finding {
 	for _, file := range hiddenFiles(p) {
 		if file.path == p.Spec.ConsulTokenFile {
@@ -99,7 +101,8 @@ func unhide(p node.Plan, path string) string {
 	configDir := filepath.Dir(p.Config().Path)
 	copyFor := func(f flag) string {
 		to := filepath.Join(configDir, filepath.Base(path))
-		return render.Shell("mkdir", "-p", configDir) + " && " + render.Shell("cp", path, to) + " && " + rerun(p, f, to)
+		commands := []string{render.Shell("mkdir", "-p", configDir), render.Shell("cp", path, to), rerun(p, f, to)}
+		return strings.Join(commands, " && ")
 	}
 	switch path {
 	case p.Config().StateDir:
@@ -112,7 +115,7 @@ func unhide(p node.Plan, path string) string {
 	return render.Shell("cp", "-RLp", path, configDir+"/") + ", and name the copy in the config that names it now"
 }
 
-// hiddenBy returns the directory in which a path lies, or to which it links, or "" if it is none of dirs.
+// hiddenBy returns the one of dirs that holds a path or its link's target, or "" if none does.
 func hiddenBy(path string, dirs []string) string {
 	if path == "" {
 		return ""

@@ -19,7 +19,8 @@ import (
 
 // nomadSettings finds settings of Nomad's that keep a checker from working, or that healthcert does not follow.
 func nomadSettings(_ context.Context, p node.Plan) (findings []node.Finding) {
-	r, agent := ask(toNomad, "settings"), p.Facts.Agent
+	r := ask(toNomad, "settings")
+	agent := p.Facts.Agent
 	add := func(f node.Finding) { findings = append(findings, f) }
 	usesRelayListen := func(c node.Checker) bool { return c.Listen == p.Spec.RelayListen }
 	if p.Spec.RelayListen != "" && !slices.ContainsFunc(p.Spec.Checkers, usesRelayListen) {
@@ -28,7 +29,8 @@ func nomadSettings(_ context.Context, p node.Plan) (findings []node.Finding) {
 	if !p.Spec.HasAgent {
 		return findings
 	}
-	if given := p.Spec.NomadConfig; len(given) > 0 && !slices.Equal(given, p.Facts.Launch.Config) {
+	given := p.Spec.NomadConfig
+	if len(given) > 0 && !slices.Equal(given, p.Facts.Launch.Config) {
 		add(r.note("", "%s runs with the -config paths %q, which count in place of --nomad-config",
 			node.NomadUnit, p.Facts.Launch.Config))
 	}
@@ -59,7 +61,8 @@ func nomadSettings(_ context.Context, p node.Plan) (findings []node.Finding) {
 
 // allowedHosts notes the two ways in which --allow can leave a load balancer locked out.
 func allowedHosts(_ context.Context, p node.Plan) (findings []node.Finding) {
-	r, gate := ask(toGate, "allow"), p.Config().Gate
+	r := ask(toGate, "allow")
+	gate := p.Config().Gate
 	host, _, _ := net.SplitHostPort(gate.Listen.Addr)
 	isLocal := gate.Listen.IsSocket() || network.IsLoopback(host)
 	namedNodes := slices.Concat(slices.Collect(maps.Values(p.Spec.Allow))...)
@@ -83,7 +86,8 @@ func allowedHosts(_ context.Context, p node.Plan) (findings []node.Finding) {
 
 // issuerSettings notes settings that work now, but are less safe than they look or will fail at the first renewal.
 func issuerSettings(_ context.Context, p node.Plan) (findings []node.Finding) {
-	r, c := ask(toIssuer, "settings"), p.Config()
+	r := ask(toIssuer, "settings")
+	c := p.Config()
 	add := func(f node.Finding) { findings = append(findings, f) }
 	for _, warning := range p.Facts.Issuer.Warnings {
 		add(r.note("", "%s", warning))
@@ -115,7 +119,8 @@ func vaultSettings(r row, v *config.VaultIssuer) (findings []node.Finding) {
 		findings = append(findings, r.note("put them in the issuer block, or in the service's environment",
 			"the renewer's service will not inherit these variables: %s", strings.Join(names, " ")))
 	}
-	if u, err := url.Parse(v.Address); err == nil && u.Scheme == "http" && !network.IsLoopback(u.Hostname()) {
+	address, err := url.Parse(v.Address)
+	if err == nil && address.Scheme == "http" && !network.IsLoopback(address.Hostname()) {
 		findings = append(findings, r.note("use an https:// address",
 			"this node's Vault credential will cross the network in the clear, to %s", v.Address))
 	}

@@ -19,17 +19,18 @@ import (
 )
 
 // heartbeatToken checks that the heartbeat's token may write our checks. Consul copies a check to the catalog with the
-// token that registered it. Without that right nothing shows until the agent dies, and then DNS keeps it as passing.
+// token that registered it. If that token is too weak, all looks well until the agent dies, and then it stays in DNS.
 func heartbeatToken(ctx context.Context, p node.Plan) []node.Finding {
 	if !p.Spec.Has(render.Consul) {
 		return nil
 	}
-	r, options := ask(toConsul, "token"), p.Facts.Consul.Heartbeat
+	r := ask(toConsul, "token")
+	options := p.Facts.Consul.Heartbeat
 	token := "a caller with no token"
 	if options.TokenFile != "" {
 		token = "the token in " + options.TokenFile
 	}
-	// At first boot the file may still be on its way, and at any provisioning the token's policy may be.
+	// At first boot, the token's file may arrive later. At first boot and under bootstrap, so may its policy.
 	isBooting := p.Spec.Goal == node.FirstBoot
 	ifUnreadable, ifWeak := r.fail, r.fail
 	if isBooting {
@@ -48,7 +49,8 @@ func heartbeatToken(ctx context.Context, p node.Plan) []node.Finding {
 
 	var lacks []string
 	err := options.Use(func(client *consul.Client) (err error) {
-		// Ask an ordinary route first. On that of missingRights, an unknown token looks like a blocked route.
+		// Ask an ordinary route first. On the route that missingRights
+		// asks, an unknown token gets the same answer as a blocked route.
 		if _, err := client.AgentAndOwnServices(ctx); err != nil {
 			return err
 		}
@@ -69,7 +71,7 @@ func heartbeatToken(ctx context.Context, p node.Plan) []node.Finding {
 	return one(r.pass("%s may write our checks", token))
 }
 
-// missingRights names what the heartbeat and verify need, and the client's token may not do.
+// missingRights lists the rights that the heartbeat and verify need, and that the client's token lacks.
 func missingRights(ctx context.Context, p node.Plan, client *consul.Client) (lacks []string, err error) {
 	services := []string{consul.HeartbeatService}
 	for _, s := range p.Facts.Agent.Services() {
@@ -110,7 +112,9 @@ func seesAgentInCatalog(ctx context.Context, p node.Plan, client *consul.Client)
 // tokenRemedy returns the command that gives the heartbeat a token, and a sentence to read before running it.
 func tokenRemedy(p node.Plan) (fix, advice string) {
 	path := usualTokenFile(p)
-	if info, err := os.Stat(path); p.Spec.ConsulTokenFile == "" && err == nil && info.Mode().IsRegular() {
+	info, err := os.Stat(path)
+	isThere := err == nil && info.Mode().IsRegular()
+	if isThere && p.Spec.ConsulTokenFile == "" {
 		return rerun(p, tokenFileFlag, path), "The file " + path + " is there, but set-up was not told to use it"
 	}
 	return newToken(p), "The fix makes a new token, so CONSUL_HTTP_TOKEN must hold one that may write ACLs"

@@ -2,8 +2,14 @@ package node
 
 import (
 	"context"
+	"crypto/tls"
+	"net"
+	"net/http"
 	"slices"
 	"time"
+
+	"github.com/healthcert/healthcert/internal/network"
+	"github.com/healthcert/healthcert/internal/network/httpclient"
 )
 
 // A Phase says when a check runs. A check may run in several.
@@ -61,8 +67,8 @@ type Finding struct {
 	IsVital bool
 	// IsEffect marks a problem that an earlier finding explains. Fix is then the remedy for that.
 	IsEffect bool
-	// MayPass marks a problem that often goes by itself within seconds, as just after a restart.
-	MayPass bool
+	// IsTransient marks a problem that often goes by itself within seconds, as just after a restart.
+	IsTransient bool
 }
 
 // String returns what was found, and the remedy.
@@ -85,7 +91,7 @@ func (h Host) runChecks(ctx context.Context, phases Phase, p Plan) (all []Findin
 		for _, f := range check.Run(ctx, p) {
 			f.Check = check.Name
 			if cause >= 0 && (f.Result == Fail || f.Result == Unknown) {
-				f.IsEffect, f.Fix, f.MayPass = true, all[cause].Fix, all[cause].MayPass
+				f.IsEffect, f.Fix, f.IsTransient = true, all[cause].Fix, all[cause].IsTransient
 			}
 			all = append(all, f)
 		}
@@ -135,7 +141,7 @@ func (h Host) awaitChecks(ctx context.Context, r Request, mustWait func(Finding)
 			return last, err
 		case has(mustWait):
 			settled = time.Now().Add(settleTime)
-		case !has(func(f Finding) bool { return f.MayPass }) || time.Now().After(settled):
+		case !has(func(f Finding) bool { return f.IsTransient }) || time.Now().After(settled):
 			return last, err
 		}
 	}
@@ -145,4 +151,21 @@ func (h Host) awaitChecks(ctx context.Context, r Request, mustWait func(Finding)
 func (h Host) Verify(ctx context.Context, configPath string, nomadConfig []string) ([]Finding, error) {
 	r := Request{Goal: Inspect, ConfigPath: configPath, NomadConfig: nomadConfig}
 	return h.awaitChecks(ctx, r, func(Finding) bool { return false })
+}
+
+// MaxReply is the largest body that a check reads.
+const MaxReply = 32 << 20
+
+// Ask makes one request on a new connection, for a check or for the trial of a new delegate.
+// With a nil tlsConfig, the request is in plain HTTP.
+func Ask(
+	ctx context.Context, at network.Address, tlsConfig *tls.Config, method, path string,
+) (httpclient.Reply, error) {
+	client := httpclient.New(func(context.Context) (net.Conn, error) { return network.Dial(ctx, at, tlsConfig) })
+	defer client.Close()
+	host := "localhost" // the address of a gate may be a unix socket
+	if tlsConfig == nil {
+		host = at.Addr
+	}
+	return client.Do(ctx, method, path, http.Header{"Host": {host}, "User-Agent": {"healthcert-verify"}}, MaxReply)
 }

@@ -179,7 +179,9 @@ func (s *Spec) removeCheckers() error {
 // checkKeysStayGone refuses a purge beside a renewer that it cannot stop, and that would get a new key from its CA.
 func (s Spec) checkKeysStayGone(f Facts) error {
 	canStopIt := s.ManagesUnits && f.Have.Units[RenewerUnit].Active
-	if s.Goal == Purge && f.RenewerRuns && !canStopIt && f.Issuer.Remote.Source != nil {
+	erasesKeys := s.Goal == Purge && !s.Stored.IsByHand()
+	hasRemoteIssuer := f.Issuer.Remote.Source != nil
+	if erasesKeys && hasRemoteIssuer && f.Renewer.isRunning() && !canStopIt {
 		return problemf(`stop "healthcert renew", and run this again`,
 			"the renewer is still running, and would issue the identity again")
 	}

@@ -29,9 +29,8 @@ type Facts struct {
 	// Loopback is this machine's loopback address.
 	Loopback string
 	AgentFacts
-	Issuer IssuerFacts
-	// RenewerRuns is true if "healthcert renew" is running, under whatever supervisor.
-	RenewerRuns bool
+	Issuer  IssuerFacts
+	Renewer RenewerFacts
 
 	Consul ConsulFacts
 	// ConsulSign says why the node seems to have Consul. It is "" if there is no sign.
@@ -46,6 +45,17 @@ type Facts struct {
 	// Groups holds the group with which each kind of checker can read its key, where it needs one and that is known.
 	Groups map[render.Kind]string
 }
+
+// RenewerFacts are what "healthcert renew" has written about itself, under whatever supervisor it runs.
+type RenewerFacts struct {
+	State  renewer.State
+	ReadAt time.Time
+	// Err says why the State could not be read. Only the renewer's user and root may read it.
+	Err error
+}
+
+// isRunning reports whether the renewer is known to be running.
+func (r RenewerFacts) isRunning() bool { return !r.State.LastActive.IsZero() }
 
 // Observe reads the node: Nomad's settings, our files, the units and Consul. It changes nothing.
 func (h Host) Observe(ctx context.Context, s Spec) (Facts, error) {
@@ -69,8 +79,10 @@ func (h Host) observeMachine(ctx context.Context, s Spec) (f Facts, err error) {
 			return f, err
 		}
 		observeKeys(s, &f.Have)
-		state, _ := renewer.ReadState(s.StateDir) // only its owner may read it
-		f.RenewerRuns = !state.LastActive.IsZero()
+	}
+	if s.StateDir != "" {
+		f.Renewer.State, f.Renewer.Err = renewer.ReadState(s.StateDir)
+		f.Renewer.ReadAt = time.Now()
 	}
 	f.Issuer = observeIssuer(s, f)
 	h.observeUsers(ctx, s, &f)

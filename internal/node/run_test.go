@@ -211,7 +211,8 @@ func TestAGivenDelegateIsCheckedAndInstalledOnce(t *testing.T) {
 }
 
 func TestAPurgeWaitsForARenewerThatItCannotStop(t *testing.T) {
-	s, f := Spec{Request: Request{Goal: Purge}}, Facts{RenewerRuns: true}
+	s, f := Spec{Request: Request{Goal: Purge}}, Facts{}
+	f.Renewer.State.LastActive = time.Now()
 	rig.Must(t, s.checkKeysStayGone(f)) // with its delegate gone, it cannot sign
 	f.Issuer.Remote.Source = &hclfile.Source{Type: "issuer", Labels: []string{"vault"}}
 	rig.Fails(t, s.checkKeysStayGone(f), "still running")

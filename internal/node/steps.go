@@ -72,9 +72,6 @@ func (p Plan) steps() (steps []string) {
 			steps = append(steps, "Start "+program.name+": "+program.howToStart(s.IsUnitConfig))
 		}
 	}
-	if s.Retired != "" && p.Writes(s.ConfigPath) {
-		steps = append(steps, "Restart the gate if it still runs an earlier release, which may not read this config")
-	}
 	for _, c := range s.Checkers {
 		steps = append(steps, p.stepsFor(c)...)
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/x509"
 	"fmt"
-	"net"
 	"net/http"
 	"slices"
 	"strings"
@@ -15,7 +14,6 @@ import (
 	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/gate/protocol"
 	"github.com/healthcert/healthcert/internal/network"
-	"github.com/healthcert/healthcert/internal/network/httpclient"
 	"github.com/healthcert/healthcert/internal/nomad"
 	"github.com/healthcert/healthcert/internal/pki/delegate"
 	"github.com/healthcert/healthcert/internal/pki/identitydir"
@@ -156,13 +154,8 @@ func (t gateTrial) ask(ctx context.Context, gate network.Address, identity pemfi
 	ctx, cancel := context.WithTimeout(ctx, trialTimeout)
 	defer cancel()
 	tlsConfig := protocol.AgentTLS(identity, t.facts.Roots.Pool(), gateNames(t.Stored.Config))
-	client := httpclient.New(func(context.Context) (net.Conn, error) { return network.Dial(ctx, gate, tlsConfig) })
-	defer client.Close()
-	response, err := client.Send(ctx, http.MethodGet, "/", http.Header{"Host": {"localhost"}})
-	if err != nil {
-		return err
-	}
-	return response.Body.Close()
+	_, err := Ask(ctx, gate, tlsConfig, http.MethodGet, "/")
+	return err
 }
 
 // gateNames returns the names that the gates of servers and of clients present.

@@ -95,7 +95,16 @@ func (c *cluster) testUnitUsers(t *testing.T) {
 
 	// A key that another group reads, such as Consul's, must keep that group.
 	rig.Must(t, os.Chown(key, 0, otherID))
-	rig.Lacks(t, refuses(t, up, "cannot read "+key), "chgrp")
+	fix := refuses(t, up, "cannot read "+key)
+	rig.Lacks(t, fix, "chgrp")
+	m.shell(t, fix).Must(t)
+	accepts(t, up)
+	rig.Command("cat", key).As(gateID, otherID).Exits(t, 0)
+
+	// One run reports both a closed directory and the closed file in it.
+	rig.Must(t, os.Chmod(filepath.Dir(token), 0o700))
+	rig.Must(t, os.Chmod(token, 0o600))
+	up.Exits(t, 1, "cannot enter "+filepath.Dir(token), "cannot read "+link)
 }
 
 func (c *cluster) testSandbox(t *testing.T) {
