@@ -30,21 +30,22 @@ type applier struct {
 	// changed is true once anything has changed.
 	changed bool
 	// steps are what the changes have left to the operator.
-	steps                          []string
-	stoppedHeartbeat, wroteStandIn bool
+	steps            []string
+	stoppedHeartbeat bool
+	wroteStandIn     bool
 
 	// deadline is when --wait ends. It is zero until the first unit is changed.
 	deadline time.Time
 
 	// undo holds the changes that undo those made so far, the latest first.
 	undo []Change
-	// resume brings back what was running. It comes after the rest of the undo, which puts its files back.
+	// resume starts or reloads the units that were running. It runs after undo, which restores their files.
 	resume []Change
 }
 
-// Apply makes the changes in order, and prints each. It stops at the first error, except that a purge goes on
-// past a Consul that keeps our checks. It returns the changes that undo what it has done or begun. Those never bring
-// back what was erased, and never touch a revocation, an unwrapped secret ID or the stand-in.
+// Apply makes the changes in order, and prints each. It stops at the first error, except that a purge goes on if
+// Consul keeps our checks. It returns the changes that undo what it has done or begun. The undo never brings back
+// what was erased, and never touches a revocation, an unwrapped secret ID or the stand-in.
 func (a *applier) Apply(ctx context.Context, changes []Change) (undo []Change, err error) {
 	a.undo, a.resume = nil, nil
 	var stillAttached error
@@ -52,27 +53,31 @@ func (a *applier) Apply(ctx context.Context, changes []Change) (undo []Change, e
 		if stillAttached != nil && c.Action == SaveRecord { // the next purge needs the record to try again
 			break
 		}
-		if err = context.Cause(ctx); err == nil {
+		err = context.Cause(ctx)
+		if err == nil {
 			err = a.apply(ctx, c)
 		}
 		if a.plan.Spec.Goal == Purge && errors.Is(err, ErrStillAttached) { // the keys must go whatever Consul does
-			stillAttached, err = err, nil
-		} else if err != nil {
+			stillAttached = err
+			err = nil
+		}
+		if err != nil {
 			break
 		}
 	}
-	// If the record was written first, it is put back last.
-	at := len(a.undo)
-	if at > 0 && changes[0].Action == SaveRecord {
-		at--
+	// If the record was written first, it is restored last, after the units have resumed.
+	resumeAt := len(a.undo)
+	if resumeAt > 0 && changes[0].Action == SaveRecord {
+		resumeAt--
 	}
-	return slices.Insert(a.undo, at, a.resume...), cmp.Or(err, stillAttached)
+	return slices.Insert(a.undo, resumeAt, a.resume...), cmp.Or(err, stillAttached)
 }
 
-// Undo tries every change of an undo, whatever became of those before it.
+// Undo tries every change of an undo, even if an earlier change has failed.
 func (a *applier) Undo(ctx context.Context, undo []Change) error {
 	quiet := &applier{Host: a.Host, plan: a.plan}
-	quiet.Out, quiet.deadline = io.Discard, time.Now().Add(rollBackTimeout)
+	quiet.Out = io.Discard
+	quiet.deadline = time.Now().Add(rollBackTimeout)
 	var errs []error
 	for _, c := range undo {
 		errs = append(errs, quiet.apply(ctx, c))
@@ -119,7 +124,7 @@ func (a *applier) apply(ctx context.Context, c Change) (err error) {
 	return err
 }
 
-// prepareUndo notes how to undo a change before it is begun, since it may fail halfway.
+// prepareUndo records how to undo a change. It runs before the change, which may fail halfway.
 func (a *applier) prepareUndo(c Change) error {
 	push := func(undo Change) { a.undo = slices.Insert(a.undo, 0, undo) }
 	save := func(take func(string) (*snapshot, error), path string) error {
@@ -131,7 +136,8 @@ func (a *applier) prepareUndo(c Change) error {
 	}
 	switch c.Action {
 	case SaveRecord, Write, Remove:
-		if !a.plan.Spec.Goal.takesDown() { // that is never undone, and must get past a file that cannot be read
+		// Down and Purge are never undone, and must get past a file that cannot be read.
+		if !a.plan.Spec.Goal.takesDown() {
 			return save(snapshotFile, c.Target)
 		}
 	case InstallSigner, Issue:
@@ -153,7 +159,7 @@ func (a *applier) prepareUndo(c Change) error {
 	return nil
 }
 
-// saveRecord writes the record, or removes it together with a state directory that is then empty.
+// saveRecord writes the record. If the change has no text, it removes the record, and the state directory if empty.
 func saveRecord(c Change) error {
 	if c.Text != nil {
 		return writeFile(c.Target, c.Text)
@@ -163,7 +169,7 @@ func saveRecord(c Change) error {
 	return err
 }
 
-// writeFile writes through a link of root's, since the operator may keep the file elsewhere.
+// writeFile replaces a file. It follows a link that root owns, since the operator may keep the file elsewhere.
 func writeFile(path string, text []byte) error {
 	if err := atomicfile.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
@@ -217,7 +223,7 @@ func (a *applier) erase(path string) error {
 	return os.RemoveAll(path)
 }
 
-// issue lets the renewer's own code decide whether a new certificate is needed.
+// issue brings one identity up to date. The renewer's own code decides whether that needs a new certificate.
 func (a *applier) issue(ctx context.Context, c Change) error {
 	conf := *c.Config
 	conf.Identities = slices.Clone(conf.Identities)
@@ -241,7 +247,7 @@ func (a *applier) issue(ctx context.Context, c Change) error {
 		a.changed = true
 		c.print(a.Out, false)
 	}
-	// If only the hook has failed, the renewer tries that again.
+	// If only the hook has failed, the identity is good, and the renewer will run the hook again.
 	if err != nil && outcome.Changed && outcome.State == renew.Valid {
 		a.Log.Warn(err.Error())
 		return nil
@@ -266,28 +272,35 @@ func (a *applier) changeUnit(ctx context.Context, c Change) (err error) {
 		err = systemd.Reload(ctx, unit)
 	default:
 		err = systemd.Set(ctx, unit, c.To)
-		a.stoppedHeartbeat = a.stoppedHeartbeat || unit == HeartbeatUnit && c.From.Active && !c.To.Active
+		if unit == HeartbeatUnit && c.From.Active && !c.To.Active {
+			a.stoppedHeartbeat = true
+		}
 	}
-	if cause := cmp.Or(context.Cause(ctx), err); err != nil {
+	if err != nil {
+		cause := cmp.Or(context.Cause(ctx), err)
 		return problemf("journalctl -u "+c.Target, "%s did not %s: %s", unit, c.Action, ProblemsOf(cause)[0].What)
 	}
 	return nil
 }
 
-// detach takes a node's checks out of Consul. It goes by what
-// Consul shows afterwards, since any one token may be too weak.
+// detach takes a node's checks out of Consul. It tries every token, since any of them
+// may be too weak, and then judges the result by what Consul shows.
 func (a *applier) detach(ctx context.Context, name string) error {
 	access := a.plan.Facts.Consul.ConsulAccess
 	var errs []error
 	for _, way := range access.Ways {
 		errs = append(errs, way.Use(func(client *consul.Client) error { return heartbeat.Detach(ctx, client, name) }))
 	}
-	if !a.stoppedHeartbeat && slices.Contains(errs, nil) {
-		// A heartbeat under another supervisor may still be running. If so, its next beat shows it.
-		time.Sleep(heartbeat.DefaultInterval * 3 / 2)
+	anySucceeded := slices.Contains(errs, nil)
+	if anySucceeded && !a.stoppedHeartbeat {
+		// A heartbeat under another supervisor may still be running. If so, its next beat attaches the checks again.
+		const longerThanOneBeat = heartbeat.DefaultInterval * 3 / 2
+		time.Sleep(longerThanOneBeat)
 	}
 	const stopIt = "Stop it, and at once run this command again"
-	switch now, failure := access.read(ctx), errors.Join(errs...); {
+	now := access.read(ctx)
+	failure := errors.Join(errs...)
+	switch {
 	case now.IsBlind:
 		return problemf("run this again with a token in CONSUL_HTTP_TOKEN that may write them",
 			"%w, perhaps: Consul hides them from the token", ErrStillAttached)

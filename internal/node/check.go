@@ -30,8 +30,8 @@ type Check struct {
 	Name string
 	When Phase
 	Run  func(context.Context, Plan) []Finding
-	// Causes names earlier checks. If one of those fails, this
-	// check's failures get that remedy, since their own would mislead.
+	// Causes names earlier checks whose failure can make this check fail too.
+	// This check's failures then get the earlier check's remedy.
 	Causes []string
 }
 
@@ -63,11 +63,11 @@ type Finding struct {
 	Result                  Result
 	// What says what was found, and Fix what to do about it. Neither holds a secret.
 	What, Fix string
-	// IsVital marks a problem for which up puts the node back: what it started does not work.
+	// IsVital marks a problem with which the node does not work, so that up rolls back.
 	IsVital bool
-	// IsEffect marks a problem that an earlier finding explains. Fix is then the remedy for that.
+	// IsEffect marks a problem that an earlier finding explains. Fix is then the earlier finding's remedy.
 	IsEffect bool
-	// IsTransient marks a problem that often goes by itself within seconds, as just after a restart.
+	// IsTransient marks a problem that often goes away by itself within seconds, as just after a restart.
 	IsTransient bool
 }
 
@@ -91,7 +91,9 @@ func (h Host) runChecks(ctx context.Context, phases Phase, p Plan) (all []Findin
 		for _, f := range check.Run(ctx, p) {
 			f.Check = check.Name
 			if cause >= 0 && (f.Result == Fail || f.Result == Unknown) {
-				f.IsEffect, f.Fix, f.IsTransient = true, all[cause].Fix, all[cause].IsTransient
+				f.IsEffect = true
+				f.Fix = all[cause].Fix
+				f.IsTransient = all[cause].IsTransient
 			}
 			all = append(all, f)
 		}
@@ -106,45 +108,62 @@ const (
 	retryInterval = 200 * time.Millisecond
 )
 
-// awaitChecks runs the After checks on the node as it is stored. It repeats them while mustWait is true of a problem,
-// and for settleTime after that while a problem may pass. Once ctx ends, it returns the last whole round.
-func (h Host) awaitChecks(ctx context.Context, r Request, mustWait func(Finding) bool) (last []Finding, err error) {
+// awaitChecks runs rounds of the After checks on the node as it is stored, and returns the findings of the last whole
+// round. A leak ends it at once. Otherwise it goes on for as long as there is a problem for which mustWait is true,
+// and then for up to settleTime while there is a transient problem.
+func (h Host) awaitChecks(ctx context.Context, r Request, mustWait func(Finding) bool) ([]Finding, error) {
+	isLeak := func(f Finding) bool { return f.Result == Leak }
+	isTransient := func(f Finding) bool { return f.IsTransient }
+	settleBy := time.Now().Add(settleTime)
+	var last []Finding
+	for {
+		findings, err := h.runRound(ctx, r)
+		if ctx.Err() != nil {
+			return last, context.Cause(ctx)
+		}
+		last = findings
+		switch {
+		case hasProblem(findings, isLeak):
+			return findings, err
+		case hasProblem(findings, mustWait):
+			settleBy = time.Now().Add(settleTime)
+		case !hasProblem(findings, isTransient) || time.Now().After(settleBy):
+			return findings, err
+		}
+		select {
+		case <-ctx.Done():
+			return last, context.Cause(ctx)
+		case <-time.After(retryInterval):
+		}
+	}
+}
+
+// runRound observes the node, and runs the After checks once. It returns as soon as ctx ends, even if a check is stuck.
+func (h Host) runRound(ctx context.Context, r Request) ([]Finding, error) {
 	type round struct {
 		findings []Finding
 		err      error
 	}
-	for settled, pause := time.Now().Add(settleTime), time.Duration(0); ; pause = retryInterval {
-		done := make(chan round, 1)
-		timer := time.AfterFunc(pause, func() {
-			p, err := h.Plan(ctx, r)
-			if err != nil {
-				done <- round{err: err}
-				return
-			}
-			done <- round{findings: h.runChecks(ctx, After, p)}
-		})
-		select {
-		case <-ctx.Done():
-			timer.Stop()
-			return last, context.Cause(ctx)
-		case ended := <-done:
-			if ctx.Err() != nil {
-				return last, context.Cause(ctx)
-			}
-			last, err = ended.findings, ended.err
+	done := make(chan round, 1)
+	go func() {
+		p, err := h.Plan(ctx, r)
+		if err != nil {
+			done <- round{err: err}
+			return
 		}
-		has := func(is func(Finding) bool) bool {
-			return slices.ContainsFunc(last, func(f Finding) bool { return f.Result.IsProblem() && is(f) })
-		}
-		switch {
-		case has(func(f Finding) bool { return f.Result == Leak }):
-			return last, err
-		case has(mustWait):
-			settled = time.Now().Add(settleTime)
-		case !has(func(f Finding) bool { return f.IsTransient }) || time.Now().After(settled):
-			return last, err
-		}
+		done <- round{findings: h.runChecks(ctx, After, p)}
+	}()
+	select {
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	case ended := <-done:
+		return ended.findings, ended.err
 	}
+}
+
+// hasProblem reports whether any of the findings is a problem that matches.
+func hasProblem(findings []Finding, matches func(Finding) bool) bool {
+	return slices.ContainsFunc(findings, func(f Finding) bool { return f.Result.IsProblem() && matches(f) })
 }
 
 // Verify runs the After checks on a node, and changes nothing.

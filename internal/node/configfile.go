@@ -44,49 +44,43 @@ func configFile(s Spec, f Facts) (File, *config.Config, error) {
 	if err := checkNamesSurvive(s, f); err != nil {
 		return File{}, nil, err
 	}
-	hasSources := len(s.CRLs) > 0 || s.Stored.Config != nil && s.Stored.Config.HasRevocationBlock
-	if s.CRLSigner != "" && !hasSources {
+	hadSources := s.Stored.Config != nil && s.Stored.Config.HasRevocationBlock
+	if s.CRLSigner != "" && len(s.CRLs) == 0 && !hadSources {
 		return File{}, nil, usagef("add --crl", "--crl-signer is of no use on a node that fetches no CRL")
 	}
 	return editConfig(s, func(root *hclwrite.Body) {
-		stored := s.Stored.Config
 		if s.Goal != Inspect {
 			setString(root, "node", f.Name.Node())
 			setString(root, "state_dir", s.StateDir)
 		}
 		editIdentityCAs(root, s, f)
 		editAgent(ensureBlock(root, "agent"), s, f)
-		issuer := issuerBlock(s, f)
-		if stored == nil || !bytes.Equal(sourceText(issuer), sourceText(stored.Issuer.Source)) {
-			replaceBlock(root, issuer)
-		}
+		editIssuer(root, s, f)
 		editIdentities(root, s)
+		editGroups(root, s)
 		if s.HasAgent && s.Goal != Inspect {
 			editGate(ensureBlock(root, "gate"), s, f)
 		}
-		if len(s.CRLs) > 0 {
-			setStrings(ensureBlock(root, "revocation"), "crl", s.CRLs)
-		}
-		if s.CRLSigner != "" {
-			setString(ensureBlock(root, "revocation"), "signer_file", s.CRLSigner)
-		}
+		editRevocation(root, s)
 	})
 }
 
 // configFileWithout returns the config without the identities of the checkers that are removed.
 func configFileWithout(s Spec) (File, *config.Config, error) {
 	return editConfig(s, func(root *hclwrite.Body) {
-		for _, gone := range s.Stored.Checkers {
-			block := root.FirstMatchingBlock("identity", []string{gone.Identity})
-			switch {
-			case block == nil || s.Checkers.use(gone.Identity):
-			case gone.Identity != HealthLabel:
+		for _, checker := range s.Stored.Checkers {
+			block := root.FirstMatchingBlock("identity", []string{checker.Identity})
+			if block == nil || s.Checkers.use(checker.Identity) {
+				continue
+			}
+			if checker.Identity != HealthLabel {
 				root.RemoveBlock(block)
-			default: // the node keeps this identity, but the checker's user may no longer read it
-				block.Body().RemoveAttribute("group")
-				if gone.Kind.OnRenew() != nil {
-					block.Body().RemoveAttribute("on_renew")
-				}
+				continue
+			}
+			// Every node keeps this identity, but the checker's user must no longer be able to read it.
+			block.Body().RemoveAttribute("group")
+			if checker.Kind.OnRenew() != nil {
+				block.Body().RemoveAttribute("on_renew")
 			}
 		}
 	})
@@ -100,7 +94,7 @@ func editIdentityCAs(root *hclwrite.Body, s Spec, f Facts) {
 	if f.Issuer.IsNodeCA {
 		files = append(files, s.nodeCAPath())
 	}
-	// A node CA that is the only identity CA takes the first key.
+	// If the node CA is the only identity CA, it goes in identity_ca_file.
 	for i, key := range []string{"identity_ca_file", "node_ca_file"} {
 		if i < len(files) {
 			setString(root, key, files[i])
@@ -112,17 +106,17 @@ func editIdentityCAs(root *hclwrite.Body, s Spec, f Facts) {
 
 // editAgent sets the agent block's keys from Nomad's config.
 func editAgent(block *hclwrite.Body, s Spec, f Facts) {
-	theirs := f.Agent.TLS
+	nomadTLS := f.Agent.TLS
 	if s.HasAgent {
 		setString(block, "address", f.Agent.Local.HTTP.String())
 	}
 	setString(block, "region", f.Agent.Region.String())
-	setString(block, "ca_file", theirs.CAFile)
+	setString(block, "ca_file", nomadTLS.CAFile)
 	if !s.HasAgent {
 		return
 	}
-	setString(block, "cert_file", theirs.CertFile)
-	setString(block, "key_file", theirs.KeyFile)
+	setString(block, "cert_file", nomadTLS.CertFile)
+	setString(block, "key_file", nomadTLS.KeyFile)
 
 	optional := func(key string, value cty.Value, wanted bool) {
 		if wanted {
@@ -131,12 +125,21 @@ func editAgent(block *hclwrite.Body, s Spec, f Facts) {
 			block.RemoveAttribute(key)
 		}
 	}
-	// The first release did not write this key, and its absence means tls12.
-	isDefault := s.Goal == Inspect && theirs.MinVersion == "tls12" &&
+	// The first release did not write tls_min_version. Its absence means tls12, so verify must not miss it.
+	isDefault := s.Goal == Inspect && nomadTLS.MinVersion == "tls12" &&
 		s.Stored.Config.Agent.TLSMinVersion == tls.VersionTLS12
 	optional("server_name", cty.StringVal(f.ServerName), f.ServerName != "")
-	optional("tls_min_version", cty.StringVal(theirs.MinVersion), theirs.MinVersion != "" && !isDefault)
-	optional("tls_cipher_suites", stringList(theirs.CipherSuites), theirs.CipherSuites != nil)
+	optional("tls_min_version", cty.StringVal(nomadTLS.MinVersion), nomadTLS.MinVersion != "" && !isDefault)
+	optional("tls_cipher_suites", stringList(nomadTLS.CipherSuites), nomadTLS.CipherSuites != nil)
+}
+
+// editIssuer replaces the issuer block only if it changes, so that the block keeps its place and its comments.
+func editIssuer(root *hclwrite.Body, s Spec, f Facts) {
+	issuer := issuerBlock(s, f)
+	stored := s.Stored.Config
+	if stored == nil || !bytes.Equal(sourceText(issuer), sourceText(stored.Issuer.Source)) {
+		replaceBlock(root, issuer)
+	}
 }
 
 func issuerBlock(s Spec, f Facts) *hclfile.Source {
@@ -172,8 +175,13 @@ func editIdentities(root *hclwrite.Body, s Spec) {
 			setStrings(block, "on_renew", hook)
 		}
 	}
+}
+
+// editGroups sets the group that may read each identity's key.
+func editGroups(root *hclwrite.Body, s Spec) {
 	for _, label := range sortedKeys(s.Groups) {
-		if block := ensureBlock(root, "identity", label); s.Groups[label] == "" {
+		block := ensureBlock(root, "identity", label)
+		if s.Groups[label] == "" {
 			block.RemoveAttribute("group")
 		} else {
 			setString(block, "group", s.Groups[label])
@@ -181,7 +189,16 @@ func editIdentities(root *hclwrite.Body, s Spec) {
 	}
 }
 
-// editGate leaves one allow block for each role that the flags give nodes, and none for a role that they empty.
+func editRevocation(root *hclwrite.Body, s Spec) {
+	if len(s.CRLs) > 0 {
+		setStrings(ensureBlock(root, "revocation"), "crl", s.CRLs)
+	}
+	if s.CRLSigner != "" {
+		setString(ensureBlock(root, "revocation"), "signer_file", s.CRLSigner)
+	}
+}
+
+// editGate writes one allow block for each role that --allow names, or none if the role is left with no node.
 func editGate(gate *hclwrite.Body, s Spec, f Facts) {
 	if s.Stored.Config == nil || s.GateListen != "" {
 		setString(gate, "listen", s.gateListen(f))
@@ -200,25 +217,29 @@ func editGate(gate *hclwrite.Body, s Spec, f Facts) {
 	}
 }
 
-// checkNamesSurvive refuses a name that the config file cannot hold. HCL turns every string into Unicode's
-// composed form, and to Linux that is another file, though the two look alike.
+// checkNamesSurvive refuses a name that the config file cannot hold. HCL turns every string into
+// Unicode's composed form. The composed name looks the same, but to Linux it names another file.
 func checkNamesSurvive(s Spec, f Facts) error {
 	files := f.Agent.TLS
-	names := []string{s.StateDir, s.IdentityCA, files.CAFile, files.CertFile, files.KeyFile, s.Group, s.GateListen}
-	names = append(names, s.CRLSigner)
+	names := []string{
+		s.StateDir, s.IdentityCA, files.CAFile, files.CertFile, files.KeyFile, s.Group, s.GateListen, s.CRLSigner,
+	}
 	for _, source := range s.CRLs {
 		names = append(names, string(source))
 	}
+	// A relative path in the issuer's block has been made absolute with the directory of --issuer-config.
 	dir := filepath.Dir(s.Issuer.ConfigFile)
 	hasRelativePaths := bytes.Contains(sourceText(f.Issuer.Remote.Source), norm.NFC.Bytes([]byte(dir)))
 	if hasRelativePaths {
 		names = append(names, dir)
 	}
 	for _, name := range names {
-		if composed := norm.NFC.String(name); composed != name {
+		composed := norm.NFC.String(name)
+		if composed != name {
 			return usagef("rename it to that, or use ASCII",
 				"%+q has a decomposed accent, which the config file would turn into %+q, another name", name, composed)
-		} else if !utf8.ValidString(name) {
+		}
+		if !utf8.ValidString(name) {
 			return usagef("rename it", "%+q is not UTF-8, so the config file cannot hold it", name)
 		}
 	}

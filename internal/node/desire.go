@@ -18,7 +18,8 @@ func Desire(s Spec, f Facts) (want State, err error) {
 	}
 	want = f.Have
 	want.Identities = maps.Clone(f.Have.Identities)
-	want.Record.Checkers, want.Record.AssumesNoConsul = s.Checkers, s.AssumesNoConsul
+	want.Record.Checkers = s.Checkers
+	want.Record.AssumesNoConsul = s.AssumesNoConsul
 	if s.Goal.takesDown() {
 		err = want.takeDown(s)
 	} else {
@@ -34,14 +35,15 @@ func Desire(s Spec, f Facts) (want State, err error) {
 	want.desireUnits(s, f.Have)
 	want.desireAttached(s, f.Have)
 	want.desireStandIn(s, f)
-	if s.Goal == Purge && want.StandIn.Path == "" { // while there is a stand-in, a later Down must find it
+	if s.Goal == Purge && want.StandIn.Path == "" { // a later Down needs the record to find a stand-in
 		want.Record = Record{}
 	}
 	return want, nil
 }
 
 func (want *State) setUp(s Spec, f Facts) (err error) {
-	if want.ConfigFile, want.Config, err = configFile(s, f); err != nil {
+	want.ConfigFile, want.Config, err = configFile(s, f)
+	if err != nil {
 		return err
 	}
 	want.Files = nil
@@ -56,28 +58,41 @@ func (want *State) setUp(s Spec, f Facts) (err error) {
 	if err := want.keepRetired(s, f); err != nil {
 		return err
 	}
+	want.desireIdentities(s)
+	want.desireSigner(s, f.Issuer)
+	want.recordChoices(s, f)
+	return nil
+}
+
+// desireIdentities asks for set-up's own identities. Any that the operator has added are left to the renewer.
+func (want *State) desireIdentities(s Spec) {
 	if want.Identities == nil {
 		want.Identities = map[string]Identity{}
 	}
 	for _, id := range want.Config.Identities {
-		if s.Checkers.use(id.Label) || s.HasAgent && id.Label == HealthLabel { // the renewer issues the operator's own
+		isNodesOwn := s.HasAgent && id.Label == HealthLabel
+		if isNodesOwn || s.Checkers.use(id.Label) {
 			want.Identities[id.Dir] = currentIdentity(want.Config, id)
 		}
 	}
-	want.desireSigner(s, f.Issuer)
+}
 
+// recordChoices puts in the record what later commands must know of this set-up.
+func (want *State) recordChoices(s Spec, f Facts) {
 	r := &want.Record
-	r.Format, r.Launch, r.NomadName = recordFormat, f.Launch, strings.ToLower(f.Agent.Name)
-	r.ConsulTokenFile, r.CopiedIdentityCA = s.ConsulTokenFile, ""
+	r.Format = recordFormat
+	r.Launch = f.Launch
+	r.NomadName = strings.ToLower(f.Agent.Name)
+	r.ConsulTokenFile = s.ConsulTokenFile
+	r.CopiedIdentityCA = ""
 	r.Up = r.Up || s.Goal == Up || s.Goal == FirstBoot
 	if s.needsConsul() {
 		r.Consul = consulVariables(f.Agent.Consul.Access)
 		r.ConsulIsUnconfirmed = s.Stored.Exists() && f.Consul.IsUnconfirmed
 	}
-	return nil
 }
 
-// input returns what a checker's file is rendered from, under a config.
+// input returns what a checker's file is rendered from, if the node has the config conf.
 func input(s Spec, f Facts, conf *config.Config, c Checker) render.Input {
 	return render.Input{
 		Config: conf, Identity: identityIn(conf, c.Identity), Agent: f.Agent, Loopback: f.Loopback,
@@ -116,7 +131,8 @@ func (s Spec) LacksGates(c Checker) bool {
 
 func (want *State) desireSigner(s Spec, issuer IssuerFacts) {
 	if issuer.Signer.Key != nil {
-		want.Signer.Pair, want.Record.DelegateFrom = issuer.Signer, s.Issuer.Delegate
+		want.Signer.Pair = issuer.Signer
+		want.Record.DelegateFrom = s.Issuer.Delegate
 	}
 	want.Signer.KeepsEarlierKey = false
 	want.NodeCAFile = File{}
@@ -127,7 +143,8 @@ func (want *State) desireSigner(s Spec, issuer IssuerFacts) {
 
 func (want *State) takeDown(s Spec) (err error) {
 	if len(s.Checkers) < len(s.Stored.Checkers) && want.Config != nil {
-		if want.ConfigFile, want.Config, err = configFileWithout(s); err != nil {
+		want.ConfigFile, want.Config, err = configFileWithout(s)
+		if err != nil {
 			return err
 		}
 		// A run that was cut short may have taken the identity out of the config, and left its key.
@@ -142,49 +159,66 @@ func (want *State) takeDown(s Spec) (err error) {
 	want.Record.Up = want.Record.Up && !s.stopsAll()
 	if s.Goal == Purge {
 		// The deny list and the entries of CRLs stay, so that what was revoked is still revoked if the node comes up again.
-		want.Config, want.ConfigFile, want.NodeCAFile, want.Signer = nil, File{}, File{}, Signer{}
-		want.Identities, want.Purgeable, want.Record.Checkers = nil, nil, nil
+		want.Config = nil
+		want.ConfigFile = File{}
+		want.NodeCAFile = File{}
+		want.Signer = Signer{}
+		want.Identities = nil
+		want.Purgeable = nil
+		want.Record.Checkers = nil
 	}
 	return nil
 }
 
 func (want *State) desireUnits(s Spec, have State) {
-	if !s.ManagesUnits {
-		want.Units, want.Record.Outdated = nil, outdatedUnits(have, *want)
-		return
+	switch {
+	case !s.ManagesUnits:
+		want.Units = nil
+		want.Record.Outdated = outdatedUnits(have, *want)
+	case s.stopsAll():
+		want.Units = map[Unit]UnitState{}
+		want.Record.Outdated = nil
+	case s.Goal.takesDown():
+		want.Units = unitsWithout(have.Units, s.Kinds)
+	default:
+		want.Units = unitsAfterSetUp(s, have.Units)
+		want.Record.Outdated = nil
 	}
-	want.Units = map[Unit]UnitState{}
-	if s.Goal.takesDown() && !s.stopsAll() {
-		maps.Copy(want.Units, have.Units)
-		for _, kind := range s.Kinds {
-			for _, unit := range unitsOf(kind) {
-				delete(want.Units, unit)
-			}
+}
+
+// unitsWithout returns the units that are left once some checkers are removed. The result is never nil.
+func unitsWithout(have map[Unit]UnitState, removed []render.Kind) map[Unit]UnitState {
+	units := map[Unit]UnitState{}
+	maps.Copy(units, have)
+	for _, kind := range removed {
+		for _, unit := range unitsOf(kind) {
+			delete(units, unit)
 		}
-		return
 	}
-	want.Record.Outdated = nil
-	if s.Goal.takesDown() {
-		return
-	}
+	return units
+}
+
+// unitsAfterSetUp returns the units of a node that is up.
+func unitsAfterSetUp(s Spec, have map[Unit]UnitState) map[Unit]UnitState {
+	units := map[Unit]UnitState{}
 	running := UnitState{Enabled: true, Active: true}
 	if s.HasAgent {
-		want.Units[GateUnit] = running
+		units[GateUnit] = running
 	}
-	// An operator who has enabled the timer renews with that.
 	for _, unit := range []Unit{RenewerUnit, RenewTimer} {
-		if state := have.Units[unit]; state != (UnitState{}) {
-			want.Units[unit] = state
+		if !have[unit].isOff() {
+			units[unit] = have[unit]
 		}
 	}
-	if !have.Units[RenewTimer].Enabled {
-		want.Units[RenewerUnit] = running
+	if !have[RenewTimer].Enabled { // an operator who has enabled the timer needs no running renewer
+		units[RenewerUnit] = running
 	}
 	for _, c := range s.Checkers {
 		for _, unit := range unitsOf(c.Kind) {
-			want.Units[unit] = running
+			units[unit] = running
 		}
 	}
+	return units
 }
 
 // outdatedUnits returns the running daemons whose arguments are not those of the desired State.
@@ -192,27 +226,36 @@ func outdatedUnits(have, want State) (units []Unit) {
 	for _, kind := range render.Kinds() {
 		unit, path := unitOf(kind), want.Record.fileOf(kind)
 		extra, missing := render.Compare(have.Files.At(path).Text, want.Files.At(path).Text)
-		if have.Units[unit].Active && (len(extra)+len(missing) > 0 || slices.Contains(have.Record.Outdated, unit)) {
+		changesNow := len(extra)+len(missing) > 0
+		changedEarlier := slices.Contains(have.Record.Outdated, unit)
+		if have.Units[unit].Active && (changesNow || changedEarlier) {
 			units = append(units, unit)
 		}
 	}
 	return units
 }
 
+// desireAttached decides under which node names Consul should have our checks, and which names the record keeps.
 func (want *State) desireAttached(s Spec, have State) {
+	removesHeartbeat := s.Goal == Down && slices.Contains(s.Kinds, render.Consul)
 	switch {
-	case s.stopsAll() && !s.ManagesUnits: // the heartbeat may still run under a former name, so the record keeps those
+	case s.stopsAll() && !s.ManagesUnits:
+		// The heartbeat may still run under a former name, so the record keeps the former names.
 		want.Attached = nil
-	case s.stopsAll() || s.Goal == Down && slices.Contains(s.Kinds, render.Consul):
-		want.Attached, want.Record.FormerNames = nil, nil
+	case s.stopsAll() || removesHeartbeat:
+		want.Attached = nil
+		want.Record.FormerNames = nil
 	case s.Goal == Down:
+		// Another checker is removed, so our checks stay.
 	case s.ManagesUnits:
-		want.Attached, want.Record.FormerNames = nil, nil
+		want.Attached = nil
+		want.Record.FormerNames = nil
 		if s.Has(render.Consul) {
 			want.Attached = []string{want.Config.Node}
 		}
 	case have.Config != nil && have.Record.mayBeAttached():
 		// The heartbeat goes on under its old name until its supervisor restarts it.
-		want.Record.FormerNames = without(union(have.Record.FormerNames, []string{have.Config.Node}), want.Config.Node)
+		names := union(have.Record.FormerNames, []string{have.Config.Node})
+		want.Record.FormerNames = without(names, want.Config.Node)
 	}
 }

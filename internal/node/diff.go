@@ -57,8 +57,8 @@ type Change struct {
 	saved *snapshot
 }
 
-// Diff returns the changes that take a node from one State to another. It is pure. Their order is what makes
-// set-up safe, also when it is cut short: whatever has been done by then, the next Diff finds the rest.
+// Diff returns the changes that take a node from one State to another. It is pure. The order of the changes
+// keeps the node safe even if the set-up is cut short, and the next Diff then finds what is left to do.
 func Diff(have, want State) []Change {
 	changes := slices.Concat(
 		// A new group would lock a retired checker out of its identity, so Consul must stop running that first.
@@ -78,7 +78,9 @@ func Diff(have, want State) []Change {
 		changes = append(changes, Change{Action: RemoveStandIn, Target: have.StandIn.Path})
 	}
 	// The record is written before the first secret, and removed after the last.
-	before, during, after := recordText(have.Record), recordText(interimRecord(have, want)), recordText(want.Record)
+	before := recordText(have.Record)
+	during := recordText(interimRecord(have, want))
+	after := recordText(want.Record)
 	if len(changes) == 0 {
 		during = before
 	}
@@ -115,18 +117,22 @@ func interimRecord(have, want State) Record {
 		}
 	}
 	r.Files = slices.Concat(r.Files, without(have.Record.Files, r.Files...))
-	r.Up, r.Migration = r.Up || have.Record.Up, have.Record.Migration
+	r.Up = r.Up || have.Record.Up
+	r.Migration = have.Record.Migration
 	r.Outdated = outdatedUnits(have, want)
 	r.FormerNames = union(r.FormerNames, have.Record.FormerNames, without(have.Attached, want.Config.Node))
 	if have.Config != nil { // these two describe the config, which has yet to change
-		r.NomadName, r.CopiedIdentityCA = have.Record.NomadName, have.Record.CopiedIdentityCA
+		r.NomadName = have.Record.NomadName
+		r.CopiedIdentityCA = have.Record.CopiedIdentityCA
 	}
 	return r
 }
 
 func diffKeys(have, want State) (changes []Change) {
-	isNew := want.Signer.Key != nil && !pemfile.SameCertificates(have.Signer.Chain, want.Signer.Chain)
-	if isNew || want.Signer.Key != nil && have.Signer.KeepsEarlierKey != want.Signer.KeepsEarlierKey {
+	wantsSigner := want.Signer.Key != nil
+	isNewSigner := wantsSigner && !pemfile.SameCertificates(have.Signer.Chain, want.Signer.Chain)
+	erasesEarlierKey := wantsSigner && have.Signer.KeepsEarlierKey != want.Signer.KeepsEarlierKey
+	if isNewSigner || erasesEarlierKey {
 		dir := filepath.Join(want.StateDir, config.DelegateDir)
 		changes = append(changes, Change{Action: InstallSigner, Target: dir, Signer: want.Signer.Pair})
 	}
@@ -134,10 +140,12 @@ func diffKeys(have, want State) (changes []Change) {
 	for _, dir := range sortedKeys(want.Identities) {
 		was, existed := have.Identities[dir]
 		id := want.Identities[dir]
-		if !id.IsCurrent || was == id && !isNew {
+		isUnchanged := was == id && !isNewSigner
+		if !id.IsCurrent || isUnchanged { // an identity that is not wanted current is left as it is
 			continue
 		}
-		// Until now nothing has told the checker of a renewal, so the certificate that it holds may be about to expire.
+		// Without a hook, the checker was never told of a renewal, and may hold a certificate that is about to expire.
+		// So an identity that gains a hook is issued again, which runs the hook.
 		gainsHook := existed && was.Terms != "" && !was.HasHook && id.HasHook && want.Units != nil
 		issue := Change{Action: Issue, Target: dir, Config: want.Config, Label: id.Label, Force: gainsHook}
 		changes = append(changes, issue)
@@ -154,7 +162,8 @@ func diffSources(have, want State) []Change {
 }
 
 func diffFile(have, want File) []Change {
-	if want.Path == "" || have.Path != "" && bytes.Equal(have.Text, want.Text) {
+	isUnchanged := have.Path != "" && bytes.Equal(have.Text, want.Text)
+	if want.Path == "" || isUnchanged {
 		return nil
 	}
 	return []Change{{Action: Write, Target: want.Path, Text: want.Text}}
@@ -170,8 +179,11 @@ func diffWrites(have, want State) []Change {
 
 // mustStop reports whether a unit is no longer wanted, or is a heartbeat whose checks are to be removed.
 func mustStop(unit Unit, have, want State) bool {
-	isDetached := unit == HeartbeatUnit && len(without(have.Attached, want.Attached...)) > 0
-	return want.Units != nil && have.Units[unit] != UnitState{} && (want.Units[unit] == UnitState{} || isDetached)
+	if want.Units == nil || have.Units[unit].isOff() {
+		return false
+	}
+	losesChecks := unit == HeartbeatUnit && len(without(have.Attached, want.Attached...)) > 0
+	return want.Units[unit].isOff() || losesChecks
 }
 
 func diffStops(have, want State) (changes []Change) {
@@ -195,20 +207,22 @@ func diffAttached(have, want State) (changes []Change) {
 
 func diffStarts(have, want State) (changes []Change) {
 	outdated := without(outdatedUnits(have, want), want.Record.Outdated...)
-	if have.StandIn.IsPending && !want.StandIn.IsPending { // the package's upgrade has left the earlier gate running
+	if retiresChecker(have, want) { // under a retired checker, the package's upgrade does not restart the gate
 		outdated = append(outdated, GateUnit)
 	}
 	hasNewConfig := len(diffFile(have.ConfigFile, want.ConfigFile))+len(diffFile(have.NodeCAFile, want.NodeCAFile)) > 0
 	for _, unit := range unitsInStartOrder() {
 		from, to := have.Units[unit], want.Units[unit]
-		if to == (UnitState{}) {
+		if to.isOff() {
 			continue
-		} else if mustStop(unit, have, want) {
+		}
+		if mustStop(unit, have, want) {
 			from = UnitState{}
 		}
+		readsConfig := unit == GateUnit || unit == RenewerUnit
 		if from.Active && slices.Contains(outdated, unit) {
 			changes = append(changes, Change{Action: Restart, Target: string(unit)})
-		} else if from.Active && hasNewConfig && (unit == GateUnit || unit == RenewerUnit) {
+		} else if from.Active && hasNewConfig && readsConfig {
 			changes = append(changes, Change{Action: Reload, Target: string(unit)})
 		}
 		if from != to {
@@ -218,8 +232,8 @@ func diffStarts(have, want State) (changes []Change) {
 	return changes
 }
 
-// diffRemovals removes the identities while the config still names them, and the config
-// before its signer. A node that is left halfway is then either whole, or new.
+// diffRemovals removes the identities while the config still names them, and the config before its signer.
+// So a purge that is cut short leaves either a node that the next set-up completes, or a node that counts as new.
 func diffRemovals(have, want State) (changes []Change) {
 	remove := func(have, want File) {
 		if have.Path != "" && want.Path == "" {
@@ -238,4 +252,15 @@ func diffRemovals(have, want State) (changes []Change) {
 		changes = append(changes, Change{Action: Erase, Target: path})
 	}
 	return changes
+}
+
+// newSources returns the sources of CRLs that the desired config has, and the present config lacks.
+func newSources(have, want State) []config.CRLSource {
+	if want.Config == nil {
+		return nil
+	}
+	if have.Config == nil {
+		return want.Config.Revocation.Sources
+	}
+	return without(want.Config.Revocation.Sources, have.Config.Revocation.Sources...)
 }

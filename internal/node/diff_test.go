@@ -125,7 +125,7 @@ func TestACommandThatIsCutShortIsFinishedByAnyOther(t *testing.T) {
 				}
 				killed, err := takeLock(t.Context(), cut)
 				rig.Must(t, err)
-				rig.Must(t, killed.name(setUp.StateDir))
+				rig.Must(t, killed.noteStateDir(setUp.StateDir))
 				a, _ := n.cutShort(t, cut, count)
 				killed.held.Unlock()
 				more = count < len(a.plan.Changes)

@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/healthcert/healthcert/internal/file/readfile"
@@ -65,8 +64,9 @@ func readArgs(path string) (args []string, err error) {
 		return nil, fmt.Errorf(`%s is missing; write the flags for "healthcert bootstrap" there, one a line`, path)
 	}
 	// First boot runs as root, and whoever can write this file chooses what it does.
-	stat, ok := info.Sys().(*syscall.Stat_t)
-	if !ok || int(stat.Uid) != os.Geteuid() || info.Mode()&0o022 != 0 || info.Size() > maxArgsSize {
+	const writableByOthers = 0o022
+	owner, _ := ownerOf(info)
+	if owner != os.Geteuid() || info.Mode()&writableByOthers != 0 || info.Size() > maxArgsSize {
 		return nil, fmt.Errorf("%s must belong to root, be writable by nobody else and hold at most 64 KiB", path)
 	}
 	text, err := readfile.Text(path, maxArgsSize)
@@ -74,7 +74,8 @@ func readArgs(path string) (args []string, err error) {
 		return nil, err
 	}
 	for line := range strings.Lines(string(text)) {
-		if arg := strings.Trim(line, " \t\n"); arg != "" && !strings.HasPrefix(arg, "#") {
+		arg := strings.Trim(line, " \t\n")
+		if arg != "" && !strings.HasPrefix(arg, "#") {
 			args = append(args, arg)
 		}
 	}

@@ -16,8 +16,8 @@ import (
 
 // A lock keeps two commands from changing one node at once.
 //
-// Its file lies beside the config, and names the state directory. It stays for as long as that directory holds
-// the record or a secret and there is no config to name it, so that "down --purge" finds what a crash has left.
+// The lock file lies beside the config, and holds the path of the state directory. It is removed on release, unless
+// that directory has the record or a secret and there is no config. Then "down --purge" needs it to find them.
 type lock struct {
 	configPath string
 	held       *atomicfile.Lock
@@ -35,10 +35,13 @@ func stateDirInLock(configPath string) string {
 	return string(text)
 }
 
-// takeLock waits for the node. It locks nothing in a dry run, or where this user could change nothing anyway.
+// takeLock waits until no other command holds the lock.
+// It locks nothing in a dry run, or where this user could change nothing anyway.
 func takeLock(ctx context.Context, r Request) (*lock, error) {
-	l, dir := &lock{configPath: r.ConfigPath}, filepath.Dir(r.ConfigPath)
-	if mayWrite := CanWriteIn(dir) == nil; r.DryRun || !mayWrite {
+	l := &lock{configPath: r.ConfigPath}
+	dir := filepath.Dir(r.ConfigPath)
+	mayWrite := CanWriteIn(dir) == nil
+	if r.DryRun || !mayWrite {
 		return l, nil
 	}
 	for missing := dir; isMissing(missing); missing = filepath.Dir(missing) {
@@ -51,12 +54,14 @@ func takeLock(ctx context.Context, r Request) (*lock, error) {
 		held, err := atomicfile.LockFile(ctx, lockPath(r.ConfigPath))
 		if errors.Is(err, fs.ErrNotExist) { // the previous holder has just removed the directory
 			continue
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, fmt.Errorf("waiting for another healthcert: %w", err)
 		}
 		// The previous holder may have removed the file between our opening and our locking it.
 		ours, _ := held.Stat()
-		if current, err := os.Stat(lockPath(r.ConfigPath)); err == nil && os.SameFile(ours, current) {
+		current, err := os.Stat(lockPath(r.ConfigPath))
+		if err == nil && os.SameFile(ours, current) {
 			l.held = &held
 			return l, nil
 		}
@@ -64,8 +69,8 @@ func takeLock(ctx context.Context, r Request) (*lock, error) {
 	}
 }
 
-// name writes the state directory into the file.
-func (l *lock) name(stateDir string) error {
+// noteStateDir writes the path of the state directory into the lock file.
+func (l *lock) noteStateDir(stateDir string) error {
 	if l.held == nil || stateDirInLock(l.configPath) == stateDir {
 		return nil
 	}
@@ -96,7 +101,8 @@ func isMissing(path string) bool {
 // CanWriteIn returns an error unless this user can create files in dir, or create dir if it is missing.
 func CanWriteIn(dir string) error {
 	err := unix.Access(dir, unix.W_OK|unix.X_OK)
-	if parent := filepath.Dir(dir); errors.Is(err, fs.ErrNotExist) && parent != dir {
+	parent := filepath.Dir(dir)
+	if errors.Is(err, fs.ErrNotExist) && parent != dir {
 		return CanWriteIn(parent)
 	}
 	return err

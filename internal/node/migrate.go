@@ -13,7 +13,6 @@ import (
 	"errors"
 	"io"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -30,8 +29,11 @@ import (
 	"github.com/healthcert/healthcert/internal/render"
 )
 
-// reloadWait is how long Consul may take to load a file once it has been told to.
-const reloadWait = 10 * time.Second
+const (
+	// reloadWait is how long Consul may take to load a file once it has been told to.
+	reloadWait         = 10 * time.Second
+	reloadPollInterval = 50 * time.Millisecond
+)
 
 // A Migration is what the record keeps of a retired checker.
 type Migration struct {
@@ -84,8 +86,8 @@ func (s Spec) checkTTLChecksCanGo(f Facts) error {
 		"the checks of consul-ttl cannot be removed: %w", f.Consul.Err)
 }
 
-// keepRetired keeps the files of a retired checker that the command does not replace. Those
-// cannot be rendered again, so it refuses any change to the node apart from its issuer.
+// keepRetired keeps the files of a retired checker that the command does not replace. This release cannot render
+// those files, so keepRetired refuses any change to the node apart from its issuer.
 func (want *State) keepRetired(s Spec, f Facts) error {
 	if s.Retired == "" || s.Stored.Config == nil {
 		return nil
@@ -115,17 +117,23 @@ func (want *State) desireStandIn(s Spec, f Facts) {
 	if s.Goal == Purge {
 		want.Record.Retired = ""
 	}
-	if s.Goal == Inspect || s.Retired != "" && !s.stopsAll() {
+	keepsRetired := s.Retired != "" && !s.stopsAll()
+	if s.Goal == Inspect || keepsRetired {
 		return
 	}
-	want.StandIn.IsPending, want.Record.DropIn = false, ""
+	want.StandIn.IsPending = false
+	want.Record.DropIn = ""
 	if f.StandInCanGo || want.StandIn.Path == "" {
-		want.StandIn, want.Record.ServicesFile = StandIn{}, ""
+		want.StandIn = StandIn{}
+		want.Record.ServicesFile = ""
 	}
 }
 
+// retiresChecker reports whether the way from one State to the other replaces a retired checker's checks.
+func retiresChecker(have, want State) bool { return have.StandIn.IsPending && !want.StandIn.IsPending }
+
 func diffStandIn(have, want State) []Change {
-	if have.StandIn.IsPending && !want.StandIn.IsPending {
+	if retiresChecker(have, want) {
 		return []Change{{Action: RetireChecker, Target: have.StandIn.Path}}
 	}
 	return nil
@@ -158,11 +166,13 @@ type fileCheck struct {
 	Status string `json:"status,omitempty"`
 }
 
-// readServicesFile reads the file in dir, which may be the user consul's. So it follows no link.
+// readServicesFile reads our file in Consul's directory. It follows no link, since the user consul may own dir.
 func readServicesFile(dir *os.Root, name string) (file servicesFile, info fs.FileInfo, err error) {
-	if info, err = dir.Lstat(name); err != nil {
+	info, err = dir.Lstat(name)
+	if err != nil {
 		return file, nil, err
-	} else if !info.Mode().IsRegular() {
+	}
+	if !info.Mode().IsRegular() {
 		return file, nil, errors.New("it is not a regular file")
 	}
 	opened, err := dir.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
@@ -170,7 +180,8 @@ func readServicesFile(dir *os.Root, name string) (file servicesFile, info fs.Fil
 		return file, nil, err
 	}
 	defer opened.Close()
-	if now, err := opened.Stat(); err != nil || !os.SameFile(info, now) {
+	now, err := opened.Stat()
+	if err != nil || !os.SameFile(info, now) {
 		return file, nil, errors.New("it was replaced just now")
 	}
 	text, err := io.ReadAll(io.LimitReader(opened, int64(readfile.MaxConfig)))
@@ -200,7 +211,8 @@ func observeStandIn(m Migration) StandIn {
 	return found
 }
 
-// runsRetiredChecks reports whether Consul shows a check of the retired checker's. Those have their services' IDs.
+// runsRetiredChecks reports whether Consul shows a check of the retired checker.
+// Such a check has the same ID as its service.
 func runsRetiredChecks(local consul.Registry, services []fileService) bool {
 	return slices.ContainsFunc(services, func(s fileService) bool { return local.Checks[s.ID].CheckID != "" })
 }
@@ -212,47 +224,52 @@ func observeStandInInConsul(ctx context.Context, m Migration, f *Facts) {
 	}
 	standIns := definedServices(m.ServicesFile)
 	f.Have.StandIn.IsPending = f.Have.StandIn.IsPending || runsRetiredChecks(f.Consul.Local, standIns)
-	// Where neither agent runs, as in an image, there is no gap to bridge.
+	// If neither Consul nor Nomad runs, as in an image, the agent is not in DNS and needs no stand-in.
 	if consul.IsDown(f.Consul.Err) && f.KnowsNomad() {
 		ctx, cancel := context.WithTimeout(ctx, time.Second)
 		defer cancel()
 		f.StandInCanGo = probe.Handshake(ctx, f.Agent.Local.HTTP.String()) == probe.AgentRefuses
 		return
 	}
-	nomads := map[string]consul.Service{}
+	byNomad := map[string]consul.Service{}
 	for id, s := range f.Consul.Local.Services {
 		if strings.HasPrefix(id, consul.NomadPrefix) {
-			nomads[id] = s
+			byNomad[id] = s
 		}
 	}
-	replacesAll, isNeeded := len(standIns) > 0, false
+	isReplaced := len(standIns) > 0
+	isNeeded := false
 	for _, s := range standIns {
-		replacesAll = replacesAll && !lacks(nomads, s.Name, s.Port)
-		isNeeded = isNeeded || isAloneInDNS(ctx, f.Consul.Reader, s, nomads)
+		isReplaced = isReplaced && hasService(byNomad, s.Name, s.Port)
+		isNeeded = isNeeded || isAloneInDNS(ctx, f.Consul.Reader, s, byNomad)
 	}
 	// If Nomad was restarted with another service name or port, the services in its config count instead.
 	hasConfigured := len(f.Agent.Services()) > 0
 	for _, s := range f.Agent.Services() {
-		hasConfigured = hasConfigured && !lacks(nomads, s.Name, s.Endpoint.Port)
+		hasConfigured = hasConfigured && hasService(byNomad, s.Name, s.Endpoint.Port)
 	}
-	f.StandInCanGo = (replacesAll || hasConfigured) && !isNeeded
+	f.StandInCanGo = (isReplaced || hasConfigured) && !isNeeded
 }
 
-// lacks reports whether none of the services has this name and port.
-func lacks(services map[string]consul.Service, name string, port int) bool {
-	return !slices.ContainsFunc(slices.Collect(maps.Values(services)), func(s consul.Service) bool {
-		return s.Service == name && s.Port == port
-	})
+// hasService reports whether one of the services has this name and port.
+func hasService(services map[string]consul.Service, name string, port int) bool {
+	for _, s := range services {
+		if s.Service == name && s.Port == port {
+			return true
+		}
+	}
+	return false
 }
 
 // isAloneInDNS reports whether a stand-in passes in the catalog while Nomad's own service on that port
 // does not. That is so for some seconds after Nomad starts, since its own checks start as critical.
-func isAloneInDNS(ctx context.Context, way consul.Options, standIn fileService, nomads map[string]consul.Service) bool {
+func isAloneInDNS(ctx context.Context, way consul.Options, standIn fileService, byNomad map[string]consul.Service) bool {
 	var instances []consul.Instance
-	if way.Use(func(client *consul.Client) (err error) {
+	err := way.Use(func(client *consul.Client) (err error) {
 		instances, err = client.Instances(ctx, standIn.Name)
 		return err
-	}) != nil {
+	})
+	if err != nil { // it is safer to keep the stand-in
 		return true
 	}
 	var standInPasses, nomadPasses bool
@@ -261,11 +278,15 @@ func isAloneInDNS(ctx context.Context, way consul.Options, standIn fileService, 
 		if fails || i.Service.Port != standIn.Port {
 			continue
 		}
-		own, isNomads := nomads[i.Service.ID]
-		standInPasses = standInPasses || i.Service.ID == standIn.ID && i.Service.Address == standIn.Address
-		nomadPasses = nomadPasses || isNomads && i.Service.Address == own.Address
+		own, isByNomad := byNomad[i.Service.ID]
+		if i.Service.ID == standIn.ID && i.Service.Address == standIn.Address {
+			standInPasses = true
+		}
+		if isByNomad && i.Service.Address == own.Address {
+			nomadPasses = true
+		}
 	}
-	return standInPasses && !nomadPasses && !lacks(nomads, standIn.Name, standIn.Port)
+	return standInPasses && !nomadPasses && hasService(byNomad, standIn.Name, standIn.Port)
 }
 
 // retire makes our Consul file a stand-in, if it is still there, and then removes or empties Nomad's drop-in.
@@ -279,8 +300,9 @@ func (a *applier) retire(ctx context.Context, path string) error {
 	if dropIn == "" || isMissing(dropIn) {
 		return nil
 	}
-	if paths := a.plan.Facts.Launch.Config; slices.Contains(paths, filepath.Dir(dropIn)) &&
-		!slices.Contains(paths, dropIn) {
+	paths := a.plan.Facts.Launch.Config
+	namesOnlyItsDir := slices.Contains(paths, filepath.Dir(dropIn)) && !slices.Contains(paths, dropIn)
+	if namesOnlyItsDir {
 		printAction(a.Out, "removed", dropIn)
 		return removeFile(dropIn)
 	}
@@ -309,7 +331,8 @@ func (a *applier) loadStandIn(ctx context.Context, path string) error {
 	}
 	// If Consul cannot be reloaded from here, the operator may have done that since an earlier run wrote the file.
 	mayBeLoaded := !isNew && !runsRetiredChecks(a.plan.Facts.Consul.Local, services)
-	if err := a.reloadConsul(ctx, services); err != nil && !mayBeLoaded {
+	err = a.reloadConsul(ctx, services)
+	if err != nil && !mayBeLoaded {
 		return problemf(`run "consul reload", and then this command again`,
 			"Consul still runs the retired checker's checks, and could not be reloaded: %w", err)
 	}
@@ -349,18 +372,18 @@ func rewriteAsStandIn(path string, agent nomadconf.Agent) (services []fileServic
 	if err != nil {
 		return nil, false, err
 	}
-	_, gid := entry{info: info}.owner()
+	_, gid := ownerOf(info)
 	standIn := atomicfile.File{Name: info.Name(), Data: append(text, '\n'), Mode: info.Mode().Perm(), Group: gid}
 	return file.Services, true, atomicfile.WriteIn(dir, standIn)
 }
 
-// reloadConsul reloads a running Consul, through systemd or
-// else its API, and waits until it has dropped the retired checks.
+// reloadConsul reloads a running Consul, through systemd or else through Consul's API.
+// It then waits until Consul has dropped the retired checks.
 func (a *applier) reloadConsul(ctx context.Context, services []fileService) (err error) {
 	seen := a.plan.Facts.Consul
 	isReloaded := a.Systemd.IsActive(ctx, ConsulUnit) && a.Systemd.Reload(ctx, ConsulUnit) == nil
 	if !isReloaded && consul.IsDown(seen.Err) && a.plan.Facts.KnowsNomad() {
-		return nil // it reads the file when it starts
+		return nil // Consul reads the file when it starts
 	}
 	for _, way := range seen.Ways {
 		if !isReloaded {
@@ -372,11 +395,12 @@ func (a *applier) reloadConsul(ctx context.Context, services []fileService) (err
 		return err
 	}
 	// A reload through systemd returns before Consul has read the file.
-	for deadline := time.Now().Add(reloadWait); runsRetiredChecks(seen.read(ctx).Local, services); {
+	deadline := time.Now().Add(reloadWait)
+	for runsRetiredChecks(seen.read(ctx).Local, services) {
 		if time.Now().After(deadline) {
 			return errors.New("it did not load the file, and its log says why")
 		}
-		time.Sleep(50 * time.Millisecond)
+		time.Sleep(reloadPollInterval)
 	}
 	printAction(a.Out, "reloaded", "Consul")
 	return nil
@@ -390,13 +414,21 @@ func (a *applier) removeStandIn(ctx context.Context, path string) error {
 	}
 	for _, s := range services {
 		isOurs := strings.HasPrefix(s.ID, consul.CheckPrefix) // the user consul may have edited the file
-		if isOurs && !slices.ContainsFunc(a.plan.Facts.Consul.Ways, func(way consul.Options) bool {
-			err := way.Use(func(client *consul.Client) error { return client.DeregisterService(ctx, s.ID) })
-			return err == nil || consul.IsDown(err)
-		}) {
+		if isOurs && !a.deregister(ctx, s.ID) {
 			a.steps = append(a.steps, "Reload Consul, which still has the stand-in's services: consul reload")
 			break
 		}
 	}
 	return nil
+}
+
+// deregister tries each token until one removes a service. It reports whether that worked, or Consul is not running.
+func (a *applier) deregister(ctx context.Context, serviceID string) bool {
+	for _, way := range a.plan.Facts.Consul.Ways {
+		err := way.Use(func(client *consul.Client) error { return client.DeregisterService(ctx, serviceID) })
+		if err == nil || consul.IsDown(err) {
+			return true
+		}
+	}
+	return false
 }

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/file/atomicdir"
 	"github.com/healthcert/healthcert/internal/file/atomicfile"
 	"github.com/healthcert/healthcert/internal/file/readfile"
@@ -69,7 +70,8 @@ func (h Host) Observe(ctx context.Context, s Spec) (Facts, error) {
 // observeMachine is the part of Observe that asks no server.
 func (h Host) observeMachine(ctx context.Context, s Spec) (f Facts, err error) {
 	f.Loopback = network.Loopback()
-	if f.AgentFacts, err = h.observeAgent(ctx, s); err != nil && !s.Goal.takesDown() {
+	f.AgentFacts, err = h.observeAgent(ctx, s)
+	if err != nil && !s.Goal.takesDown() { // a node can be taken down without Nomad's settings
 		return f, err
 	}
 	f.Have = State{StateDir: s.StateDir, Record: s.Stored.Record, Config: s.Stored.Config}
@@ -98,7 +100,8 @@ func observeFiles(s Spec, f *Facts) error {
 		text, err := readfile.Text(path, readfile.MaxPEM)
 		if errors.Is(err, fs.ErrNotExist) {
 			return File{}
-		} else if !s.Goal.takesDown() { // a file need not be read to be removed
+		}
+		if !s.Goal.takesDown() { // a file need not be read to be removed
 			errs = append(errs, err)
 		}
 		return File{path, text}
@@ -113,7 +116,8 @@ func observeFiles(s Spec, f *Facts) error {
 		}
 	}
 	for _, kind := range render.Kinds() {
-		if path := s.filePath(kind); s.Goal.SetsUp() && !slices.Contains(s.Stored.Files, path) {
+		path := s.filePath(kind)
+		if s.Goal.SetsUp() && !slices.Contains(s.Stored.Files, path) {
 			f.Unrecorded = append(f.Unrecorded, read(path))
 		}
 	}
@@ -124,27 +128,37 @@ func observeFiles(s Spec, f *Facts) error {
 // observeKeys finds every directory that holds a key of ours, even one that a crash has left out of the config.
 func observeKeys(s Spec, have *State) {
 	have.Identities = map[string]Identity{}
+	observeStateDir(s, have)
+	if pair, err := readSigner(s.DelegateDir()); err == nil {
+		have.Signer = Signer{pair, atomicdir.HasPrevious(s.DelegateDir())}
+	}
+	if s.Stored.Config != nil {
+		observeIdentities(s.Stored.Config, have)
+	}
+}
+
+// observeStateDir finds our entries in the state directory.
+// The operator may keep other things there, or may have named the wrong directory.
+func observeStateDir(s Spec, have *State) {
 	isOurStateDir := s.Stored.Exists() || s.Stored.Config != nil
 	entries, _ := os.ReadDir(s.StateDir) // a new node has no state directory
 	for _, entry := range entries {
 		name, path := entry.Name(), filepath.Join(s.StateDir, entry.Name())
-		// The operator may keep other things here, or have named the wrong directory.
-		hasOurName := path == s.DelegateDir() || name == HealthLabel || s.Stored.Checkers.use(name)
-		isOurs := isOurStateDir && hasOurName || atomicdir.Linked(path, identitydir.KeyFile)
+		isDelegateDir := path == s.DelegateDir()
+		hasOurName := isDelegateDir || name == HealthLabel || s.Stored.Checkers.use(name)
+		isOurs := (isOurStateDir && hasOurName) || atomicdir.Linked(path, identitydir.KeyFile)
+		isRenewers := name == renewer.UnwrapDir || name == renewer.StateFile
 		switch {
-		case isOurs && path == s.DelegateDir() || name == renewer.UnwrapDir || name == renewer.StateFile:
+		case (isOurs && isDelegateDir) || isRenewers:
 			have.Purgeable = append(have.Purgeable, path)
 		case isOurs && (atomicdir.InUse(path) || isEmptyDir(path)):
 			have.Identities[path] = Identity{Label: name}
 		}
 	}
-	if pair, err := readSigner(s.DelegateDir()); err == nil {
-		have.Signer = Signer{pair, atomicdir.HasPrevious(s.DelegateDir())}
-	}
-	c := s.Stored.Config
-	if c == nil {
-		return
-	}
+}
+
+// observeIdentities finds the identities that a config names, and whether each needs a new certificate.
+func observeIdentities(c *config.Config, have *State) {
 	current := map[string]bool{}
 	if identities, err := renewer.New(c, slog.New(slog.DiscardHandler)); err == nil { // with no issuer, none is current
 		for _, status := range identities.Status() {
@@ -172,7 +186,7 @@ func (h Host) observeUnits(ctx context.Context, s Spec) map[Unit]UnitState {
 	}
 	for _, unit := range unitsInStartOrder() {
 		state := UnitState{Enabled: h.Systemd.IsEnabled(ctx, unit), Active: h.Systemd.IsActive(ctx, unit)}
-		if state != (UnitState{}) {
+		if !state.isOff() {
 			units[unit] = state
 		}
 	}

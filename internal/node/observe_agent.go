@@ -23,7 +23,8 @@ import (
 // DefaultNomadConfig is where Nomad's packages keep its config.
 const DefaultNomadConfig = "/etc/nomad.d"
 
-const nameNomadConfig = "check Nomad's config, and name each of the agent's -config paths with --nomad-config"
+// fixNomadConfig is the remedy for settings of Nomad that cannot be read.
+const fixNomadConfig = "check Nomad's config, and name each of the agent's -config paths with --nomad-config"
 
 // AgentFacts are what is known of the Nomad agent.
 type AgentFacts struct {
@@ -42,10 +43,11 @@ type AgentFacts struct {
 func (a AgentFacts) KnowsNomad() bool { return len(a.Launch.Config)+len(a.Launch.Flags) > 0 }
 
 func (h Host) observeAgent(ctx context.Context, s Spec) (a AgentFacts, err error) {
-	switch isUnknown := len(s.NomadConfig)+len(s.Stored.Launch.Config) == 0; {
+	knowsConfigPaths := len(s.NomadConfig)+len(s.Stored.Launch.Config) > 0
+	switch {
 	case s.Goal.SetsUp() && !s.HasAgent:
 		a.Agent, err = remoteAgents(s)
-	case !s.Goal.SetsUp() && isUnknown:
+	case !s.Goal.SetsUp() && !knowsConfigPaths:
 		a.Agent, err = guessAgent(s.Stored.Config)
 	default:
 		a.Launch, a.Agent, err = h.readNomad(ctx, s)
@@ -53,7 +55,8 @@ func (h Host) observeAgent(ctx context.Context, s Spec) (a AgentFacts, err error
 	if err != nil || s.Goal.takesDown() {
 		return a, err
 	}
-	if a.Name, err = nodeName(s, a.Agent); err != nil {
+	a.Name, err = nodeName(s, a.Agent)
+	if err != nil {
 		return a, err
 	}
 	if s.Stored.Config != nil {
@@ -65,8 +68,8 @@ func (h Host) observeAgent(ctx context.Context, s Spec) (a AgentFacts, err error
 	return a, a.readTLSFiles(s.HasAgent)
 }
 
-// readNomad decides which settings are the agent's, and reads them. The process of nomad.service knows best, unless
-// the operator has named -config paths that have nothing to do with it. Then it is another agent on this host.
+// readNomad finds the agent's settings, and reads them. It prefers the command line of the running nomad.service. But
+// if the operator has named -config paths that nomad.service does not use, they belong to another agent on this host.
 func (h Host) readNomad(ctx context.Context, s Spec) (launch nomadconf.Launch, agent nomadconf.Agent, err error) {
 	launch = s.Stored.Launch
 	if len(s.NomadConfig) > 0 && !slices.Equal(s.NomadConfig, launch.Config) {
@@ -77,8 +80,9 @@ func (h Host) readNomad(ctx context.Context, s Spec) (launch nomadconf.Launch, a
 	sharesPath := slices.ContainsFunc(running.Config, func(path string) bool {
 		return slices.Contains(launch.Config, path) || slices.Contains(launch.Config, filepath.Dir(path))
 	})
-	wasFollowed := launch.Env != nil
-	switch followsUnit := sharesPath || wasFollowed || len(launch.Config) == 0; {
+	followedUnitBefore := launch.Env != nil // only a running process gives the variables
+	followsUnit := sharesPath || followedUnitBefore || len(launch.Config) == 0
+	switch {
 	case followsUnit && err == nil:
 		launch = running
 	case followsUnit && !errors.Is(err, nomadconf.ErrNoAgent):
@@ -88,9 +92,10 @@ func (h Host) readNomad(ctx context.Context, s Spec) (launch nomadconf.Launch, a
 	}
 	agent, err = launch.Load(s.Stored.DropIn)
 	if errors.Is(err, fs.ErrNotExist) && s.Stored.Config == nil {
-		return launch, agent, problemf(nameNomadConfig+"; on a host with no agent, give --agent-ca", "%w", err)
-	} else if err != nil {
-		return launch, agent, problemf(nameNomadConfig, "%w", err)
+		return launch, agent, problemf(fixNomadConfig+"; on a host with no agent, give --agent-ca", "%w", err)
+	}
+	if err != nil {
+		return launch, agent, problemf(fixNomadConfig, "%w", err)
 	}
 	return launch, agent, nil
 }
@@ -138,7 +143,8 @@ func guessAgent(c *config.Config) (nomadconf.Agent, error) {
 		return a, nil
 	}
 	mode := nomadconf.ModeOf(c.Agent.ServerName, a.Region)
-	a.Server, a.Client = mode == nomad.Server, mode == nomad.Client
+	a.Server = mode == nomad.Server
+	a.Client = mode == nomad.Client
 	certs, err := pemfile.Certificates(c.Agent.CertFile)
 	for _, cert := range certs {
 		a.Server = a.Server || cert.VerifyHostname(a.Region.AgentName(nomad.Server)) == nil
@@ -153,8 +159,11 @@ func guessAgent(c *config.Config) (nomadconf.Agent, error) {
 func nodeName(s Spec, agent nomadconf.Agent) (policy.Name, error) {
 	name, err := policy.NewName(cmp.Or(s.Node, agent.Name), agent.Region.String(), policy.Health)
 	c := s.Stored.Config
-	if s.Node == "" && c != nil && (err != nil || c.Node != s.Stored.NomadName || s.Goal == Inspect) {
-		name, err = policy.NewName(c.Node, agent.Region.String(), policy.Health)
+	if s.Node == "" && c != nil {
+		wasChosenByOperator := c.Node != s.Stored.NomadName
+		if wasChosenByOperator || err != nil || s.Goal == Inspect {
+			name, err = policy.NewName(c.Node, agent.Region.String(), policy.Health)
+		}
 	}
 	if err != nil {
 		return name, usagef("set node to a name that does, with --node", "%w", err)
@@ -170,9 +179,10 @@ func (a *AgentFacts) readTLSFiles(hasAgent bool) (err error) {
 		return problemf("let Consul check the agent as it is, or set tls.http = true",
 			"TLS is off for Nomad's HTTP API (tls.http is not true), so healthcert is not needed")
 	case hasAgent && (tls.CAFile == "" || tls.CertFile == "" || tls.KeyFile == ""):
-		return problemf(nameNomadConfig, "Nomad's tls block needs ca_file, cert_file and key_file")
+		return problemf(fixNomadConfig, "Nomad's tls block needs ca_file, cert_file and key_file")
 	}
-	if a.Roots, err = pemfile.ReadRoots(tls.CAFile); err != nil || !hasAgent {
+	a.Roots, err = pemfile.ReadRoots(tls.CAFile)
+	if err != nil || !hasAgent {
 		return err
 	}
 	pair, err := pemfile.ReadPair(tls.CertFile, tls.KeyFile)

@@ -32,8 +32,10 @@ type IssuerFacts struct {
 
 	// replacesSigner is true if the node has a delegate or node CA in use, which a new Signer would replace.
 	replacesSigner bool
-	// oldIsRevoked is true if that one is revoked, and isOnlyForSeal if it has no fault but a missing seal.
-	oldIsRevoked, isOnlyForSeal bool
+	// oldIsRevoked is true if the signer in use is revoked.
+	oldIsRevoked bool
+	// isOnlyForSeal is true if the signer in use is replaced only because it has no seal.
+	isOnlyForSeal bool
 }
 
 // A signerSearch finds the delegate or node CA that a node should have.
@@ -51,18 +53,20 @@ type signerSearch struct {
 	warnings []string
 }
 
+// observeIssuer works out what is to sign the node's identities: what the flags name, or else what did before.
 func observeIssuer(s Spec, f Facts) (found IssuerFacts) {
-	c := s.Stored.Config
-	hadIssuer := c != nil && c.Issuer.Source != nil
-	hadSigner := hadIssuer && c.Issuer.Local != nil && s.moved(filepath.Dir(c.Issuer.Local.CertFile)) == s.DelegateDir()
-	keeps := !s.Issuer.namesOne()
+	hadSigner := s.hadSigner()
 	wasNodeCA := s.hadNodeCA()
-	if installed := f.Have.Signer; installed.Key != nil { // a set-up that was cut short may have replaced it
+	if installed := f.Have.Signer; installed.Key != nil { // a set-up that was cut short may have replaced the signer
 		wasNodeCA = delegate.IsNodeCA(installed.Leaf())
 	}
-	found.IsNodeCA = s.Issuer.NodeCA || keeps && hadSigner && wasNodeCA
-	if keeps && hadIssuer && !hadSigner {
-		found.Remote = c.Issuer
+	switch {
+	case s.Issuer.namesOne():
+		found.IsNodeCA = s.Issuer.NodeCA
+	case hadSigner:
+		found.IsNodeCA = wasNodeCA
+	case s.hadIssuer():
+		found.Remote = s.Stored.Config.Issuer
 	}
 	if s.Goal == Inspect && hadSigner && !s.Stored.IsByHand() {
 		found.Err = checkInstalledSigner(s, f)
@@ -72,37 +76,60 @@ func observeIssuer(s Spec, f Facts) (found IssuerFacts) {
 	}
 
 	search, err := newSignerSearch(s, f)
-	switch {
-	case err != nil:
-	case s.Issuer.ConfigFile != "":
-		found.Remote, err = config.LoadIssuer(s.Issuer.ConfigFile)
-	case s.Issuer.CAKey != "":
-		found.Signer, err = search.fromCAKey()
-		found.isOnlyForSeal = search.lacksOnlySeal
-	case s.Issuer.Delegate != "":
-		found.Signer, err = search.fromDirectory()
-	case found.IsNodeCA:
-		found.Signer, err = search.nodeCA()
-	case hadSigner:
-		if err := search.canSign(search.installed); err != nil { // that must not block a change that may be urgent
-			search.warnings = append(search.warnings, "the delegate cannot sign for this node: "+err.Error())
-		}
-	case hadIssuer:
-	case search.canSign(search.installed) == nil: // a set-up that was cut short has left it
-	case !s.HasAgent:
-		err = usagef("add --delegate or --issuer-config",
-			"a host with no agent needs an identity that other nodes' gates trust")
-	default:
-		found.IsNodeCA = true
-		found.Signer, err = search.nodeCA()
+	if err == nil {
+		err = search.choose(&found)
 	}
-	found.Err, found.Warnings = err, search.warnings
+	found.Err = err
+	found.Warnings = search.warnings
 	found.replacesSigner = hadSigner && search.installed.Key != nil
 	found.oldIsRevoked = found.replacesSigner && errors.Is(search.canSign(search.installed), revocation.ErrRevoked)
 	return found
 }
 
-// checkInstalledSigner checks that the next renewal can work, which a valid identity does not show.
+// hadIssuer reports whether the stored config has an issuer block.
+func (s Spec) hadIssuer() bool { return s.Stored.Config != nil && s.Stored.Config.Issuer.Source != nil }
+
+// hadSigner reports whether the stored config's issuer is the delegate or node CA in the state directory.
+func (s Spec) hadSigner() bool {
+	if !s.hadIssuer() {
+		return false
+	}
+	local := s.Stored.Config.Issuer.Local
+	return local != nil && s.moved(filepath.Dir(local.CertFile)) == s.DelegateDir()
+}
+
+// choose fills in the issuer that a set-up installs. It leaves found as it is if the node keeps its issuer.
+func (s *signerSearch) choose(found *IssuerFacts) (err error) {
+	switch {
+	case s.Issuer.ConfigFile != "":
+		found.Remote, err = config.LoadIssuer(s.Issuer.ConfigFile)
+	case s.Issuer.CAKey != "":
+		found.Signer, err = s.fromCAKey()
+		found.isOnlyForSeal = s.lacksOnlySeal
+	case s.Issuer.Delegate != "":
+		found.Signer, err = s.fromDirectory()
+	case found.IsNodeCA:
+		found.Signer, err = s.nodeCA()
+	case s.hadSigner():
+		// This is only a warning, since it must not block a change that may be urgent.
+		if err := s.canSign(s.installed); err != nil {
+			s.warnings = append(s.warnings, "the delegate cannot sign for this node: "+err.Error())
+		}
+	case s.hadIssuer():
+		// The stored issuer block stays.
+	case s.canSign(s.installed) == nil:
+		// A first set-up that was cut short has installed a delegate, which stays.
+	case !s.HasAgent:
+		err = usagef("add --delegate or --issuer-config",
+			"a host with no agent needs an identity that other nodes' gates trust")
+	default:
+		found.IsNodeCA = true
+		found.Signer, err = s.nodeCA()
+	}
+	return err
+}
+
+// checkInstalledSigner checks that the next renewal can work. An identity that is valid now does not prove that.
 func checkInstalledSigner(s Spec, f Facts) error {
 	installed, err := readSigner(s.DelegateDir())
 	if errors.Is(err, fs.ErrPermission) { // only root can tell
@@ -117,7 +144,8 @@ func checkInstalledSigner(s Spec, f Facts) error {
 	var rootsErr error
 	f.Roots, rootsErr = pemfile.ReadRoots(s.Stored.Config.Agent.CAFile)
 	search, searchErr := newSignerSearch(s, f)
-	if err = cmp.Or(err, rootsErr, searchErr); err == nil {
+	err = cmp.Or(err, rootsErr, searchErr)
+	if err == nil {
 		err = search.canSign(installed, nodeCAs...)
 	}
 	if err != nil {
@@ -135,7 +163,7 @@ func newSignerSearch(s Spec, f Facts) (search *signerSearch, err error) {
 		}
 		search.trusted = slices.Concat(search.trusted, roots.Certs)
 	}
-	// The store outlasts a purge. The checks report its faults.
+	// A purge leaves the store, so read it even if there is no config. The checks report its faults.
 	search.store, _ = revocation.ReadStore(filepath.Join(s.StateDir, revocation.StoreDir))
 	if c := s.Stored.Config; c != nil {
 		search.denied, err = revocation.ReadDenyList(s.moved(c.Gate.DenyFile))
@@ -147,8 +175,8 @@ func readSigner(dir string) (pemfile.Pair, error) {
 	return pemfile.ReadPair(filepath.Join(dir, delegate.CertFile), filepath.Join(dir, delegate.KeyFile))
 }
 
-// canSign checks that a delegate is not revoked, and that a gate which also trusts
-// moreRoots would accept a certificate from it. It signs one in memory to find out.
+// canSign checks that a delegate is not revoked, and that the gate would accept an identity from it if the gate
+// also trusted moreRoots. To find out, canSign signs an identity in memory.
 func (s *signerSearch) canSign(ca pemfile.Pair, moreRoots ...*x509.Certificate) error {
 	if ca.Key == nil {
 		return errors.New("there is none")
@@ -159,14 +187,15 @@ func (s *signerSearch) canSign(ca pemfile.Pair, moreRoots ...*x509.Certificate) 
 
 // nodeCA keeps the installed node CA if that can still sign for this node, and otherwise makes one.
 func (s *signerSearch) nodeCA() (pemfile.Pair, error) {
-	if old := s.installed; old.Key != nil && delegate.IsNodeCA(old.Leaf()) && s.canSign(old, old.Leaf()) == nil {
+	old := s.installed
+	if old.Key != nil && delegate.IsNodeCA(old.Leaf()) && s.canSign(old, old.Leaf()) == nil {
 		return old, nil
 	}
 	return delegate.NewNodeCA(s.agent.Name, time.Now())
 }
 
-// fromCAKey keeps the installed delegate if this CA made it for this node, it
-// lasts as long as the CA, can still sign and is sealed. Otherwise it makes a new one.
+// fromCAKey handles --ca-key. It keeps the installed delegate if that delegate is from this CA, is for this node,
+// lasts as long as the CA, can still sign and is sealed. Otherwise it makes a new delegate.
 func (s *signerSearch) fromCAKey() (pemfile.Pair, error) {
 	ca, caFile, err := s.readCA()
 	if err != nil {
@@ -181,7 +210,8 @@ func (s *signerSearch) fromCAKey() (pemfile.Pair, error) {
 	}
 	s.lacksOnlySeal = fits
 	var fresh pemfile.Pair
-	if err = delegate.Prove(ca, request, s.trusted, time.Now()); err == nil {
+	err = delegate.Prove(ca, request, s.trusted, time.Now())
+	if err == nil {
 		fresh, err = delegate.New(ca, request, time.Now())
 	}
 	if err == nil {
@@ -193,15 +223,16 @@ func (s *signerSearch) fromCAKey() (pemfile.Pair, error) {
 	return fresh, nil
 }
 
-// readCA returns the CA whose key --ca-key names, and the file with its certificate.
-// An issuing CA under a root is often kept after the agent's own certificate.
+// readCA returns the CA whose key --ca-key names, and the file with its certificate. It also searches the agent's
+// certificate file, which often holds the issuing CA after the agent's own certificate.
 func (s *signerSearch) readCA() (pemfile.Pair, string, error) {
 	files := without([]string{s.agent.Agent.TLS.CAFile, s.IdentityCA, s.agent.Agent.TLS.CertFile}, "")
 	for _, file := range files {
 		ca, err := keyfile.ReadPair(file, s.Issuer.CAKey, s.Issuer.CAKeyPasswordFile, "--ca-key-password-file")
 		if errors.Is(err, pemfile.ErrMismatch) {
 			continue
-		} else if err != nil {
+		}
+		if err != nil {
 			return ca, file, problemf("name the agent CA's key with --ca-key, or leave it out for a node CA", "%w", err)
 		}
 		return ca, file, nil

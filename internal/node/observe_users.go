@@ -30,7 +30,8 @@ type User struct {
 // LookupUser returns a user, given by name or ID, with the groups that the system gives it, or nil if there is none.
 func LookupUser(name string) *User {
 	lookup := user.Lookup
-	if len(parseIDs(name)) == 1 {
+	isID := len(parseIDs(name)) == 1
+	if isID {
 		lookup = user.LookupId
 	}
 	account, err := lookup(name)
@@ -78,50 +79,73 @@ func usualNames(kind render.Kind) []string {
 	return nil
 }
 
+// observeUsers finds out as which user each checker runs. Under another supervisor, our programs' users are unknown.
 func (h Host) observeUsers(ctx context.Context, s Spec, f *Facts) {
-	// Another supervisor runs our programs as users that we cannot know.
-	hasPackage := h.Systemd.Installed && s.IsUnitConfig && LookupUser(ProbeAccount) != nil
-	willBeStarted := s.Goal == Provision && hasPackage
-	f.Packaged = s.ManagesUnits || willBeStarted || s.Goal == Inspect && len(f.Have.Units) > 0
-	f.Users, f.Groups = map[render.Kind]*User{}, map[render.Kind]string{}
+	f.Packaged = h.usesPackagedUnits(s, f.Have)
+	f.Users = map[render.Kind]*User{}
+	f.Groups = map[render.Kind]string{}
 	if os.Geteuid() != 0 || s.Goal.takesDown() { // only root can give a key to another user's group
 		return
 	}
 	for _, kind := range render.Kinds() {
-		var found *User
-		if kind.Daemon() != nil {
-			found = LookupUser(ProbeAccount)
-		} else if s.Stored.Has(kind) || slices.Contains(s.Kinds, kind) {
-			found = h.userOf(ctx, usualNames(kind))
-		}
+		found := h.usualUser(ctx, s, kind)
 		if found != nil && found.Uid != 0 {
 			f.Groups[kind] = found.GroupName()
 		}
-		isOurUnit := f.Packaged && (s.Goal.SetsUp() || f.Have.Units[unitOf(kind)].Enabled)
-		if kind.Daemon() == nil || isOurUnit {
+		runsAsOurUnit := f.Packaged && (s.Goal.SetsUp() || f.Have.Units[unitOf(kind)].Enabled)
+		if kind.Daemon() == nil || runsAsOurUnit {
 			f.Users[kind] = found
 		}
 	}
 }
 
-// userOf returns the user of the first of the names that is a unit, or else an account. It returns nil if none is.
+// usesPackagedUnits reports whether the packaged units run the programs, or will after this command.
+func (h Host) usesPackagedUnits(s Spec, have State) bool {
+	switch {
+	case s.ManagesUnits:
+		return true
+	case s.Goal == Provision: // the operator is told to start the units, if the package is installed
+		return h.Systemd.Installed && s.IsUnitConfig && LookupUser(ProbeAccount) != nil
+	}
+	return s.Goal == Inspect && len(have.Units) > 0
+}
+
+// usualUser returns the user as which a checker's package runs it, or nil if that is unknown.
+func (h Host) usualUser(ctx context.Context, s Spec, kind render.Kind) *User {
+	switch {
+	case kind.Daemon() != nil:
+		return LookupUser(ProbeAccount)
+	case s.Stored.Has(kind) || slices.Contains(s.Kinds, kind):
+		return h.userOf(ctx, usualNames(kind))
+	}
+	return nil
+}
+
+// userOf finds the first of the names that is a unit or an account, and returns its user. It returns nil if none is.
 func (h Host) userOf(ctx context.Context, names []string) *User {
 	for _, name := range names {
 		unit := Unit(name + ".service")
-		if !h.Systemd.HasUnit(ctx, unit) {
-			if found := LookupUser(name); found != nil {
-				return found
-			}
-			continue
+		if h.Systemd.HasUnit(ctx, unit) {
+			return h.userOfUnit(ctx, unit)
 		}
-		found := LookupUser(cmp.Or(h.Systemd.Property(ctx, unit, "User"), "root"))
-		groups := h.Systemd.Property(ctx, unit, "Group") + " " + h.Systemd.Property(ctx, unit, "SupplementaryGroups")
-		for name := range strings.FieldsSeq(groups) {
-			if id, err := atomicfile.LookupGroup(name); err == nil && found != nil {
-				found.Groups = append(found.Groups, parseIDs(strconv.Itoa(id))...)
-			}
+		if found := LookupUser(name); found != nil {
+			return found
 		}
-		return found
 	}
 	return nil
+}
+
+// userOfUnit returns a unit's user, with the groups that the unit adds. It returns nil if there is no such user.
+func (h Host) userOfUnit(ctx context.Context, unit Unit) *User {
+	found := LookupUser(cmp.Or(h.Systemd.Property(ctx, unit, "User"), "root"))
+	if found == nil {
+		return nil
+	}
+	groups := h.Systemd.Property(ctx, unit, "Group") + " " + h.Systemd.Property(ctx, unit, "SupplementaryGroups")
+	for name := range strings.FieldsSeq(groups) {
+		if id, err := atomicfile.LookupGroup(name); err == nil {
+			found.Groups = append(found.Groups, parseIDs(strconv.Itoa(id))...)
+		}
+	}
+	return found
 }

@@ -34,19 +34,21 @@ func (p Package) AfterInstall(ctx context.Context) error {
 	if err := p.Systemd.systemctl(ctx, "daemon-reload"); err != nil {
 		return err
 	}
-	// The renewer goes first, so that the earlier one stores no CRL after the migration.
+	// The renewer restarts first, so that the earlier release's renewer stores no CRL after the migration.
 	restarts := []error{p.Systemd.systemctl(ctx, "try-restart", RenewerUnit)}
 	isMigrated := p.migrateCRLs(ctx)
 	rounds := [][]Unit{
-		// The heartbeat goes before the gate, because that of consul-ttl warns while the gate is down, and today's passes.
-		// healthprobe's units never restart together with the gate, or they would be down until it has started.
+		// The heartbeat restarts before the gate. While the gate is down, the checks of
+		// consul-ttl's heartbeat would warn, and those of today's heartbeat pass.
+		// No unit of healthprobe restarts together with the gate, or it would be down until the gate has started.
 		{HeartbeatUnit}, {GateUnit}, {RelayUnit, PublisherUnit},
 	}
 	if p.hasRetiredChecks() {
 		rounds = p.roundsUnderRetiredChecks()
 	}
 	for _, units := range rounds {
-		// The earlier gate obeys the earlier copies, where today's would refuse every other host.
+		// If the CRLs are not migrated, leave the gate alone. It still obeys the
+		// old copies, whereas today's gate would refuse every other host.
 		if isMigrated || !slices.Contains(units, GateUnit) {
 			restarts = append(restarts, p.Systemd.systemctl(ctx, "try-restart", units...))
 		}
@@ -61,7 +63,7 @@ func (p Package) AfterInstall(ctx context.Context) error {
 func (p Package) migrateCRLs(ctx context.Context) bool {
 	c := &config.Config{}
 	c.StateDir = p.StateDir
-	// The gate may well run on a config in whose other blocks the renewer finds a mistake.
+	// Read only the gate's part of the config, since a mistake in another block does not stop the gate.
 	if settings, err := gateconfig.Load(p.UnitConfig); err == nil {
 		c.StateDir = settings.StateDir
 	}
@@ -80,7 +82,8 @@ func (p Package) hasRetiredChecks() bool {
 	return err == nil && record.Retired != "" && record.DropIn != ""
 }
 
-// roundsUnderRetiredChecks leaves the gate to the "up" that moves the node, unless it would miss revocations until then.
+// roundsUnderRetiredChecks returns the units to restart on a node with retired checks. It leaves the gate's restart
+// to the "up" that moves the node, unless the earlier gate would miss revocations until then.
 func (p Package) roundsUnderRetiredChecks() [][]Unit {
 	if settings, err := gateconfig.Load(p.UnitConfig); err == nil && settings.HasRevocationBlock {
 		return [][]Unit{{GateUnit}, {PublisherUnit}}
@@ -101,7 +104,8 @@ func (p Package) BeforeRemove(ctx context.Context) error {
 	if _, err := config.Load(p.UnitConfig); err != nil {
 		down.StateDir = p.StateDir
 	}
-	switch _, err := p.Run(ctx, down); {
+	_, err := p.Run(ctx, down)
+	switch {
 	case errors.Is(err, ErrStillAttached): // the units have stopped, and what is left in Consul does no harm
 		p.Log.Warn(`removing anyway. The checks on Nomad's services go when Nomad next restarts. `+
 			`If Consul lists a service "healthcert" on this node, deregister it`, "error", err)
@@ -109,8 +113,11 @@ func (p Package) BeforeRemove(ctx context.Context) error {
 		return fmt.Errorf("%w\nNot removed, since Consul would drop a healthy agent without our programs. "+
 			`Make "healthcert down" succeed first`, err)
 	}
-	if err := removeFile(filepath.Join(p.StateDir, firstBootDone)); err != nil || !p.Systemd.Running {
+	if err := removeFile(filepath.Join(p.StateDir, firstBootDone)); err != nil {
 		return err
+	}
+	if !p.Systemd.Running {
+		return nil
 	}
 	return p.Systemd.systemctl(ctx, "stop", RenewOnceUnit, KeyCopierUnit)
 }

@@ -23,13 +23,13 @@ type Host struct {
 	Log *slog.Logger
 }
 
-// A Plan is a node as it is, as it should be, and the way from the one to the other.
+// A Plan holds a node as it is, the node as it should be, and the changes between the two.
 type Plan struct {
 	Spec    Spec
 	Facts   Facts
 	Want    State
 	Changes []Change
-	// DesireErr, under Inspect, says why there is no Want. Under any other goal that stops the planning.
+	// DesireErr, under Inspect, says why there is no Want. Under any other goal, Host.Plan returns the error.
 	DesireErr error
 	// Systemd is the host's, for a check that must ask about another program's unit.
 	Systemd Systemd
@@ -47,13 +47,16 @@ type observer func(context.Context, Spec) (Facts, error)
 
 func (h Host) plan(ctx context.Context, r Request, observe observer) (p Plan, err error) {
 	p.Systemd = h.Systemd
-	if p.Spec, err = h.readSpec(r); err != nil {
+	p.Spec, err = h.readSpec(r)
+	if err != nil {
 		return p, err
 	}
-	if p.Facts, err = observe(ctx, p.Spec); err != nil {
+	p.Facts, err = observe(ctx, p.Spec)
+	if err != nil {
 		return p, err
 	}
-	if p.Spec, err = p.Spec.withDefaults(p.Facts); err != nil {
+	p.Spec, err = p.Spec.withDefaults(p.Facts)
+	if err != nil {
 		return p, err
 	}
 	p.Facts.Issuer = tryNewDelegate(ctx, p.Spec, p.Facts)
@@ -102,4 +105,21 @@ func (p Plan) SetUpAgain() string {
 		return p.Spec.Command("healthcert", "up", "--no-start") // as there are no units to start
 	}
 	return p.Spec.Command("healthcert", "bootstrap")
+}
+
+// kinds returns the node's checkers, with a retired one first.
+func (p Plan) kinds() []render.Kind {
+	kinds := without([]render.Kind{p.Spec.Retired}, "")
+	for _, c := range p.Spec.Checkers {
+		kinds = append(kinds, c.Kind)
+	}
+	return kinds
+}
+
+// NewSources returns the sources of CRLs that the plan adds to the config.
+func (p Plan) NewSources() []config.CRLSource { return newSources(p.Facts.Have, p.Want) }
+
+// Issues reports whether the plan may issue an identity.
+func (p Plan) Issues() bool {
+	return slices.ContainsFunc(p.Changes, func(c Change) bool { return c.Action == Issue })
 }

@@ -15,7 +15,9 @@ func printAction(out io.Writer, action, what string) { fmt.Fprintf(out, "%-13s %
 
 // print prints a line such as "wrote FILE", or in a dry run "would write FILE".
 func (c Change) print(out io.Writer, isDryRun bool) {
-	done, planned, what := "", string(c.Action), c.Target
+	var done string             // the verb in a real run
+	planned := string(c.Action) // the verb after "would"
+	what := c.Target
 	switch c.Action {
 	case Write:
 		done = "wrote"
@@ -62,7 +64,8 @@ func (a *applier) printChoices() {
 		printAction(a.Out, "chose", "the checker http, since there is no sign of Consul")
 	}
 	for _, dir := range sortedKeys(p.Want.Identities) {
-		if id := identityIn(p.Want.Config, p.Want.Identities[dir].Label); id.Dir == dir && !p.does(Issue, dir) {
+		id := identityIn(p.Want.Config, p.Want.Identities[dir].Label)
+		if id.Dir == dir && !p.does(Issue, dir) {
 			printAction(a.Out, "unchanged", id.Profile.Name.String()+" in "+dir)
 		}
 	}
@@ -73,12 +76,12 @@ func (a *applier) printChoices() {
 	}
 }
 
-// preview is the rest of a dry run: the diff, printed.
+// preview prints the changes of a dry run, with the text of each file.
 func (a *applier) preview() {
 	for _, c := range a.plan.Changes {
 		a.changed = true
 		c.print(a.Out, true)
-		if c.Action == Write && c.Target != a.plan.Want.NodeCAFile.Path { // a real run would make another CA
+		if c.Action == Write && c.Target != a.plan.Want.NodeCAFile.Path { // a real run makes a different node CA
 			for line := range strings.Lines(string(c.Text)) {
 				fmt.Fprint(a.Out, "    | ", line)
 			}
@@ -100,6 +103,7 @@ func (p Plan) proof() string {
 	return "the identity is issued"
 }
 
+// printSummary ends a command's output with the node's state, and the steps that are left to the operator.
 func (a *applier) printSummary() {
 	p, s := a.plan, a.plan.Spec
 	name := cmp.Or(s.Stored.NomadName, "This node")
@@ -113,6 +117,7 @@ func (a *applier) printSummary() {
 	case s.Goal.takesDown() && !a.changed:
 		fmt.Fprintln(a.Out, "Nothing to do: that is not set up here, or is down already.")
 	case s.DryRun || s.Goal == Provision:
+		// Nothing was started or stopped.
 	case s.stopsAll():
 		fmt.Fprintf(a.Out, "\n%s is down.\n", name)
 	case s.NoStart:
@@ -123,7 +128,8 @@ func (a *applier) printSummary() {
 	default:
 		fmt.Fprintf(a.Out, "\n%s is up, with %s.\n", name, p.describeCheckers())
 	}
-	if standIn := p.Want.StandIn; standIn.Path != "" && !standIn.IsPending {
+	standIn := p.Want.StandIn
+	if standIn.Path != "" && !standIn.IsPending {
 		fmt.Fprintln(a.Out, standIn.Path,
 			"keeps the agent in DNS until Nomad next restarts. After that, up or down removes it.")
 	}
@@ -144,12 +150,12 @@ func (p Plan) describeCheckers() string {
 	for _, kind := range p.kinds() {
 		names = append(names, string(kind))
 	}
-	switch last := len(names) - 1; last {
-	case -1:
-		return "no checker"
+	switch len(names) {
 	case 0:
+		return "no checker"
+	case 1:
 		return "the checker " + names[0]
-	default:
-		return "the checkers " + strings.Join(names[:last], ", ") + " and " + names[last]
 	}
+	last := len(names) - 1
+	return "the checkers " + strings.Join(names[:last], ", ") + " and " + names[last]
 }

@@ -95,7 +95,8 @@ func ReadRecord(stateDir string, c *config.Config) (r Record, err error) {
 	data, err := readfile.Text(path, readfile.MaxConfig)
 	if errors.Is(err, fs.ErrNotExist) {
 		return r, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return r, err
 	}
 	err = json.Unmarshal(data, &r)
@@ -106,8 +107,8 @@ func ReadRecord(stateDir string, c *config.Config) (r Record, err error) {
 		err = r.upgradeFormat1(data, c)
 	}
 	for _, checker := range r.Checkers {
-		if _, unknown := render.ParseKind(string(checker.Kind)); unknown != nil {
-			err = unknown
+		if _, kindErr := render.ParseKind(string(checker.Kind)); kindErr != nil {
+			err = kindErr
 		}
 	}
 	if err != nil {
@@ -119,8 +120,18 @@ func ReadRecord(stateDir string, c *config.Config) (r Record, err error) {
 
 func (r Record) encode() []byte {
 	r.Format = recordFormat
-	r.Files = append([]string{}, r.Files...)        // none and an empty list must read alike
-	r.Checkers = append([]Checker{}, r.Checkers...) // likewise
-	data, _ := json.MarshalIndent(r, "", "  ")      // strings, lists and maps always encode
+	// A nil list must encode as [], so that it gives the same text as an empty list.
+	r.Files = append([]string{}, r.Files...)
+	r.Checkers = append([]Checker{}, r.Checkers...)
+	data, _ := json.MarshalIndent(r, "", "  ") // strings, lists and maps always encode
 	return append(data, '\n')
+}
+
+// fileOf returns the recorded path of a checker's file, or "".
+func (r Record) fileOf(kind render.Kind) string {
+	i := slices.IndexFunc(r.Files, func(path string) bool { return filepath.Base(path) == kind.FileName() })
+	if i < 0 {
+		return ""
+	}
+	return r.Files[i]
 }

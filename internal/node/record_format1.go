@@ -2,8 +2,6 @@ package node
 
 import (
 	"encoding/json"
-	"path/filepath"
-	"slices"
 
 	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/consul"
@@ -25,7 +23,8 @@ func (r *Record) upgradeFormat1(data []byte, c *config.Config) error {
 	}
 	r.Format = 1
 	first := Checker{Kind: old.Checker, Identity: string(old.Checker)}
-	if hasAgent := len(r.Config) > 0; hasAgent && first.Kind.Role() == render.Consul.Role() {
+	hasAgent := len(r.Config) > 0
+	if hasAgent && first.Kind.Role() == render.Consul.Role() {
 		first.Identity = HealthLabel
 	}
 	if first.Kind.TakesGates() {
@@ -39,9 +38,10 @@ func (r *Record) upgradeFormat1(data []byte, c *config.Config) error {
 	case old.Checker != render.JWKS:
 		r.Checkers = []Checker{first}
 	}
-	// The publisher stayed for as long as the config had its identity.
+	// In format 1, a node had the key publisher for as long as its config had the publisher's identity.
 	if old.Checker == render.JWKS || identityIn(c, string(render.JWKS)).Profile.Name.Role() == render.JWKS.Role() {
-		old.JWKS.Kind, old.JWKS.Identity = render.JWKS, string(render.JWKS)
+		old.JWKS.Kind = render.JWKS
+		old.JWKS.Identity = string(render.JWKS)
 		r.Checkers = append(r.Checkers, old.JWKS)
 	}
 	// Only "up" chose http by itself. withDefaults takes this back if Nomad is set up for Consul.
@@ -51,13 +51,4 @@ func (r *Record) upgradeFormat1(data []byte, c *config.Config) error {
 		r.Consul = consulVariables(consul.FromEnvironment(func(name string) string { return variables[name] }))
 	}
 	return nil
-}
-
-// fileOf returns the recorded path of a checker's file, or "".
-func (r Record) fileOf(kind render.Kind) string {
-	i := slices.IndexFunc(r.Files, func(path string) bool { return filepath.Base(path) == kind.FileName() })
-	if i < 0 {
-		return ""
-	}
-	return r.Files[i]
 }

@@ -116,7 +116,7 @@ func ParseAllow(values []string) (Allow, error) {
 }
 
 // withAbsolutePaths returns the request with each path that will be stored made absolute.
-func (r Request) withAbsolutePaths() (_ Request, err error) {
+func (r Request) withAbsolutePaths() (Request, error) {
 	r.NomadConfig = slices.Clone(r.NomadConfig)
 	paths := []*string{
 		&r.ConfigPath, &r.StateDir, &r.ConsulTokenFile, &r.IdentityCA, &r.AgentCA, &r.CRLSigner,
@@ -126,11 +126,16 @@ func (r Request) withAbsolutePaths() (_ Request, err error) {
 		paths = append(paths, &r.NomadConfig[i])
 	}
 	for _, path := range paths {
-		if *path != "" && err == nil {
-			*path, err = filepath.Abs(*path)
+		if *path == "" {
+			continue
 		}
+		absolute, err := filepath.Abs(*path)
+		if err != nil {
+			return r, err
+		}
+		*path = absolute
 	}
-	return r, err
+	return r, nil
 }
 
 // Command returns a command line that runs one of our programs with this config.

@@ -44,18 +44,24 @@ func (h Host) Run(ctx context.Context, r Request) (Outcome, error) {
 	if len(outcome.Checkers) > 0 {
 		outcome.Checker = outcome.Checkers[0]
 	}
-	if dir := filepath.Dir(r.ConfigPath); err != nil && errors.Is(CanWriteIn(dir), fs.ErrPermission) {
+	if err == nil {
+		return outcome, nil
+	}
+	dir := filepath.Dir(r.ConfigPath)
+	if errors.Is(CanWriteIn(dir), fs.ErrPermission) {
 		afterword = strings.TrimSpace("Run it as root, since this user cannot write in " + dir + ". " + afterword)
 	}
-	if err != nil && afterword != "" {
+	if afterword != "" {
 		err = fmt.Errorf("%w\n%s", err, afterword)
 	}
 	return outcome, err
 }
 
-// run returns with its error a sentence on the state in which that has left the node.
+// run does the work of Run. If it fails, afterword is a sentence that says in which state the node is left.
 func (a *applier) run(ctx context.Context, r Request) (afterword string, err error) {
-	if r, err = r.withAbsolutePaths(); err != nil {
+	const nothingWritten = "Nothing was written"
+	r, err = r.withAbsolutePaths()
+	if err != nil {
 		return "", err
 	}
 	lock, err := takeLock(ctx, r)
@@ -63,22 +69,24 @@ func (a *applier) run(ctx context.Context, r Request) (afterword string, err err
 		return "", err
 	}
 	defer lock.release()
-	if a.plan, err = a.Plan(ctx, r); err == nil && r.Goal.SetsUp() {
+	a.plan, err = a.Plan(ctx, r)
+	if err == nil && r.Goal.SetsUp() {
 		err = a.preflight(ctx)
 	}
-	if err = cmp.Or(context.Cause(ctx), err); err != nil {
-		return "Nothing was written", err
+	err = cmp.Or(context.Cause(ctx), err)
+	if err != nil {
+		return nothingWritten, err
 	}
 	a.printChoices()
 	if r.DryRun {
 		a.preview()
 		return "", nil
 	}
-	if err := errors.Join(lock.name(a.plan.Spec.StateDir), a.plan.removeHalfWritten()); err != nil {
-		return "Nothing was written", err
+	if err := errors.Join(lock.noteStateDir(a.plan.Spec.StateDir), a.plan.removeHalfWritten()); err != nil {
+		return nothingWritten, err
 	}
 	if err := a.migrateCRLs(ctx); err != nil {
-		return "Nothing was written", err
+		return nothingWritten, err
 	}
 	undo, err := a.applyAndCheck(ctx)
 	switch {
@@ -111,7 +119,9 @@ func (a *applier) preflight(ctx context.Context) error {
 // applyAndCheck makes the changes. If that starts the programs, it waits until they work.
 func (a *applier) applyAndCheck(ctx context.Context) (undo []Change, err error) {
 	s := a.plan.Spec
-	if undo, err = a.Apply(ctx, a.plan.Changes); err != nil || s.Goal != Up || !s.ManagesUnits {
+	undo, err = a.Apply(ctx, a.plan.Changes)
+	startsPrograms := s.Goal == Up && s.ManagesUnits
+	if err != nil || !startsPrograms {
 		return undo, err
 	}
 	waiting, cancel := a.withinWait(ctx)
@@ -124,7 +134,8 @@ func (a *applier) applyAndCheck(ctx context.Context) (undo []Change, err error) 
 			vital = append(vital, &Problem{What: f.Target + ", " + f.Request + ": " + f.What, Fix: f.Fix})
 		}
 	}
-	if len(vital) > 0 || len(findings) == 0 || ctx.Err() != nil {
+	noRoundFinished := len(findings) == 0
+	if len(vital) > 0 || noRoundFinished || ctx.Err() != nil {
 		return undo, errors.Join(append([]error{err}, vital...)...)
 	}
 	// Any other problem was there before, or lies elsewhere. It must not block a change that may be urgent.
@@ -137,7 +148,7 @@ func (a *applier) applyAndCheck(ctx context.Context) (undo []Change, err error) 
 	return undo, nil
 }
 
-// withinWait limits ctx to what is left of the time that --wait gives up for starting the units and checking them.
+// withinWait limits ctx to what is left of --wait. That time covers both starting the units and checking them.
 func (a *applier) withinWait(ctx context.Context) (context.Context, context.CancelFunc) {
 	wait := cmp.Or(a.plan.Spec.Wait, DefaultWait)
 	if a.deadline.IsZero() {
@@ -161,13 +172,4 @@ func (a *applier) rollBack(ctx context.Context, undo []Change) string {
 		return "Rolled back, apart from the stand-in: " + a.plan.Facts.Have.StandIn.Path + " now has TCP checks alone"
 	}
 	return "Rolled back: the node is as it was"
-}
-
-// kinds returns the node's checkers, with a retired one first.
-func (p Plan) kinds() []render.Kind {
-	kinds := without([]render.Kind{p.Spec.Retired}, "")
-	for _, c := range p.Spec.Checkers {
-		kinds = append(kinds, c.Kind)
-	}
-	return kinds
 }

@@ -50,43 +50,59 @@ func takeSnapshot(dir, name string) (*snapshot, error) {
 	root, err := os.OpenRoot(dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return s, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	defer root.Close()
-	if s.dirInfo, err = root.Stat("."); err != nil {
+	s.dirInfo, err = root.Stat(".")
+	if err != nil {
 		return nil, err
 	}
 	s.entries, err = readEntries(root, name)
 	return s, err
 }
 
+// readEntries reads top and everything under it. It skips whatever is missing.
 func readEntries(root *os.Root, top string) (entries []entry, err error) {
 	err = fs.WalkDir(root.FS(), top, func(name string, _ fs.DirEntry, err error) error {
-		e := entry{name: name}
+		var e entry
 		if err == nil {
-			e.info, err = root.Lstat(name)
+			e, err = readEntry(root, name)
 		}
-		if err == nil && e.isLink() {
-			var target string
-			target, err = root.Readlink(name)
-			e.data = []byte(target)
-		} else if err == nil && e.info.Mode().IsRegular() {
-			e.data, err = root.ReadFile(name)
+		if err == nil {
+			entries = append(entries, e)
 		}
 		if errors.Is(err, fs.ErrNotExist) {
 			return nil
 		}
-		entries = append(entries, e)
 		return err
 	})
 	return entries, err
 }
 
+func readEntry(root *os.Root, name string) (entry, error) {
+	info, err := root.Lstat(name)
+	if err != nil {
+		return entry{}, err
+	}
+	e := entry{name: name, info: info}
+	switch {
+	case e.isLink():
+		var target string
+		target, err = root.Readlink(name)
+		e.data = []byte(target)
+	case info.Mode().IsRegular():
+		e.data, err = root.ReadFile(name)
+	}
+	return e, err
+}
+
 func (e entry) isLink() bool { return e.info.Mode().Type() == fs.ModeSymlink }
 
-func (e entry) owner() (uid, gid int) {
-	if stat, ok := e.info.Sys().(*syscall.Stat_t); ok {
+// ownerOf returns the user and the group that own a file, or -1 if they are unknown.
+func ownerOf(info fs.FileInfo) (uid, gid int) {
+	if stat, ok := info.Sys().(*syscall.Stat_t); ok {
 		return int(stat.Uid), int(stat.Gid)
 	}
 	return -1, -1
@@ -104,7 +120,8 @@ func (s *snapshot) restore(ctx context.Context) error {
 		return err
 	}
 	defer root.Close()
-	if info, err := root.Stat("."); err != nil || !os.SameFile(info, s.dirInfo) {
+	info, err := root.Stat(".")
+	if err != nil || !os.SameFile(info, s.dirInfo) {
 		return fmt.Errorf("%s has been replaced, so it is left as it is", s.dir)
 	}
 	if s.name == "." { // a renewer may be writing here
@@ -114,14 +131,24 @@ func (s *snapshot) restore(ctx context.Context) error {
 		}
 		defer locked.Unlock()
 	}
+	return s.restoreEntries(root)
+}
+
+func (s *snapshot) restoreEntries(root *os.Root) error {
 	now, err := readEntries(root, s.name)
 	errs := []error{err}
-	// Links come after files, so that a program that is reading never follows one to nowhere.
-	for _, links := range []bool{false, true} {
-		for _, e := range s.entries {
-			if e.isLink() == links && !slices.ContainsFunc(now, e.equals) {
-				errs = append(errs, e.restore(root))
-			}
+	var files, links []entry
+	for _, e := range s.entries {
+		if e.isLink() {
+			links = append(links, e)
+		} else {
+			files = append(files, e)
+		}
+	}
+	// Links come last, so that a program that is reading never follows a link to a missing file.
+	for _, e := range slices.Concat(files, links) {
+		if !slices.ContainsFunc(now, e.equals) {
+			errs = append(errs, e.restore(root))
 		}
 	}
 	for _, e := range now {
@@ -133,14 +160,14 @@ func (s *snapshot) restore(ctx context.Context) error {
 }
 
 func (e entry) equals(other entry) bool {
-	_, gid := e.owner()
-	_, otherGID := other.owner()
+	_, gid := ownerOf(e.info)
+	_, otherGID := ownerOf(other.info)
 	hasSameAccess := e.info.Mode() == other.info.Mode() && gid == otherGID
 	return e.name == other.name && hasSameAccess && bytes.Equal(e.data, other.data)
 }
 
 func (e entry) restore(root *os.Root) (err error) {
-	uid, gid := e.owner()
+	uid, gid := ownerOf(e.info)
 	switch {
 	case e.info.IsDir():
 		err = errors.Join(root.MkdirAll(e.name, e.info.Mode().Perm()), root.Chmod(e.name, e.info.Mode()))
@@ -154,6 +181,11 @@ func (e entry) restore(root *os.Root) (err error) {
 	if err != nil {
 		return err
 	}
+	return errors.Join(root.Lchown(e.name, uid, gid), e.restoreTime(root))
+}
+
+// restoreTime sets the entry's modification time. It does not use root.Chtimes, which would follow a link.
+func (e entry) restoreTime(root *os.Root) error {
 	parent, err := root.Open(filepath.Dir(e.name))
 	if err != nil {
 		return err
@@ -161,7 +193,5 @@ func (e entry) restore(root *os.Root) (err error) {
 	defer parent.Close()
 	modified := unix.NsecToTimespec(e.info.ModTime().UnixNano())
 	times := []unix.Timespec{modified, modified}
-	fd := int(parent.Fd())
-	return errors.Join(root.Lchown(e.name, uid, gid),
-		unix.UtimesNanoAt(fd, filepath.Base(e.name), times, unix.AT_SYMLINK_NOFOLLOW))
+	return unix.UtimesNanoAt(int(parent.Fd()), filepath.Base(e.name), times, unix.AT_SYMLINK_NOFOLLOW)
 }

@@ -17,7 +17,7 @@ import (
 // HealthLabel is the label of the health identity that every node with an agent has.
 const HealthLabel = "consul"
 
-// A Spec is every choice about a node: a command's flags, laid over what is stored.
+// A Spec is every choice about a node: a command's flags, and the stored choices that those leave alone.
 type Spec struct {
 	// Request has its StateDir, IdentityCA, ConsulTokenFile, AgentCA and Region filled in from what is stored.
 	Request
@@ -71,16 +71,18 @@ func identityIn(c *config.Config, label string) config.Identity {
 // Has reports whether the node has a checker of the kind once this command is done.
 func (s Spec) Has(kind render.Kind) bool { return s.Checkers.Has(kind) }
 
-// readSpec reads the config and the record, and lays the request over them.
+// readSpec reads the config and the record, and combines them with the request.
 func (h Host) readSpec(r Request) (s Spec, err error) {
-	if s.Request, err = r.withAbsolutePaths(); err != nil {
+	s.Request, err = r.withAbsolutePaths()
+	if err != nil {
 		return s, err
 	}
 	s.IsUnitConfig = s.ConfigPath == h.UnitConfig
 	if err := s.readStored(); err != nil {
 		return s, err
 	}
-	if s.ManagesUnits, err = h.managesUnits(s); err != nil {
+	s.ManagesUnits, err = h.managesUnits(s)
+	if err != nil {
 		return s, err
 	}
 	if !s.ForgetsConsulToken {
@@ -90,11 +92,12 @@ func (h Host) readSpec(r Request) (s Spec, err error) {
 	return s, s.decideIfAgent()
 }
 
-func (s *Spec) readStored() (err error) {
+// readStored reads the config and the record, and fills in StateDir.
+func (s *Spec) readStored() error {
 	text, configErr := gateconfig.ReadFile(s.ConfigPath)
 	isMissing := errors.Is(configErr, fs.ErrNotExist)
 	if !isMissing {
-		s.Stored.ConfigText = append([]byte{}, text...)
+		s.Stored.ConfigText = append([]byte{}, text...) // not nil, even if the file is empty or cannot be read
 	}
 	if configErr == nil && s.Goal.SetsUp() && !s.Stored.hasOurConfig() {
 		return usagef("move it away, or name another with --config",
@@ -103,44 +106,57 @@ func (s *Spec) readStored() (err error) {
 	if configErr == nil {
 		s.Stored.Config, configErr = config.Parse(s.ConfigPath, text)
 	}
-	if configErr != nil && !s.Goal.takesDown() && (!isMissing || s.Goal == Inspect) {
+	isNewNode := isMissing && s.Goal.SetsUp()
+	if configErr != nil && !isNewNode && !s.Goal.takesDown() {
 		return configErr
 	}
 
+	if err := s.readRecord(); err != nil {
+		return err
+	}
+	isBroken := s.Stored.Config == nil && !isMissing
+	if isBroken && !s.Stored.Exists() {
+		return problemf("correct the config, or give --state-dir to go on without it", "%w", configErr)
+	}
+	return nil
+}
+
+// readRecord finds the state directory, and reads the record in it.
+func (s *Spec) readRecord() (err error) {
 	c := s.Stored.Config
 	if c != nil {
 		s.StateDir = cmp.Or(s.StateDir, c.StateDir)
 	}
 	s.StateDir = cmp.Or(s.StateDir, stateDirInLock(s.ConfigPath))
-	// To take down a node whose --config is mistyped, the default state directory would be another node's.
+	// Down with a mistyped --config must not fall back on the default state directory, which may be another node's.
 	if s.Goal.SetsUp() || s.IsUnitConfig {
 		s.StateDir = cmp.Or(s.StateDir, config.DefaultStateDir)
 	}
-	if s.StateDir != "" {
-		if s.Stored.Record, err = ReadRecord(s.StateDir, c); err != nil {
-			return err
-		}
+	if s.StateDir == "" {
+		return nil
 	}
-	switch {
-	case c == nil && !isMissing && !s.Stored.Exists():
-		return problemf("correct the config, or give --state-dir to go on without it", "%w", configErr)
-	case c != nil && c.StateDir != s.StateDir && !s.Stored.Exists():
+	s.Stored.Record, err = ReadRecord(s.StateDir, c)
+	if err != nil {
+		return err
+	}
+	if c != nil && c.StateDir != s.StateDir && !s.Stored.Exists() {
 		// A new, empty state directory would lose the earlier choices and the deny list.
 		return usagef("move that directory to "+s.StateDir+" first", "this node's state is in %s", c.StateDir)
 	}
 	return nil
 }
 
-// managesUnits refuses an "up" that should start the programs and cannot.
+// managesUnits reports whether the command starts or stops the packaged units. It refuses an "up" that cannot.
 func (h Host) managesUnits(s Spec) (bool, error) {
 	const otherSupervisor = "add --no-start, and start the programs yourself"
+	canStart := h.Systemd.Running && s.IsUnitConfig
 	switch {
 	case s.Goal == Inspect || s.Goal == Provision || s.NoStart:
 		return false, nil
 	case s.Goal != Up:
 		return h.Systemd.Installed && s.IsUnitConfig, nil
-	case s.DryRun || h.Systemd.Running && s.IsUnitConfig:
-		return h.Systemd.Running && s.IsUnitConfig, nil
+	case canStart || s.DryRun:
+		return canStart, nil
 	case !h.Systemd.Running:
 		return false, usagef(otherSupervisor, "systemd is not running here")
 	}
@@ -150,22 +166,31 @@ func (h Host) managesUnits(s Spec) (bool, error) {
 // decideIfAgent sets HasAgent, from the flags or else from the stored config.
 func (s *Spec) decideIfAgent() error {
 	c := s.Stored.Config
-	hadNone := c != nil && !c.HasAgent()
-	s.HasAgent = s.AgentCA == "" && (!hadNone || len(s.NomadConfig) > 0)
+	hadNoAgent := c != nil && !c.HasAgent()
+	s.HasAgent = s.AgentCA == "" && (!hadNoAgent || len(s.NomadConfig) > 0)
 	switch {
 	case s.HasAgent && s.Region != "":
 		return usagef("leave it out, since this node's region is in Nomad's config", "--region needs --agent-ca")
 	case s.HasAgent:
 		return nil
-	case c != nil && !hadNone:
+	case c != nil && !hadNoAgent:
 		return usagef(`leave it out, or first run "healthcert down --purge"`,
 			"--agent-ca is for a host with no agent, and %s is for a node that has one", s.ConfigPath)
 	case c != nil:
-		s.AgentCA, s.Region = cmp.Or(s.AgentCA, c.Agent.CAFile), cmp.Or(s.Region, c.Agent.Region.String())
+		s.AgentCA = cmp.Or(s.AgentCA, c.Agent.CAFile)
+		s.Region = cmp.Or(s.Region, c.Agent.Region.String())
 	}
+	return s.refuseAgentFlags()
+}
+
+// refuseAgentFlags refuses, on a host with no agent, the flags that only a node with an agent can use.
+func (s *Spec) refuseAgentFlags() error {
 	given := map[string]bool{
-		"nomad-config": len(s.NomadConfig) > 0, "node-ca": s.Issuer.NodeCA, "allow": len(s.Allow) > 0,
-		"gate-listen": s.GateListen != "", "consul-config-dir": s.ConsulConfigDir != "",
+		"nomad-config":      len(s.NomadConfig) > 0,
+		"node-ca":           s.Issuer.NodeCA,
+		"allow":             len(s.Allow) > 0,
+		"gate-listen":       s.GateListen != "",
+		"consul-config-dir": s.ConsulConfigDir != "",
 		"consul-token-file": s.ConsulTokenFile != "",
 	}
 	for _, flag := range sortedKeys(given) {
@@ -188,8 +213,8 @@ func (s Spec) filePath(kind render.Kind) string {
 	return filepath.Join(filepath.Dir(s.ConfigPath), kind.FileName())
 }
 
-// moved maps an entry of the stored config's state directory to the same
-// entry of this command's. It returns any other path unchanged.
+// moved follows a change of --state-dir. It maps an entry of the stored config's state directory
+// to the entry of that name in the new state directory. It returns any other path unchanged.
 func (s Spec) moved(path string) string {
 	if filepath.Dir(path) == s.Stored.Config.StateDir {
 		return filepath.Join(s.StateDir, filepath.Base(path))
@@ -205,7 +230,8 @@ func (s Spec) hadNodeCA() bool {
 
 // storedIdentityCA returns the operator's own file of identity CAs, or "".
 func (s Spec) storedIdentityCA() string {
-	switch c := s.Stored.Config; {
+	c := s.Stored.Config
+	switch {
 	case c == nil:
 		return ""
 	case s.moved(c.IdentityCAFile) == s.nodeCAPath():

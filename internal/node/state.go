@@ -65,11 +65,12 @@ type Signer struct {
 // An Identity says whether an identity directory needs a new certificate.
 type Identity struct {
 	Label string
-	// Terms sums up the settings under which it is issued.
+	// Terms is a digest of the settings under which the identity is issued.
 	Terms string
-	// IsCurrent is true if it is valid under those settings, and not due.
+	// IsCurrent is true if the certificate is valid under those settings, and not due for renewal.
 	IsCurrent bool
-	HasHook   bool
+	// HasHook is true if the identity has an on_renew.
+	HasHook bool
 }
 
 // currentIdentity returns an identity of a config, as it is when it needs no new certificate.
@@ -81,6 +82,9 @@ func currentIdentity(c *config.Config, id config.Identity) Identity {
 
 // A UnitState says whether a unit starts at boot, and whether it runs.
 type UnitState struct{ Enabled, Active bool }
+
+// isOff reports whether the unit is neither enabled nor running.
+func (u UnitState) isOff() bool { return u == UnitState{} }
 
 func sortedKeys[K cmp.Ordered, V any](m map[K]V) []K { return slices.Sorted(maps.Keys(m)) }
 

@@ -12,8 +12,8 @@ import (
 	"github.com/healthcert/healthcert/internal/render"
 )
 
-// ProbePath returns the path of healthprobe in this program's directory, or else its bare name. The directory
-// is named as it was to start this program, since a link such as "current" outlives an upgrade.
+// ProbePath returns the path of healthprobe in this program's directory, or else its bare name. It does not resolve
+// links in the directory's path, because a link such as "current" still works after an upgrade.
 func ProbePath() string {
 	const name = "healthprobe"
 	self, _ := exec.LookPath(os.Args[0]) // without it, the bare name is the best guess
@@ -31,7 +31,7 @@ type program struct {
 	commandLine string
 }
 
-// howToStart offers the packaged units only if they read the node's config.
+// howToStart returns the command that starts the program. It offers the packaged units only if they read this config.
 func (p program) howToStart(isUnitConfig bool) string {
 	if !isUnitConfig {
 		return p.commandLine
@@ -62,8 +62,8 @@ func (p Plan) steps() (steps []string) {
 	if s.Goal.takesDown() {
 		return p.stepsForDown()
 	}
-	isWritable := strings.HasPrefix(s.StateDir+"/", config.DefaultStateDir+"/")
-	if s.IsUnitConfig && !isWritable && !s.NoStart && p.Writes(s.ConfigPath) {
+	renewerCanWrite := strings.HasPrefix(s.StateDir+"/", config.DefaultStateDir+"/")
+	if s.IsUnitConfig && !renewerCanWrite && !s.NoStart && p.Writes(s.ConfigPath) {
 		steps = append(steps,
 			"Let the renewer write in "+s.StateDir+`: add it to ReadWritePaths=, in "systemctl edit healthcert"`)
 	}
@@ -81,14 +81,17 @@ func (p Plan) steps() (steps []string) {
 	return steps
 }
 
-// stepsFor returns the steps for one checker. They are given once, unless the command is bootstrap.
+// stepsFor returns the steps for one checker. Bootstrap always gives them all. Other commands give
+// the steps that connect a checker only if the checker is new or its file has changed.
 func (p Plan) stepsFor(c Checker) (steps []string) {
 	s, in, path := p.Spec, p.Input(c), p.Spec.filePath(c.Kind)
-	if d := c.Kind.Daemon(); d != nil && !s.ManagesUnits && p.Writes(path) && p.Facts.Have.Files.At(path).Path != "" {
-		steps = append(steps, "Restart "+d.Name+", whose arguments have changed")
+	daemon := c.Kind.Daemon()
+	rewritesFile := p.Writes(path) && p.Facts.Have.Files.At(path).Path != ""
+	if daemon != nil && rewritesFile && !s.ManagesUnits {
+		steps = append(steps, "Restart "+daemon.Name+", whose arguments have changed")
 	}
-	had := s.Stored.Identity(c.Identity)
-	if c.Kind.OnRenew() != nil && !s.ManagesUnits && len(had.OnRenew) == 0 {
+	gainsHook := c.Kind.OnRenew() != nil && len(s.Stored.Identity(c.Identity).OnRenew) == 0
+	if gainsHook && !s.ManagesUnits {
 		steps = append(steps, fmt.Sprintf("If %q does not reload the checker here, change on_renew in identity %q. "+
 			"Reload it once now, if it runs", render.Shell(in.Identity.OnRenew...), c.Identity))
 	}
@@ -102,7 +105,7 @@ func (p Plan) stepsFor(c Checker) (steps []string) {
 	if s.LacksGates(c) {
 		steps = append(steps, "Make the checker's config with --gate HOST:PORT, "+
 			"or for haproxy and prometheus with --discover: "+s.Command("healthcert", "config", string(c.Kind)))
-	} else if c.Kind.Daemon() == nil {
+	} else if daemon == nil {
 		steps = append(steps, "Merge "+path+" into the checker's own config")
 	}
 	return append(steps, c.Kind.Steps(in)...)

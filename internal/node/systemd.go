@@ -59,17 +59,20 @@ type Systemd struct {
 	noBlock bool
 }
 
-// LocalSystemd returns that of the machine that this program runs on.
+// LocalSystemd returns the Systemd of the machine that this program runs on.
 func LocalSystemd() Systemd {
-	_, noProgram := exec.LookPath("systemctl")
-	_, notBooted := os.Stat("/run/systemd/system")
-	return Systemd{Installed: noProgram == nil, Running: noProgram == nil && notBooted == nil, Run: runProgram}
+	_, err := exec.LookPath("systemctl")
+	isInstalled := err == nil
+	_, err = os.Stat("/run/systemd/system")
+	isBooted := err == nil
+	return Systemd{Installed: isInstalled, Running: isInstalled && isBooted, Run: runProgram}
 }
 
 func runProgram(ctx context.Context, program string, args ...string) (string, error) {
 	var stderr strings.Builder
 	cmd := exec.CommandContext(ctx, program, args...)
-	cmd.WaitDelay, cmd.Stderr = time.Second, &stderr
+	cmd.WaitDelay = time.Second
+	cmd.Stderr = &stderr
 	output, err := cmd.Output()
 	if err != nil {
 		oneLine := strings.Join(strings.Fields(stderr.String()), " ")
@@ -125,7 +128,7 @@ func (s Systemd) HasUnit(ctx context.Context, unit Unit) bool {
 	return s.Property(ctx, unit, "LoadState") == "loaded"
 }
 
-// Set brings a unit into a state. Where systemd is not running, it only says whether the unit starts at boot.
+// Set brings a unit into a state. Where systemd is not running, it only enables or disables the unit.
 func (s Systemd) Set(ctx context.Context, unit Unit, to UnitState) error {
 	atBoot, now := "disable", "stop"
 	if to.Enabled {

@@ -11,10 +11,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/gate/protocol"
 	"github.com/healthcert/healthcert/internal/network"
-	"github.com/healthcert/healthcert/internal/nomad"
 	"github.com/healthcert/healthcert/internal/pki/delegate"
 	"github.com/healthcert/healthcert/internal/pki/identitydir"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
@@ -30,14 +28,14 @@ const (
 	maxGatesNamed = 10
 )
 
-// A gateTrial compares what gates say to the host's present identities with what they say to those of a new delegate.
+// A gateTrial asks gates with an identity from the present issuer, and with an identity from a new delegate.
 type gateTrial struct {
 	Spec
 	facts Facts
 }
 
-// tryNewDelegate returns the facts about the issuer, changed so that a new
-// delegate is not installed if a gate that admits this host now would refuse it.
+// tryNewDelegate tries a new delegate on the gates that this host asks, and returns the updated facts about the issuer.
+// If a gate admits this host now and would refuse the new delegate, the old issuer is kept, unless it is revoked.
 func tryNewDelegate(ctx context.Context, s Spec, f Facts) IssuerFacts {
 	issuer, installed := f.Issuer, f.Have.Signer.Pair
 	isNew := issuer.Signer.Key != nil && !pemfile.SameCertificates(issuer.Signer.Chain, installed.Chain)
@@ -55,9 +53,9 @@ func tryNewDelegate(ctx context.Context, s Spec, f Facts) IssuerFacts {
 	}
 	why, fix := trial.explain(refusing)
 	switch {
-	case issuer.oldIsRevoked: // keeping that would only put off the loss, and the change is urgent
+	case issuer.oldIsRevoked: // the gates will soon refuse the old delegate too
 		issuer.Warnings = append(issuer.Warnings, why+", which is installed since the old one is revoked; "+fix)
-	case issuer.isOnlyForSeal: // the old one is all that --ca-key asks for
+	case issuer.isOnlyForSeal: // the old delegate is from the CA that --ca-key names, so it will do
 		issuer.Signer = installed
 		issuer.Warnings = append(issuer.Warnings, why+", so the old delegate is kept; "+fix+", and run this again")
 	case issuer.replacesSigner:
@@ -68,7 +66,7 @@ func tryNewDelegate(ctx context.Context, s Spec, f Facts) IssuerFacts {
 	return issuer
 }
 
-// run returns the gates that would be lost, and the checkers for which no gate could be tried.
+// run returns the gates that would no longer admit this host, and the checkers for which no gate could be tried.
 func (t gateTrial) run(ctx context.Context) (refusing, untried []string) {
 	if t.mustTryOwnGate() {
 		own := []network.Address{t.Stored.Config.Gate.Listen.Local()}
@@ -101,17 +99,13 @@ func (t gateTrial) try(
 	if err != nil || presentErr != nil { // with no identity, there is nothing to lose
 		return nil, nil
 	}
-	isAdmitted, isLost := make([]bool, len(gates)), make([]bool, len(gates))
+	isAdmitted := make([]bool, len(gates))
+	isLost := make([]bool, len(gates))
 	var trials errgroup.Group
 	trials.SetLimit(trialsAtOnce)
 	for i, gate := range gates {
 		trials.Go(func() error {
-			err := t.ask(ctx, gate, next)
-			if err != nil && !network.IsTimeout(err) && t.ask(ctx, gate, present) == nil {
-				err = t.ask(ctx, gate, next) // the gate may only have been starting
-				isLost[i] = err != nil
-			}
-			isAdmitted[i] = err == nil
+			isAdmitted[i], isLost[i] = t.tryGate(ctx, gate, present, next)
 			return nil
 		})
 	}
@@ -124,6 +118,22 @@ func (t gateTrial) try(
 		}
 	}
 	return admitting, refusing
+}
+
+// tryGate reports whether a gate admits the next identity, and whether it admits only the present identity.
+func (t gateTrial) tryGate(
+	ctx context.Context, gate network.Address, present, next pemfile.Pair,
+) (isAdmitted, isLost bool) {
+	err := t.ask(ctx, gate, next)
+	if err == nil {
+		return true, false
+	}
+	if network.IsTimeout(err) || t.ask(ctx, gate, present) != nil {
+		return false, false
+	}
+	// Ask again, since the gate may have been starting the first time.
+	isAdmitted = t.ask(ctx, gate, next) == nil
+	return isAdmitted, !isAdmitted
 }
 
 // presentIdentity returns an identity like the one that a checker would have if the issuer stayed as it is.
@@ -156,15 +166,6 @@ func (t gateTrial) ask(ctx context.Context, gate network.Address, identity pemfi
 	tlsConfig := protocol.AgentTLS(identity, t.facts.Roots.Pool(), gateNames(t.Stored.Config))
 	_, err := Ask(ctx, gate, tlsConfig, http.MethodGet, "/")
 	return err
-}
-
-// gateNames returns the names that the gates of servers and of clients present.
-func gateNames(c *config.Config) []string {
-	names := c.Agent.Names()
-	if _, rest, isSet := strings.Cut(c.Agent.ServerName, "."); isSet {
-		names = append(names, string(nomad.Server)+"."+rest, string(nomad.Client)+"."+rest)
-	}
-	return names
 }
 
 // explain says which gates refuse the new delegate, and lists the remedies that fit how it differs from the old.

@@ -4,15 +4,18 @@ import (
 	"cmp"
 	"context"
 	"os"
+	"strings"
 
+	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/config/gateconfig"
 	"github.com/healthcert/healthcert/internal/consul"
 	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/nomad"
 )
 
-// mustTryOwnGate reports whether this node's gate may be an earlier release's that will go on running.
-// If this command changes whom that gate admits, what it says now proves nothing.
+// mustTryOwnGate reports whether this node's own gate may refuse a first sealed delegate. That is so on a node with a
+// retired checker, whose gate stays at the earlier release until "up" moves the node.
+// If this command changes whom the gate admits, the gate's present answer proves nothing.
 func (t gateTrial) mustTryOwnGate() bool {
 	c := t.Stored.Config
 	if !t.HasAgent || !c.HasAgent() || !t.bringsSeal() {
@@ -38,13 +41,13 @@ func (t gateTrial) otherGatesOf(ctx context.Context, c Checker) (gates []network
 	return gates
 }
 
-// discoverGates returns the gates that a config from "config --discover" asks by default. Set-up has no record
-// of such a config, so this is a guess. A wrong one does no harm, since only a gate that admits this host counts.
+// discoverGates returns the gates that a config from "config --discover" asks by default. Set-up has no record of such
+// a config, so this is a guess. A wrong guess does no harm, since only a gate that admits this host counts.
 func (t gateTrial) discoverGates(ctx context.Context) (gates []string) {
-	operators := consul.FromEnvironment(os.Getenv)
-	ways := []consul.Options{operators}
+	fromOperator := consul.FromEnvironment(os.Getenv)
+	ways := []consul.Options{fromOperator}
 	if t.HasAgent {
-		ways = chooseConsulAccess(t.Spec, t.facts.Agent.Consul.Access, operators).Ways
+		ways = chooseConsulAccess(t.Spec, t.facts.Agent.Consul.Access, fromOperator).Ways
 	}
 	port := t.usualGatePort()
 	for _, way := range ways {
@@ -72,4 +75,13 @@ func (t gateTrial) usualGatePort() int {
 	}
 	own, _ := network.ParseHostPort(t.gateListen(t.facts)) // a socket has no port
 	return cmp.Or(own.Port, gateconfig.DefaultPort)
+}
+
+// gateNames returns the names that the gates of servers and of clients present.
+func gateNames(c *config.Config) []string {
+	names := c.Agent.Names()
+	if _, rest, isSet := strings.Cut(c.Agent.ServerName, "."); isSet {
+		names = append(names, string(nomad.Server)+"."+rest, string(nomad.Client)+"."+rest)
+	}
+	return names
 }
