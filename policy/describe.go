@@ -1,5 +1,7 @@
 package policy
 
+// This file words the parts of a certificate for error messages.
+
 import (
 	"crypto/x509"
 	"fmt"

@@ -25,12 +25,14 @@ type Name struct {
 func NewName(node, region string, role Role) (Name, error) {
 	for label := range strings.SplitSeq(node, ".") {
 		if !isLabel(label) {
-			return Name{}, fmt.Errorf(`node name %q cannot go in a certificate: it may hold only letters, digits, "-", "_" and single dots between them`, node)
+			return Name{}, fmt.Errorf(`node name %q cannot go in a certificate: `+
+				`it may hold only letters, digits, "-", "_" and single dots between them`, node)
 		}
 	}
 	// A dot in the region would make the split between node and region ambiguous.
 	if !isLabel(region) {
-		return Name{}, fmt.Errorf(`region %q cannot go in a certificate: it may hold only letters, digits, "-" and "_"`, region)
+		return Name{}, fmt.Errorf(
+			`region %q cannot go in a certificate: it may hold only letters, digits, "-" and "_"`, region)
 	}
 	if _, err := ParseRole(string(role)); err != nil {
 		return Name{}, err
@@ -74,8 +76,14 @@ func (n Name) URL() *url.URL {
 // String returns the URI.
 func (n Name) String() string { return scheme + "://" + n.Host() + "/" + string(n.role) }
 
+// isLabel reports whether s may stand between two dots of a name's host.
 func isLabel(s string) bool {
-	return s != "" && !strings.ContainsFunc(s, func(r rune) bool {
-		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && r != '-' && r != '_'
-	})
+	for _, r := range s {
+		isLetter := 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z'
+		isDigit := '0' <= r && r <= '9'
+		if !isLetter && !isDigit && r != '-' && r != '_' {
+			return false
+		}
+	}
+	return s != ""
 }

@@ -50,7 +50,9 @@ func (p Profile) Template(now time.Time) *x509.Certificate {
 
 // Check accepts a CA's answer, leaf first, if it passes Verify and is the
 // certificate that the profile describes for the given key.
-func (p Profile) Check(chain []*x509.Certificate, key crypto.PublicKey, roots *x509.CertPool, now time.Time) (Verified, error) {
+func (p Profile) Check(
+	chain []*x509.Certificate, key crypto.PublicKey, roots *x509.CertPool, now time.Time,
+) (Verified, error) {
 	switch {
 	case p.Name == Name{}:
 		return Verified{}, fmt.Errorf("%w: Profile.Name is not set", ErrProfile)
@@ -67,6 +69,7 @@ func (p Profile) Check(chain []*x509.Certificate, key crypto.PublicKey, roots *x
 	return v, nil
 }
 
+// difference describes the first way in which v departs from the profile, or returns "" if there is none.
 func (p Profile) difference(v Verified, key crypto.PublicKey, now time.Time) string {
 	leaf, want := v.Chain[0], p.Template(now)
 	switch {

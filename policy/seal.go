@@ -27,8 +27,8 @@ func IsSealed(cert *x509.Certificate) bool {
 	})
 }
 
-// withSealHandled returns a CA in the form in which crypto/x509 accepts its seal. For a sealed CA that is
-// a copy, because crypto/tls shares parsed certificates between connections, and other verifiers may see them.
+// withSealHandled returns a CA whose seal no longer counts as an unknown critical extension. A sealed CA
+// is copied first, because crypto/tls shares parsed certificates between connections and so between verifiers.
 func withSealHandled(ca *x509.Certificate) *x509.Certificate {
 	if !IsSealed(ca) {
 		return ca
@@ -40,7 +40,7 @@ func withSealHandled(ca *x509.Certificate) *x509.Certificate {
 }
 
 // sealedRoots returns a pool of the sealed CAs among presented that are in roots, or nil if there are none.
-// crypto/x509 refuses their entries in roots, and a pool does not give up its certificates to be copied.
+// The new pool holds copies from withSealHandled. They are made from presented, since a pool cannot be listed.
 func sealedRoots(presented []*x509.Certificate, roots *x509.CertPool) (found *x509.CertPool) {
 	for _, ca := range presented {
 		if !IsSealed(ca) || !contains(roots, ca) {
@@ -54,7 +54,8 @@ func sealedRoots(presented []*x509.Certificate, roots *x509.CertPool) (found *x5
 	return found
 }
 
-// contains reports whether cert is in pool, which has no method for that. Adding a certificate twice changes nothing.
+// contains reports whether cert is in pool. A pool has no such method, so
+// this adds cert to a clone, which changes nothing if cert is there already.
 func contains(pool *x509.CertPool, cert *x509.Certificate) bool {
 	with := pool.Clone()
 	with.AddCert(cert)

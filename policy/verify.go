@@ -45,7 +45,8 @@ func Verify(chain []*x509.Certificate, roots *x509.CertPool, now time.Time) (Ver
 	case slices.Contains(chain, nil):
 		return Verified{}, fmt.Errorf("%w: a certificate in the chain is nil", ErrUntrusted)
 	case len(chain) > maxChain:
-		return Verified{}, fmt.Errorf("%w: the chain has %d certificates, and the limit is %d", ErrUntrusted, len(chain), maxChain)
+		return Verified{}, fmt.Errorf("%w: the chain has %d certificates, and the limit is %d",
+			ErrUntrusted, len(chain), maxChain)
 	}
 	name, err := confinedName(chain[0])
 	if err != nil {
@@ -59,7 +60,11 @@ func Verify(chain []*x509.Certificate, roots *x509.CertPool, now time.Time) (Ver
 	var best Verified
 	for _, path := range paths {
 		v := Verified{Name: name, Chain: path}
-		if err = v.checkSigners(); err == nil && (best.Chain == nil || v.NotAfter().After(best.NotAfter())) {
+		err = v.checkSigners()
+		if err != nil {
+			continue
+		}
+		if best.Chain == nil || v.NotAfter().After(best.NotAfter()) {
 			best = v
 		}
 	}
@@ -86,12 +91,14 @@ func (v Verified) ValidAt(now time.Time) error {
 		case now.After(cert.NotAfter):
 			return fmt.Errorf("%w: %q expired at %s", ErrValidity, cert.Subject.CommonName, timestamp(cert.NotAfter))
 		case now.Before(cert.NotBefore):
-			return fmt.Errorf("%w: %q is not valid before %s; check the clock", ErrValidity, cert.Subject.CommonName, timestamp(cert.NotBefore))
+			return fmt.Errorf("%w: %q is not valid before %s; check the clock",
+				ErrValidity, cert.Subject.CommonName, timestamp(cert.NotBefore))
 		}
 	}
 	return nil
 }
 
+// buildPaths returns each path that crypto/x509 finds from the leaf of chain to one of roots.
 func buildPaths(chain []*x509.Certificate, roots *x509.CertPool, now time.Time) ([][]*x509.Certificate, error) {
 	intermediates := x509.NewCertPool()
 	for _, cert := range chain[1:] {
@@ -106,6 +113,7 @@ func buildPaths(chain []*x509.Certificate, roots *x509.CertPool, now time.Time) 
 	}
 	paths, err := chain[0].Verify(options)
 	if err != nil {
+		// The trusted CA may be sealed, and crypto/x509 refuses such a CA as it stands in roots.
 		options.Roots = sealedRoots(chain[1:], roots)
 		if options.Roots != nil {
 			paths, err = chain[0].Verify(options)
@@ -145,8 +153,9 @@ func confinedName(leaf *x509.Certificate) (Name, error) {
 // altNames reads the extension itself, because crypto/x509 drops the kinds of
 // name that it does not know and normalises URIs.
 func altNames(cert *x509.Certificate) []asn1.RawValue {
+	subjectAltName := asn1.ObjectIdentifier{2, 5, 29, 17}
 	for _, ext := range cert.Extensions {
-		if ext.Id.Equal(asn1.ObjectIdentifier{2, 5, 29, 17}) {
+		if ext.Id.Equal(subjectAltName) {
 			var names []asn1.RawValue
 			if _, err := asn1.Unmarshal(ext.Value, &names); err == nil {
 				return names
@@ -156,7 +165,8 @@ func altNames(cert *x509.Certificate) []asn1.RawValue {
 	return nil
 }
 
-// checkSigners applies the two rules about CAs that crypto/x509 leaves out.
+// checkSigners applies the two rules about CAs that crypto/x509 leaves out. If a CA other than a self-signed root
+// lists extended key usages, they must allow ours. If a CA has URI constraints, the name must be within one of them.
 func (v Verified) checkSigners() error {
 	for i, ca := range v.Chain[1:] {
 		isRoot := i == len(v.Chain)-2 && bytes.Equal(ca.RawIssuer, ca.RawSubject)
@@ -164,7 +174,8 @@ func (v Verified) checkSigners() error {
 			return fmt.Errorf("its CA %q is limited to %s", ca.Subject.CommonName, extKeyUsageNames(ca))
 		}
 		if len(ca.PermittedURIDomains) > 0 && !slices.ContainsFunc(ca.PermittedURIDomains, v.Name.within) {
-			return fmt.Errorf("its CA %q may name only %s, not %s", ca.Subject.CommonName, strings.Join(ca.PermittedURIDomains, ", "), v.Name.Host())
+			return fmt.Errorf("its CA %q may name only %s, not %s",
+				ca.Subject.CommonName, strings.Join(ca.PermittedURIDomains, ", "), v.Name.Host())
 		}
 	}
 	return nil

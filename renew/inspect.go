@@ -18,6 +18,9 @@ import (
 // the identity's TTL is longer, that is used instead.
 const caWarningPeriod = 30 * 24 * time.Hour
 
+// ttlTolerance is how much longer than the TTL a certificate may last before the TTL counts as shortened.
+const ttlTolerance = 10 * time.Minute
+
 // A snapshot is the state of the identity, the CA file and the deny list at one moment.
 type snapshot struct {
 	at       time.Time
@@ -32,15 +35,17 @@ type snapshot struct {
 	stored      identitydir.Identity
 	verified    policy.Verified // set unless there is a problem
 	hookPending bool
-	// closedDir, unless it is "", keeps Group from the identity.
+	// closedDir is a directory on the way to the identity that Group cannot enter, or "" if there is none.
 	closedDir string
 	// problem says why the identity cannot be used.
 	problem error
 	// outdated says why a usable identity must be replaced before its scheduled renewal.
 	outdated string
-	due      time.Time
+	// due is when to renew. It equals at if there is a problem, or if the identity is outdated.
+	due time.Time
 }
 
+// inspect reads the files, and decides whether the identity can be used and when it is due.
 func (r *Renewer) inspect() (s snapshot) {
 	s.roots, s.rootsErr = pemfile.ReadRoots(r.CAFile)
 	if r.IdentityCAFile != "" {
@@ -51,34 +56,43 @@ func (r *Renewer) inspect() (s snapshot) {
 	}
 	if r.DenyFile != "" {
 		// A broken deny list must not stop renewals. It becomes a warning.
-		s.denied, s.denyErr = r.denyParser.Read(r.DenyFile)
+		s.denied, s.denyErr = r.denyCache.Read(r.DenyFile)
 	}
 	s.stored, s.problem = r.dir().Read()
 	s.closedDir = r.dir().ClosedToGroup()
 	// Take the time after the read, or a certificate that another writer has just stored could seem not yet valid.
 	s.at = now()
-	s.due, s.hookPending = s.at, s.stored.HookPending && len(r.OnRenew) > 0
+	s.due = s.at
+	s.hookPending = s.stored.HookPending && len(r.OnRenew) > 0
 	if s.problem == nil {
 		s.verified, s.problem = r.verify(s)
 	}
 	if s.problem != nil {
 		return s
 	}
-	switch id, leaf := r.describe().ID, s.stored.Leaf(); {
-	case s.rootsErr != nil:
-		s.outdated = "the CA file cannot be read"
-	case !pemfile.SameCertificates(s.roots.Certs, s.stored.Roots):
-		s.outdated = "the CA file changed"
-	case r.ReuseKey && r.earlierIsRevoked(s):
-		s.outdated = "an earlier certificate on this key is revoked"
-	case id != "" && id != s.stored.IssuerID:
-		s.outdated = "the issuer changed"
-	case leaf.NotAfter.After(s.stored.Received.Add(r.Profile.TTL + 10*time.Minute)):
-		s.outdated = "ttl was shortened"
-	default:
-		s.due = dueAt(s.stored.Received, s.verified.NotAfter(), leaf.Raw)
+	s.outdated = r.whyOutdated(s)
+	if s.outdated == "" {
+		s.due = dueAt(s.stored.Received, s.verified.NotAfter(), s.stored.Leaf().Raw)
 	}
 	return s
+}
+
+// whyOutdated says why a usable identity must be replaced now, or returns "" if it need not be.
+func (r *Renewer) whyOutdated(s snapshot) string {
+	issuerID := r.describe().ID
+	switch {
+	case s.rootsErr != nil:
+		return "the CA file cannot be read"
+	case !pemfile.SameCertificates(s.roots.Certs, s.stored.Roots):
+		return "the CA file changed"
+	case r.ReuseKey && r.earlierIsRevoked(s):
+		return "an earlier certificate on this key is revoked"
+	case issuerID != "" && issuerID != s.stored.IssuerID:
+		return "the issuer changed"
+	case s.stored.Leaf().NotAfter.After(s.stored.Received.Add(r.Profile.TTL + ttlTolerance)):
+		return "ttl was shortened"
+	}
+	return ""
 }
 
 // anchors returns the CAs to which the identity may chain.
@@ -116,7 +130,8 @@ func (s snapshot) renewalReason(forced bool) string {
 	return cmp.Or(s.outdated, "due")
 }
 
-// lifetime returns the current certificate's lifetime and expiry. With no usable certificate, it returns ttl and the zero time.
+// lifetime returns the current certificate's lifetime and expiry.
+// With no usable certificate, it returns ttl and the zero time.
 func (s snapshot) lifetime(ttl time.Duration) (lifetime time.Duration, expires time.Time) {
 	if s.problem != nil {
 		return ttl, time.Time{}
@@ -129,19 +144,22 @@ func (s snapshot) firstCAToExpire() *x509.Certificate {
 	if len(s.verified.Chain) < 2 {
 		return nil
 	}
-	return slices.MinFunc(s.verified.Chain[1:], func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) })
+	byExpiry := func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) }
+	return slices.MinFunc(s.verified.Chain[1:], byExpiry)
 }
 
 func (s snapshot) warnings(ttl time.Duration) (warnings []string) {
 	if ca := s.firstCAToExpire(); ca != nil && ca.NotAfter.Sub(s.at) < max(caWarningPeriod, 2*ttl) {
-		warnings = append(warnings, fmt.Sprintf("the CA %q expires at %s, and no certificate can outlast it; replace it before then",
+		warnings = append(warnings, fmt.Sprintf(
+			"the CA %q expires at %s, and no certificate can outlast it; replace it before then",
 			ca.Subject.CommonName, ca.NotAfter.UTC().Format(time.RFC3339)))
 	}
 	if err := cmp.Or(s.rootsErr, s.identityCAsErr); err != nil {
 		warnings = append(warnings, "nothing can be issued: "+err.Error())
 	}
 	if s.closedDir != "" {
-		warnings = append(warnings, fmt.Sprintf(`the identity's group cannot enter %s, so it cannot read the key; open it with "chmod a+x"`, s.closedDir))
+		warnings = append(warnings, fmt.Sprintf(
+			`the identity's group cannot enter %s, so it cannot read the key; open it with "chmod a+x"`, s.closedDir))
 	}
 	if s.denyErr != nil {
 		warnings = append(warnings, "the deny list is not being applied to renewals: "+s.denyErr.Error())

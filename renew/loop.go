@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// pollInterval is the longest sleep. One long timer would not do: timers stop while
-	// a machine is suspended and ignore clock changes, and files can be damaged at any time.
+	// pollInterval is the longest sleep. One long timer until the renewal would not be enough: timers stop
+	// while a machine is suspended, they ignore clock changes, and files can be damaged at any time.
 	pollInterval = 10 * time.Second
 	// warningInterval is how often a warning that still holds is logged again.
 	warningInterval = 24 * time.Hour
@@ -46,8 +46,9 @@ func (r *Renewer) Run(ctx context.Context, afterCheck func()) {
 type loop struct {
 	*Renewer
 	issueJob, hookJob job
-	warnings          []string
-	warned            time.Time
+	// warnings were last logged at warnedAt.
+	warnings []string
+	warnedAt time.Time
 }
 
 // A job is the retry state of issuing or of running the hook.
@@ -68,14 +69,22 @@ func (l *loop) step(ctx context.Context) time.Time {
 	}
 	l.updateJob(&l.issueJob, result.issueErr, result.isDue(), result.snapshot, "renewal failed")
 	l.updateJob(&l.hookJob, result.hookErr, result.hookPending, result.snapshot, "reload hook failed")
-	if err := errors.Join(l.issueJob.err, l.hookJob.err); err == nil || result.issueErr != nil || result.hookErr != nil {
+	// A pass that only waits out a backoff is neither a new failure nor a success.
+	err := errors.Join(l.issueJob.err, l.hookJob.err)
+	hasJustFailed := result.issueErr != nil || result.hookErr != nil
+	if hasJustFailed || err == nil {
 		l.recordResult(ctx, err)
 	}
 	l.warn(result.snapshot)
+	return l.nextWake(result)
+}
 
+// nextWake returns when the next certificate or the next run of the hook is due.
+func (l *loop) nextWake(result passResult) time.Time {
 	end := now()
 	wake := l.issueJob.next(end, result.due)
-	if result.issued && result.isDue() { // due again already, so the issuer or the CA file keeps changing; avoid a busy loop
+	if result.issued && result.isDue() {
+		// The new certificate is due already, so the issuer or the CA file keeps changing. Avoid a busy loop.
 		wake = end.Add(pollInterval)
 	}
 	if retry := l.hookJob.next(end, end); result.hookPending && retry.Before(wake) {
@@ -97,12 +106,13 @@ func (l *loop) updateJob(j *job, err error, stillNeeded bool, s snapshot, messag
 	}
 }
 
+// warn logs the warnings when they change, and again after each warningInterval.
 func (l *loop) warn(s snapshot) {
 	warnings := s.warnings(l.Profile.TTL)
-	if slices.Equal(warnings, l.warnings) && s.at.Sub(l.warned) < warningInterval {
+	if slices.Equal(warnings, l.warnings) && s.at.Sub(l.warnedAt) < warningInterval {
 		return
 	}
-	l.warnings, l.warned = warnings, s.at
+	l.warnings, l.warnedAt = warnings, s.at
 	for _, warning := range warnings {
 		l.log().Warn(warning)
 	}

@@ -4,28 +4,23 @@
 package renew
 
 import (
-	"cmp"
 	"context"
-	"crypto"
-	"crypto/rand"
 	"crypto/x509"
-	"crypto/x509/pkix"
 	"errors"
 	"fmt"
 	"log/slog"
 	"math/big"
-	"net/url"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/healthcert/healthcert/internal/pki/identitydir"
-	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/internal/pki/revocation"
 	"github.com/healthcert/healthcert/issuer"
 	"github.com/healthcert/healthcert/policy"
 )
 
+// signTimeout bounds one call of the Issuer.
 const signTimeout = time.Minute
 
 // A Renewer keeps one identity valid. Set its fields before the first call: Profile, Issuer, CAFile and Dir are
@@ -56,7 +51,7 @@ type Renewer struct {
 	// Log defaults to no logging.
 	Log *slog.Logger
 
-	denyParser revocation.DenyListCache
+	denyCache revocation.DenyListCache
 
 	mu      sync.Mutex
 	unsaved *identitydir.Record // the failure record, kept here while it cannot be written to disk
@@ -94,6 +89,7 @@ type plan struct{ force, mayIssue, mayRunHook bool }
 func (p plan) shouldIssue(s snapshot) bool   { return p.mayIssue && (p.force || s.isDue()) }
 func (p plan) shouldRunHook(s snapshot) bool { return p.mayRunHook && s.hookPending }
 
+// A passResult is the identity's state after a pass, and what the pass did.
 type passResult struct {
 	snapshot
 	issued            bool
@@ -101,41 +97,48 @@ type passResult struct {
 }
 
 // pass inspects the identity once, then issues a certificate and runs the hook as far as they are needed and p allows.
-func (r *Renewer) pass(ctx context.Context, p plan) (result passResult) {
-	result.snapshot = r.inspect()
-	if !p.shouldIssue(result.snapshot) && !p.shouldRunHook(result.snapshot) {
-		return result
+func (r *Renewer) pass(ctx context.Context, p plan) passResult {
+	before := r.inspect()
+	if !p.shouldIssue(before) && !p.shouldRunHook(before) {
+		return passResult{snapshot: before}
 	}
 	// Another writer holds the lock for one signature and one hook at most.
 	lockCtx, cancel := context.WithTimeout(ctx, signTimeout+r.hookTimeout())
 	defer cancel()
 	w, err := r.dir().Lock(lockCtx)
 	if err != nil {
-		if p.shouldIssue(result.snapshot) {
-			result.issueErr = err
-		} else {
-			result.hookErr = err
+		if p.shouldIssue(before) {
+			return passResult{snapshot: before, issueErr: err}
 		}
-		return result
+		return passResult{snapshot: before, hookErr: err}
 	}
 	defer w.Unlock()
+	return r.passLocked(ctx, w, p)
+}
 
+// passLocked is the part of a pass that holds the directory's lock.
+func (r *Renewer) passLocked(ctx context.Context, w *identitydir.Writer, p plan) passResult {
 	// Inspect again: another writer may have done the work while we waited for the lock.
-	if result.snapshot = r.inspect(); p.shouldIssue(result.snapshot) {
-		if result.issueErr = r.issue(ctx, w, result.snapshot); result.issueErr == nil {
-			why := result.renewalReason(p.force)
-			result.issued, result.snapshot = true, r.inspect()
-			if result.problem != nil {
-				// Report a failure, so that the loop backs off. Otherwise it would issue again at once.
-				result.issueErr = fmt.Errorf("the new identity does not read back: %w", result.problem)
-				return result
-			}
-			r.log().Info("issued", "why", why, "serial", revocation.SerialOf(result.stored.Leaf()), "expires", result.verified.NotAfter(), "next_renewal", result.due)
-			p.mayRunHook = true
+	result := passResult{snapshot: r.inspect()}
+	if p.shouldIssue(result.snapshot) {
+		result.issueErr = r.issue(ctx, w, result.snapshot)
+		result.issued = result.issueErr == nil
+	}
+	if result.issued {
+		why := result.renewalReason(p.force)
+		result.snapshot = r.inspect()
+		if result.problem != nil {
+			// Report a failure, so that the loop backs off. Otherwise it would issue again at once.
+			result.issueErr = fmt.Errorf("the new identity does not read back: %w", result.problem)
+			return result
 		}
+		r.log().Info("issued", "why", why, "serial", revocation.SerialOf(result.stored.Leaf()),
+			"expires", result.verified.NotAfter(), "next_renewal", result.due)
+		p.mayRunHook = true // a new certificate ends the hook's backoff
 	}
 	if p.shouldRunHook(result.snapshot) {
-		if result.hookErr = r.runHook(ctx, result.snapshot); result.hookErr == nil {
+		result.hookErr = r.runHook(ctx, result.snapshot)
+		if result.hookErr == nil {
 			result.hookErr = w.HookDone()
 		}
 		result.hookPending = result.hookErr != nil
@@ -143,91 +146,37 @@ func (r *Renewer) pass(ctx context.Context, p plan) (result passResult) {
 	return result
 }
 
-func (r *Renewer) issue(ctx context.Context, w *identitydir.Writer, s snapshot) error {
-	if err := cmp.Or(s.rootsErr, s.identityCAsErr); err != nil {
-		return err
+// checkFields returns an error that names each required field that has no usable value.
+func (r *Renewer) checkFields() error {
+	var faults []string
+	if r.Issuer == nil {
+		faults = append(faults, "Issuer is nil")
 	}
-	// Get the CA's ID before signing, so that if the CA changes meanwhile, the next pass notices.
-	ca := r.describe()
-	key, err := r.chooseKey(s, ca)
-	if err != nil {
-		return err
+	faults = append(faults, r.unsetFields()...)
+	if len(faults) == 0 {
+		return nil
 	}
-	csr, err := newSigningRequest(r.Profile, key)
-	if err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, signTimeout)
-	defer cancel()
-	chain, err := r.Issuer.Sign(ctx, csr, r.Profile)
-	if err != nil {
-		return err
-	}
-	received := now()
-	v, err := r.Profile.Check(chain, key.Public(), pemfile.Pool(s.anchors()...), received)
-	if err == nil {
-		err = r.checkNotRevoked(s, v.Chain)
-	}
-	if err != nil {
-		return r.explainRefusal(ca, err)
-	}
-	earlier, forgottenUntil := s.stored.History(received, r.Profile.TTL, func(e revocation.Entry) bool { return r.isRevoked(s, e) })
-	return w.Write(identitydir.Identity{
-		Pair:           pemfile.Pair{Chain: chainToPresent(v), Key: key},
-		Roots:          s.roots.Certs,
-		Received:       received,
-		IssuerID:       ca.ID,
-		Earlier:        earlier,
-		ForgottenUntil: forgottenUntil,
-		HookPending:    len(r.OnRenew) > 0,
-	})
+	return fmt.Errorf("renew.Renewer cannot be used: %s", strings.Join(faults, "; "))
 }
 
-// chainToPresent leaves out the trusted CA, which a verifier has already. policy.Verify needs to be shown a sealed one.
-func chainToPresent(v policy.Verified) []*x509.Certificate {
-	top := len(v.Chain) - 1
-	if top == 0 || policy.IsSealed(v.Chain[top]) {
-		return v.Chain
+// unsetFields is checkFields without the Issuer, which Status does not need.
+func (r *Renewer) unsetFields() (faults []string) {
+	if r.Dir == "" {
+		faults = append(faults, "Dir is empty")
 	}
-	return v.Chain[:top]
-}
-
-func (r *Renewer) explainRefusal(ca issuer.Description, cause error) error {
-	fix := ca.Fix
-	switch {
-	case errors.Is(cause, policy.ErrUntrusted):
-		fix = fmt.Sprintf("The issuer's CA must be in %s or be signed by one that is. %s", strings.TrimSuffix(r.CAFile+" or "+r.IdentityCAFile, " or "), fix)
-	case errors.Is(cause, policy.ErrValidity):
-		fix = "Compare this node's clock with the CA's, and check that the CA has not expired"
+	if r.CAFile == "" {
+		faults = append(faults, "CAFile is empty")
 	}
-	return fmt.Errorf("refused the answer of %s: %w; nothing was written. %s", ca.Name, cause, fix)
-}
-
-// chooseKey returns the stored key if ReuseKey is set, and otherwise a new one. It never reuses a key that may be stolen.
-func (r *Renewer) chooseKey(s snapshot, ca issuer.Description) (crypto.Signer, error) {
-	if !r.ReuseKey || s.stored.Key == nil {
-		return pemfile.NewKey()
+	if r.Profile.Name == (policy.Name{}) {
+		faults = append(faults, "Profile.Name is not set")
 	}
-	isRevoked := r.chainIsRevoked(s) || r.earlierIsRevoked(s)
-	// The deny list drops the entry of an expired certificate.
-	mayBeRevoked := s.denyErr != nil || s.stored.Unlisted != nil || !s.at.Before(s.stored.Leaf().NotAfter)
-	// A stolen delegate is replaced before it is revoked, and its thief has this key too.
-	hasNewIssuer := ca.ID != "" && ca.ID != s.stored.IssuerID
-	if isRevoked || mayBeRevoked || hasNewIssuer {
-		return pemfile.NewKey()
+	if r.Profile.TTL <= 0 {
+		faults = append(faults, fmt.Sprintf("Profile.TTL is %s, and must be positive", r.Profile.TTL))
 	}
-	return s.stored.Key, nil
-}
-
-func newSigningRequest(p policy.Profile, key crypto.Signer) (*x509.CertificateRequest, error) {
-	der, err := x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{
-		Subject: pkix.Name{CommonName: policy.CommonName},
-		URIs:    []*url.URL{p.Name.URL()},
-	}, key)
-	if err != nil {
-		return nil, fmt.Errorf("making the signing request: %w", err)
+	if r.OnRenewTimeout < 0 {
+		faults = append(faults, "OnRenewTimeout is negative")
 	}
-	return x509.ParseCertificateRequest(der)
+	return faults
 }
 
 func (r *Renewer) describe() issuer.Description {

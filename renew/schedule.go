@@ -14,19 +14,27 @@ const (
 	// minInterval keeps a chain that is about to expire from being renewed in a busy loop.
 	minInterval = time.Second
 
+	// The wait after a failure starts at firstRetry and doubles, up to a limit between the next two values.
 	firstRetry      = time.Second
 	minBackoffLimit = 200 * time.Millisecond
 	maxBackoffLimit = 5 * time.Minute
-	maxRetryAfter   = time.Hour
+	// triesPerLifetime sets that limit, as a fraction of the certificate's lifetime.
+	triesPerLifetime = 20
+	// maxDoublings keeps the wait from overflowing.
+	maxDoublings = 20
+	// maxRetryAfter limits the wait that a CA may ask for.
+	maxRetryAfter = time.Hour
 )
 
 // dueAt returns a point 40 to 60% of the way from receipt to expiry. The point
 // comes from the certificate's bytes, so every process finds the same one and
 // no two nodes share it.
 func dueAt(received, expires time.Time, certificate []byte) time.Time {
+	const windowStart, windowWidth = 0.4, 0.2
 	digest := sha256.Sum256(certificate)
-	fraction := 0.4 + 0.2*float64(binary.BigEndian.Uint32(digest[:]))/math.MaxUint32
-	return received.Add(max(time.Duration(fraction*float64(expires.Sub(received))), minInterval))
+	fraction := windowStart + windowWidth*float64(binary.BigEndian.Uint32(digest[:]))/math.MaxUint32
+	wait := time.Duration(fraction * float64(expires.Sub(received)))
+	return received.Add(max(wait, minInterval))
 }
 
 // A backoff spaces out the retries of one job. The zero value allows an attempt at once.
@@ -41,10 +49,10 @@ type backoff struct {
 // together. A CA's Retry-After is added to the wait, but is limited to half of the
 // time left if the certificate would otherwise expire first.
 func (b *backoff) fail(now time.Time, err error, lifetime time.Duration, expires time.Time, jitter float64) {
-	limit := min(max(lifetime/20, minBackoffLimit), maxBackoffLimit)
-	wait := min(firstRetry<<min(b.failures, 20), limit)
+	limit := min(max(lifetime/triesPerLifetime, minBackoffLimit), maxBackoffLimit)
+	wait := min(firstRetry<<min(b.failures, maxDoublings), limit)
 	wait -= time.Duration(jitter * float64(wait) / 2)
-	if asked := new(issuer.RetryAfterError); errors.As(err, &asked) {
+	if asked, ok := errors.AsType[*issuer.RetryAfterError](err); ok {
 		pause := min(max(asked.After, 0), maxRetryAfter)
 		if left := expires.Sub(now); left > 0 && wait+pause >= left {
 			pause = min(pause, left/2)
@@ -58,7 +66,8 @@ func (b *backoff) fail(now time.Time, err error, lifetime time.Duration, expires
 // next returns when work that is due at the given time may start. If the clock
 // was set back, the wait ends, because it would otherwise grow by the same amount.
 func (b *backoff) next(now, due time.Time) time.Time {
-	if b.until.After(due) && !now.Before(b.since) {
+	clockWasSetBack := now.Before(b.since)
+	if b.until.After(due) && !clockWasSetBack {
 		return b.until
 	}
 	return due

@@ -86,11 +86,7 @@ func (r *Renewer) Status() Status {
 		status.Serial = string(revocation.SerialOf(s.stored.Leaf()))
 		status.Expires = policy.Verified{Chain: s.stored.Chain}.NotAfter()
 	}
-	for _, e := range s.stored.Live(s.at) {
-		if !s.at.After(e.Expires) && !r.isRevoked(s, e) {
-			status.LiveSerials = append(status.LiveSerials, string(e.Serial))
-		}
-	}
+	status.LiveSerials = r.liveSerials(s)
 	if warning := s.stored.ForgottenWarning(s.at); warning != "" {
 		status.Warnings = append(status.Warnings, warning)
 	}
@@ -98,17 +94,33 @@ func (r *Renewer) Status() Status {
 		status.Expires, status.CAExpires = s.verified.NotAfter(), ca.NotAfter
 	}
 	if s.problem != nil {
-		status.State, status.Problem = Invalid, s.problem.Error()
-		switch {
-		case errors.Is(s.problem, identitydir.ErrMissing):
-			status.State = Missing
-		case errors.Is(s.problem, fs.ErrPermission):
-			status.State = Unreadable
-		case !status.Expires.IsZero() && s.at.After(status.Expires):
-			status.State = Expired
-		}
+		status.State = unusableState(s, status.Expires)
+		status.Problem = s.problem.Error()
 	}
 	return status
+}
+
+// liveSerials returns the serials of the identity's certificates that are neither expired nor revoked.
+func (r *Renewer) liveSerials(s snapshot) (serials []string) {
+	for _, e := range s.stored.Live(s.at) {
+		if !s.at.After(e.Expires) && !r.isRevoked(s, e) {
+			serials = append(serials, string(e.Serial))
+		}
+	}
+	return serials
+}
+
+// unusableState returns the state of an identity that has a problem. expires is zero if it is unknown.
+func unusableState(s snapshot, expires time.Time) State {
+	switch {
+	case errors.Is(s.problem, identitydir.ErrMissing):
+		return Missing
+	case errors.Is(s.problem, fs.ErrPermission):
+		return Unreadable
+	case !expires.IsZero() && s.at.After(expires):
+		return Expired
+	}
+	return Invalid
 }
 
 // recordResult saves a pass's error for Status, or clears the last one. If there is none to clear, it writes nothing.
@@ -134,6 +146,7 @@ func (r *Renewer) recordResult(ctx context.Context, err error) {
 	}
 }
 
+// loadRecord returns the record of failures. The caller holds r.mu.
 func (r *Renewer) loadRecord() identitydir.Record {
 	if r.unsaved != nil {
 		return *r.unsaved

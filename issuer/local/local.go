@@ -37,12 +37,14 @@ func (i Issuer) Sign(ctx context.Context, csr *x509.CertificateRequest, p policy
 	if err != nil {
 		return nil, err
 	}
-	now, signer := time.Now(), ca.Leaf()
+	now := time.Now()
+	signer := ca.Leaf()
 	switch {
 	case !pemfile.IsCA(signer):
 		return nil, fmt.Errorf(`%s is not a CA certificate; name a delegate made by "healthcert delegate"`, i.CertFile)
 	case now.After(signer.NotAfter):
-		return nil, fmt.Errorf(`%s expired at %s; make a new one with "healthcert delegate"`, i.CertFile, signer.NotAfter.UTC().Format(time.RFC3339))
+		return nil, fmt.Errorf(`%s expired at %s; make a new one with "healthcert delegate"`,
+			i.CertFile, signer.NotAfter.UTC().Format(time.RFC3339))
 	}
 	template := p.Template(now)
 	if template.NotAfter.After(signer.NotAfter) {
@@ -63,7 +65,8 @@ func (i Issuer) Sign(ctx context.Context, csr *x509.CertificateRequest, p policy
 func (i Issuer) Describe(policy.Profile) issuer.Description {
 	d := issuer.Description{
 		Name: "the CA in " + i.CertFile,
-		Fix:  `Make a delegate for this node from the agent CA with "healthcert delegate", and install it with "healthcert bootstrap --delegate"`,
+		Fix: `Make a delegate for this node from the agent CA with "healthcert delegate", ` +
+			`and install it with "healthcert bootstrap --delegate"`,
 	}
 	if certs, err := pemfile.Certificates(i.CertFile); err == nil {
 		d.ID = fmt.Sprintf("local %x", sha256.Sum256(pemfile.EncodeCertificates(certs...)))

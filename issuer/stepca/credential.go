@@ -57,9 +57,11 @@ func (s *session) credential(ctx context.Context) (credential, error) {
 	case s.CertFile != "":
 		return s.x5c()
 	}
-	return credential{}, errors.New("there is no credential; name a password file for a JWK provisioner, or a certificate for X5C")
+	return credential{}, errors.New("there is no credential; " +
+		"name a password file for a JWK provisioner, or a certificate for X5C")
 }
 
+// x5c returns the credential for an X5C provisioner: a certificate of this node, and its key.
 func (s *session) x5c() (credential, error) {
 	pair, err := pemfile.ReadPair(s.CertFile, s.KeyFile)
 	if err != nil {
@@ -78,6 +80,7 @@ func (s *session) x5c() (credential, error) {
 	}, nil
 }
 
+// jwk returns the credential for a JWK provisioner: the provisioner's own key, which step-ca publishes encrypted.
 func (s *session) jwk(ctx context.Context) (credential, error) {
 	password, err := readfile.Secret(s.PasswordFile)
 	if err != nil {
@@ -89,15 +92,18 @@ func (s *session) jwk(ctx context.Context) (credential, error) {
 	}
 	p, isJWK := found.(*provisioner.JWK)
 	if !isJWK {
-		return credential{}, fmt.Errorf("the provisioner %q is of type %s, and password_file is only for JWK", s.Provisioner, found.GetType())
+		return credential{}, fmt.Errorf("the provisioner %q is of type %s, and password_file is only for JWK",
+			s.Provisioner, found.GetType())
 	}
 	encrypted, err := jose.ParseEncrypted(p.EncryptedKey)
 	if err != nil || p.Key == nil {
-		return credential{}, fmt.Errorf(`the provisioner %q has no encryptedKey that can be read; make it with "step ca provisioner add --create"`, p.Name)
+		return credential{}, fmt.Errorf(`the provisioner %q has no encryptedKey that can be read; `+
+			`make it with "step ca provisioner add --create"`, p.Name)
 	}
 	plain, err := encrypted.Decrypt([]byte(password))
 	if err != nil {
-		return credential{}, fmt.Errorf("the password in %s does not open the key of the provisioner %q", s.PasswordFile, p.Name)
+		return credential{}, fmt.Errorf("the password in %s does not open the key of the provisioner %q",
+			s.PasswordFile, p.Name)
 	}
 	var key jose.JSONWebKey
 	if json.Unmarshal(plain, &key) != nil { // Unmarshal's error could quote the key
@@ -113,7 +119,8 @@ func (s *session) jwk(ctx context.Context) (credential, error) {
 func (s *session) findProvisioner(ctx context.Context) (provisioner.Interface, error) {
 	cursor := ""
 	for range maxPages {
-		page, err := s.client.ProvisionersWithContext(ctx, ca.WithProvisionerLimit(pageSize), ca.WithProvisionerCursor(cursor))
+		page, err := s.client.ProvisionersWithContext(ctx,
+			ca.WithProvisionerLimit(pageSize), ca.WithProvisionerCursor(cursor))
 		if err != nil {
 			return nil, s.explain(err, "check that the address is the CA's")
 		}
@@ -127,5 +134,6 @@ func (s *session) findProvisioner(ctx context.Context) (provisioner.Interface, e
 		}
 		cursor = page.NextCursor
 	}
-	return nil, fmt.Errorf("the provisioner %q is not among the first %d, which is the limit; use X5C", s.Provisioner, maxPages*pageSize)
+	return nil, fmt.Errorf("the provisioner %q is not among the first %d, which is the limit; use X5C",
+		s.Provisioner, maxPages*pageSize)
 }

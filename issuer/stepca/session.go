@@ -10,10 +10,11 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/healthcert/healthcert/internal/network"
-	"github.com/healthcert/healthcert/issuer/internal/cahttp"
 	"github.com/smallstep/certificates/ca"
 	"github.com/smallstep/certificates/errs"
+
+	"github.com/healthcert/healthcert/internal/network"
+	"github.com/healthcert/healthcert/issuer/internal/cahttp"
 )
 
 const (
@@ -32,16 +33,19 @@ type session struct {
 }
 
 // call opens a session, loads the provisioner's credential, and runs work with both.
-func (i Issuer) call(ctx context.Context, work func(*session, credential) error) (err error) {
+func (i Issuer) call(ctx context.Context, work func(*session, credential) error) error {
 	if err := network.CheckServerURL(i.URL, "https"); err != nil {
 		return fmt.Errorf("step-ca's url is wrong: %w", err)
 	}
 	i.URL = strings.TrimRight(i.URL, "/")
-	defer func() {
-		if err != nil {
-			err = fmt.Errorf("step-ca at %s: %w", i.URL, err)
-		}
-	}()
+	if err := i.runSession(ctx, work); err != nil {
+		return fmt.Errorf("step-ca at %s: %w", i.URL, err)
+	}
+	return nil
+}
+
+// runSession tries each server behind the URL until work succeeds or fails for a reason that is not the server's.
+func (i Issuer) runSession(ctx context.Context, work func(*session, credential) error) error {
 	base, err := url.Parse(i.URL + apiPrefix)
 	if err != nil {
 		return err
@@ -92,7 +96,8 @@ func (s *session) explainReply(response *http.Response, err error, fix string) e
 	message := strings.TrimSuffix(cmp.Or(s.secrets.Quote(failure.Message()), http.StatusText(status)), ".")
 	switch {
 	case status == http.StatusUnauthorized:
-		return fmt.Errorf("denied: %s; check that the provisioner %q exists and accepts this credential, that the url's host is one of step-ca's dnsNames, and both clocks", message, s.Provisioner)
+		return fmt.Errorf("denied: %s; check that the provisioner %q exists and accepts this credential, "+
+			"that the url's host is one of step-ca's dnsNames, and both clocks", message, s.Provisioner)
 	case status < http.StatusInternalServerError:
 		return fmt.Errorf("refused: %s; %s", message, fix)
 	}

@@ -42,17 +42,20 @@ type Issuer struct {
 }
 
 // Sign implements issuer.Issuer.
-func (i Issuer) Sign(ctx context.Context, csr *x509.CertificateRequest, p policy.Profile) (chain []*x509.Certificate, err error) {
-	err = i.call(ctx, func(s *session, c credential) error {
-		ott, err := s.newToken(c, signPath, token.WithSubject(policy.CommonName), token.WithSANS([]string{p.Name.String()}), onlyFor(csr))
+func (i Issuer) Sign(ctx context.Context, csr *x509.CertificateRequest, p policy.Profile) ([]*x509.Certificate, error) {
+	var chain []*x509.Certificate
+	err := i.call(ctx, func(s *session, c credential) error {
+		oneTimeToken, err := s.newToken(c, signPath,
+			token.WithSubject(policy.CommonName), token.WithSANS([]string{p.Name.String()}), onlyFor(csr))
 		if err != nil {
 			return err
 		}
-		request := &api.SignRequest{CsrPEM: api.NewCertificateRequest(csr), OTT: ott}
+		request := &api.SignRequest{CsrPEM: api.NewCertificateRequest(csr), OTT: oneTimeToken}
 		request.NotAfter.SetDuration(c.lifetime(p.TTL).Truncate(time.Second))
 		reply, err := s.client.SignWithContext(ctx, request)
 		if err != nil {
-			fix := fmt.Sprintf(`the provisioner must have the template that "healthcert config step-template" prints, be for the node %q, and allow a lifetime of %s`, p.Name.Node(), p.TTL)
+			fix := fmt.Sprintf(`the provisioner must have the template that "healthcert config step-template" prints, `+
+				`be for the node %q, and allow a lifetime of %s`, p.Name.Node(), p.TTL)
 			return fmt.Errorf("%s: %w", signPath, s.explain(err, fix))
 		}
 		chain, err = chainOf(reply)
@@ -78,12 +81,13 @@ func chainOf(reply *api.SignResponse) ([]*x509.Certificate, error) {
 // Revoke implements issuer.Revoker. It succeeds if the serial is already revoked.
 func (i Issuer) Revoke(ctx context.Context, serial *big.Int) error {
 	return i.call(ctx, func(s *session, c credential) error {
-		ott, err := s.newToken(c, revokePath, token.WithSubject(serial.String()))
+		oneTimeToken, err := s.newToken(c, revokePath, token.WithSubject(serial.String()))
 		if err != nil {
 			return err
 		}
 		// Passive is the only kind of revocation that step-ca has.
-		reply, err := s.client.RevokeWithContext(ctx, &api.RevokeRequest{Serial: serial.String(), OTT: ott, Passive: true}, nil)
+		request := &api.RevokeRequest{Serial: serial.String(), OTT: oneTimeToken, Passive: true}
+		reply, err := s.client.RevokeWithContext(ctx, request, nil)
 		switch {
 		case err != nil && strings.Contains(err.Error(), "is already revoked"):
 			return nil
@@ -100,7 +104,8 @@ func (i Issuer) Revoke(ctx context.Context, serial *big.Int) error {
 func (i Issuer) Describe(policy.Profile) issuer.Description {
 	return issuer.Description{
 		Name: "step-ca provisioner " + i.Provisioner,
-		Fix:  `step-ca must sign with a delegate from "healthcert delegate --serve", and the provisioner must have the template from "healthcert config step-template"`,
-		ID:   fmt.Sprintf("step-ca %q", []string{strings.TrimRight(i.URL, "/"), i.Provisioner, i.PasswordFile}),
+		Fix: `step-ca must sign with a delegate from "healthcert delegate --serve", ` +
+			`and the provisioner must have the template from "healthcert config step-template"`,
+		ID: fmt.Sprintf("step-ca %q", []string{strings.TrimRight(i.URL, "/"), i.Provisioner, i.PasswordFile}),
 	}
 }

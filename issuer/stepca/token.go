@@ -17,9 +17,8 @@ func onlyFor(csr *x509.CertificateRequest) token.Options {
 	return token.WithClaim("cnf", map[string]string{"x5rt#S256": base64.RawURLEncoding.EncodeToString(digest[:])})
 }
 
-// newToken returns a token that is good for one request to path, within five
-// minutes. ca.Provisioner cannot make it: that has no tokens for X5C or for
-// revocation, and cannot tie one to a signing request.
+// newToken returns a token that is good for one request to path, within five minutes. step-ca's own
+// ca.Provisioner makes no tokens for X5C or for revocation, and cannot tie a token to a signing request.
 func (s *session) newToken(c credential, path string, options ...token.Options) (string, error) {
 	audience := *s.transport.base
 	audience.Path, audience.RawPath, audience.Fragment = path, "", c.audienceFragment

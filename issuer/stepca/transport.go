@@ -4,6 +4,8 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
+
+	"github.com/healthcert/healthcert/issuer/internal/cahttp"
 )
 
 // A transport carries the ca client's requests, one at a time, and does three
@@ -25,7 +27,7 @@ func (t *transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	request.URL = target
 
 	t.lastResponse, t.lastErr = t.next.RoundTrip(request)
-	if t.lastErr == nil && t.lastResponse.StatusCode/100 == 3 {
+	if t.lastErr == nil && cahttp.IsRedirect(t.lastResponse) {
 		return nil, errors.New("redirects are not followed")
 	}
 	return t.lastResponse, t.lastErr

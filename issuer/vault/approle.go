@@ -18,6 +18,7 @@ import (
 	"github.com/healthcert/healthcert/internal/file/readfile"
 )
 
+// savedFile is the file in UnwrapDir that holds a savedSecretID.
 const savedFile = "secret-id.json"
 
 // AppRole logs in with a role ID and a secret ID.
@@ -93,7 +94,11 @@ func (a AppRole) unwrapOnce(ctx context.Context, s *session) (string, error) {
 	wrappingToken, err := s.secret(a.SecretIDFile)
 	if err != nil && old.SecretID != "" {
 		return old.SecretID, nil // the operator may have deleted the used token
-	} else if err = cmp.Or(err, checkToken(wrappingToken, a.SecretIDFile)); err != nil {
+	}
+	if err != nil {
+		return "", err
+	}
+	if err := checkToken(wrappingToken, a.SecretIDFile); err != nil {
 		return "", err
 	}
 	fresh := savedSecretID{TokenDigest: fmt.Sprintf("%x", sha256.Sum256([]byte(wrappingToken)))}
@@ -101,27 +106,35 @@ func (a AppRole) unwrapOnce(ctx context.Context, s *session) (string, error) {
 		return old.SecretID, nil
 	}
 	fresh.SecretID, err = a.unwrap(ctx, s, wrappingToken)
-	if old.SecretID != "" && (errors.Is(err, errRefused) || errors.Is(err, errDenied)) {
+	isBadToken := errors.Is(err, errRefused) || errors.Is(err, errDenied)
+	if isBadToken && old.SecretID != "" {
 		s.Log.Warn("the new wrapping token is no good, so the earlier secret ID stays in use", "error", s.withAddress(err))
 		return old.SecretID, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return "", err
 	}
 	return fresh.SecretID, a.save(fresh)
 }
 
 func (a AppRole) unwrap(ctx context.Context, s *session, wrappingToken string) (string, error) {
-	fix := fmt.Sprintf("the wrapping token in %s has expired, or someone else has used it and has the secret ID; put a new one there", a.SecretIDFile)
+	fix := fmt.Sprintf("the wrapping token in %s has expired, "+
+		"or someone else has used it and has the secret ID; put a new one there", a.SecretIDFile)
 	// Look the token up first, so that one that wraps something else is not used up.
-	lookup, err := s.send(ctx, request{path: "sys/wrapping/lookup", body: fields{"token": wrappingToken}, ifDenied: fix, ifRefused: fix})
+	lookup, err := s.send(ctx, request{
+		path: "sys/wrapping/lookup", body: fields{"token": wrappingToken}, ifDenied: fix, ifRefused: fix,
+	})
 	if err != nil {
 		return "", err
 	}
 	if path := lookup.Data.CreationPath; !strings.HasPrefix(path, "auth/") || !strings.HasSuffix(path, "secret-id") {
-		return "", fmt.Errorf("%w: the token in %s wraps %q, not a secret ID; put the right one there", errRefused, a.SecretIDFile, s.secrets.Quote(path))
+		return "", fmt.Errorf("%w: the token in %s wraps %q, not a secret ID; put the right one there",
+			errRefused, a.SecretIDFile, s.secrets.Quote(path))
 	}
 	// This request ignores cancellation, because Vault hands out the secret ID only once.
-	answer, err := s.send(context.WithoutCancel(ctx), request{path: "sys/wrapping/unwrap", token: wrappingToken, ifDenied: fix, ifRefused: fix})
+	answer, err := s.send(context.WithoutCancel(ctx), request{
+		path: "sys/wrapping/unwrap", token: wrappingToken, ifDenied: fix, ifRefused: fix,
+	})
 	if err == nil && answer.Data.SecretID == "" {
 		err = fmt.Errorf("the token in %s held no secret ID; put a new one there", a.SecretIDFile)
 	}
@@ -135,7 +148,8 @@ func (a AppRole) readSaved() (savedSecretID, error) {
 		return savedSecretID{}, err
 	}
 	var saved savedSecretID
-	if intact := json.Unmarshal(data, &saved) == nil && saved.SecretID != ""; !intact {
+	isIntact := json.Unmarshal(data, &saved) == nil && saved.SecretID != ""
+	if !isIntact {
 		saved = savedSecretID{}
 	}
 	return saved, nil
@@ -147,7 +161,8 @@ func (a AppRole) save(saved savedSecretID) error {
 		err = atomicfile.Write(a.UnwrapDir, atomicfile.Private(savedFile, data, atomicfile.NoGroup))
 	}
 	if err != nil {
-		return fmt.Errorf("the secret ID was unwrapped but cannot be kept: %w; fix that, and put a new wrapping token in %s", err, a.SecretIDFile)
+		return fmt.Errorf("the secret ID was unwrapped but cannot be kept: %w; "+
+			"fix that, and put a new wrapping token in %s", err, a.SecretIDFile)
 	}
 	return nil
 }

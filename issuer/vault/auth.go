@@ -13,7 +13,8 @@ import (
 
 // checkToken refuses text that is not a bare token, such as the JSON in a wrapped Vault Agent sink.
 func checkToken(token, source string) error {
-	if strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' || r == '{' }) {
+	isNeverInToken := func(r rune) bool { return r <= ' ' || r > '~' || r == '{' }
+	if strings.ContainsFunc(token, isNeverInToken) {
 		return fmt.Errorf("%s holds more than a Vault token; put the token alone in it", source)
 	}
 	return nil
@@ -29,13 +30,17 @@ type Token struct {
 
 // Login implements Auth. It sends no request.
 func (a Token) Login(ctx context.Context, client *api.Client) (*api.Secret, error) {
-	token, source := strings.TrimSpace(os.Getenv(api.EnvVaultToken)), api.EnvVaultToken
-	var err error
+	source := api.EnvVaultToken
+	token := strings.TrimSpace(os.Getenv(source))
 	if a.File != "" {
+		var err error
 		source = a.File
 		token, err = sessionOf(ctx, client).secret(a.File)
+		if err != nil {
+			return nil, err
+		}
 	}
-	if err = cmp.Or(err, checkToken(token, source)); err != nil {
+	if err := checkToken(token, source); err != nil {
 		return nil, err
 	}
 	return &api.Secret{Auth: &api.SecretAuth{ClientToken: token}}, nil
@@ -61,7 +66,9 @@ func (a Cert) Login(ctx context.Context, client *api.Client) (*api.Secret, error
 		return nil, err
 	}
 	if s.transport != nil {
-		s.transport.CloseIdleConnections() // a login that was tried first may have made them with another certificate
+		// An earlier login may have opened connections with another certificate.
+		s.transport.CloseIdleConnections()
 	}
-	return s.loginAt(ctx, cmp.Or(a.Mount, "cert"), fields{"name": a.Role}, "check that a certificate role accepts "+a.CertFile)
+	fix := "check that a certificate role accepts " + a.CertFile
+	return s.loginAt(ctx, cmp.Or(a.Mount, "cert"), fields{"name": a.Role}, fix)
 }

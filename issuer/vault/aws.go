@@ -39,7 +39,8 @@ func (a AWS) Login(ctx context.Context, client *api.Client) (*api.Secret, error)
 	s := sessionOf(ctx, client)
 	credentials, err := awsCredentials(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("there are no AWS credentials: %s; give the instance a profile, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY", s.secrets.Quote(err.Error()))
+		return nil, fmt.Errorf("there are no AWS credentials: %s; give the instance a profile, "+
+			"or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY", s.secrets.Quote(err.Error()))
 	}
 	const body = "Action=GetCallerIdentity&Version=2011-06-15"
 	stsRequest, err := http.NewRequestWithContext(ctx, http.MethodPost, a.endpoint(), strings.NewReader(body))
@@ -51,7 +52,8 @@ func (a AWS) Login(ctx context.Context, client *api.Client) (*api.Secret, error)
 		stsRequest.Header.Set("X-Vault-AWS-IAM-Server-ID", a.ServerID)
 	}
 	digest := fmt.Sprintf("%x", sha256.Sum256([]byte(body)))
-	if err := v4.NewSigner().SignHTTP(ctx, credentials, stsRequest, digest, "sts", cmp.Or(a.Region, "us-east-1"), time.Now()); err != nil {
+	region := cmp.Or(a.Region, "us-east-1") // the global endpoint's region
+	if err := v4.NewSigner().SignHTTP(ctx, credentials, stsRequest, digest, "sts", region, time.Now()); err != nil {
 		return nil, fmt.Errorf("signing the AWS request: %w", err)
 	}
 	headers, err := json.Marshal(stsRequest.Header)

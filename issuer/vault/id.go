@@ -14,24 +14,30 @@ import (
 // due. Changing the text that is hashed would therefore reissue every
 // certificate in a fleet when healthcert is upgraded.
 func (i Issuer) id(role string) string {
-	var wrappingToken string
-	var err error
-	if a, ok := i.Auth.(interface{ wrappingToken() (string, error) }); ok {
-		wrappingToken, err = a.wrappingToken()
-	}
-	if i.Address == "" || err != nil {
+	if i.Address == "" {
 		return ""
+	}
+	var wrappingToken string
+	if a, ok := i.Auth.(interface{ wrappingToken() (string, error) }); ok {
+		var err error
+		wrappingToken, err = a.wrappingToken()
+		if err != nil {
+			return ""
+		}
 	}
 	format := "%q %s {%s}"
 	switch i.Auth.(type) {
 	case *Token, *AppRole, *Cert, *AWS, *Kubernetes:
 		format = "%q *%s &{%s}" // stored IDs tell a pointer from a value
 	}
-	method, settings := "custom", []string(nil) // a caller's own Auth may hold secrets or change between runs, so none of it counts
+	// A caller's own Auth may hold secrets or change between runs, so none of its settings count.
+	method := "custom"
+	var settings []string
 	if a, ok := i.Auth.(builtinAuth); ok {
 		method, settings = a.idParts()
 	}
-	text := fmt.Appendf(nil, format, []string{i.Address, i.Namespace, i.Mount, role, wrappingToken}, method, strings.Join(settings, " "))
+	issuerParts := []string{i.Address, i.Namespace, i.Mount, role, wrappingToken}
+	text := fmt.Appendf(nil, format, issuerParts, method, strings.Join(settings, " "))
 	return fmt.Sprintf("vault %x", sha256.Sum256(text))
 }
 

@@ -20,10 +20,13 @@ type JWT struct {
 
 // Login implements Auth.
 func (a JWT) Login(ctx context.Context, client *api.Client) (*api.Secret, error) {
-	return a.loginWithAdvice(ctx, client, fmt.Sprintf("check that the token in %s has not expired, that the role is bound to its audience and claims", a.TokenFile))
+	fix := fmt.Sprintf("check that the token in %s has not expired, that the role is bound to its audience and claims",
+		a.TokenFile)
+	return a.login(ctx, client, fix)
 }
 
-func (a JWT) loginWithAdvice(ctx context.Context, client *api.Client, fix string) (*api.Secret, error) {
+// login sends the token. fix tells the operator what to check if Vault refuses.
+func (a JWT) login(ctx context.Context, client *api.Client, fix string) (*api.Secret, error) {
 	s := sessionOf(ctx, client)
 	jwt, err := s.secret(a.TokenFile)
 	if err != nil {
@@ -43,6 +46,11 @@ type Kubernetes struct {
 
 // Login implements Auth.
 func (a Kubernetes) Login(ctx context.Context, client *api.Client) (*api.Secret, error) {
-	jwt := JWT{Mount: cmp.Or(a.Mount, "kubernetes"), Role: a.Role, TokenFile: cmp.Or(a.TokenFile, "/var/run/secrets/kubernetes.io/serviceaccount/token")}
-	return jwt.loginWithAdvice(ctx, client, fmt.Sprintf("check that the role %q is bound to this service account, namespace and audience", a.Role))
+	jwt := JWT{
+		Mount:     cmp.Or(a.Mount, "kubernetes"),
+		Role:      a.Role,
+		TokenFile: cmp.Or(a.TokenFile, "/var/run/secrets/kubernetes.io/serviceaccount/token"),
+	}
+	fix := fmt.Sprintf("check that the role %q is bound to this service account, namespace and audience", a.Role)
+	return jwt.login(ctx, client, fix)
 }

@@ -24,6 +24,7 @@ type Auth interface {
 	Login(ctx context.Context, client *api.Client) (*api.Secret, error)
 }
 
+// sessionKey is the context key under which Login gets its session.
 type sessionKey struct{}
 
 // login calls the issuer's Auth, with the retries that any request gets.
@@ -49,21 +50,24 @@ func (s *session) explainLogin(err error) error {
 	const fix = "check the login's credentials, role and mount"
 	if answer, ok := errors.AsType[*api.ResponseError](err); ok {
 		if answer.StatusCode == http.StatusTooManyRequests {
-			return &issuer.RetryAfterError{Err: errors.New("logging in: rate-limited; try again later, or raise the server's quota")}
+			limited := errors.New("logging in: rate-limited; try again later, or raise the server's quota")
+			return &issuer.RetryAfterError{Err: limited}
 		}
 		messages := answer.Errors
 		if answer.RawError {
 			messages = nil
 		}
-		err = fmt.Errorf("logging in: %w", s.explainStatus(request{ifDenied: fix, ifRefused: fix}, answer.StatusCode, messages))
-	} else if _, ok := errors.AsType[*url.Error](err); ok {
-		err = fmt.Errorf("logging in: %w", s.noReply(err))
+		advice := request{ifDenied: fix, ifRefused: fix}
+		return fmt.Errorf("logging in: %w", s.explainStatus(advice, answer.StatusCode, messages))
+	}
+	if _, ok := errors.AsType[*url.Error](err); ok {
+		return fmt.Errorf("logging in: %w", s.noReply(err))
 	}
 	return err
 }
 
-// sessionOf gives this package's logins the session that called them. Called with another
-// client, as by api.Auth.Login, they get a session that has only that client.
+// sessionOf returns the session that called a Login method. If something else called Login
+// with its own client, as api.Auth.Login does, it returns a session that has only that client.
 func sessionOf(ctx context.Context, client *api.Client) *session {
 	if s, ok := ctx.Value(sessionKey{}).(*session); ok && s.client == client {
 		return s
@@ -80,7 +84,8 @@ func (s *session) loginAt(ctx context.Context, mount string, body fields, fix st
 		return nil, err
 	}
 	if answer.Auth == nil || answer.Auth.ClientToken == "" {
-		return nil, fmt.Errorf("%s: the reply holds no token; check that the address is Vault's, and that this login needs no MFA", path)
+		return nil, fmt.Errorf("%s: the reply holds no token; "+
+			"check that the address is Vault's, and that this login needs no MFA", path)
 	}
 	return &api.Secret{Auth: answer.Auth}, nil
 }

@@ -21,6 +21,7 @@ var (
 	errRefused = errors.New("refused")
 )
 
+// fields is the JSON body of a request.
 type fields map[string]string
 
 type request struct {
@@ -68,12 +69,14 @@ func (s *session) put(ctx context.Context, r request) (reply, error) {
 	if _, answered := errors.AsType[*api.ResponseError](err); err == nil || answered {
 		return s.read(r, response.Response)
 	}
-	if response != nil && response.StatusCode/100 == 3 {
-		return reply{}, fmt.Errorf("a redirect was not followed: %s; check api_addr on each Vault server", s.secrets.Quote(err.Error()))
+	if response != nil && cahttp.IsRedirect(response.Response) {
+		return reply{}, fmt.Errorf("a redirect was not followed: %s; check api_addr on each Vault server",
+			s.secrets.Quote(err.Error()))
 	}
 	return reply{}, s.noReply(err)
 }
 
+// noReply explains why a request got no response, and marks a lost connection as worth a retry.
 func (s *session) noReply(err error) error {
 	if refusal := s.clientCert.explainRefusal(err); refusal != nil {
 		return network.ServerError{Err: refusal}
@@ -92,12 +95,14 @@ func (s *session) read(r request, response *http.Response) (answer reply, err er
 		return answer, nil
 	case status == http.StatusTooManyRequests:
 		return answer, cahttp.RateLimited(response)
-	case status/100 == 3:
-		return answer, transient(errors.New("redirected twice, so no server is the active one; check the cluster, and api_addr on each server"))
+	case cahttp.IsRedirect(response):
+		return answer, transient(errors.New("redirected twice, so no server is the active one; " +
+			"check the cluster, and api_addr on each server"))
 	}
 	body, err := io.ReadAll(response.Body)
 	if err != nil || json.Unmarshal(body, &answer) != nil {
-		if err = cahttp.NotJSON(response); status >= http.StatusInternalServerError {
+		err = cahttp.NotJSON(response)
+		if status >= http.StatusInternalServerError {
 			err = transient(err) // a load balancer with no backend
 		}
 		return answer, err
@@ -118,7 +123,8 @@ func (s *session) explainStatus(r request, status int, messages []string) error 
 		return fmt.Errorf("%w: %s; %s", errDenied, message, r.ifDenied)
 	case status == http.StatusNotFound:
 		return fmt.Errorf("not found: %s; check mount and namespace", message)
-	case status >= http.StatusInternalServerError || status == http.StatusPreconditionFailed: // 412 comes from a standby that is behind its leader
+	case status >= http.StatusInternalServerError || status == http.StatusPreconditionFailed:
+		// Status 412 comes from a standby that is behind its leader.
 		return transient(fmt.Errorf("failed with status %d: %s; see Vault's log", status, message))
 	}
 	return fmt.Errorf("%w: %s; %s", errRefused, message, r.ifRefused)

@@ -22,23 +22,27 @@ func (e transientError) Unwrap() error { return e.ServerError }
 
 func transient(err error) error { return transientError{network.ServerError{Err: err}} }
 
-// retry runs attempt against each server of the configured name until one works, and starts another round after
-// a transientError. The Vault client's own retries would keep going to a dead leader that a standby had redirected it to.
+// retry runs attempt against each server of the configured name until one works. After a
+// transientError it pauses and starts another round. The Vault client's own retries are
+// not used, because they keep going to a dead leader once a standby has redirected them there.
 func (s *session) retry(ctx context.Context, attempt func() error) error {
-	for round := 0; ; round++ {
+	pause := firstPause
+	for round := 1; ; round++ {
 		err := s.servers.Try(ctx, attempt)
-		if _, ok := errors.AsType[transientError](err); !ok || round+1 == rounds {
+		_, isTransient := errors.AsType[transientError](err)
+		if !isTransient || round == rounds {
 			return err
 		}
 		select {
-		case <-time.After(firstPause << round):
+		case <-time.After(pause):
 		case <-ctx.Done():
 			return err
 		}
+		pause *= 2
 	}
 }
 
-// sendWithRetries is send for a request that is no part of a login, which is retried as a whole.
+// sendWithRetries sends a request under retry. A login does not use it, since a login is retried as a whole.
 func (s *session) sendWithRetries(ctx context.Context, r request) (answer reply, err error) {
 	err = s.retry(ctx, func() error {
 		answer, err = s.send(ctx, r)

@@ -18,8 +18,6 @@ import (
 // logoutTimeout is how long revoking a token may go on after the caller's context has ended.
 const logoutTimeout = 3 * time.Second
 
-func schemes() []string { return []string{"https", "http", "unix"} }
-
 // A session holds the connection and the secrets of one call to Sign or Revoke.
 type session struct {
 	Issuer
@@ -34,7 +32,7 @@ func (i Issuer) open() (*session, error) {
 	if i.Address == "" {
 		return nil, errors.New(`Vault has no address; set address in issuer "vault", or VAULT_ADDR`)
 	}
-	if err := network.CheckServerURL(i.Address, schemes()...); err != nil {
+	if err := network.CheckServerURL(i.Address, "https", "http", "unix"); err != nil {
 		return nil, fmt.Errorf("Vault's address is wrong: %w", err)
 	}
 	transport, err := cahttp.NewTransport(i.CAFile)
@@ -57,7 +55,8 @@ func (i Issuer) open() (*session, error) {
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
 	client.SetNamespace(i.Namespace)
-	client.SetWrappingLookupFunc(func(_, _ string) string { return "" }) // never wrap a reply, even if VAULT_WRAP_TTL is set
+	// Never ask for a wrapped reply, even if VAULT_WRAP_TTL is set.
+	client.SetWrappingLookupFunc(func(_, _ string) string { return "" })
 	s.client = client
 	return s, nil
 }
@@ -115,18 +114,23 @@ func (s *session) loginAndSend(ctx context.Context, r request) (reply, error) {
 	if auth.Accessor != "" {
 		defer s.logout(ctx, auth.ClientToken)
 	}
-	if r.token = auth.ClientToken; r.token == "" {
-		r.ifDenied = `there is no token; add an auth block to issuer "vault", or set VAULT_TOKEN. If the address is a Vault Agent or Proxy with use_auto_auth_token, ` + r.ifDenied
+	r.token = auth.ClientToken
+	if r.token == "" {
+		r.ifDenied = `there is no token; add an auth block to issuer "vault", or set VAULT_TOKEN. ` +
+			`If the address is a Vault Agent or Proxy with use_auto_auth_token, ` + r.ifDenied
 	}
 	return s.sendWithRetries(ctx, r)
 }
 
 // logout revokes a token. It runs even after ctx has ended, so that SIGTERM leaves no token behind.
 func (s *session) logout(ctx context.Context, token string) {
-	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	logoutCtx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(logoutTimeout, cancel) })()
-	_, err := s.sendWithRetries(longer, request{path: "auth/token/revoke-self", token: token, ifDenied: deniedFix, ifRefused: deniedFix})
+	// Once ctx ends, the request has logoutTimeout left.
+	stopWatching := context.AfterFunc(ctx, func() { time.AfterFunc(logoutTimeout, cancel) })
+	defer stopWatching()
+	revokeSelf := request{path: "auth/token/revoke-self", token: token, ifDenied: deniedFix, ifRefused: deniedFix}
+	_, err := s.sendWithRetries(logoutCtx, revokeSelf)
 	// A token that has expired, or has no uses left, is gone already.
 	if err != nil && !strings.Contains(err.Error(), "invalid token") {
 		s.Log.Warn("a Vault token could not be revoked, and lasts until it expires", "error", s.withAddress(err))

@@ -72,7 +72,8 @@ func (i Issuer) Sign(ctx context.Context, csr *x509.CertificateRequest, p policy
 			"ttl":         caconfig.Seconds(p.TTL),
 		},
 		ifDenied: deniedFix + " with --role " + string(p.Name.Role()),
-		ifRefused: fmt.Sprintf(`the role must be as "healthcert config vault-role" prints it, Vault must know this login as the node %q, and the mount's CA must cover that node for the whole ttl`,
+		ifRefused: fmt.Sprintf(`the role must be as "healthcert config vault-role" prints it, `+
+			`Vault must know this login as the node %q, and the mount's CA must cover that node for the whole ttl`,
 			p.Name.Node()),
 	})
 	if err != nil {
@@ -111,7 +112,9 @@ func (i Issuer) Describe(p policy.Profile) issuer.Description {
 	role := caconfig.VaultRoleName(i.Role, p.Name.Role())
 	return issuer.Description{
 		Name: "Vault role " + role,
-		Fix: fmt.Sprintf(`The mount must hold the agent CA or a delegate from "healthcert delegate --csr", and the role must come from "healthcert config vault-role | vault write %s/roles/%s -", with --issuer if the mount has several`,
+		Fix: fmt.Sprintf(`The mount must hold the agent CA or a delegate from "healthcert delegate --csr", `+
+			`and the role must come from "healthcert config vault-role | vault write %s/roles/%s -", `+
+			`with --issuer if the mount has several`,
 			i.Mount, role),
 		ID: i.id(role),
 	}

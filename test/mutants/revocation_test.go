@@ -59,7 +59,7 @@ func TestEveryRuleOfRevocationIsHeldByATest(t *testing.T) {
 			{"isMigrated || ", "isMigrated || true || "},
 			{"err == nil && settings.HasRevocationBlock", "err == nil && settings == nil"},
 		}},
-		group{"renew/renew.go", "./renew", "OnACRL|IdentityCA|NewIssuer", append(off("r.chainIsRevoked(s)", `ca.ID != ""`),
+		group{"renew/issue.go", "./renew", "OnACRL|IdentityCA|NewIssuer", append(off("r.chainIsRevoked(s)", `ca.ID != ""`),
 			mutant{" s.roots.Certs,", " s.anchors(),"},
 		)},
 	)

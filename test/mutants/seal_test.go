@@ -27,6 +27,6 @@ func TestEveryRuleOfTheSealIsHeldByATest(t *testing.T) {
 		group{"internal/node/observe_issuer.go", "./internal/node", "OnlyWithAReason/it_is_not_sealed", []mutant{
 			{"fits && policy.IsSealed(old.Leaf())", "fits"},
 		}},
-		group{"renew/renew.go", "./renew", "SealedDelegate", off("policy.IsSealed(v.Chain[top])")},
+		group{"renew/issue.go", "./renew", "SealedDelegate", off("policy.IsSealed(v.Chain[top])")},
 	)
 }

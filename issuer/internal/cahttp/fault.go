@@ -16,6 +16,7 @@ import (
 	"github.com/healthcert/healthcert/issuer"
 )
 
+// maxQuote limits how many bytes of a server's text go into an error.
 const maxQuote = 300
 
 // ErrUnreachable means that a connection was refused or lost, so an immediate retry may succeed.
@@ -31,7 +32,9 @@ func (s Secrets) Quote(text string) string {
 			text = strings.ReplaceAll(text, secret, "[secret]")
 		}
 	}
-	text = strings.Join(strings.FieldsFunc(strings.ToValidUTF8(text, " "), func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) }), " ")
+	isSeparator := func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) }
+	words := strings.FieldsFunc(strings.ToValidUTF8(text, " "), isSeparator)
+	text = strings.Join(words, " ")
 	if len(text) > maxQuote {
 		text = strings.ToValidUTF8(text[:maxQuote], "") + "..."
 	}
@@ -56,9 +59,11 @@ func (s Secrets) explainNoReply(err error) error {
 	case errors.Is(err, errOversized):
 		return fmt.Errorf("%w; check that the address is the CA's", errOversized)
 	case network.IsTimeout(err):
-		return fmt.Errorf("no complete answer in time (the limit is %s); check the server's health and the network path to it", Timeout)
+		return fmt.Errorf("no complete answer in time (the limit is %s); "+
+			"check the server's health and the network path to it", Timeout)
 	case untrusted:
-		return fmt.Errorf("the server is not trusted: %s; the issuer's ca_file must hold the CA of the server's own certificate, and that must name the host", s.Quote(err.Error()))
+		return fmt.Errorf("the server is not trusted: %s; the issuer's ca_file must hold "+
+			"the CA of the server's own certificate, and that must name the host", s.Quote(err.Error()))
 	case notTLS || errors.Is(err, http.ErrSchemeMismatch):
 		return errors.New("the server does not speak TLS; check the address and its scheme")
 	}
@@ -68,14 +73,16 @@ func (s Secrets) explainNoReply(err error) error {
 // NotJSON returns the error for a reply that cannot be decoded. It does not quote the
 // reply, because a proxy's error page may repeat the request with its credentials.
 func NotJSON(response *http.Response) error {
-	return fmt.Errorf("the reply (status %d) is not the JSON expected; check that the address is the CA's, and any proxy in between", response.StatusCode)
+	return fmt.Errorf("the reply (status %d) is not the JSON expected; "+
+		"check that the address is the CA's, and any proxy in between", response.StatusCode)
 }
 
 // RateLimited returns the error for status 429, with the wait that Retry-After asks for.
 func RateLimited(response *http.Response) error {
 	header := response.Header.Get("Retry-After")
 	var after time.Duration
-	if seconds, err := strconv.ParseUint(header, 10, 31); err == nil {
+	const maxBits = 31 // more seconds could overflow a Duration
+	if seconds, err := strconv.ParseUint(header, 10, maxBits); err == nil {
 		after = time.Duration(seconds) * time.Second
 	} else if at, err := http.ParseTime(header); err == nil {
 		after = max(time.Until(at), 0).Round(time.Second)
@@ -84,5 +91,6 @@ func RateLimited(response *http.Response) error {
 	if after > 0 {
 		when = "in " + after.String()
 	}
-	return &issuer.RetryAfterError{Err: fmt.Errorf("rate-limited; try again %s, or raise the server's quota", when), After: after}
+	err := fmt.Errorf("rate-limited; try again %s, or raise the server's quota", when)
+	return &issuer.RetryAfterError{Err: err, After: after}
 }

@@ -70,3 +70,8 @@ func (b bounded) RoundTrip(request *http.Request) (*http.Response, error) {
 	response.Body = io.NopCloser(bytes.NewReader(body))
 	return response, nil
 }
+
+// IsRedirect reports whether a response has a 3xx status.
+func IsRedirect(response *http.Response) bool {
+	return response.StatusCode >= http.StatusMultipleChoices && response.StatusCode < http.StatusBadRequest
+}
