@@ -18,14 +18,14 @@ func TestEveryRuleOfRevocationIsHeldByATest(t *testing.T) {
 			"s.old.lists(serial, key)", "isWhole && ", "known.Damage == nil {\n\t\t\tkeys", "signer != nil && signer.Damage != nil"),
 			mutant{"maxCollidingBits = 64", "maxCollidingBits = 65"},
 			mutant{"above := chain[i+1:]", "above := chain[i:]"},
-			mutant{" && HasSigned(signer.Cert, top)", " && top != nil"},
+			mutant{" && pemfile.HasSigned(signer.Cert, top)", " && top != nil"},
 			mutant{"!bytes.Equal(data[len(body):], digestLine(body))", "body == nil"},
 		)},
 		group{"internal/pki/revocation/store_edit.go", lists, "Limited|WhichEntries|Damage", []mutant{
 			{"merge(stored.serials, missing[:added])", "missing[:added]"},
 			{"max(limit-stored.Len(), 0)", "limit"},
 		}},
-		group{"internal/pki/revocation/serial.go", lists, "WhichEntries", off("n.BitLen() > 4*maxSerialDigits")},
+		group{"internal/pki/revocation/serial.go", lists, "WhichEntries", off("n.BitLen() > maxSerialBits")},
 		group{"internal/pki/revocation/migrate.go", lists, "Copies", append(off(
 			"bytes.Contains(migrated, []byte(digest))", "s.wasRead && !s.old.isMigrated"),
 			mutant{"KeyIDOf(stored.signer) == key", "true"},

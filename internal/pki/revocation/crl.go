@@ -47,7 +47,7 @@ var ErrUnknownSigner = errors.New("the CRL is not signed by a known CA")
 type CRL struct {
 	Signer *x509.Certificate
 	Edition
-	// Serials are those that it revokes, in its order.
+	// Serials are the serials that the CRL revokes, in the CRL's order.
 	Serials []Serial
 
 	// rawEntries is the DER of the entries, one after the other.
@@ -56,7 +56,8 @@ type CRL struct {
 	unsupported error
 }
 
-// An Edition says where a CRL stands among those of its CA. It is only ever shown, and decides nothing about entries.
+// An Edition is the number and the dates of a CRL, which order it among the CRLs of its CA.
+// An older edition's entries are stored like any others.
 type Edition struct {
 	// Number is nil if the CRL has none.
 	Number *big.Int `json:"number,omitempty"`
@@ -98,27 +99,34 @@ func SplitCRLs(data []byte) (lists [][]byte, err error) {
 		isDER := b.Line == 0
 		if b.Err != nil {
 			return nil, errors.New("the CRL is cut off or damaged")
-		} else if isDER || b.Type == pemfile.TypeCRL {
+		}
+		if isDER || b.Type == pemfile.TypeCRL {
 			lists = append(lists, b.Bytes)
 		}
 	}
 	if len(lists) == 0 {
 		return nil, errors.New("it holds no CRL in PEM or DER form")
-	} else if len(lists) > maxCRLsInFile {
+	}
+	if len(lists) > maxCRLsInFile {
 		return nil, fmt.Errorf("it holds %d CRLs, and the limit is %d", len(lists), maxCRLsInFile)
-	} else if isPEM := !bytes.HasPrefix(data, lists[0]); isPEM && hasAnotherEncoding(data) {
-		return lists, errors.New("it joins files of different encodings, so a CRL may be unread; save them all as PEM in UTF-8")
+	}
+	isPEM := !bytes.HasPrefix(data, lists[0])
+	if isPEM && hasAnotherEncoding(data) {
+		return lists, errors.New("it joins files of different encodings, so a CRL may be unread; " +
+			"save them all as PEM in UTF-8")
 	}
 	return lists, nil
 }
 
-// hasAnotherEncoding finds ASCII that is joined to UTF-16 or DER, whose zero
-// bytes give it away. One part would otherwise pass for text between the blocks.
+// hasAnotherEncoding reports whether PEM in ASCII is joined to UTF-16 or DER, which contain zero
+// bytes. The PEM reader would skip the other part as text between the blocks.
 func hasAnotherEncoding(data []byte) bool {
-	return bytes.Contains(data, []byte("-----BEGIN ")) && bytes.IndexByte(bytes.TrimRight(data, "\x00"), 0) >= 0
+	hasPEM := bytes.Contains(data, []byte("-----BEGIN "))
+	hasZeroByte := bytes.IndexByte(bytes.TrimRight(data, "\x00"), 0) >= 0
+	return hasPEM && hasZeroByte
 }
 
-// VerifyCRL parses a CRL that one of signers has signed, and that we know how to obey.
+// VerifyCRL parses a CRL that one of signers has signed, and that has no extension that we do not support.
 func VerifyCRL(der []byte, signers []*x509.Certificate) (*CRL, error) {
 	list, err := parseCRL(der, signers)
 	if err != nil {
@@ -153,7 +161,8 @@ var errDamaged = errors.New("it is not a CRL, or is damaged")
 func decodePart[T any](der []byte) (part T, err error) {
 	if len(der) > maxPartSize {
 		return part, fmt.Errorf("a part of the CRL is over the limit of %s", readfile.Limit(maxPartSize))
-	} else if rest, err := asn1.Unmarshal(der, &part); err != nil || len(rest) > 0 {
+	}
+	if rest, err := asn1.Unmarshal(der, &part); err != nil || len(rest) > 0 {
 		return part, errDamaged
 	}
 	return part, nil
@@ -171,16 +180,24 @@ func parseCRL(der []byte, signers []*x509.Certificate) (*CRL, error) {
 	}
 	var extensions []pkix.Extension
 	if der := e.Signed.Extensions.Bytes; der != nil {
-		if extensions, err = decodePart[[]pkix.Extension](der); err != nil {
+		extensions, err = decodePart[[]pkix.Extension](der)
+		if err != nil {
 			return nil, err
 		}
 	}
 	var entries asn1.RawValue
 	_, _ = asn1.Unmarshal(e.Signed.Entries.Raw, &entries) // it fails only if there are none
-	list := &CRL{Signer: signer, rawEntries: entries.Bytes, unsupported: checkExtensions(extensions), Edition: Edition{
-		Number: numberIn(extensions, crlNumber), Base: numberIn(extensions, deltaIndicator),
-		ThisUpdate: e.Signed.ThisUpdate, NextUpdate: e.Signed.NextUpdate,
-	}}
+	list := &CRL{
+		Signer: signer,
+		Edition: Edition{
+			Number:     numberIn(extensions, crlNumber),
+			Base:       numberIn(extensions, deltaIndicator),
+			ThisUpdate: e.Signed.ThisUpdate,
+			NextUpdate: e.Signed.NextUpdate,
+		},
+		rawEntries:  entries.Bytes,
+		unsupported: checkExtensions(extensions),
+	}
 	if err := list.eachEntry(list.addEntry); err != nil {
 		return nil, err
 	}
@@ -191,7 +208,8 @@ func parseCRL(der []byte, signers []*x509.Certificate) (*CRL, error) {
 func (l *CRL) eachEntry(visit func(pkix.RevokedCertificate)) (err error) {
 	for rest := l.rawEntries; len(rest) > 0; {
 		var raw asn1.RawValue
-		if rest, err = asn1.Unmarshal(rest, &raw); err != nil {
+		rest, err = asn1.Unmarshal(rest, &raw)
+		if err != nil {
 			return errDamaged
 		}
 		entry, err := decodePart[pkix.RevokedCertificate](raw.FullBytes)
@@ -213,7 +231,7 @@ func (l *CRL) addEntry(entry pkix.RevokedCertificate) {
 
 // isRelease reports whether an entry says that a certificate is no longer on hold.
 func isRelease(entry pkix.RevokedCertificate) bool {
-	removeFromCRL := []byte{asn1.TagEnum, 1, 8}
+	removeFromCRL := []byte{asn1.TagEnum, 1, 8} // the DER of reason code 8
 	return bytes.Equal(valueOf(entry.Extensions, reasonCode), removeFromCRL)
 }
 
@@ -231,21 +249,26 @@ func (e *envelope) findSigner(signers []*x509.Certificate) (*x509.Certificate, e
 	list.TBSCertList.Raw = e.Signed.Raw
 	var issuer pkix.Name
 	issuer.FillFromRDNSequence(&name)
-	claimed := strings.Fields(issuer.CommonName)
 	for _, ca := range signers {
-		if !pemfile.IsCA(ca) || !slices.EqualFunc(strings.Fields(ca.Subject.CommonName), claimed, strings.EqualFold) {
+		if !pemfile.IsCA(ca) || !sameWords(ca.Subject.CommonName, issuer.CommonName) {
 			continue
 		}
 		err := ca.CheckCRLSignature(list)
 		_, isInsecure := errors.AsType[x509.InsecureAlgorithmError](err)
 		if err == nil {
 			return ca, nil
-		} else if isInsecure || errors.Is(err, x509.ErrUnsupportedAlgorithm) {
+		}
+		if isInsecure || errors.Is(err, x509.ErrUnsupportedAlgorithm) {
 			return nil, fmt.Errorf("the CRL is signed with %s, which healthcert cannot verify; "+
 				"have the CA use plain RSA or ECDSA, with SHA-256, SHA-384 or SHA-512", algorithmName(algorithm.Algorithm))
 		}
 	}
 	return nil, fmt.Errorf("%w: it claims to be from %.200q", ErrUnknownSigner, issuer.CommonName)
+}
+
+// sameWords reports whether two names differ in nothing but case and white space.
+func sameWords(a, b string) bool {
+	return slices.EqualFunc(strings.Fields(a), strings.Fields(b), strings.EqualFold)
 }
 
 // algorithmName names a signature algorithm that OpenSSL can use and Go cannot.
@@ -273,6 +296,7 @@ func checkExtensions(extensions []pkix.Extension) error {
 		case certificateIssuer:
 			return errors.New("the CRL is indirect, with entries for other CAs; publish one for each CA")
 		case issuerAltName, crlNumber, reasonCode, invalidityDate, deltaIndicator, distributionPoint, authorityKeyID:
+			// These are safe to accept, even if they are critical.
 		default:
 			if e.Critical {
 				return fmt.Errorf("the CRL has the critical extension %.60s, which healthcert does not know; "+
@@ -283,7 +307,7 @@ func checkExtensions(extensions []pkix.Extension) error {
 	return nil
 }
 
-// numberIn returns the integer in an extension, or nil if there is none that can be shown.
+// numberIn returns the integer in an extension, or nil if that is missing, damaged or too long.
 func numberIn(extensions []pkix.Extension, id string) (number *big.Int) {
 	if _, err := asn1.Unmarshal(valueOf(extensions, id), &number); err != nil || number.BitLen() > maxNumberBits {
 		return nil

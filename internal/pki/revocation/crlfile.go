@@ -14,13 +14,11 @@ import (
 	"math/big"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/healthcert/healthcert/internal/file/atomicfile"
 	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
-	"github.com/healthcert/healthcert/policy"
 )
 
 // A CRLFile is the CRL of one CA, for a fleet that has no CA server to publish one.
@@ -45,7 +43,7 @@ type entries = []pkix.RevokedCertificate
 // Add lists the serials in the file, under the next CRL number. If all are listed already, it writes nothing.
 func (f CRLFile) Add(ctx context.Context, serials []Serial) (CRLChange, error) {
 	return f.edit(ctx, func(all entries) (_ entries, added []Serial) {
-		all = slices.DeleteFunc(all, isRelease) // it belongs in no full CRL, and revokes nothing
+		all = slices.DeleteFunc(all, isRelease) // a release revokes nothing, and belongs only in a delta CRL
 		listed := make(map[Serial]bool, len(all))
 		for _, entry := range all {
 			listed[fromInt(entry.SerialNumber)] = true
@@ -75,6 +73,7 @@ func (f CRLFile) Remove(ctx context.Context, serials []Serial) (CRLChange, error
 	})
 }
 
+// edit passes the entries to change, and signs a new CRL if change reports any serial as added or removed.
 func (f CRLFile) edit(ctx context.Context, change func(entries) (entries, []Serial)) (CRLChange, error) {
 	signer, err := asCRLSigner(f.CA.Leaf())
 	if err != nil {
@@ -106,21 +105,23 @@ func (f CRLFile) edit(ctx context.Context, change func(entries) (entries, []Seri
 	if old.Number != nil {
 		number.Add(number, old.Number)
 	}
-	data, err := x509.CreateRevocationList(rand.Reader, &x509.RevocationList{
+	der, err := x509.CreateRevocationList(rand.Reader, &x509.RevocationList{
 		Number: number, ThisUpdate: time.Now(), NextUpdate: signer.NotAfter,
 		RevokedCertificates: all, // this deprecated field takes the old entries as they are
 	}, signer, f.CA.Key)
 	if err != nil {
 		return CRLChange{}, fmt.Errorf("signing the CRL: %w", err)
 	}
+	data := der
 	if !isDER {
-		data = pem.EncodeToMemory(&pem.Block{Type: pemfile.TypeCRL, Bytes: data})
+		data = pem.EncodeToMemory(&pem.Block{Type: pemfile.TypeCRL, Bytes: der})
 	}
 	if readfile.Limit(len(data)) > MaxCRLSize {
 		return CRLChange{}, fmt.Errorf("%s would pass the limit of %s, and no node would take it; rotate the CA",
 			f.Path, MaxCRLSize)
 	}
-	return CRLChange{changed, number, len(all)}, atomicfile.WriteThrough(f.Path, data)
+	err = atomicfile.WriteThrough(f.Path, data)
+	return CRLChange{Serials: changed, Number: number, Entries: len(all)}, err
 }
 
 // asCRLSigner returns a copy of ca that crypto/x509 will sign a CRL with. That package
@@ -148,7 +149,8 @@ func asCRLSigner(ca *x509.Certificate) (*x509.Certificate, error) {
 // read returns the list to change, which is empty under New.
 func (f CRLFile) read() (list *CRL, isDER bool, err error) {
 	data, err := readfile.Bytes(f.Path, MaxCRLSize)
-	switch missing := errors.Is(err, fs.ErrNotExist); {
+	missing := errors.Is(err, fs.ErrNotExist)
+	switch {
 	case missing && f.New:
 		return &CRL{}, false, nil
 	case missing:
@@ -162,7 +164,8 @@ func (f CRLFile) read() (list *CRL, isDER bool, err error) {
 	lists, err := SplitCRLs(data)
 	if len(lists) > 1 {
 		return nil, false, fmt.Errorf("%s holds %d CRLs; keep each CA's in a file of its own", f.Path, len(lists))
-	} else if err == nil {
+	}
+	if err == nil {
 		list, err = VerifyCRL(lists[0], f.CA.Chain[:1])
 	}
 	if err == nil && list.IsDelta() {
@@ -173,63 +176,4 @@ func (f CRLFile) read() (list *CRL, isDER bool, err error) {
 			"or if it has none, start one in another file with --new", f.Path, err)
 	}
 	return list, bytes.HasPrefix(data, lists[0]), nil
-}
-
-// CertificatesToRevoke returns what to put on the CRL of ca for a file of certificates. For an identity
-// from one node's delegate, that is the delegate: a thief of the identity may have its key too.
-func CertificatesToRevoke(certFile string, ca *x509.Certificate) (found []*x509.Certificate, err error) {
-	certs, err := pemfile.Certificates(certFile)
-	if err != nil {
-		return nil, err
-	}
-	for _, cert := range certs {
-		chain := ChainUpTo(ca, cert, certs)
-		isAboveAnother := slices.ContainsFunc(certs, func(other *x509.Certificate) bool { return HasSigned(cert, other) })
-		if chain == nil || isAboveAnother {
-			continue
-		}
-		name := cert.Subject.CommonName
-		if !cert.IsCA && !slices.ContainsFunc(cert.UnknownExtKeyUsage, policy.OID().Equal) {
-			return nil, fmt.Errorf("%s holds %q, which is neither a delegate nor an identity; "+
-				"only gates read this CRL, so Nomad would still accept it", certFile, name)
-		}
-		if !cert.IsCA && len(chain) > 2 && servesOneNode(chain[1]) {
-			chain = chain[1:]
-		}
-		if len(chain) > 2 && chain[0].SerialNumber.BitLen() <= maxCollidingBits {
-			return nil, fmt.Errorf("%s holds %q, whose serial is too short for any CRL but that of its own CA, %q; "+
-				"revoke it there", certFile, name, chain[1].Subject.CommonName)
-		}
-		found = append(found, chain[0])
-	}
-	if len(found) == 0 {
-		return nil, fmt.Errorf("%s holds no certificate that leads to the CA %q, so its CRL could not revoke one; "+
-			"name the whole cert.pem of a delegate or an identity", certFile, ca.Subject.CommonName)
-	}
-	return found, nil
-}
-
-// ChainUpTo returns the chain from cert to ca through some of others, or nil if there is none.
-// It checks signatures alone, so it says who may revoke a certificate, and never whether to trust it.
-func ChainUpTo(ca, cert *x509.Certificate, others []*x509.Certificate) []*x509.Certificate {
-	untried := slices.Clone(others)
-	for chains := [][]*x509.Certificate{{cert}}; len(chains) > 0; chains = chains[1:] {
-		chain := chains[0]
-		top := chain[len(chain)-1]
-		if HasSigned(ca, top) {
-			return append(chain, ca)
-		}
-		untried = slices.DeleteFunc(untried, func(parent *x509.Certificate) bool {
-			isParent := HasSigned(parent, top)
-			if isParent {
-				chains = append(chains, append(slices.Clip(chain), parent))
-			}
-			return isParent
-		})
-	}
-	return nil
-}
-
-func servesOneNode(ca *x509.Certificate) bool {
-	return len(ca.PermittedURIDomains) == 1 && !strings.HasPrefix(ca.PermittedURIDomains[0], ".")
 }

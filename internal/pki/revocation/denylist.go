@@ -43,7 +43,8 @@ func (c *DenyListCache) Read(path string) (DenyList, error) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if digest := sha256.Sum256(data); digest != c.digest || path != c.path {
+	digest := sha256.Sum256(data)
+	if digest != c.digest || path != c.path {
 		c.path, c.digest = path, digest
 		c.list, c.err = parseDenyList(path, data)
 	}
@@ -54,7 +55,9 @@ func parseDenyList(path string, data []byte) (DenyList, error) {
 	list := DenyList{serials: map[Serial]struct{}{}}
 	err := eachDenyLine(path, data, func(l denyLine) {
 		if l.Serial != "" && !list.Has(l.Entry) {
-			list.serials[Serial(strings.Clone(string(l.Serial)))] = struct{}{} // or the list would keep the file's text
+			// Without a copy, the serial would keep the whole text of the file in memory.
+			serial := Serial(strings.Clone(string(l.Serial)))
+			list.serials[serial] = struct{}{}
 		}
 	})
 	if err != nil {
@@ -85,7 +88,7 @@ func (l DenyList) Check(chain []*x509.Certificate) error {
 	return nil
 }
 
-// A denyLine of the file keeps its text, so that rewriting the file keeps the operator's comments.
+// A denyLine is one line of the file. It keeps its text, so that a rewrite keeps the operator's comments.
 type denyLine struct {
 	Text string
 	// Entry is zero on a blank line or a comment.
@@ -94,7 +97,7 @@ type denyLine struct {
 
 // readDenyFile returns the bytes of the list at path, or none if the file is missing.
 func readDenyFile(path string) ([]byte, error) {
-	// A pipe gives nothing whenever its writer has nothing, which would lift every revocation.
+	// A pipe reads as empty whenever its writer has nothing to send, and that would lift every revocation.
 	if info, err := stall.Stat(path); err == nil && info.Mode().Type() == fs.ModeNamedPipe {
 		return nil, fmt.Errorf("%s is a pipe, and the deny list must be a regular file; move it away", path)
 	}
@@ -119,20 +122,26 @@ func eachDenyLine(path string, data []byte, visit func(denyLine)) error {
 	return nil
 }
 
-func parseDenyLine(text string) (l denyLine, err error) {
-	l.Text = text
+func parseDenyLine(text string) (denyLine, error) {
+	line := denyLine{Text: text}
 	content, _, _ := strings.Cut(text, "#")
-	serial, expires := strings.TrimSpace(content), ""
-	if serial == "" {
-		return l, nil
-	} else if i := strings.IndexFunc(serial, unicode.IsSpace); i >= 0 {
-		serial, expires = serial[:i], strings.TrimSpace(serial[i:])
+	content = strings.TrimSpace(content)
+	if content == "" {
+		return line, nil
 	}
-	if l.Serial, err = ParseSerial(serial); err != nil || expires == "" {
-		return l, err
+	serial, expires := content, ""
+	if i := strings.IndexFunc(content, unicode.IsSpace); i >= 0 {
+		serial, expires = content[:i], strings.TrimSpace(content[i:])
 	}
-	if l.Expires, err = time.Parse(time.RFC3339, expires); err != nil {
-		return l, errors.New(`only a time such as 2030-01-31T12:00:00Z or a "#" comment may follow a serial; write one serial a line`)
+	var err error
+	line.Serial, err = ParseSerial(serial)
+	if err != nil || expires == "" {
+		return line, err
 	}
-	return l, nil
+	line.Expires, err = time.Parse(time.RFC3339, expires)
+	if err != nil {
+		return line, errors.New(`only a time such as 2030-01-31T12:00:00Z or a "#" comment may follow a serial; ` +
+			"write one serial a line")
+	}
+	return line, nil
 }

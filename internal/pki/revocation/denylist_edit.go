@@ -46,7 +46,12 @@ func PruneDenyList(ctx context.Context, path string, now time.Time) error {
 		return err
 	}
 	anyExpired := false
-	if err := eachDenyLine(path, data, func(l denyLine) { anyExpired = anyExpired || isExpired(l, now) }); err != nil || !anyExpired {
+	err = eachDenyLine(path, data, func(l denyLine) {
+		if isExpired(l, now) {
+			anyExpired = true
+		}
+	})
+	if err != nil || !anyExpired {
 		return err
 	}
 	return editDenyList(ctx, path, nil, func(l denyLine) bool { return isExpired(l, now) })
@@ -56,11 +61,13 @@ func isExpired(l denyLine, now time.Time) bool {
 	return !l.Expires.IsZero() && now.After(l.Expires.Add(expiryGrace))
 }
 
+// editDenyList adds entries to the list and removes the lines for which drops is true, under a lock.
 func editDenyList(ctx context.Context, path string, entries []Entry, drops func(denyLine) bool) error {
 	if err := atomicfile.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
 	}
-	path, err := atomicfile.Target(path) // before the lock, which all links to one list must share
+	// Follow links before locking, so that every path to one list leads to the same lock.
+	path, err := atomicfile.Target(path)
 	if err != nil {
 		return err
 	}
@@ -72,8 +79,10 @@ func editDenyList(ctx context.Context, path string, entries []Entry, drops func(
 	text, err := rewriteDenyList(path, entries, drops)
 	if err != nil {
 		return err
-	} else if readfile.Limit(len(text)) > readfile.MaxDenyList {
-		return fmt.Errorf("%s would pass the limit of %s, and the gate could not read it; nothing was denied. Remove the lines of certificates that have expired", path, readfile.MaxDenyList)
+	}
+	if readfile.Limit(len(text)) > readfile.MaxDenyList {
+		return fmt.Errorf("%s would pass the limit of %s, and the gate could not read it; nothing was denied. "+
+			"Remove the lines of certificates that have expired", path, readfile.MaxDenyList)
 	}
 	return atomicfile.Write(filepath.Dir(path), atomicfile.Public(filepath.Base(path), text))
 }
@@ -91,7 +100,8 @@ func rewriteDenyList(path string, entries []Entry, drops func(denyLine) bool) ([
 	text := make([]byte, 0, len(old))
 	err = eachDenyLine(path, old, func(l denyLine) {
 		if !drops(l) {
-			text = append(append(text, l.Text...), '\n')
+			text = append(text, l.Text...)
+			text = append(text, '\n')
 			delete(missing, l.Serial)
 		}
 	})
@@ -100,7 +110,8 @@ func rewriteDenyList(path string, entries []Entry, drops func(denyLine) bool) ([
 			continue
 		}
 		delete(missing, e.Serial)
-		if text = append(text, e.Serial...); !e.Expires.IsZero() {
+		text = append(text, e.Serial...)
+		if !e.Expires.IsZero() {
 			text = append(text, " "+e.Expires.UTC().Format(time.RFC3339)...)
 		}
 		text = append(text, '\n')

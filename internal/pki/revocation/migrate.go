@@ -31,7 +31,10 @@ const (
 // ErrNotMigrated is wrapped by the error for a StoreDir that has copies and no store.
 var ErrNotMigrated = errors.New("the CRLs that an earlier release stored have not been migrated")
 
-func isOfMigration(name string) bool { return name == migratedFile || filepath.Ext(name) == copySuffix }
+// isMigrationFile reports whether a file in StoreDir is a copy, or the list of migrated copies.
+func isMigrationFile(name string) bool {
+	return name == migratedFile || filepath.Ext(name) == copySuffix
+}
 
 // An oldCopy is one CRL as format 2 stored it.
 type oldCopy struct {
@@ -50,7 +53,7 @@ type oldCopies struct {
 	pending []oldCopy
 }
 
-// reload keeps what o has if a file cannot be read.
+// reload reads the copies in dir. If one cannot be read, it returns the copies that o has.
 func (o oldCopies) reload(dir string) (next oldCopies, err error) {
 	migrated, err := readfile.Bytes(filepath.Join(dir, migratedFile), readfile.MaxConfig)
 	next.isMigrated = err == nil
@@ -65,11 +68,13 @@ func (o oldCopies) reload(dir string) (next oldCopies, err error) {
 		data, err := readfile.Bytes(path, 2*MaxCRLSize) // PEM is larger than the DER that it may have come as
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
-		} else if err != nil {
+		}
+		if err != nil {
 			o.isMigrated = o.isMigrated || next.isMigrated
 			return o, err
 		}
-		if digest := fmt.Sprintf("%x", sha256.Sum256(data)); bytes.Contains(migrated, []byte(digest)) {
+		digest := fmt.Sprintf("%x", sha256.Sum256(data))
+		if bytes.Contains(migrated, []byte(digest)) {
 			next.done = append(next.done, digest)
 		} else {
 			next.pending = append(next.pending, splitCopy(path, digest, data))
@@ -88,16 +93,20 @@ func splitCopy(path, digest string, data []byte) oldCopy {
 	return stored
 }
 
-// lists covers the time before a copy is migrated, without parsing it. It
-// searches for the bytes with which an entry starts: the serial, and then a date.
+// lists reports whether a copy that is not migrated yet was signed by key and revokes serial.
 func (o oldCopies) lists(serial *big.Int, key KeyID) bool {
 	return slices.ContainsFunc(o.pending, func(stored oldCopy) bool {
-		number, _ := asn1.Marshal(serial) // any integer can be encoded
-		isFollowedBy := func(date ...byte) bool { return bytes.Contains(stored.der, slices.Concat(number, date)) }
-		const utcTimeLength, generalizedTimeLength = 13, 15
-		return stored.signer != nil && KeyIDOf(stored.signer) == key &&
-			(isFollowedBy(asn1.TagUTCTime, utcTimeLength) || isFollowedBy(asn1.TagGeneralizedTime, generalizedTimeLength))
+		return stored.signer != nil && KeyIDOf(stored.signer) == key && stored.hasEntry(serial)
 	})
+}
+
+// hasEntry does not parse the CRL. It searches for the bytes with which an entry starts: the serial, and then a date.
+func (c oldCopy) hasEntry(serial *big.Int) bool {
+	const utcTimeLength, generalizedTimeLength = 13, 15
+	number, _ := asn1.Marshal(serial) // any integer can be encoded
+	withUTCTime := slices.Concat(number, []byte{asn1.TagUTCTime, utcTimeLength})
+	withGeneralizedTime := slices.Concat(number, []byte{asn1.TagGeneralizedTime, generalizedTimeLength})
+	return bytes.Contains(c.der, withUTCTime) || bytes.Contains(c.der, withGeneralizedTime)
 }
 
 // CheckMigrated returns ErrNotMigrated if the directory has copies and no store.
@@ -111,10 +120,10 @@ func (s Store) CheckMigrated() error {
 // NeedsMigration reports whether Editor.Migrate has anything to do.
 func (s Store) NeedsMigration() bool { return len(s.old.pending) > 0 || s.CheckMigrated() != nil }
 
-// Migrate adds the entries of each copy that is not migrated yet, whatever their number. It calls each with the
-// copy's path and its CRL. That is nil for a damaged copy, which the earlier release did not obey either.
+// Migrate adds the entries of each copy that is not migrated yet, even beyond MaxEntries. It calls visit with each
+// copy's path and CRL. The CRL is nil for a damaged copy, which the earlier release ignored too.
 // After a crash, Migrate starts again.
-func (e *Editor) Migrate(each func(path string, list *CRL) error) error {
+func (e *Editor) Migrate(visit func(path string, list *CRL) error) error {
 	old, err := oldCopies{}.reload(e.dir)
 	if err != nil || len(old.pending) == 0 {
 		return err
@@ -129,7 +138,7 @@ func (e *Editor) Migrate(each func(path string, list *CRL) error) error {
 				return err
 			}
 		}
-		if err := each(stored.path, list); err != nil {
+		if err := visit(stored.path, list); err != nil {
 			return err
 		}
 		old.done = append(old.done, stored.digest)

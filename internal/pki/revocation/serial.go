@@ -20,17 +20,25 @@ type Serial string
 // SerialOf returns a certificate's serial.
 func SerialOf(cert *x509.Certificate) Serial { return fromInt(cert.SerialNumber) }
 
-func fromInt(n *big.Int) Serial {
-	digits := n.Text(16)
-	return Serial(strings.Repeat("0", len(digits)%2) + digits)
+func fromInt(n *big.Int) Serial { return padded(n.Text(16)) }
+
+// padded puts a zero before an odd number of hex digits.
+func padded(digits string) Serial {
+	if len(digits)%2 == 1 {
+		digits = "0" + digits
+	}
+	return Serial(digits)
 }
 
-// maxSerialDigits limits a serial. RFC 5280 allows 40.
-const maxSerialDigits = 64
+const (
+	// maxSerialDigits limits a serial in hex. RFC 5280 allows 40.
+	maxSerialDigits = 64
+	maxSerialBits   = 4 * maxSerialDigits
+)
 
-// storedSerial is the form in which the store keeps a number. A longer one than the limit is kept as its digest.
+// storedSerial is the form in which the store keeps a number. A number over the limit is kept as its digest.
 func storedSerial(n *big.Int) Serial {
-	if n.BitLen() > 4*maxSerialDigits {
+	if n.BitLen() > maxSerialBits {
 		return Serial(fmt.Sprintf("%x", sha256.Sum256(n.Bytes())))
 	}
 	return fromInt(n)
@@ -43,14 +51,16 @@ func isSerial(text string) bool {
 
 // ParseSerial reads hex as openssl and Vault print it, with or without separators.
 func ParseSerial(s string) (Serial, error) {
-	digits := strings.TrimPrefix(strings.TrimPrefix(strings.ToLower(strings.TrimSpace(s)), "serial="), "0x")
-	valid := !strings.HasPrefix(digits, "-") && !strings.HasPrefix(digits, "+")
-	digits = strings.ReplaceAll(strings.ReplaceAll(digits, ":", ""), "-", "")
-	if valid && isSerial(digits) {
-		digits = cmp.Or(strings.TrimLeft(digits, "0"), "0")
-		return Serial("0"[:len(digits)%2] + digits), nil
+	digits := strings.ToLower(strings.TrimSpace(s))
+	digits = strings.TrimPrefix(digits, "serial=")
+	digits = strings.TrimPrefix(digits, "0x")
+	isNegative := strings.HasPrefix(digits, "-") // anywhere else, "-" is a separator
+	digits = strings.ReplaceAll(digits, ":", "")
+	digits = strings.ReplaceAll(digits, "-", "")
+	if isNegative || !isSerial(digits) {
+		return "", fmt.Errorf(`%.80q is not a serial number; give it in hex, as "healthcert status" prints it`, s)
 	}
-	return "", fmt.Errorf(`%.80q is not a serial number; give it in hex, as "healthcert status" prints it`, s)
+	return padded(cmp.Or(strings.TrimLeft(digits, "0"), "0")), nil
 }
 
 // UnmarshalText is ParseSerial, for JSON.
@@ -68,7 +78,7 @@ func (s Serial) Int() *big.Int {
 	return n
 }
 
-// An Entry is what the list keeps of a certificate.
+// An Entry is what the deny list keeps of a certificate.
 type Entry struct {
 	Serial Serial `json:"serial"`
 	// Expires is zero if unknown, and the entry then stays for good.

@@ -16,6 +16,7 @@ import (
 
 	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/file/stall"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 )
 
 // The store is a directory with one file for each signing key, named by its KeyID:
@@ -29,7 +30,7 @@ const (
 	signerSuffix = ".revoked"
 	signerPrefix = "signer "
 	digestPrefix = "sha256 "
-	// maxSignerFile is above anything that we write.
+	// maxSignerFile limits a signer's file. It is larger than any that we write.
 	maxSignerFile readfile.Limit = 512 << 20
 )
 
@@ -83,7 +84,9 @@ func StoreFiles(dir string) (paths []string, err error) {
 		return nil, nil
 	}
 	for _, entry := range entries {
-		if name := entry.Name(); filepath.Ext(name) == signerSuffix || isOfMigration(name) && !entry.IsDir() {
+		name := entry.Name()
+		isSignerFile := filepath.Ext(name) == signerSuffix
+		if isSignerFile || (isMigrationFile(name) && !entry.IsDir()) {
 			paths = append(paths, filepath.Join(dir, name))
 		}
 	}
@@ -100,6 +103,22 @@ func (s Store) Reload(dir string) (Store, error) {
 		return s, fmt.Errorf("cannot list the revocations: %w", err)
 	}
 	next := Store{signers: map[KeyID]*Signer{}, old: old, wasRead: true}
+	errs := []error{oldErr}
+	for _, key := range s.keysToRead(paths) {
+		known := s.signers[key]
+		signer := readSigner(signerPath(dir, key), known)
+		errs = append(errs, signer.Damage)
+		if signer.Damage != nil && known != nil && known.Damage == nil {
+			signer = known
+		}
+		next.signers[key] = signer
+	}
+	return next, errors.Join(errs...)
+}
+
+// keysToRead returns, sorted, the keys that have a file among paths and
+// the keys that s holds undamaged. So a file that has gone is noticed.
+func (s Store) keysToRead(paths []string) []KeyID {
 	var keys []KeyID
 	for _, path := range paths {
 		if name, isSigner := strings.CutSuffix(filepath.Base(path), signerSuffix); isSigner {
@@ -112,22 +131,12 @@ func (s Store) Reload(dir string) (Store, error) {
 		}
 	}
 	slices.Sort(keys)
-	errs := []error{oldErr}
-	for _, key := range slices.Compact(keys) {
-		known := s.signers[key]
-		signer := readSigner(signerPath(dir, key), known)
-		errs = append(errs, signer.Damage)
-		if signer.Damage != nil && known != nil && known.Damage == nil {
-			signer = known
-		}
-		next.signers[key] = signer
-	}
-	return next, errors.Join(errs...)
+	return slices.Compact(keys)
 }
 
 func signerPath(dir string, key KeyID) string { return filepath.Join(dir, string(key)+signerSuffix) }
 
-// readSigner reads one file. If that still holds known, it is not parsed again.
+// readSigner reads one file. If the content has not changed since known was read, it returns known.
 func readSigner(path string, known *Signer) *Signer {
 	data, err := readfile.Bytes(path, maxSignerFile)
 	if err != nil {
@@ -152,7 +161,8 @@ func parseSigner(path string, data []byte) *Signer {
 			s.serials = append(s.serials, Serial(text))
 		}
 	}
-	body := data[:max(len(data)-len(digestLine(nil)), 0)]
+	digestLineSize := len(digestLine(nil))
+	body := data[:max(len(data)-digestLineSize, 0)]
 	if s.Cert == nil || !bytes.Equal(data[len(body):], digestLine(body)) {
 		s.Damage = fmt.Errorf("%s is damaged, and may have lost revocations", path)
 		slices.Sort(s.serials)
@@ -199,7 +209,8 @@ func (s Store) Digest() [sha256.Size]byte {
 func (s Store) Lists(serial *big.Int, ca *x509.Certificate) bool {
 	key := KeyIDOf(ca)
 	signer := s.signers[key]
-	return signer != nil && signer.has(storedSerial(serial)) || s.old.lists(serial, key)
+	isStored := signer != nil && signer.has(storedSerial(serial))
+	return isStored || s.old.lists(serial, key)
 }
 
 // Check reports a revoked certificate in a verified chain, which runs from the leaf to a trusted CA.
@@ -232,17 +243,11 @@ func (s Store) extend(chain []*x509.Certificate) []*x509.Certificate {
 	top := chain[len(chain)-1]
 	for key, signer := range s.signers {
 		isInChain := slices.ContainsFunc(chain, func(cert *x509.Certificate) bool { return KeyIDOf(cert) == key })
-		if !isInChain && signer.Cert != nil && HasSigned(signer.Cert, top) {
+		if !isInChain && signer.Cert != nil && pemfile.HasSigned(signer.Cert, top) {
 			return s.extend(append(slices.Clip(chain), signer.Cert))
 		}
 	}
 	return chain
-}
-
-// HasSigned reports whether ca has issued cert.
-func HasSigned(ca, cert *x509.Certificate) bool {
-	return bytes.Equal(ca.RawSubject, cert.RawIssuer) &&
-		ca.CheckSignature(cert.SignatureAlgorithm, cert.RawTBSCertificate, cert.Signature) == nil
 }
 
 // WasRead reports whether the directory could be listed, now or at an earlier Reload.

@@ -44,7 +44,7 @@ func Edit(ctx context.Context, dir string) (*Editor, error) {
 func (e *Editor) Close() { e.lock.Unlock() }
 
 // Add stores the entries of a CRL that its signer's file lacks, and returns how many those are.
-// It repairs a damaged file, and keeps what can be read of that.
+// It repairs a damaged file, and keeps the entries that can still be read from it.
 func (e *Editor) Add(list *CRL) (added int, err error) { return e.add(list, MaxEntries) }
 
 func (e *Editor) add(list *CRL, limit int) (added int, err error) {
@@ -58,7 +58,8 @@ func (e *Editor) add(list *CRL, limit int) (added int, err error) {
 	slices.Sort(missing)
 	missing = slices.Compact(missing)
 	added = min(len(missing), max(limit-stored.Len(), 0))
-	if text := encodeSigner(list.Signer, merge(stored.serials, missing[:added])); !bytes.Equal(text, data) {
+	text := encodeSigner(list.Signer, merge(stored.serials, missing[:added]))
+	if !bytes.Equal(text, data) {
 		if err := e.Write(filepath.Base(path), text); err != nil {
 			return 0, err
 		}
@@ -76,7 +77,8 @@ func merge(a, b []Serial) []Serial {
 	return all
 }
 
-// Restore writes a signer's file again if that is damaged or gone. The signer was read while the file was whole.
+// Restore writes a signer's file again if the file is damaged or gone.
+// The signer must have been read while the file was whole.
 func (e *Editor) Restore(signer *Signer) error {
 	if readSigner(signer.Path, signer).Damage == nil {
 		return nil
@@ -95,7 +97,8 @@ func (e *Editor) Forget(serials []Serial) (found []Serial, err error) {
 		listed := slices.DeleteFunc(slices.Clone(serials), func(serial Serial) bool { return !signer.has(serial) })
 		if len(listed) == 0 {
 			continue
-		} else if signer.Damage != nil { // writing the file would hide that
+		}
+		if signer.Damage != nil { // writing the file would hide the damage
 			return found, fmt.Errorf(`%w; run "healthcert renew --once" first`, signer.Damage)
 		}
 		rest := slices.DeleteFunc(signer.serials, func(serial Serial) bool { return slices.Contains(listed, serial) })
@@ -113,11 +116,12 @@ func (e *Editor) Write(name string, data []byte) error {
 }
 
 func encodeSigner(cert *x509.Certificate, sorted []Serial) []byte {
-	const usualLine = 41
+	const usualLine = 41 // a serial of 20 bytes in hex, and a newline
 	text := make([]byte, 0, 2*len(cert.Raw)+usualLine*(len(sorted)+2))
 	text = fmt.Appendln(text, signerPrefix+base64.StdEncoding.EncodeToString(cert.Raw))
 	for _, serial := range sorted {
-		text = append(append(text, serial...), '\n')
+		text = append(text, serial...)
+		text = append(text, '\n')
 	}
 	return append(text, digestLine(text)...)
 }

@@ -24,26 +24,29 @@ type Mirror struct {
 	config *config.Config
 	log    *slog.Logger
 
+	// mu guards files and store. They are not a watch.Value, whose callers may share a read that began
+	// earlier: a fetch must see the entries that it has just written.
 	mu    sync.Mutex
 	files watch.Files
 	store revocation.Store
 
-	// obeyed spares us parsing a large CRL again while nothing has changed. Only a source's own fetch uses its answer.
-	obeyed map[config.CRLSource]*answer
+	// lastStored spares us parsing a large CRL again while nothing has changed.
+	// The map never changes, and only a source's own fetch uses its value.
+	lastStored map[config.CRLSource]*storedReply
 }
 
-// An answer is what a source sent, once all of it has been obeyed.
-type answer struct {
-	// data and store are the digests of what it sent, and of the store after that.
+// A storedReply describes what a source sent, after all of its entries were stored.
+type storedReply struct {
+	// data is the digest of what the source sent, and store is the digest of the store afterwards.
 	data, store [sha256.Size]byte
 	crls        []seenCRL
 }
 
 // New returns the config's Mirror. It reads nothing yet.
 func New(c *config.Config, log *slog.Logger) *Mirror {
-	m := &Mirror{config: c, log: log, obeyed: map[config.CRLSource]*answer{}}
+	m := &Mirror{config: c, log: log, lastStored: map[config.CRLSource]*storedReply{}}
 	for _, source := range c.Revocation.Sources {
-		m.obeyed[source] = new(answer)
+		m.lastStored[source] = new(storedReply)
 	}
 	return m
 }
@@ -54,11 +57,12 @@ func (m *Mirror) Store() revocation.Store {
 	return store
 }
 
+// load reads the store again if its files have changed. The error says what is damaged or gone.
 func (m *Mirror) load() (revocation.Store, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	dir := m.config.StoreDir()
-	paths, _ := revocation.StoreFiles(dir) // Reload reports the same
+	paths, _ := revocation.StoreFiles(dir) // Reload reports this error too
 	_, err := m.files.Follow(func() (err error) {
 		m.store, err = m.store.Reload(dir)
 		return err
@@ -66,12 +70,12 @@ func (m *Mirror) load() (revocation.Store, error) {
 	return m.store, err
 }
 
-// FetchAll fetches every source once, side by side, and returns how each stands.
+// FetchAll fetches every source once, concurrently, and returns the status of each.
 func (m *Mirror) FetchAll(ctx context.Context) []Status {
 	records := make([]record, len(m.config.Revocation.Sources))
 	var fetches sync.WaitGroup
 	for i, source := range m.config.Revocation.Sources {
-		fetches.Go(func() { records[i], _ = m.fetch(ctx, source) })
+		fetches.Go(func() { records[i], _ = m.update(ctx, source) })
 	}
 	fetches.Wait()
 	return m.rate(records)
@@ -93,14 +97,15 @@ func (m *Mirror) follow(ctx context.Context, index int, changed func()) {
 	source := m.config.Revocation.Sources[index]
 	tick := time.NewTicker(m.config.Revocation.Interval)
 	defer tick.Stop()
-	for hadWarning := false; ; {
-		if _, added := m.fetch(ctx, source); added > 0 {
+	hadWarning := false
+	for {
+		if _, added := m.update(ctx, source); added > 0 {
 			changed()
 		}
 		m.Tidy(ctx)
 		warning := m.Statuses()[index].Warning()
 		switch {
-		case ctx.Err() != nil:
+		case ctx.Err() != nil: // the fetch was cut short, so there is nothing to report
 		case warning != "" && !hadWarning:
 			m.log.Warn(warning)
 		case warning == "" && hadWarning:
@@ -115,8 +120,8 @@ func (m *Mirror) follow(ctx context.Context, index int, changed func()) {
 	}
 }
 
-// fetch fetches one source, stores its entries, and records how that went.
-func (m *Mirror) fetch(ctx context.Context, source config.CRLSource) (r record, added int) {
+// update fetches one source, stores its entries, and records how that went.
+func (m *Mirror) update(ctx context.Context, source config.CRLSource) (r record, added int) {
 	data, failure := fetch(ctx, m.config, source)
 	r = m.readRecord(source)
 	if errors.Is(ctx.Err(), context.Canceled) {
@@ -126,7 +131,7 @@ func (m *Mirror) fetch(ctx context.Context, source config.CRLSource) (r record, 
 		m.restore(editor)
 		var crls []seenCRL
 		if failure == nil {
-			crls, added, failure = m.obey(editor, source, data)
+			crls, added, failure = m.storeCRLs(editor, source, data)
 		}
 		r = m.readRecord(source).after(crls, failure)
 		return writeRecord(editor, sourceID(source), r)
@@ -146,8 +151,9 @@ func (m *Mirror) restore(editor *revocation.Editor) {
 	}
 	for _, signer := range store.Signers() {
 		if signer.Damage != nil {
-			continue
-		} else if err := editor.Restore(signer); err != nil {
+			continue // this process never saw the file whole
+		}
+		if err := editor.Restore(signer); err != nil {
 			m.log.Error("cannot restore revocations", "error", err)
 		}
 	}
@@ -165,11 +171,12 @@ func (m *Mirror) edit(ctx context.Context, change func(*revocation.Editor) error
 	return change(editor)
 }
 
-// obey adds the entries of each usable CRL in data. One that is not usable does not hold up the others.
-func (m *Mirror) obey(
+// storeCRLs adds the entries of each usable CRL in data. An unusable CRL does not hold up the others.
+func (m *Mirror) storeCRLs(
 	editor *revocation.Editor, source config.CRLSource, data []byte,
 ) (crls []seenCRL, added int, err error) {
-	digest, last := sha256.Sum256(data), m.obeyed[source]
+	digest := sha256.Sum256(data)
+	last := m.lastStored[source]
 	store, damage := m.load()
 	if damage == nil && last.data == digest && last.store == store.Digest() {
 		return last.crls, 0, nil
@@ -193,7 +200,7 @@ func (m *Mirror) obey(
 		return nil
 	})
 	if err == nil {
-		*last = answer{digest, m.Store().Digest(), crls}
+		*last = storedReply{data: digest, store: m.Store().Digest(), crls: crls}
 	}
 	return crls, added, err
 }
@@ -206,8 +213,11 @@ func (m *Mirror) Forget(ctx context.Context, serials []revocation.Serial) (found
 			return nil, err
 		}
 	}
-	if err := m.Migrate(ctx); err != nil || m.Store().Len() == 0 {
+	if err := m.Migrate(ctx); err != nil {
 		return nil, err
+	}
+	if m.Store().Len() == 0 {
+		return nil, nil
 	}
 	err = m.edit(ctx, func(editor *revocation.Editor) error {
 		found, err = editor.Forget(serials)
@@ -216,20 +226,25 @@ func (m *Mirror) Forget(ctx context.Context, serials []revocation.Serial) (found
 	return found, err
 }
 
+// checkNotListed returns an error if the source lists one of serials. A source that cannot be read is only a warning.
 func (m *Mirror) checkNotListed(ctx context.Context, source config.CRLSource, serials []revocation.Serial) error {
 	var listed []revocation.Serial
 	data, err := fetch(ctx, m.config, source)
 	if err == nil {
 		err = m.eachCRL(data, nil, func(list *revocation.CRL) error {
-			isOther := func(serial revocation.Serial) bool { return !slices.Contains(serials, serial) }
-			listed = append(listed, slices.DeleteFunc(list.Serials, isOther)...)
+			for _, serial := range list.Serials {
+				if slices.Contains(serials, serial) {
+					listed = append(listed, serial)
+				}
+			}
 			return nil
 		})
 	}
 	if len(listed) > 0 {
 		return fmt.Errorf("%s still lists %s, so the next fetch would revoke it again; publish a CRL without it first. "+
 			"Nothing was changed", source, listed[0])
-	} else if err != nil {
+	}
+	if err != nil {
 		m.log.Warn("cannot read a source; if it still lists the serial, that will be revoked again",
 			"source", source, "error", err)
 	}

@@ -18,7 +18,10 @@ import (
 	"github.com/healthcert/healthcert/internal/pki/revocation"
 )
 
-const fetchTimeout = 10 * time.Second
+const (
+	fetchTimeout = 10 * time.Second
+	maxHeader    = 64 << 10
+)
 
 // fetch returns what a source publishes now.
 func fetch(ctx context.Context, c *config.Config, source config.CRLSource) ([]byte, error) {
@@ -29,8 +32,12 @@ func fetch(ctx context.Context, c *config.Config, source config.CRLSource) ([]by
 	if err != nil {
 		return nil, err
 	}
-	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true, MaxResponseHeaderBytes: 64 << 10}
-	if request.URL.Scheme == "https" { // the system's roots take memory
+	transport := &http.Transport{
+		Proxy:                  http.ProxyFromEnvironment,
+		DisableKeepAlives:      true,
+		MaxResponseHeaderBytes: maxHeader,
+	}
+	if request.URL.Scheme == "https" { // load the system's roots only if they are needed, since they take memory
 		transport.TLSClientConfig = &tls.Config{RootCAs: serverRoots(c), MinVersion: tls.VersionTLS12}
 	}
 	if certFile, keyFile := c.VaultClientCert(); certFile != "" && c.IsVault(request.URL) {
@@ -40,10 +47,13 @@ func fetch(ctx context.Context, c *config.Config, source config.CRLSource) ([]by
 		}
 		transport.TLSClientConfig.GetClientCertificate = pair.Present()
 	}
+	client := &http.Client{Transport: transport, Timeout: fetchTimeout}
 	var data []byte
 	err = network.NewFailover(transport).Try(ctx, func() error {
-		if data, err = download(&http.Client{Transport: transport, Timeout: fetchTimeout}, request); err != nil {
-			return network.ServerError{Err: err} // such as a sealed Vault, whose peers have the CRL too
+		data, err = download(client, request)
+		if err != nil {
+			// Any failure is worth trying the next server: if one Vault is sealed, its peers have the CRL too.
+			return network.ServerError{Err: err}
 		}
 		return nil
 	})
@@ -53,22 +63,28 @@ func fetch(ctx context.Context, c *config.Config, source config.CRLSource) ([]by
 func download(client *http.Client, request *http.Request) ([]byte, error) {
 	response, err := client.Do(request)
 	if _, ok := errors.AsType[x509.UnknownAuthorityError](err); ok {
-		return nil, errors.New("the server's certificate is from an unknown CA; name that CA's file in SSL_CERT_FILE, here and in the renewer's environment")
-	} else if network.IsAlert(err) {
+		return nil, errors.New("the server's certificate is from an unknown CA; " +
+			"name that CA's file in SSL_CERT_FILE, here and in the renewer's environment")
+	}
+	if network.IsAlert(err) {
 		return nil, fmt.Errorf("the server ended the handshake, as one does that requires a client certificate: %w; "+
 			"only the Vault of the issuer block or of VAULT_ADDR gets one, from client_cert_file or VAULT_CLIENT_CERT",
 			errors.Unwrap(err))
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, errors.Unwrap(err) // without the URL, which the caller names
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
-		return nil, fmt.Errorf("the server answered %d %s; see that the CRL is there, and that it can be read without a token", response.StatusCode, http.StatusText(response.StatusCode))
+		return nil, fmt.Errorf("the server answered %d %s; "+
+			"see that the CRL is there, and that it can be read without a token",
+			response.StatusCode, http.StatusText(response.StatusCode))
 	}
 	data, err := io.ReadAll(io.LimitReader(response.Body, int64(revocation.MaxCRLSize)+1))
 	if readfile.Limit(len(data)) > revocation.MaxCRLSize {
 		return nil, fmt.Errorf("it is over the limit of %s", revocation.MaxCRLSize)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, fmt.Errorf("the CRL is cut off: %w", err)
 	}
 	return data, nil

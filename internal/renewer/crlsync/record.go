@@ -15,7 +15,11 @@ import (
 	"github.com/healthcert/healthcert/internal/pki/revocation"
 )
 
-const recordSuffix = ".json"
+const (
+	recordSuffix = ".json"
+	// maxErrorLength limits the characters of an error in a record.
+	maxErrorLength = 2000
+)
 
 // errNotStored is wrapped by the error for a good CRL whose entries are not all in the store.
 var errNotStored = errors.New("its entries cannot be stored")
@@ -26,11 +30,11 @@ type record struct {
 	Source      config.CRLSource `json:"source"`
 	Error       string           `json:"error,omitempty"`
 	LastSuccess time.Time        `json:"last_success,omitzero"`
-	// NotStored is the Error of a CRL whose entries could not be stored. It stays until another CRL's could.
+	// NotStored is the Error of a CRL whose entries could not be stored. It stays until a later CRL is stored.
 	NotStored string `json:"not_stored,omitempty"`
 	// Newest holds each signer's newest full CRL, and its newest delta.
 	Newest []seenCRL `json:"newest,omitempty"`
-	// Latest is the same for the last fetch that gave any.
+	// Latest is like Newest, but covers only the last fetch that gave a CRL.
 	Latest []seenCRL `json:"latest,omitempty"`
 
 	// failure is Error as a value. Only the fetch itself has it.
@@ -47,31 +51,35 @@ func seen(list *revocation.CRL) seenCRL {
 	return seenCRL{revocation.KeyIDOf(list.Signer), list.Edition}
 }
 
-// isLike reports whether two CRLs are of one series, so that one of them is the newer.
-func (c seenCRL) isLike(other seenCRL) bool {
+// sameSeries reports whether two CRLs have one signer, and are both full or both deltas. Only then is one the newer.
+func (c seenCRL) sameSeries(other seenCRL) bool {
 	return c.Signer == other.Signer && c.IsDelta() == other.IsDelta()
 }
 
-// withNewest returns the list with c, unless it has a newer CRL of that series.
+// withNewest returns a list in which c stands for its series, unless the list has a CRL of that series that is as new.
 func withNewest(list []seenCRL, c seenCRL) []seenCRL {
-	i := slices.IndexFunc(list, c.isLike)
+	i := slices.IndexFunc(list, c.sameSeries)
 	if i < 0 {
 		return append(slices.Clip(list), c)
-	} else if c.Compare(list[i].Edition) > 0 {
+	}
+	if c.Compare(list[i].Edition) > 0 {
 		return slices.Replace(slices.Clone(list), i, i+1, c)
 	}
 	return list
 }
 
-// mayAdd reports whether a CRL may be added to the store. That also repairs its signer's file,
-// so where entries may have been lost, a delta or an older CRL would let its sender choose which stay lost.
+// mayAdd reports whether a CRL may be added to the store. Adding a CRL also marks its signer's
+// file as whole. So if entries may have been lost, only the newest full CRL may be added:
+// a delta or an older CRL would let its sender choose which entries stay lost.
 func (r record) mayAdd(c seenCRL, store revocation.Store) bool {
 	signer := store.Signer(c.Signer)
 	hadEntries := slices.ContainsFunc(r.Newest, func(earlier seenCRL) bool { return earlier.Signer == c.Signer })
-	if signer == nil && !hadEntries || signer != nil && signer.Damage == nil {
+	isNewSigner := signer == nil && !hadEntries
+	isWhole := signer != nil && signer.Damage == nil
+	if isNewSigner || isWhole {
 		return true
 	}
-	isNewer := func(earlier seenCRL) bool { return c.isLike(earlier) && earlier.Compare(c.Edition) > 0 }
+	isNewer := func(earlier seenCRL) bool { return c.sameSeries(earlier) && earlier.Compare(c.Edition) > 0 }
 	return !c.IsDelta() && !slices.ContainsFunc(r.Newest, isNewer)
 }
 
@@ -79,10 +87,12 @@ func (r record) mayAdd(c seenCRL, store revocation.Store) bool {
 func (r record) after(crls []seenCRL, failure error) record {
 	var given []seenCRL
 	for _, c := range crls {
-		given, r.Newest = withNewest(given, c), withNewest(r.Newest, c)
+		given = withNewest(given, c)
+		r.Newest = withNewest(r.Newest, c)
 	}
 	for _, c := range given {
-		if newest := r.Newest[slices.IndexFunc(r.Newest, c.isLike)]; c.Compare(newest.Edition) < 0 {
+		newest := r.Newest[slices.IndexFunc(r.Newest, c.sameSeries)]
+		if c.Compare(newest.Edition) < 0 {
 			failure = errors.Join(failure,
 				fmt.Errorf("it has %s, which is older than %s; publish the newest again", c.Edition, newest.Edition))
 		}
@@ -92,9 +102,10 @@ func (r record) after(crls []seenCRL, failure error) record {
 	}
 	r.failure = failure
 	if failure == nil {
-		r.Error, r.LastSuccess = "", time.Now().UTC()
+		r.Error = ""
+		r.LastSuccess = time.Now().UTC()
 	} else {
-		r.Error = fmt.Sprintf("%.2000s", strings.ReplaceAll(failure.Error(), "\n", "; "))
+		r.Error = fmt.Sprintf("%.*s", maxErrorLength, strings.ReplaceAll(failure.Error(), "\n", "; "))
 	}
 	if errors.Is(failure, errNotStored) {
 		r.NotStored = r.Error
@@ -104,7 +115,7 @@ func (r record) after(crls []seenCRL, failure error) record {
 	return r
 }
 
-// sourceID starts the name of a source's record.
+// sourceID returns the name of a source's record, without recordSuffix.
 func sourceID(source config.CRLSource) string {
 	return fmt.Sprintf("%.8x", sha256.Sum256([]byte(source)))
 }

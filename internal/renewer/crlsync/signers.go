@@ -33,8 +33,8 @@ func (m *Mirror) eachCRL(data []byte, moreSigners []*x509.Certificate, visit fun
 	return errors.Join(errs...)
 }
 
-// Try fetches a source, stores nothing, and returns an error unless it has a CRL that the node could obey.
-// The node is about to know moreSigners too.
+// Try fetches a source, stores nothing, and returns an error unless it has a CRL that the node could store.
+// moreSigners are CAs that the node does not know yet, but is about to.
 func (m *Mirror) Try(ctx context.Context, source config.CRLSource, moreSigners []*x509.Certificate) error {
 	data, err := fetch(ctx, m.config, source)
 	if err != nil {
@@ -89,14 +89,21 @@ func (m *Mirror) signersInUse() map[revocation.KeyID]bool {
 	for _, trusted := range m.trustedCAs() {
 		for _, ca := range known {
 			key := revocation.KeyIDOf(ca)
-			inUse[key] = inUse[key] || key == revocation.KeyIDOf(trusted) ||
-				revocation.HasSigned(ca, trusted) || revocation.ChainUpTo(trusted, ca, known) != nil
+			if inUse[key] {
+				continue
+			}
+			isTrusted := key == revocation.KeyIDOf(trusted)
+			isAbove := pemfile.HasSigned(ca, trusted)
+			if isTrusted || isAbove || revocation.ChainUpTo(trusted, ca, known) != nil {
+				inUse[key] = true
+			}
 		}
 	}
 	return inUse
 }
 
-// certificatesIn returns the certificates in those of the files that can be read. The others have readers that report.
+// certificatesIn returns the certificates in the files.
+// It skips a file that cannot be read, since the file's main user reports that.
 func certificatesIn(files ...string) (certs []*x509.Certificate) {
 	for _, file := range files {
 		if roots, err := pemfile.ReadRoots(file); err == nil {

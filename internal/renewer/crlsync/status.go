@@ -12,7 +12,7 @@ import (
 	"github.com/healthcert/healthcert/internal/pki/revocation"
 )
 
-// A Status is how one source stands.
+// A Status says whether one source works, and which CRL it has given.
 type Status struct {
 	record
 	// Edition is that of the source's latest CRL, or zero if it has given none.
@@ -32,7 +32,8 @@ func (m *Mirror) Statuses() []Status {
 	return m.rate(records)
 }
 
-// rate takes all the records at once, since a delta may build on another source's full CRL.
+// rate returns the status for each record. It takes them together,
+// since a delta may build on another source's full CRL.
 func (m *Mirror) rate(records []record) (statuses []Status) {
 	if len(records) == 0 {
 		return nil
@@ -45,7 +46,7 @@ func (m *Mirror) rate(records []record) (statuses []Status) {
 			}
 		}
 	}
-	node := nodeFacts{m.Store(), m.signersInUse(), fullCRLs}
+	node := nodeFacts{store: m.Store(), inUse: m.signersInUse(), fullCRLs: fullCRLs}
 	for _, r := range records {
 		statuses = append(statuses, r.rate(node))
 	}
@@ -60,8 +61,8 @@ type nodeFacts struct {
 	fullCRLs []seenCRL
 }
 
-// counting returns the CRLs whose entries can apply to an identity that the gate admits.
-func (n nodeFacts) counting(crls []seenCRL) []seenCRL {
+// applicable returns the CRLs whose entries can apply to an identity that the gate admits.
+func (n nodeFacts) applicable(crls []seenCRL) []seenCRL {
 	return slices.DeleteFunc(slices.Clone(crls), func(c seenCRL) bool { return !n.inUse[c.Signer] })
 }
 
@@ -73,7 +74,8 @@ func (n nodeFacts) fullCRL(c seenCRL) int {
 // gap says which full CRL the node is missing, as far as a source's CRLs show.
 func (n nodeFacts) gap(newest, latest []seenCRL) string {
 	for _, c := range newest {
-		if i := n.fullCRL(c); c.IsDelta() && i >= 0 && c.Base.Cmp(cmp.Or(n.fullCRLs[i].Number, c.Base)) > 0 {
+		i := n.fullCRL(c)
+		if c.IsDelta() && i >= 0 && isBaseNewer(c, n.fullCRLs[i]) {
 			return fmt.Sprintf("it has a delta to CRL number %s, and this node has only %s", c.Base, n.fullCRLs[i].Edition)
 		}
 	}
@@ -84,14 +86,20 @@ func (n nodeFacts) gap(newest, latest []seenCRL) string {
 	return ""
 }
 
+// isBaseNewer reports whether delta builds on a later CRL than full. That is unknown if full has no number.
+func isBaseNewer(delta, full seenCRL) bool {
+	return full.Number != nil && delta.Base.Cmp(full.Number) > 0
+}
+
 func (r record) rate(node nodeFacts) Status {
-	newest, latest := node.counting(r.Newest), node.counting(r.Latest)
+	newest, latest := node.applicable(r.Newest), node.applicable(r.Latest)
 	s := Status{record: r, gap: node.gap(newest, latest)}
 	if len(newest) > 0 {
-		s.Edition = slices.MaxFunc(newest, byUseThenDate).Edition
+		s.Edition = slices.MaxFunc(newest, fullFirstThenByDate).Edition
 	}
 	isLost := func(c seenCRL) bool { return node.store.Signer(c.Signer) == nil }
 	hasFullCRL := func(c seenCRL) bool { return node.fullCRL(c) >= 0 }
+	latestIsUntrusted := len(latest) == 0 && len(r.Latest) > 0
 	const fetchNow = `run "healthcert renew --once"`
 	switch {
 	case r.NotStored != "":
@@ -100,7 +108,7 @@ func (r record) rate(node nodeFacts) Status {
 		s.Fault, s.Fix = "it has not been fetched yet", fetchNow
 	case len(r.Newest) == 0:
 		s.Fault, s.Fix = "it has never given a usable CRL: "+r.Error, "correct that, or name another source with --crl"
-	case len(newest) == 0 || len(latest) == 0 && len(r.Latest) > 0:
+	case len(newest) == 0 || latestIsUntrusted:
 		s.Fault = "none of its CRLs is signed under a CA that the gate still trusts"
 		s.Fix = `publish a CRL of the current CA there; "healthcert revoke --crl FILE --new" starts one`
 	case slices.ContainsFunc(newest, isLost):
@@ -111,8 +119,9 @@ func (r record) rate(node nodeFacts) Status {
 	return s
 }
 
-// byUseThenDate puts a full CRL above any delta. Numbers do not compare across signers, so dates decide the rest.
-func byUseThenDate(a, b seenCRL) int {
+// fullFirstThenByDate puts a full CRL above any delta.
+// Numbers do not compare across signers, so dates decide the rest.
+func fullFirstThenByDate(a, b seenCRL) int {
 	switch {
 	case a.IsDelta() == b.IsDelta():
 		return a.ThisUpdate.Compare(b.ThisUpdate)

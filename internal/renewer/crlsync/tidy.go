@@ -27,7 +27,7 @@ func (m *Mirror) Migrate(ctx context.Context) error {
 				m.log.Warn("a stored CRL is damaged, and is left out", "file", path)
 				return nil
 			}
-			id, _, _ := strings.Cut(filepath.Base(path), "-") // a copy's name starts with that of its source's record
+			id, _, _ := strings.Cut(filepath.Base(path), "-") // a copy's name starts with its sourceID
 			r := m.readRecordByID(id)
 			r.Newest = withNewest(r.Newest, seen(list))
 			m.log.Info("migrated a stored CRL", "file", path, "crl", list.Edition)
@@ -49,18 +49,25 @@ func (m *Mirror) Tidy(ctx context.Context) {
 			errs = append(errs, err)
 		}
 	}
+	errs = append(errs, m.publishNumbers())
+	if err := errors.Join(errs...); err != nil && ctx.Err() == nil {
+		m.log.Warn("cannot tidy the stored CRLs", "error", err)
+	}
+}
+
+// publishNumbers writes the number of each source's CRL into every identity directory, where the heartbeat reads it.
+func (m *Mirror) publishNumbers() error {
 	var numbers []string
 	for _, s := range m.Statuses() {
 		if s.Number != nil {
 			numbers = append(numbers, s.Number.String())
 		}
 	}
+	var errs []error
 	for _, id := range m.config.Identities {
 		errs = append(errs, identitydir.Dir{Path: id.Dir}.SetCRLNumber(strings.Join(numbers, ",")))
 	}
-	if err := errors.Join(errs...); err != nil && ctx.Err() == nil {
-		m.log.Warn("cannot tidy the stored CRLs", "error", err)
-	}
+	return errors.Join(errs...)
 }
 
 // orphanedRecords returns the records of sources that the config no longer names. They deny nothing.
