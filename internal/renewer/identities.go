@@ -17,14 +17,12 @@ import (
 	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/pki/revocation"
 	"github.com/healthcert/healthcert/internal/renewer/crlsync"
-	"github.com/healthcert/healthcert/issuer"
 	"github.com/healthcert/healthcert/renew"
 )
 
 // Identities holds the renewers for some or all of a config's identities.
 type Identities struct {
 	config   *config.Config
-	issuer   issuer.Issuer
 	renewers []*renew.Renewer
 	crls     *crlsync.Mirror
 	log      *slog.Logger
@@ -37,12 +35,13 @@ func New(c *config.Config, log *slog.Logger, labels ...string) (*Identities, err
 		return nil, err
 	}
 	ids := &Identities{config: c, crls: crlsync.New(c, log), log: log}
-	if ids.issuer, err = NewIssuer(c, log); err != nil {
+	ca, err := NewIssuer(c, log)
+	if err != nil {
 		return nil, err
 	}
 	for _, id := range identities {
 		ids.renewers = append(ids.renewers, &renew.Renewer{
-			Name: id.Label, Profile: id.Profile, Issuer: ids.issuer,
+			Name: id.Label, Profile: id.Profile, Issuer: ca,
 			CAFile: c.Agent.CAFile, IdentityCAFile: cmp.Or(c.NodeCAFile, c.IdentityCAFile),
 			DenyFile: c.Gate.DenyFile, IsRevoked: ids.isRevoked,
 			Dir: id.Dir, Group: id.Group, ReuseKey: id.ReuseKey,
@@ -70,7 +69,9 @@ func (ids *Identities) Issue(ctx context.Context) ([]Outcome, error) {
 	return ids.forEach(func(r *renew.Renewer) (bool, error) {
 		start := time.Now()
 		err := r.Issue(ctx)
-		return err == nil || r.Status().Issued.After(start), err // a certificate was issued even if on_renew then failed
+		// If only on_renew failed, a certificate was issued all the same.
+		issued := err == nil || r.Status().Issued.After(start)
+		return issued, err
 	})
 }
 
@@ -99,7 +100,7 @@ func (ids *Identities) forEach(work func(*renew.Renewer) (bool, error)) ([]Outco
 	for i, r := range ids.renewers {
 		group.Go(func() {
 			changed, err := work(r)
-			outcomes[i] = Outcome{r.Status(), changed, err}
+			outcomes[i] = Outcome{Status: r.Status(), Changed: changed, Err: err}
 		})
 	}
 	group.Wait()

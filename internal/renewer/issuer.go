@@ -21,7 +21,8 @@ func NewIssuer(c *config.Config, log *slog.Logger) (issuer.Issuer, error) {
 		return local.Issuer{CertFile: l.CertFile, KeyFile: l.KeyFile, KeyPasswordFile: l.KeyPasswordFile}, nil
 	}
 	if c.Issuer.UsesAgentCert() && c.Agent.CertFile == "" {
-		return nil, c.Errorf("the issuer logs in with the agent's certificate; set cert_file and key_file in the agent block, or choose another login")
+		return nil, c.Errorf("the issuer logs in with the agent's certificate; " +
+			"set cert_file and key_file in the agent block, or choose another login")
 	}
 	if v := c.Issuer.Vault; v != nil {
 		certFile, keyFile := c.VaultClientCert()
@@ -78,5 +79,6 @@ func warnIfNotDelegate(certFile string, log *slog.Logger) {
 			return
 		}
 	}
-	log.Warn(`the local issuer is not a delegate, so this node holds a key that can sign any certificate of the cluster; make one with "healthcert delegate"`, "cert_file", certFile)
+	log.Warn(`the local issuer is not a delegate, so this node holds a key that can sign any certificate of the cluster; `+
+		`make one with "healthcert delegate"`, "cert_file", certFile)
 }

@@ -24,9 +24,11 @@ func (ids *Identities) writeMetrics(p *metrics.Page) {
 	}
 	family("identity_valid", metrics.Gauge, "1 if the identity is whole, trusted and not expired.",
 		func(s renew.Status) float64 { return metrics.Bool(s.State == renew.Valid) })
-	family("identity_expiry_timestamp_seconds", metrics.Gauge, "The earliest expiry in the identity's chain, or 0 if it has none.",
+	family("identity_expiry_timestamp_seconds", metrics.Gauge,
+		"The earliest expiry in the identity's chain, or 0 if it has none.",
 		func(s renew.Status) float64 { return timestamp(s.Expires) })
-	family("ca_expiry_timestamp_seconds", metrics.Gauge, "The earliest expiry among the delegate and the CAs above it, or 0 if unknown.",
+	family("ca_expiry_timestamp_seconds", metrics.Gauge,
+		"The earliest expiry among the delegate and the CAs above it, or 0 if unknown.",
 		func(s renew.Status) float64 { return timestamp(s.CAExpires) })
 	family("last_success_timestamp_seconds", metrics.Gauge, "When the current certificate was received, or 0.",
 		func(s renew.Status) float64 { return timestamp(s.Issued) })

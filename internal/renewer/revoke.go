@@ -19,7 +19,9 @@ import (
 )
 
 const (
-	lockTimeout   = 10 * time.Second
+	// lockTimeout bounds the wait for the deny list's lock.
+	lockTimeout = 10 * time.Second
+	// revokeTimeout bounds a revocation at the CA.
 	revokeTimeout = time.Minute
 )
 
@@ -30,8 +32,10 @@ func EntriesForIdentity(id config.Identity) ([]revocation.Entry, error) {
 	stored, err := identitydir.Dir{Path: id.Dir}.Read()
 	if errors.Is(err, fs.ErrPermission) {
 		return nil, fmt.Errorf("%w; run this as root", err)
-	} else if stored.Key == nil {
-		return nil, fmt.Errorf("identity %q has no certificate to revoke: %w. If you know its serial, use --serial", id.Label, err)
+	}
+	if stored.Key == nil {
+		return nil, fmt.Errorf("identity %q has no certificate to revoke: %w. If you know its serial, use --serial",
+			id.Label, err)
 	}
 	return stored.Live(time.Now()), nil
 }
@@ -42,8 +46,10 @@ func EntriesForIdentity(id config.Identity) ([]revocation.Entry, error) {
 // too.
 func EntriesForSerial(c *config.Config, serial revocation.Serial) ([]revocation.Entry, error) {
 	roots, _ := pemfile.ReadRoots(c.Agent.CAFile) // an unreadable file must not stop a revocation
-	if slices.ContainsFunc(roots.Certs, func(root *x509.Certificate) bool { return revocation.SerialOf(root) == serial }) {
-		return nil, fmt.Errorf("%s is the serial of a root in %s, and denying it would refuse every identity; to stop trusting a root, remove it from that file", serial, c.Agent.CAFile)
+	hasSerial := func(cert *x509.Certificate) bool { return revocation.SerialOf(cert) == serial }
+	if slices.ContainsFunc(roots.Certs, hasSerial) {
+		return nil, fmt.Errorf("%s is the serial of a root in %s, and denying it would refuse every identity; "+
+			"to stop trusting a root, remove it from that file", serial, c.Agent.CAFile)
 	}
 	var signers []*x509.Certificate
 	if l := c.Issuer.Local; l != nil {
@@ -53,19 +59,47 @@ func EntriesForSerial(c *config.Config, serial revocation.Serial) ([]revocation.
 		stored, _ := identitydir.Dir{Path: id.Dir}.Read() // a damaged identity still returns its readable parts
 		live := stored.Live(time.Now())
 		if i := slices.IndexFunc(live, func(e revocation.Entry) bool { return e.Serial == serial }); i >= 0 {
-			if live[0], live[i] = live[i], live[0]; !id.ReuseKey {
-				live = live[:1]
+			live[0], live[i] = live[i], live[0]
+			if !id.ReuseKey {
+				return live[:1], nil
 			}
 			return live, nil
 		}
 		signers = append(signers, stored.Chain...)
 	}
-	for _, cert := range signers {
-		if revocation.SerialOf(cert) == serial {
-			return []revocation.Entry{revocation.EntryOf(cert)}, nil
-		}
+	if i := slices.IndexFunc(signers, hasSerial); i >= 0 {
+		return []revocation.Entry{revocation.EntryOf(signers[i])}, nil
 	}
 	return []revocation.Entry{{Serial: serial}}, nil
+}
+
+// CheckNoneMissed returns an error if damage hides certificates that a revocation should have covered.
+// It checks the identity with the given label, and each identity with reuse_key that has one of the entries.
+// Call it before a successor is issued, since issuing fixes the damage.
+// Serials that were lost to earlier damage are only a warning.
+func CheckNoneMissed(c *config.Config, label string, entries []revocation.Entry, log *slog.Logger) (missed error) {
+	isRevoked := func(e revocation.Entry) bool {
+		return slices.ContainsFunc(entries, func(revoked revocation.Entry) bool { return revoked.Serial == e.Serial })
+	}
+	for _, id := range c.Identities {
+		isNamed := id.Label == label
+		if !isNamed && !id.ReuseKey {
+			continue
+		}
+		stored, _ := identitydir.Dir{Path: id.Dir}.Read() // a damaged identity still returns its readable parts
+		if !isNamed && !slices.ContainsFunc(stored.Live(time.Now()), isRevoked) {
+			continue
+		}
+		if warning := stored.ForgottenWarning(time.Now()); warning != "" {
+			log.Warn(warning, "identity", id.Label)
+		}
+		if stored.Unlisted != nil {
+			missed = errors.Join(missed, fmt.Errorf("identity %q may have other certificates that are still valid, "+
+				`and they were not revoked: %w. The renewer's log has their serials, for "healthcert revoke --serial"`,
+				id.Label, stored.Unlisted))
+		}
+	}
+	return missed
 }
 
 // Deny puts entries on this node's deny list.
@@ -106,16 +140,19 @@ func Forget(ctx context.Context, c *config.Config, serials []revocation.Serial, 
 	return forgotten, err
 }
 
-// RevokeAtCA revokes a serial at the CA. It returns false with no error if the issuer does
-// not record revocations, as the local issuer does not.
-func RevokeAtCA(ctx context.Context, c *config.Config, serial revocation.Serial, log *slog.Logger) (revoked bool, err error) {
+// RevokeAtCA revokes a serial at the CA, and reports whether it did. An issuer that
+// records no revocations, such as the local one, is not an error.
+func RevokeAtCA(ctx context.Context, c *config.Config, serial revocation.Serial, log *slog.Logger) (bool, error) {
 	if c.Issuer.Source == nil || c.Issuer.Local != nil {
 		return false, nil
 	}
 	ca, err := NewIssuer(c, log)
+	if err != nil {
+		return false, err
+	}
 	revoker, ok := ca.(issuer.Revoker)
 	if !ok {
-		return false, err
+		return false, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, revokeTimeout)
 	defer cancel()

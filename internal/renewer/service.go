@@ -2,6 +2,7 @@ package renewer
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"os"
 	"reflect"
@@ -14,8 +15,8 @@ import (
 	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/daemon"
 	"github.com/healthcert/healthcert/internal/daemon/metrics"
-	"github.com/healthcert/healthcert/internal/file/stall"
 	"github.com/healthcert/healthcert/internal/file/watch"
+	"github.com/healthcert/healthcert/renew"
 )
 
 const (
@@ -26,69 +27,126 @@ const (
 	// before it counts as stuck. That exceeds the slowest renewal, which waits for another
 	// process's signing and hook and then does its own.
 	stuckAfter = 5 * time.Minute
-	// stopPatience is how long a reload or a shutdown waits for loops that hang on a file.
-	// One that wakes later finds its context ended, and the directory's lock keeps it apart from its successor.
-	stopPatience = 2 * time.Second
+	// filePatience is how long the main loop waits for work that may hang on a file: reading the config, writing
+	// the state file, and ending the other loops. A loop that wakes later finds that its context has
+	// ended, and the identity directory's lock keeps it apart from the loop that has replaced it.
+	filePatience = 2 * time.Second
+	// pruneInterval is how often expired entries are dropped from the deny list.
+	pruneInterval = time.Hour
 )
 
 // A service is the renewer as a long-running process.
 type service struct {
 	log        *slog.Logger
-	current    atomic.Pointer[Identities]
-	listener   metrics.Listener
-	configFile watch.Files
-
+	configFile watch.Value[configFile]
+	// current holds the identities of the config that is in force.
+	current  atomic.Pointer[Identities]
+	listener metrics.Listener
+	// state says which config is in force. Only the main loop uses it.
 	state State
-	// Only stateWorker's jobs use the next two, since the state directory may hang.
-	stateWorker stall.Worker
+
+	// stateMu guards the rest. Its holder may hang on the state directory, so it is only ever taken with TryLock.
+	stateMu     sync.Mutex
 	stateWriter stateWriter
 	// stateFails is true while the state file cannot be written.
 	stateFails bool
+}
+
+// A configFile is a config, with the ConfigDigest of its text.
+type configFile struct {
+	config *config.Config
+	digest string
 }
 
 // Serve renews every identity until ctx ends. It reads the config again when the file
 // changes or a signal arrives on reload. If the new config is bad, Serve keeps using the
 // last good one.
 func Serve(ctx context.Context, configPath string, reload <-chan os.Signal, log *slog.Logger) error {
-	return daemon.UntilStopped(ctx, 2*stopPatience, log, func() error { return serve(ctx, configPath, reload, log) })
+	s := &service{log: log}
+	s.configFile.Paths = func() []string { return []string{configPath} }
+	s.configFile.Read = func(configFile) (configFile, error) {
+		digest := ConfigDigest(configPath)
+		c, err := config.Load(configPath)
+		return configFile{config: c, digest: digest}, err
+	}
+	return daemon.UntilStopped(ctx, 2*filePatience, log, func() error { return s.run(ctx, reload) })
 }
 
-func serve(ctx context.Context, configPath string, reload <-chan os.Signal, log *slog.Logger) error {
-	releaseStartupPages()
-	s := &service{log: log}
+func (s *service) run(ctx context.Context, reload <-chan os.Signal) error {
 	defer s.listener.Close()
-	defer s.stateWorker.Do(stopPatience, s.stateWriter.close)
-	if err := s.load(configPath); err != nil {
+	defer s.withStateWriter((*stateWriter).close)
+	file, err := s.configFile.Load()
+	if err != nil {
 		return err
 	}
-	// Whoever restarts the gate after us finds the store complete.
+	if err := s.apply(file); err != nil {
+		s.state.Error = err.Error()
+		s.writeState()
+		return err
+	}
+	// Migrate before reporting readiness, so that a gate that is restarted next finds the store complete.
 	if err := s.current.Load().crls.Migrate(ctx); err != nil {
-		log.Error("the gate may refuse other hosts", "error", err)
+		s.log.Error("the gate may refuse other hosts", "error", err)
 	}
 	// Report readiness before any certificate is issued, so that a CA that is down does
 	// not delay the boot.
-	daemon.Ready(log)
+	daemon.Ready(s.log)
 	go daemon.TrimMemory(ctx, housekeepingInterval)
 	for ctx.Err() == nil {
-		s.runUntilReloaded(ctx, configPath, reload)
+		s.runUntilReloaded(ctx, reload)
 	}
 	daemon.Notify(s.log, systemd.SdNotifyStopping)
 	return nil
 }
 
-// load applies the config, and says in the state file how that went.
-func (s *service) load(configPath string) error {
-	before, digest := s.state.Config, ConfigDigest(configPath)
-	previous := s.current.Load()
-	err := s.apply(configPath)
-	if s.state = (State{Config: digest}); err != nil {
-		s.state = State{Config: before, Error: err.Error()}
+// apply puts a config in force. If no setting has changed it keeps
+// the current identities, so that their loops keep their backoff.
+func (s *service) apply(file configFile) error {
+	if ids := s.current.Load(); ids != nil && reflect.DeepEqual(file.config, ids.config) {
+		s.state = State{Config: file.digest}
+		return nil
 	}
+	ids, err := New(file.config, s.log)
+	if err != nil {
+		return err
+	}
+	// At start-up, a scrape needs identities as soon as the listener is open,
+	// and writeState needs their state directory if it cannot be opened.
+	s.current.CompareAndSwap(nil, ids)
+	writeMetrics := func(p *metrics.Page) { s.current.Load().writeMetrics(p) }
+	if err := s.listener.Set(ids.config.Renew.MetricsListen, writeMetrics); err != nil {
+		return err
+	}
+	s.current.Store(ids)
+	s.state = State{Config: file.digest}
 	s.writeState()
-	if ids := s.current.Load(); err == nil && ids != previous {
-		s.log.Info("renewing", "config", ids.config.Path, "identities", len(ids.renewers))
+	s.log.Info("renewing", "config", ids.config.Path, "identities", len(ids.renewers))
+	return nil
+}
+
+// followConfig applies the config as it is now, and reports whether that failed.
+// It logs a failure when it is new, and whenever a signal has asked for the reload.
+func (s *service) followConfig(signalled bool) (failed bool) {
+	if signalled {
+		s.configFile.Invalidate()
 	}
-	return err
+	file, err := s.configFile.Refresh(filePatience)
+	if errors.Is(err, watch.ErrStillLoading) {
+		return false // a later call gets the result
+	}
+	if err == nil {
+		err = s.apply(file)
+	}
+	if err == nil {
+		return false
+	}
+	isNew := err.Error() != s.state.Error
+	s.state.Error = err.Error()
+	if isNew || signalled {
+		s.writeState()
+		s.log.Error("reload failed; still renewing with the last good config", "error", err)
+	}
+	return true
 }
 
 // writeState updates the state file. A failure is logged once, and never stops renewal.
@@ -98,8 +156,9 @@ func (s *service) writeState() {
 		return
 	}
 	state := s.state
-	s.stateWorker.Do(stopPatience, func() {
-		err := s.stateWriter.write(ids.config.StateDir, state)
+	state.LastActive = time.Now().UTC().Truncate(time.Second)
+	s.withStateWriter(func(w *stateWriter) {
+		err := w.write(ids.config.StateDir, state)
 		if err != nil && !s.stateFails {
 			s.log.Warn(`cannot write the state file, so "healthcert verify" cannot see how the renewer is`, "error", err)
 		}
@@ -107,65 +166,89 @@ func (s *service) writeState() {
 	})
 }
 
-// apply reads the config and makes its identities the current ones. If no setting has
-// changed it does nothing, so the running loops keep their backoff.
-func (s *service) apply(configPath string) error {
-	c, err := config.Load(configPath)
-	if ids := s.current.Load(); err != nil || ids != nil && reflect.DeepEqual(c, ids.config) {
-		return err
+// withStateWriter runs work, and waits for it no longer than filePatience. While earlier work hangs, it does nothing.
+func (s *service) withStateWriter(work func(*stateWriter)) {
+	if !s.stateMu.TryLock() {
+		return
 	}
-	ids, err := New(c, s.log)
-	if err != nil {
-		return err
-	}
-	s.current.CompareAndSwap(nil, ids)
-	if err := s.listener.Set(c.Renew.MetricsListen, func(p *metrics.Page) { s.current.Load().writeMetrics(p) }); err != nil {
-		return err
-	}
-	s.current.Store(ids)
-	return nil
+	daemon.WaitAtMost(filePatience, func() {
+		defer s.stateMu.Unlock()
+		work(&s.stateWriter)
+	})
 }
 
 // runUntilReloaded runs a renewal loop for each identity until ctx ends, the config
 // changes or a reload is requested.
-func (s *service) runUntilReloaded(ctx context.Context, configPath string, reload <-chan os.Signal) {
+func (s *service) runUntilReloaded(ctx context.Context, reload <-chan os.Signal) {
 	ids := s.current.Load()
 	ctx, stop := context.WithCancel(ctx)
 	var loops sync.WaitGroup
-	defer new(stall.Worker).Do(stopPatience, loops.Wait)
+	defer daemon.WaitAtMost(filePatience, loops.Wait)
 	defer stop()
 
-	var alive daemon.Watchdog
+	var watchdog daemon.Watchdog
 	for _, r := range ids.renewers {
-		turned := alive.Add(stuckAfter + 2*r.OnRenewTimeout)
-		loops.Go(func() { r.Run(ctx, turned) })
+		reportAlive := watchdog.Add(stuckAfter + 2*r.OnRenewTimeout)
+		loops.Go(func() { r.Run(ctx, reportAlive) })
 	}
-	loops.Go(func() { ids.followCRLs(ctx) })
+	loops.Go(func() { followCRLs(ctx, ids) })
 	loops.Go(func() { s.runHousekeeping(ctx, ids) })
-	turned := alive.Add(stuckAfter)
-	loops.Go(func() { alive.Run(ctx, s.log) })
+	reportAlive := watchdog.Add(stuckAfter)
+	loops.Go(func() { watchdog.Run(ctx, s.log) })
 
+	// Follow the config without waiting for a signal: loops that ran on an outdated
+	// config would undo what bootstrap has just done.
 	tick := time.NewTicker(configPollInterval)
 	defer tick.Stop()
-	for signalled := false; s.current.Load() == ids; {
-		turned()
+	for s.current.Load() == ids {
+		reportAlive()
 		s.writeState()
+		signalled := false
 		select {
 		case <-ctx.Done():
 			return
 		case <-tick.C:
-			signalled = false
 		case <-reload:
 			signalled = true
-			watch.Forget(&s.configFile)
 		}
-		// Follow the config without waiting for a signal: loops that ran on an outdated
-		// config would undo what bootstrap has just done.
-		changed, err := s.configFile.Follow(func() error { return s.load(configPath) }, configPath)
-		if err != nil && (changed || signalled) {
-			s.log.Error("reload failed; still renewing with the last good config", "error", err)
-		} else if signalled {
+		failed := s.followConfig(signalled)
+		if signalled && !failed {
 			return // restart the loops, so that they retry now and skip their backoff
+		}
+	}
+}
+
+// followCRLs keeps the store up to date until ctx ends. When a new entry revokes an identity of this node, the gate
+// refuses the identity at once, so it is replaced at once too. A slow CA or hook delays no fetch and no other identity.
+func followCRLs(ctx context.Context, ids *Identities) {
+	var loops sync.WaitGroup
+	defer loops.Wait()
+	var wakers []chan struct{}
+	for _, r := range ids.renewers {
+		changed := make(chan struct{}, 1)
+		wakers = append(wakers, changed)
+		loops.Go(func() { replaceIfRevoked(ctx, r, changed) })
+	}
+	ids.crls.Run(ctx, func() {
+		for _, changed := range wakers {
+			select {
+			case changed <- struct{}{}:
+			default: // a wake-up is already waiting
+			}
+		}
+	})
+}
+
+// replaceIfRevoked checks the identity each time the store has changed, until ctx ends.
+func replaceIfRevoked(ctx context.Context, r *renew.Renewer, changed <-chan struct{}) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-changed:
+		}
+		if r.Status().State == renew.Invalid {
+			_, _ = r.Once(ctx) // after a failure, the identity's own loop tries again and logs why
 		}
 	}
 }
@@ -174,21 +257,22 @@ func (s *service) runUntilReloaded(ctx context.Context, configPath string, reloa
 // waits a second first, by which time the first renewals have usually ended.
 func (s *service) runHousekeeping(ctx context.Context, ids *Identities) {
 	var lastError string
-	var pruned time.Time
+	var prunedAt time.Time
 	for wait := time.Second; ; wait = housekeepingInterval {
 		select {
 		case <-ctx.Done():
 			return
 		case <-time.After(wait):
 		}
-		if err := ids.writeTextfile(); err != nil && err.Error() != lastError {
+		err := ids.writeTextfile()
+		if err == nil {
+			lastError = ""
+		} else if err.Error() != lastError {
 			lastError = err.Error()
 			s.log.Error("cannot write metrics", "error", err)
-		} else if err == nil {
-			lastError = ""
 		}
-		if time.Since(pruned) > time.Hour {
-			pruned = time.Now()
+		if time.Since(prunedAt) > pruneInterval {
+			prunedAt = time.Now()
 			ids.pruneDenyList(ctx)
 		}
 	}

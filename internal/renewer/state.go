@@ -20,15 +20,14 @@ import (
 
 // StateFile is the file in the state directory by which verify knows how a node renews.
 //
-// The service holds a lock on it, which the kernel drops when the process ends. At each
-// turn of its loop it extends the locked range, to as many bytes as the Unix time has
-// seconds. So a reader also sees when the loop last turned, and an idle service writes nothing.
+// The service holds a lock on the file, which the kernel drops when the process ends. So the lock shows that the
+// service is running. The service also writes the time into the file on each pass, which shows that it is not stuck.
 const StateFile = "renewer.json"
 
 // maxState bounds what is read of the state file.
 const maxState = 1 << 20
 
-// A State is what the last renewer to run has said of itself.
+// A State is what the last renewer to run wrote into the state file.
 type State struct {
 	// Once is true if that was "renew --once", and false if it was the service.
 	Once bool `json:"once,omitempty"`
@@ -36,14 +35,14 @@ type State struct {
 	Config string `json:"config,omitempty"`
 	// Error says why the service could not apply the config that it last read.
 	Error string `json:"error,omitempty"`
+	// LastActive is when the service last went through its loop. ReadState leaves it zero if no service is running.
+	LastActive time.Time `json:"last_active,omitzero"`
 
 	// Found is false if no renewer has left a state.
 	Found bool `json:"-"`
-	// LastActive is when the service last went through its loop. It is zero if none is running.
-	LastActive time.Time `json:"-"`
 }
 
-// ConfigDigest sums up the text of a config file. It returns "" if the file cannot be read.
+// ConfigDigest returns a digest of the text of a config file. It returns "" if the file cannot be read.
 func ConfigDigest(path string) string {
 	text, err := readfile.Text(path, readfile.MaxConfig)
 	if err != nil {
@@ -53,23 +52,35 @@ func ConfigDigest(path string) string {
 }
 
 // ReadState reads the state file. It takes no lock, so it cannot disturb a renewer.
-func ReadState(stateDir string) (s State, err error) {
+func ReadState(stateDir string) (State, error) {
 	file, err := os.Open(filepath.Join(stateDir, StateFile))
 	if errors.Is(err, fs.ErrNotExist) {
-		return s, nil
-	} else if err != nil {
-		return s, err
+		return State{}, nil
+	}
+	if err != nil {
+		return State{}, err
 	}
 	defer file.Close()
 	lock := unix.Flock_t{Type: unix.F_WRLCK}
 	if err := unix.FcntlFlock(file.Fd(), unix.F_GETLK, &lock); err != nil {
-		return s, fmt.Errorf("%s: %w", file.Name(), err)
+		return State{}, fmt.Errorf("%s: %w", file.Name(), err)
 	}
-	if lock.Type != unix.F_UNLCK {
-		s.LastActive = time.Unix(lock.Len, 0)
-	}
-	// A full disk or a crash can leave the file empty or cut short, which says nothing.
+	var s State
+	// A full disk or a crash can leave the file empty or cut short. That counts as no state.
 	s.Found = json.NewDecoder(io.LimitReader(file, maxState)).Decode(&s) == nil
+	isServiceRunning := lock.Type != unix.F_UNLCK && !s.Once
+	if !isServiceRunning {
+		s.LastActive = time.Time{}
+		return s, nil
+	}
+	if s.LastActive.IsZero() {
+		// The service had no room to write the time, so it has set the file's modification time.
+		info, err := file.Stat()
+		if err != nil {
+			return State{}, err
+		}
+		s.LastActive = info.ModTime()
+	}
 	return s, nil
 }
 
@@ -79,23 +90,34 @@ type stateWriter struct{ file *os.File }
 // write locks the state file and brings it up to date. It does nothing while another
 // process has the lock, or if there is no state directory yet.
 func (w *stateWriter) write(stateDir string, s State) error {
-	if err := w.open(filepath.Join(stateDir, StateFile)); errors.Is(err, fs.ErrNotExist) {
+	err := w.open(filepath.Join(stateDir, StateFile))
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
-	err := unix.FcntlFlock(w.file.Fd(), unix.F_SETLK, &unix.Flock_t{Type: unix.F_WRLCK, Len: time.Now().Unix()})
-	if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EACCES) {
+	err = unix.FcntlFlock(w.file.Fd(), unix.F_SETLK, &unix.Flock_t{Type: unix.F_WRLCK})
+	isLockedByAnother := errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EACCES)
+	if isLockedByAnother {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return fmt.Errorf("locking %s: %w", w.file.Name(), err)
 	}
 	text, err := json.Marshal(s)
-	if old, _ := io.ReadAll(io.NewSectionReader(w.file, 0, maxState)); err != nil || bytes.Equal(old, text) {
+	if err != nil {
 		return err
 	}
-	// Writing in place keeps the lock, and needs no new room on a full disk.
+	old, _ := io.ReadAll(io.NewSectionReader(w.file, 0, maxState)) // a file that cannot be read is written again
+	if bytes.Equal(old, text) {
+		return nil
+	}
+	// Writing in place keeps the lock, and usually needs no new room on a full disk.
 	if _, err := w.file.WriteAt(text, 0); err != nil {
+		// Leave no outdated state behind, and give ReadState the time in a way that needs no room.
+		_ = w.file.Truncate(0)
+		_ = os.Chtimes(w.file.Name(), s.LastActive, s.LastActive)
 		return err
 	}
 	return w.file.Truncate(int64(len(text)))
@@ -104,7 +126,8 @@ func (w *stateWriter) write(stateDir string, s State) error {
 // open opens the file at path, unless that is the one that is open already.
 func (w *stateWriter) open(path string) (err error) {
 	held, _ := w.file.Stat() // SameFile is false if either is missing
-	if named, _ := os.Stat(path); os.SameFile(held, named) {
+	named, _ := os.Stat(path)
+	if os.SameFile(held, named) {
 		return nil
 	}
 	w.close()

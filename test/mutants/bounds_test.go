@@ -27,7 +27,7 @@ func TestEveryBoundIsHeldByATest(t *testing.T) {
 		group{"internal/pki/revocation/denylist_edit.go", denyList, "Limit", off("readfile.Limit(len(text)) > readfile.MaxDenyList")},
 		group{"internal/pki/identitydir/meta.go", identityDir, "Meta|History|Later", off(
 			"json.Unmarshal(data, &head) == nil", "slices.ContainsFunc(m.Earlier", "len(earlier) > MaxEarlier", "last.After(now)")},
-		group{"internal/renewer/missed.go", "./internal/renewer", ".", off("stored.Unlisted != nil")},
+		group{"internal/renewer/revoke.go", "./internal/renewer", ".", off("stored.Unlisted != nil")},
 		group{"internal/config/hclfile/depth.go", "./internal/config", "Exhaust", append(off("len(open)+operators > maxDepth", "pieces > maxPieces"),
 			mutant{"return checkJSONDepth(text)", "return nil"})},
 		group{"internal/gate/callers.go", "./internal/gate", "LargeAnswer|HangUpDoNot", append(off("c.departed.Add(1) > maxConns", "time.Since(oldest.since) < fairTime"),

@@ -10,7 +10,9 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
+	"github.com/healthcert/healthcert/internal/renewer"
 	"github.com/healthcert/healthcert/test/rig"
 )
 
@@ -58,6 +60,29 @@ renew {
 	renewer.Await(t, "damage is repaired", metrics.Answers("/metrics", `healthcert_identity_valid{identity="consul"} 1`))
 	rig.Equal(t, renewer.Stop(t), 0)
 	rig.Eventually(t, "stopping", systemd.Has("STOPPING=1"))
+}
+
+// A file size limit of zero fails each write to a file, as a full disk does.
+func TestTheStateFileShowsAServiceThatHasNoRoomToWrite(t *testing.T) {
+	t.Parallel()
+	n := bareNode(t, "")
+	n.Healthcert(t, "issue").Must(t)
+	state := func() renewer.State {
+		s, err := renewer.ReadState(n.StateDir)
+		rig.Must(t, err)
+		return s
+	}
+	limited := append([]string{"sh", "-c", `ulimit -f 0 && exec "$@"`, "sh"}, n.Healthcert(t, "renew").Args...)
+	service := rig.Command(limited...).Start(t)
+	service.Await(t, "it warns", service.Logged("cannot write the state file"))
+	first := state()
+	rig.Equal(t, first.Found, false)
+	rig.Equal(t, time.Since(first.LastActive) < time.Minute, true)
+	service.Await(t, "the time advances", func() error {
+		return atLeast("seconds", int(state().LastActive.Sub(first.LastActive).Seconds()), 1)
+	})
+	service.Kill()
+	rig.Equal(t, state().LastActive.IsZero(), true)
 }
 
 func TestMetricsAndAlerts(t *testing.T) {
