@@ -23,6 +23,8 @@ const (
 	oidSubjectKeyID    = "2.5.29.14"
 	oidAuthorityKeyID  = "2.5.29.35"
 	oidNameConstraints = "2.5.29.30"
+	oidECKey           = "1.2.840.10045.2.1"
+	oidRSAKey          = "1.2.840.113549.1.1.1"
 )
 
 var errStructure = errors.New("it does not have the structure of a certificate")
@@ -59,13 +61,20 @@ func (e extension) id() string {
 	for _, field := range e {
 		tags = append(tags, field.FullBytes[0])
 	}
-	wellFormed := bytes.Equal(tags, []byte{asn1.TagOID, asn1.TagOctetString}) ||
-		bytes.Equal(tags, []byte{asn1.TagOID, asn1.TagBoolean, asn1.TagOctetString}) && len(e[1].Bytes) == 1
-	if !wellFormed {
+	isWithoutFlag := bytes.Equal(tags, []byte{asn1.TagOID, asn1.TagOctetString})
+	isWithFlag := bytes.Equal(tags, []byte{asn1.TagOID, asn1.TagBoolean, asn1.TagOctetString}) && len(e[1].Bytes) == 1
+	if !isWithoutFlag && !isWithFlag {
 		return ""
 	}
 	return oidString(e[0])
 }
+
+func (e extension) isCritical() bool {
+	const fieldsWithFlag = 3
+	return len(e) == fieldsWithFlag && e[1].Bytes[0] != 0
+}
+
+func (e extension) value() []byte { return e[len(e)-1].Bytes }
 
 // oidString returns an OID of any size in dotted form, or "" if v is not one.
 func oidString(v asn1.RawValue) string {
@@ -80,26 +89,36 @@ func oidString(v asn1.RawValue) string {
 func hasOddParameters(algorithm pkix.AlgorithmIdentifier) bool {
 	const sequence = 0x30
 	der := algorithm.Parameters.FullBytes
-	return der != nil && !bytes.Equal(der, asn1.NullBytes) && oidString(algorithm.Parameters) == "" && der[0] != sequence
+	if der == nil || bytes.Equal(der, asn1.NullBytes) {
+		return false
+	}
+	isOID := oidString(algorithm.Parameters) != ""
+	return !isOID && der[0] != sequence
 }
-
-func (e extension) isCritical() bool { return len(e) == 3 && e[1].Bytes[0] != 0 }
-func (e extension) value() []byte    { return e[len(e)-1].Bytes }
 
 // parseCertificate returns the certificate at the start of der, and what follows it.
 func parseCertificate(der []byte) (c certificate, rest []byte, err error) {
-	var whole asn1.RawValue
 	if readfile.Limit(len(der)) > maxCertificate {
-		return c, nil, fmt.Errorf("it is over the limit of %s", maxCertificate)
-	} else if rest, err = asn1.Unmarshal(der, &whole); err != nil || !parsesExactly(whole.FullBytes, &c) {
-		return c, nil, errStructure
+		return certificate{}, nil, fmt.Errorf("it is over the limit of %s", maxCertificate)
 	}
-	if _, _, err := c.validity(); err != nil || c.version() == 0 ||
-		slices.ContainsFunc([]pkix.AlgorithmIdentifier{c.Algorithm, c.Signed.Algorithm, c.Signed.PublicKey.Algorithm}, hasOddParameters) ||
-		slices.ContainsFunc(c.Signed.Extensions, func(e extension) bool { return e.id() == "" }) {
-		return c, nil, errStructure
+	var whole asn1.RawValue
+	rest, err = asn1.Unmarshal(der, &whole)
+	if err != nil || !parsesExactly(whole.FullBytes, &c) || !c.hasValidFields() {
+		return certificate{}, nil, errStructure
 	}
 	return c, rest, nil
+}
+
+// hasValidFields checks the fields that encoding/asn1 has left unparsed.
+func (c certificate) hasValidFields() bool {
+	if _, _, err := c.validity(); err != nil {
+		return false
+	}
+	algorithms := []pkix.AlgorithmIdentifier{c.Algorithm, c.Signed.Algorithm, c.Signed.PublicKey.Algorithm}
+	isMalformed := func(e extension) bool { return e.id() == "" }
+	return c.version() != 0 &&
+		!slices.ContainsFunc(algorithms, hasOddParameters) &&
+		!slices.ContainsFunc(c.Signed.Extensions, isMalformed)
 }
 
 // parsesExactly parses der into value, and reports whether that took in all of it.
@@ -110,15 +129,17 @@ func parsesExactly[T any](der []byte, value *T) bool {
 	return parseErr == nil && err == nil && bytes.Equal(again, der)
 }
 
-// version returns 1, 2 or 3, or else 0.
+// version returns 1, 2 or 3, or 0 if the field is malformed.
 func (c certificate) version() int {
-	var stored int
-	if c.Signed.Version.FullBytes != nil {
-		if rest, err := asn1.Unmarshal(c.Signed.Version.Bytes, &stored); err != nil || len(rest) > 0 || stored < 0 || stored > 2 {
-			return 0
-		}
+	if c.Signed.Version.FullBytes == nil {
+		return 1
 	}
-	return stored + 1
+	var fromZero int
+	rest, err := asn1.Unmarshal(c.Signed.Version.Bytes, &fromZero)
+	if err != nil || len(rest) > 0 || fromZero < 0 || fromZero > 2 {
+		return 0
+	}
+	return fromZero + 1
 }
 
 func (c certificate) validity() (notBefore, notAfter time.Time, err error) {
@@ -129,8 +150,10 @@ func (c certificate) validity() (notBefore, notAfter time.Time, err error) {
 
 // extension returns an extension's value, or nil.
 func (c certificate) extension(oid string) []byte {
-	if i := slices.IndexFunc(c.Signed.Extensions, func(e extension) bool { return e.id() == oid }); i >= 0 {
-		return c.Signed.Extensions[i].value()
+	for _, e := range c.Signed.Extensions {
+		if e.id() == oid {
+			return e.value()
+		}
 	}
 	return nil
 }
@@ -144,47 +167,74 @@ func (c certificate) namesItself() bool {
 	// An ID that cannot be read counts as absent.
 	_, _ = asn1.Unmarshal(c.extension(oidSubjectKeyID), &own)
 	_, _ = asn1.Unmarshal(c.extension(oidAuthorityKeyID), &authority)
-	return bytes.Equal(c.Signed.Subject.FullBytes, c.Signed.Issuer.FullBytes) && (authority.KeyID == nil || bytes.Equal(authority.KeyID, own))
+	namesOtherKey := authority.KeyID != nil && !bytes.Equal(authority.KeyID, own)
+	return bytes.Equal(c.Signed.Subject.FullBytes, c.Signed.Issuer.FullBytes) && !namesOtherKey
 }
 
-// foreignKeyErrors are the errors with which crypto/x509 refuses a key that OpenSSL uses.
-// They are matched as text because they have no types.
-var foreignKeyErrors = []string{"unsupported elliptic curve", "invalid ECDSA parameters", "RSA key missing NULL", "invalid RSA public exponent"}
-
 // checkKeyAndSignature detects a corrupted character, which parsing alone rarely does.
-// It returns nil for a key or an algorithm that Go cannot judge.
+// It returns nil for a key or an algorithm that Go does not support.
 func (c certificate) checkKeyAndSignature() error {
-	// crypto/x509 is given the key and the algorithms without the rest, which it might refuse.
-	bare, emptyName := c, asn1.RawValue{Tag: asn1.TagSequence, IsCompound: true}
-	bare.Signed.Serial, bare.Signed.Issuer, bare.Signed.Subject, bare.Signed.Extensions = big.NewInt(1), emptyName, emptyName, nil
-	anyTime := asn1.RawValue{Tag: asn1.TagUTCTime, Bytes: []byte("000101000000Z")}
-	bare.Signed.Validity.NotBefore, bare.Signed.Validity.NotAfter = anyTime, anyTime
-	der, err := asn1.Marshal(bare)
+	parsed, err := c.parseKeyAndAlgorithms()
 	if err != nil {
+		if c.hasCompressedKey() || isUnsupportedKey(err) {
+			return nil
+		}
 		return err
 	}
-	parsed, err := x509.ParseCertificate(der)
-	switch {
-	case err != nil && (c.hasCompressedKey() || slices.ContainsFunc(foreignKeyErrors, func(s string) bool { return strings.Contains(err.Error(), s) })):
-		return nil
-	case err != nil || !c.namesItself():
-		return err
+	if !c.namesItself() {
+		return nil // the issuer's key is not at hand
 	}
 	signed, err := asn1.Marshal(c.Signed)
 	if err != nil {
 		return err
 	}
-	err = parsed.CheckSignature(parsed.SignatureAlgorithm, signed, parsed.Signature)
-	if errors.Is(err, rsa.ErrVerification) || err != nil && strings.HasSuffix(err.Error(), "verification failure") {
+	if isWrongSignature(parsed.CheckSignature(parsed.SignatureAlgorithm, signed, parsed.Signature)) {
 		return errors.New("it does not match its own signature")
 	}
 	return nil
 }
 
-const oidECKey = "1.2.840.10045.2.1"
+// parseKeyAndAlgorithms has crypto/x509 parse a copy of the certificate that keeps only the key,
+// the algorithms and the signature. crypto/x509 might refuse the other fields.
+func (c certificate) parseKeyAndAlgorithms() (*x509.Certificate, error) {
+	emptyName := asn1.RawValue{Tag: asn1.TagSequence, IsCompound: true}
+	anyTime := asn1.RawValue{Tag: asn1.TagUTCTime, Bytes: []byte("000101000000Z")}
+	bare := c
+	bare.Signed.Serial = big.NewInt(1)
+	bare.Signed.Issuer, bare.Signed.Subject = emptyName, emptyName
+	bare.Signed.Validity.NotBefore, bare.Signed.Validity.NotAfter = anyTime, anyTime
+	bare.Signed.Extensions = nil
+	der, err := asn1.Marshal(bare)
+	if err != nil {
+		return nil, err
+	}
+	return x509.ParseCertificate(der)
+}
+
+// isUnsupportedKey reports whether crypto/x509 has refused a key that OpenSSL can use.
+// The errors are matched as text because they have no types.
+func isUnsupportedKey(err error) bool {
+	phrases := []string{
+		"unsupported elliptic curve", "invalid ECDSA parameters", "RSA key missing NULL", "invalid RSA public exponent",
+	}
+	return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(err.Error(), phrase) })
+}
+
+// isWrongSignature tells a signature that does not match from one that Go cannot check.
+func isWrongSignature(err error) bool {
+	if err == nil {
+		return false
+	}
+	return errors.Is(err, rsa.ErrVerification) || strings.HasSuffix(err.Error(), "verification failure")
+}
 
 // hasCompressedKey reports whether the key is an EC point in OpenSSL's "compressed" or "hybrid" form.
 func (c certificate) hasCompressedKey() bool {
 	key := c.Signed.PublicKey
-	return key.Algorithm.Algorithm.String() == oidECKey && len(key.Key.Bytes) > 0 && slices.Contains([]byte{2, 3, 6, 7}, key.Key.Bytes[0])
+	if key.Algorithm.Algorithm.String() != oidECKey || len(key.Key.Bytes) == 0 {
+		return false
+	}
+	// The first byte of a point gives its form.
+	const compressedEven, compressedOdd, hybridEven, hybridOdd = 2, 3, 6, 7
+	return slices.Contains([]byte{compressedEven, compressedOdd, hybridEven, hybridOdd}, key.Key.Bytes[0])
 }

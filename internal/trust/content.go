@@ -19,11 +19,11 @@ import (
 type content struct {
 	roots    map[string]root // by DER
 	rejected map[string]bool // the same
-	// forOtherUses counts the certificates that are neither.
+	// forOtherUses counts the certificates that are neither trusted nor rejected for TLS servers.
 	forOtherUses int
 	// newRoots counts the roots that no earlier file has.
 	newRoots int
-	unlinked []unlinked
+	unlinked []unlinkedCert
 	warnings []string
 }
 
@@ -43,7 +43,7 @@ func meansNoCertificate(err error) bool {
 }
 
 // readFile returns a file's content. With an error, it returns the part that could be read.
-func (s *set) readFile(f file, k kind) (content, error) {
+func (s *set) readFile(f file, kind sourceKind) (content, error) {
 	c := content{roots: map[string]root{}, rejected: map[string]bool{}}
 	if f.unusable != nil {
 		return c, f.unusable
@@ -53,18 +53,18 @@ func (s *set) readFile(f file, k kind) (content, error) {
 		return c, err
 	}
 	blocks := pemfile.Blocks(data)
-	if len(blocks) == 0 && k != system {
+	if len(blocks) == 0 && kind != system {
 		err := c.checkNonCertificate(f, bytes.TrimSpace(readfile.Decode(data)))
 		return c, err
 	}
 	var firstErr error
 	for _, b := range blocks {
-		err := s.readBlock(&c, f, b, k)
+		err := s.readBlock(&c, f, b, kind)
 		switch {
 		case err == nil:
-		case k == system || errors.Is(err, errNotCertificate):
+		case kind == system || errors.Is(err, errNotCertificate):
 			c.warnf("%s: %v; it is left out", f.name, err)
-		case s.options.isStrict:
+		case s.options.stopAtProblem:
 			return c, pemfile.InFile(f.name, err)
 		default:
 			firstErr = cmp.Or(firstErr, pemfile.InFile(f.name, err))
@@ -81,10 +81,12 @@ func (s *set) readFile(f file, k kind) (content, error) {
 // file seems meant as a certificate. Other files are skipped, because a ConfigMap may also
 // hold something like a README.
 func (c *content) checkNonCertificate(f file, text []byte) error {
+	// A whole PEM file in base64 starts with the first prefix, and a certificate's DER with the second.
+	isBase64 := bytes.HasPrefix(text, []byte("LS0tLS1")) || bytes.HasPrefix(text, []byte("MII"))
 	switch {
 	case len(text) == 0: // the kubelet writes an empty file for a missing optional bundle
 		return nil
-	case bytes.HasPrefix(text, []byte("LS0tLS1")), bytes.HasPrefix(text, []byte("MII")):
+	case isBase64:
 		form := pemfile.FormError{Form: "base64 with no BEGIN line", Command: "base64 -d -i <{in} >{out}"}
 		return pemfile.InFile(f.name, form)
 	case !f.discovered || slices.Contains(certificateExtensions, strings.ToLower(filepath.Ext(f.name))):
@@ -97,50 +99,59 @@ func (c *content) checkNonCertificate(f file, text []byte) error {
 var certificateExtensions = []string{".crt", ".pem", ".cer", ".der", ".p7b", ".p7c", ".p12", ".pfx"}
 
 // readBlock adds the certificates of one block to c.
-func (s *set) readBlock(c *content, f file, outer pemfile.Block, k kind) error {
-	blocks, err := unpack(outer, k, s.options.passwords)
+func (s *set) readBlock(c *content, f file, outer pemfile.Block, kind sourceKind) error {
+	blocks, err := unpack(outer, kind, s.options.passwords)
 	if err != nil {
 		return err
 	}
 	for _, b := range blocks {
-		if err := checkLabel(b); err != nil {
+		if err := s.readCertificate(c, f, b, kind); err != nil {
 			return err
-		}
-		found, err := s.parseOnce(c, b, k)
-		if err != nil {
-			return err
-		}
-		der := string(found.der)
-		switch {
-		case found.verdict == rejected:
-			c.rejected[der] = true
-			c.warnf("%s: %s is marked as rejected for TLS servers; it is left out, even if another source has it",
-				f.name, found.name)
-		case found.verdict == forOtherUses:
-			c.forOtherUses++
-			c.warnf("%s: %s is marked as trusted only for other uses than TLS servers; it is left out",
-				f.name, found.name)
-		case k == system && f.discovered && !f.isHashedNameOf(found.root, b):
-			c.unlinked = append(c.unlinked, unlinked{file: f.name, name: found.name, der: der})
-		default:
-			if _, isKnown := s.known(c, der); !isKnown {
-				c.newRoots++
-			}
-			c.roots[der] = found.root
-			for _, warning := range found.warnings {
-				c.warnf("%s: %s; it is kept", f.name, warning)
-			}
 		}
 	}
 	return nil
 }
 
-// parseOnce parses a certificate, unless it is known already. So its warnings are given only once.
-func (s *set) parseOnce(c *content, b pemfile.Block, k kind) (candidate, error) {
+// readCertificate adds one certificate to c: as a root, as a rejection, or only as a warning.
+func (s *set) readCertificate(c *content, f file, b pemfile.Block, kind sourceKind) error {
+	if err := checkLabel(b); err != nil {
+		return err
+	}
+	found, err := s.parseOnce(c, b, kind)
+	if err != nil {
+		return err
+	}
+	der := string(found.der)
+	isInSystemDir := kind == system && f.discovered
+	switch {
+	case found.verdict == rejected:
+		c.rejected[der] = true
+		c.warnf("%s: %s is marked as rejected for TLS servers; it is left out, even if another source has it",
+			f.name, found.name)
+	case found.verdict == forOtherUses:
+		c.forOtherUses++
+		c.warnf("%s: %s is marked as trusted only for other uses than TLS servers; it is left out",
+			f.name, found.name)
+	case isInSystemDir && !f.isHashedNameOf(found.root, b):
+		c.unlinked = append(c.unlinked, unlinkedCert{file: f.name, name: found.name, der: der})
+	default:
+		if _, isKnown := s.known(c, der); !isKnown {
+			c.newRoots++
+		}
+		c.roots[der] = found.root
+		for _, warning := range found.warnings {
+			c.warnf("%s: %s; it is kept", f.name, warning)
+		}
+	}
+	return nil
+}
+
+// parseOnce parses a certificate unless it is a known root, so that each root's warnings are given only once.
+func (s *set) parseOnce(c *content, b pemfile.Block, kind sourceKind) (candidate, error) {
 	if r, isKnown := s.known(c, string(b.Bytes)); isKnown {
 		return candidate{root: r}, nil
 	}
-	return parseCandidate(b, k == system, s.options.now)
+	return parseCandidate(b, kind == system, s.options.now)
 }
 
 // known finds a root in an earlier file, or in the part of this file that has been read.

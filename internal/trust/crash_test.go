@@ -14,7 +14,7 @@ import (
 // crashStates returns a copy of the output after each step that writing the job's roots takes.
 func crashStates(t *testing.T, job Job) (states []string) {
 	s, _ := job.collect(nil, readOptions{now: time.Now()})
-	files, err := render(s.sorted())
+	files, err := render(s.trustedRoots())
 	rig.Must(t, err)
 	dir, err := atomicdir.Lock(t.Context(), job.Out, 0o755)
 	rig.Must(t, err)

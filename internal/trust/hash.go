@@ -7,6 +7,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"slices"
+	"strings"
 	"unicode/utf8"
 )
 
@@ -32,7 +33,8 @@ func subjectHash(name []byte) (uint32, error) {
 		return 0, errName
 	}
 	var canonical []byte
-	for _, part := range slices.DeleteFunc(parts, func(p attributeSET) bool { return len(p) == 0 }) {
+	parts = slices.DeleteFunc(parts, func(part attributeSET) bool { return len(part) == 0 })
+	for _, part := range parts {
 		for i, a := range part {
 			value, err := canonicalValue(a.Value)
 			if err != nil || oidString(a.Type) == "" || a.Extra.FullBytes != nil {
@@ -59,6 +61,7 @@ func canonicalValue(v asn1.RawValue) (asn1.RawValue, error) {
 	text, ok := v.Bytes, utf8.Valid(v.Bytes)
 	switch v.Tag {
 	case asn1.TagUTF8String:
+		// The bytes are the text.
 	case asn1.TagPrintableString, asn1.TagIA5String, asn1.TagT61String:
 		text, ok = decodeFixed(v.Bytes, 1)
 	case asn1.TagBMPString:
@@ -76,7 +79,7 @@ func canonicalValue(v asn1.RawValue) (asn1.RawValue, error) {
 	if !ok {
 		return v, errName
 	}
-	text = bytes.Join(bytes.FieldsFunc(text, func(r rune) bool { return r == ' ' || '\t' <= r && r <= '\r' }), []byte(" "))
+	text = bytes.Join(bytes.FieldsFunc(text, isASCIISpace), []byte(" "))
 	for i, c := range text {
 		if 'A' <= c && c <= 'Z' {
 			text[i] = c - 'A' + 'a'
@@ -84,6 +87,8 @@ func canonicalValue(v asn1.RawValue) (asn1.RawValue, error) {
 	}
 	return asn1.RawValue{Tag: asn1.TagUTF8String, Bytes: text}, nil
 }
+
+func isASCIISpace(r rune) bool { return strings.ContainsRune(" \t\n\v\f\r", r) }
 
 // decodeFixed reads big-endian code points of the given width.
 func decodeFixed(data []byte, width int) (text []byte, ok bool) {

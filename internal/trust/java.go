@@ -3,7 +3,6 @@ package trust
 import (
 	"crypto/x509"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -46,7 +45,7 @@ func isJavaStoreLinked(out string) bool {
 	return target == javaTarget
 }
 
-// hasForeignJavaStore reports whether something of another program's is in the link's place.
+// hasForeignJavaStore reports whether another program's file is where the link to Java's store belongs.
 func hasForeignJavaStore(out string) bool {
 	if dir, err := os.Lstat(filepath.Join(out, javaDir)); err == nil && !dir.IsDir() {
 		return true
@@ -56,13 +55,15 @@ func hasForeignJavaStore(out string) bool {
 }
 
 func foreignJavaWarning(out string) string {
-	return fmt.Sprintf(`%s is not from "healthcert trust" and is left alone, so Java does not get these roots; remove it, and run this again`, filepath.Join(out, javaStore))
+	return filepath.Join(out, javaStore) + ` is not from "healthcert trust" and is left alone, ` +
+		"so Java does not get these roots; remove it, and run this again"
 }
 
 func linkJavaStore(out string) error {
 	if hasForeignJavaStore(out) {
 		return nil
-	} else if err := atomicfile.MkdirAll(filepath.Join(out, javaDir), 0o755); err != nil {
+	}
+	if err := atomicfile.MkdirAll(filepath.Join(out, javaDir), 0o755); err != nil {
 		return err
 	}
 	if err := os.Symlink(javaTarget, filepath.Join(out, javaStore)); !errors.Is(err, fs.ErrExist) {

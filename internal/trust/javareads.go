@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math/big"
+	"net"
 	"regexp"
 	"slices"
 	"strings"
@@ -17,14 +18,15 @@ var javaCurves = []string{
 	"1.3.36.3.3.2.8.1.1.7", "1.3.36.3.3.2.8.1.1.11", "1.3.36.3.3.2.8.1.1.13",
 }
 
+// These match the names that Java is sure to accept.
 var (
 	javaHost = regexp.MustCompile(`^(\.?[[:alnum:]][[:alnum:]-]*)+$`)
 	javaURI  = regexp.MustCompile(`^[[:alpha:]][[:alnum:]+.-]*:[\w./:?=&,;@~+-]+$`)
 	javaMail = regexp.MustCompile(`[^@.]$`)
 )
 
-// checkJavaReads returns the part of a certificate that Java may refuse. It errs toward
-// refusing, because Java loads nothing from a store in which it refuses one certificate.
+// checkJavaReads returns an error that names the part of a certificate that Java may refuse. It is stricter
+// than Java, because Java loads nothing from a store in which it refuses one certificate.
 func checkJavaReads(c certificate) error {
 	switch {
 	case len(c.Signed.Subject.Bytes) == 0 || len(c.Signed.Issuer.Bytes) == 0:
@@ -37,7 +39,8 @@ func checkJavaReads(c certificate) error {
 	seen := map[string]bool{}
 	for _, e := range c.Signed.Extensions {
 		id := e.id()
-		if seen[id] || e.isCritical() && !javaReadsCritical(id, e.value()) {
+		isUnreadable := e.isCritical() && !javaReadsCritical(id, e.value())
+		if seen[id] || isUnreadable {
 			return fmt.Errorf("its extension %s", id)
 		}
 		seen[id] = true
@@ -46,8 +49,9 @@ func checkJavaReads(c certificate) error {
 }
 
 func javaReadsKey(c certificate) bool {
-	const oidRSAKey, maxExponentBits = "1.2.840.113549.1.1.1", 64
-	switch key := c.Signed.PublicKey; key.Algorithm.Algorithm.String() {
+	const minRSABits, maxRSABits, maxExponentBits = 512, 16384, 64
+	key := c.Signed.PublicKey
+	switch key.Algorithm.Algorithm.String() {
 	case oidECKey:
 		var curve asn1.ObjectIdentifier
 		_, err := asn1.Unmarshal(key.Algorithm.Parameters.FullBytes, &curve)
@@ -55,24 +59,27 @@ func javaReadsKey(c certificate) bool {
 	case oidRSAKey:
 		var rsa struct{ N, E *big.Int }
 		_, err := asn1.Unmarshal(key.Key.Bytes, &rsa)
-		return err == nil && rsa.N.BitLen() >= 512 && rsa.N.BitLen() <= 16384 && rsa.E.BitLen() <= maxExponentBits
+		return err == nil && rsa.N.BitLen() >= minRSABits && rsa.N.BitLen() <= maxRSABits && rsa.E.BitLen() <= maxExponentBits
 	}
 	return true
 }
 
-// javaReadsCritical judges a critical extension. Java skips any other that it cannot read.
+// javaReadsCritical reports whether Java accepts a critical extension.
+// Other extensions do not matter, because Java skips them if it cannot read them.
 func javaReadsCritical(id string, value []byte) bool {
 	const (
-		keyUsage, extendedKeyUsage, basicConstraints                  = "2.5.29.15", "2.5.29.37", "2.5.29.19"
-		policies, policyMappings, policyConstraints, inhibitAnyPolicy = "2.5.29.32", "2.5.29.33", "2.5.29.36", "2.5.29.54"
-		altNames, standardArc, pkixArc                                = "2.5.29.17", "2.5.29.", "1.3.6.1.5.5.7.1."
+		keyUsage          = "2.5.29.15"
+		altNames          = "2.5.29.17"
+		basicConstraints  = "2.5.29.19"
+		policies          = "2.5.29.32"
+		policyMappings    = "2.5.29.33"
+		policyConstraints = "2.5.29.36"
+		extendedKeyUsage  = "2.5.29.37"
+		inhibitAnyPolicy  = "2.5.29.54"
+
+		standardArc = "2.5.29."
+		pkixArc     = "1.3.6.1.5.5.7.1."
 	)
-	type subtree struct{ Name asn1.RawValue }
-	var constraints struct {
-		Permitted []subtree `asn1:"optional,tag:0"`
-		Excluded  []subtree `asn1:"optional,tag:1"`
-	}
-	var names []asn1.RawValue
 	switch id {
 	case keyUsage:
 		return parsesExactly(value, &asn1.BitString{})
@@ -81,18 +88,56 @@ func javaReadsCritical(id string, value []byte) bool {
 	case basicConstraints, extendedKeyUsage, policies, policyMappings, policyConstraints:
 		return parsesExactly(value, new([]asn1.RawValue))
 	case altNames:
-		return parsesExactly(value, &names) && !slices.ContainsFunc(names, func(name asn1.RawValue) bool { return !javaReadsName(name, javaURI) })
+		return javaReadsAltNames(value)
 	case oidNameConstraints:
-		return parsesExactly(value, &constraints) &&
-			!slices.ContainsFunc(slices.Concat(constraints.Permitted, constraints.Excluded), func(s subtree) bool { return !javaReadsName(s.Name, javaHost) })
+		return javaReadsNameConstraints(value)
 	}
-	// The other standard ones should never be critical. A private one is not parsed.
+	// The other standard extensions should never be critical. Java does not parse a private extension.
 	return !strings.HasPrefix(id, standardArc) && !strings.HasPrefix(id, pkixArc)
 }
 
-// javaReadsName judges a GeneralName, by its first byte.
+func javaReadsAltNames(value []byte) bool {
+	var names []asn1.RawValue
+	if !parsesExactly(value, &names) {
+		return false
+	}
+	for _, name := range names {
+		if !javaReadsName(name, javaURI) {
+			return false
+		}
+	}
+	return true
+}
+
+func javaReadsNameConstraints(value []byte) bool {
+	type subtree struct{ Name asn1.RawValue }
+	var constraints struct {
+		Permitted []subtree `asn1:"optional,tag:0"`
+		Excluded  []subtree `asn1:"optional,tag:1"`
+	}
+	if !parsesExactly(value, &constraints) {
+		return false
+	}
+	for _, s := range slices.Concat(constraints.Permitted, constraints.Excluded) {
+		if !javaReadsName(s.Name, javaHost) { // a constraint on URIs is a host
+			return false
+		}
+	}
+	return true
+}
+
+// javaReadsName reports whether Java accepts a GeneralName.
 func javaReadsName(name asn1.RawValue, validURI *regexp.Regexp) bool {
-	const other, mail, dns, directory, uri, address, registered = 0xa0, 0x81, 0x82, 0xa4, 0x86, 0x87, 0x88
+	// The first byte gives the type of the name.
+	const (
+		other      = 0xa0
+		mail       = 0x81
+		dns        = 0x82
+		directory  = 0xa4
+		uri        = 0x86
+		address    = 0x87
+		registered = 0x88
+	)
 	switch name.FullBytes[0] {
 	case mail:
 		return javaMail.Match(name.Bytes)
@@ -101,14 +146,17 @@ func javaReadsName(name asn1.RawValue, validURI *regexp.Regexp) bool {
 	case uri:
 		return validURI.Match(name.Bytes)
 	case address:
-		return slices.Contains([]int{4, 8, 16, 32}, len(name.Bytes))
+		// A constraint has a mask after its address.
+		sizes := []int{net.IPv4len, 2 * net.IPv4len, net.IPv6len, 2 * net.IPv6len}
+		return slices.Contains(sizes, len(name.Bytes))
 	case directory:
 		_, err := subjectHash(name.Bytes)
 		return err == nil
 	case other:
+		const explicitTag0 = 0xa0
 		var oid asn1.ObjectIdentifier
 		value, err := asn1.Unmarshal(name.Bytes, &oid)
-		return err == nil && len(value) > 0 && value[0] == other
+		return err == nil && len(value) > 0 && value[0] == explicitTag0
 	case registered:
 		return new(x509.OID).UnmarshalBinary(name.Bytes) == nil
 	}

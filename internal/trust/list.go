@@ -21,18 +21,19 @@ const maxEntries = 20000
 // kubeletData is the link through which the kubelet swaps a volume's content.
 const kubeletData = "..data"
 
-type kind int
+// A sourceKind says which flag gave a source.
+type sourceKind int
 
 const (
-	required kind = iota
-	optional
-	system
+	required sourceKind = iota // --from
+	optional                   // --optional
+	system                     // --system
 )
 
 // A source is the path given to one --system, --from or --optional flag, with the files
 // found there.
 type source struct {
-	kind  kind
+	kind  sourceKind
 	path  string
 	files []file
 	// err says why the source could not be listed in full.
@@ -49,6 +50,7 @@ func (s source) emptyError() error {
 	return fmt.Errorf("%s %w; check the path, or give it with --optional if it may be empty", s.path, errNoCertificate)
 }
 
+// A file is one file of a source.
 type file struct {
 	// name is for messages, and path is where the bytes are.
 	name, path string
@@ -65,8 +67,9 @@ type file struct {
 // A listing is every source, in the order of the job's flags.
 type listing []source
 
-// paths returns the files to open.
-func (l listing) paths() (paths []string) {
+// paths returns the files to open, which leaves out those on a hung mount.
+func (l listing) paths() []string {
+	var paths []string
 	for _, s := range l {
 		for _, f := range s.files {
 			if !errors.Is(f.unusable, stall.ErrNoAnswer) {
@@ -77,22 +80,27 @@ func (l listing) paths() (paths []string) {
 	return paths
 }
 
+// A lister makes one listing. It calls package stall and not os, so that a source
+// on a hung mount cannot keep Watch from following the other sources.
 type lister struct {
-	output  outputDir
+	output outputDir
+	// entries counts the directory entries seen so far.
 	entries int
 }
 
 var errReadsOutput = errors.New("so a root could never be removed again")
 
 // list finds the files of each source. earlier is the last listing of the same job, or nil.
-func (j Job) list(earlier listing) (all listing) {
+func (j Job) list(earlier listing) listing {
+	var all listing
 	l := lister{output: statOutput(j.Out)}
-	add := func(k kind, path string, list func(*source) error) {
-		s := source{kind: k, path: path}
+	add := func(kind sourceKind, path string, list func(*source) error) {
+		s := source{kind: kind, path: path}
 		s.err = list(&s)
 		mayHideFiles := s.err != nil && !meansNoCertificate(s.err) && !errors.Is(s.err, errReadsOutput)
 		if mayHideFiles && earlier != nil {
-			s.addUnlisted(earlier[len(all)].files)
+			sameSource := earlier[len(all)]
+			s.addUnlisted(sameSource.files)
 		}
 		all = append(all, s)
 	}
@@ -116,17 +124,19 @@ func (s *source) addUnlisted(earlier []file) {
 		listed[f.name] = true
 	}
 	for _, f := range earlier {
-		switch {
-		case listed[f.name]:
-		case errors.Is(s.err, stall.ErrNoAnswer): // each file on a hung mount would cost a wait of its own
-			f.unusable = s.err
-			s.files = append(s.files, f)
-		default:
-			s.files = append(s.files, file{name: f.name, path: f.name, discovered: f.discovered})
+		if listed[f.name] {
+			continue
 		}
+		if errors.Is(s.err, stall.ErrNoAnswer) {
+			f.unusable = s.err // reading each file on a hung mount would cost a wait of its own
+		} else {
+			f = file{name: f.name, path: f.name, discovered: f.discovered}
+		}
+		s.files = append(s.files, f)
 	}
 }
 
+// listPath lists a --from or --optional source.
 func (l *lister) listPath(s *source) error {
 	info, err := stall.Stat(s.path)
 	switch {
@@ -145,8 +155,9 @@ func (l *lister) listPath(s *source) error {
 	return nil
 }
 
-// walk adds the files under dir to s, following symlinks. It skips any directory in ancestors, so
-// that a symlink loop ends. It goes on past a directory that it cannot list, and returns the first error.
+// walk adds the files under dir to s, following symlinks. name is what messages call dir.
+// It skips any directory in ancestors, so that a symlink loop ends.
+// It goes on past a directory that it cannot list, and returns the first error.
 func (l *lister) walk(s *source, name, dir string, ancestors []fs.FileInfo) (firstErr error) {
 	entries, err := l.readDir(dir)
 	if err != nil {
@@ -166,37 +177,43 @@ func (l *lister) walk(s *source, name, dir string, ancestors []fs.FileInfo) (fir
 			continue
 		}
 		f, info := inspect(filepath.Join(name, entry.Name()), path)
-		switch {
-		case info == nil || !info.IsDir():
+		if info == nil || !info.IsDir() {
 			s.files = append(s.files, f)
-		case strings.HasPrefix(entry.Name(), "."), entry.Name() == "lost+found":
-		case l.output.contains(path), containsFile(ancestors, info):
-		default:
-			firstErr = cmp.Or(firstErr, l.walk(s, f.name, path, append(ancestors, info)))
+			continue
 		}
+		isHidden := strings.HasPrefix(entry.Name(), ".") || entry.Name() == "lost+found"
+		if isHidden || l.output.contains(path) || containsFile(ancestors, info) {
+			continue
+		}
+		firstErr = cmp.Or(firstErr, l.walk(s, f.name, path, append(ancestors, info)))
 	}
 	return firstErr
 }
 
-// isInternal reports whether a name is one of the kubelet's or of macOS, or a generation in
-// another job's output. The generation before the current one still has the roots that were removed.
+// isInternal reports whether a name is a private file of the kubelet or of macOS, or a generation
+// in another job's output. An old generation still has the roots that were removed.
 func isInternal(name string) bool {
 	return strings.HasPrefix(name, "..") || strings.HasPrefix(name, "._") || atomicdir.IsGeneration(name)
 }
 
 func (l *lister) readDir(dir string) ([]fs.DirEntry, error) {
-	if l.entries <= maxEntries {
-		entries, err := stall.ReadDir(dir)
-		if err != nil {
-			return nil, fmt.Errorf("%w; user ID %d must be able to list it", err, os.Geteuid())
-		}
-		l.entries += len(entries)
-		if l.entries <= maxEntries {
-			return entries, nil
-		}
+	if err := l.checkLimit(dir); err != nil {
+		return nil, err
 	}
-	const format = "at %s the sources pass the limit of %d files; check that it is the right directory"
-	return nil, fmt.Errorf(format, dir, maxEntries)
+	entries, err := stall.ReadDir(dir)
+	if err != nil {
+		return nil, fmt.Errorf("%w; user ID %d must be able to list it", err, os.Geteuid())
+	}
+	l.entries += len(entries)
+	return entries, l.checkLimit(dir)
+}
+
+func (l *lister) checkLimit(dir string) error {
+	if l.entries > maxEntries {
+		const format = "at %s the sources pass the limit of %d files; check that it is the right directory"
+		return fmt.Errorf(format, dir, maxEntries)
+	}
+	return nil
 }
 
 var (
@@ -205,6 +222,7 @@ var (
 	errNotRegular = errors.New("is not a regular file")
 )
 
+// inspect describes a directory entry. The FileInfo is nil if the entry cannot be reached.
 func inspect(name, path string) (file, fs.FileInfo) {
 	f := file{name: name, path: path, discovered: true}
 	info, err := stall.Stat(path)
@@ -222,7 +240,8 @@ type outputDir struct {
 	top, generation fs.FileInfo // nil until they exist
 }
 
-func statOutput(out string) (o outputDir) {
+func statOutput(out string) outputDir {
+	var o outputDir
 	o.top, _ = stall.Stat(out)
 	o.generation, _ = stall.Stat(filepath.Join(out, atomicdir.Current))
 	return o
@@ -246,7 +265,7 @@ func (o outputDir) contains(path string) bool {
 		info, _ = stall.Stat(dir)
 	}
 	if !atomicdir.IsGeneration(filepath.Base(dir)) {
-		return os.SameFile(info, o.generation) // it may be mounted under another name
+		return os.SameFile(info, o.generation) // the current generation may be mounted under another name
 	}
 	parent, _ := stall.Stat(filepath.Dir(dir))
 	return os.SameFile(parent, o.top)

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// A memory holds what each file held when it was last sound. It decides
+// A memory holds what each file held when it last had no problem. It decides
 // which of those roots stay while the file is empty, gone or broken.
 type memory struct {
 	grace time.Duration
@@ -16,18 +16,18 @@ type memory struct {
 type remembered struct {
 	roots    map[string]root // by DER
 	rejected map[string]bool // the same
-	// missingSince has the time from which a certificate has been seen to be missing from the file.
+	// missingSince has, by DER, when a certificate was first found to be missing from the file.
 	missingSince map[string]time.Time
 }
 
-// carryOver adds to s what stays of each file that is no longer sound, and remembers the files that are.
+// carryOver adds to s what stays of each file that is no longer good, and remembers the good files.
 func (m *memory) carryOver(s *set) {
 	files := map[string]remembered{}
-	for name, c := range s.sound {
+	for name, c := range s.good {
 		files[name] = remembered{roots: c.roots, rejected: c.rejected}
 	}
 	for _, name := range slices.Sorted(maps.Keys(m.files)) {
-		if _, isSound := s.sound[name]; isSound {
+		if _, isGood := s.good[name]; isGood {
 			continue
 		}
 		kept := m.whatStays(name, s)
@@ -46,13 +46,14 @@ func (m *memory) carryOver(s *set) {
 	m.files = files
 }
 
-// whatStays returns what a file held, less the certificates that have been missing from it for the grace.
-// A broken file with no readable certificate shows nothing to be missing, and no broken file lifts a rejection.
+// whatStays returns what a file held, less the certificates that have been missing from it for the grace period.
+// A broken file keeps all its rejections. If no certificate in it can be read, it also keeps all its roots.
 func (m *memory) whatStays(name string, s *set) remembered {
 	before := m.files[name]
 	readable, isBroken := s.broken[name]
 	kept := remembered{roots: map[string]root{}, rejected: map[string]bool{}, missingSince: map[string]time.Time{}}
-	isWithinGrace := func(der string) bool {
+	// noteMissing starts or continues a certificate's grace period, and reports whether that is still running.
+	noteMissing := func(der string) (isWithinGrace bool) {
 		since, wasMissing := before.missingSince[der]
 		if !wasMissing {
 			since = s.options.now
@@ -66,19 +67,19 @@ func (m *memory) whatStays(name string, s *set) remembered {
 	for der, r := range before.roots {
 		_, isReadable := readable.roots[der]
 		mayBeThere := isBroken && (isReadable || readable.isEmpty())
-		if mayBeThere || isWithinGrace(der) {
+		if mayBeThere || noteMissing(der) {
 			kept.roots[der] = r
 		}
 	}
 	for der := range before.rejected {
-		if isBroken || isWithinGrace(der) {
+		if isBroken || noteMissing(der) {
 			kept.rejected[der] = true
 		}
 	}
 	return kept
 }
 
-// isWaiting reports whether a grace is running, whose end needs a build though no file changes.
+// isWaiting reports whether a grace period is running. Its end needs a build, though no file changes.
 func (m *memory) isWaiting() bool {
 	for _, f := range m.files {
 		if len(f.missingSince) > 0 {

@@ -24,27 +24,31 @@ var bundleNames = []string{"ca-certificates.crt", "ca-bundle.crt"}
 // file with one root and not a link to the bundle, because Go and GnuTLS parse
 // every name in the directory.
 func render(sorted []root) ([]atomicfile.File, error) {
-	files, texts := make([]atomicfile.File, len(bundleNames), len(bundleNames)+len(sorted)+1), make([][]byte, len(sorted))
+	var hashedFiles []atomicfile.File
+	var texts [][]byte
 	var forJava []javaEntry
-	taken := make(map[uint32]int, len(sorted))
-	for i, r := range sorted {
-		texts[i] = pem.EncodeToMemory(&pem.Block{Type: pemfile.TypeCertificate, Bytes: r.der})
-		f := atomicfile.Public(hashedName(r.hash, taken[r.hash]), texts[i])
+	countByHash := make(map[uint32]int, len(sorted))
+	for _, r := range sorted {
+		text := pem.EncodeToMemory(&pem.Block{Type: pemfile.TypeCertificate, Bytes: r.der})
+		texts = append(texts, text)
+		f := atomicfile.Public(hashedName(r.hash, countByHash[r.hash]), text)
 		f.Unsynced = true
-		taken[r.hash]++
-		files = append(files, f)
+		countByHash[r.hash]++
+		hashedFiles = append(hashedFiles, f)
 		if r.forJava {
 			forJava = append(forJava, javaEntry{alias: f.Name, der: r.der})
 		}
 	}
 	bundle := slices.Concat(texts...)
-	for i, name := range bundleNames {
-		files[i] = atomicfile.Public(name, bundle)
+	var bundles []atomicfile.File
+	for _, name := range bundleNames {
+		bundles = append(bundles, atomicfile.Public(name, bundle))
 	}
 	store, err := renderJavaStore(forJava)
-	return append(files, store), err
+	return slices.Concat(bundles, hashedFiles, []atomicfile.File{store}), err
 }
 
+// publish makes out hold exactly these roots. It writes nothing if out holds them already.
 func publish(ctx context.Context, out string, sorted []root) (changed bool, err error) {
 	files, err := render(sorted)
 	if err != nil {
@@ -56,23 +60,30 @@ func publish(ctx context.Context, out string, sorted []root) (changed bool, err 
 	if err := checkNoForeignFiles(out); err != nil {
 		return false, err
 	}
-	dir, err := atomicdir.Lock(ctx, out, 0o755)
-	if err == nil {
-		defer dir.Unlock()
-		err = dir.ReplaceAs(generationID(files), files)
-		if err == nil {
-			err = linkJavaStore(out)
-		}
-	}
+	err = replaceOutput(ctx, out, files)
 	if errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EROFS) {
-		err = fmt.Errorf("%w; --out must be a directory that user ID %d can write, such as an emptyDir volume", err, os.Geteuid())
+		const format = "%w; --out must be a directory that user ID %d can write, such as an emptyDir volume"
+		return false, fmt.Errorf(format, err, os.Geteuid())
 	}
 	return err == nil, err
 }
 
+func replaceOutput(ctx context.Context, out string, files []atomicfile.File) error {
+	dir, err := atomicdir.Lock(ctx, out, 0o755)
+	if err != nil {
+		return err
+	}
+	defer dir.Unlock()
+	if err := dir.ReplaceAs(generationID(files), files); err != nil {
+		return err
+	}
+	return linkJavaStore(out)
+}
+
 // generationID depends on the bundle and Java's store alone, so that the same roots give the same tree.
 func generationID(files []atomicfile.File) [8]byte {
-	digest := sha256.Sum256(slices.Concat(files[0].Data, files[len(files)-1].Data))
+	bundle, store := files[0], files[len(files)-1]
+	digest := sha256.Sum256(slices.Concat(bundle.Data, store.Data))
 	return [8]byte(digest[:])
 }
 
@@ -96,10 +107,11 @@ func checkNoForeignFiles(out string) error {
 
 // isOurs reports whether an earlier run has written in out, however damaged the result is now.
 func isOurs(out string) bool {
-	generation, noGeneration := atomicdir.Resolve(out)
+	generation, resolveErr := atomicdir.Resolve(out)
 	return slices.ContainsFunc(bundleNames, func(name string) bool {
-		_, notThere := os.Stat(filepath.Join(generation, name))
-		return atomicdir.Linked(out, name) || noGeneration == nil && notThere == nil
+		_, statErr := os.Stat(filepath.Join(generation, name))
+		isInGeneration := resolveErr == nil && statErr == nil
+		return isInGeneration || atomicdir.Linked(out, name)
 	})
 }
 
@@ -108,7 +120,7 @@ func foreignFileWarnings(out string) (warnings []string) {
 	if hasForeignJavaStore(out) {
 		warnings = append(warnings, foreignJavaWarning(out))
 	}
-	entries, _ := os.ReadDir(out) // it has just been written
+	entries, _ := os.ReadDir(out) // out has just been written, so it can be listed
 	for _, entry := range entries {
 		if hashedNamePattern.MatchString(entry.Name()) && !atomicdir.Linked(out, entry.Name()) {
 			const format = `%s is not from "healthcert trust" and is left alone, but clients trust it; remove it`

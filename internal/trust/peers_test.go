@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
-	"github.com/healthcert/healthcert/internal/trust/pkcs"
 	"github.com/healthcert/healthcert/test/rig"
 )
 
@@ -35,11 +34,11 @@ func save(t testing.TB, content string) string {
 func checkPeersLoad(t *testing.T, out string, roots int) [][]byte {
 	t.Helper()
 	// This reads the file as -CAfile does, and shows what it found.
-	loaded, err := pkcs.Bundle([]byte(openssl(t, "crl2pkcs7 -nocrl -outform DER -certfile", filepath.Join(out, "ca-bundle.crt"))))
+	loaded, err := readPKCS7([]byte(openssl(t, "crl2pkcs7 -nocrl -outform DER -certfile", filepath.Join(out, "ca-bundle.crt"))))
 	rig.Must(t, err)
 	rig.Equal(t, len(loaded), roots)
 	store := filepath.Join(out, javaStore)
-	certs, err := pkcs.Store([]byte(rig.Read(t, store)), nil)
+	certs, err := readPKCS12([]byte(rig.Read(t, store)), nil)
 	rig.Must(t, err)
 	rig.Equal(t, strings.Count(keytool(t, "-list -storepass changeit -keystore", store), "trustedCertEntry"), len(certs))
 	return certs

@@ -20,11 +20,11 @@ type root struct {
 	der []byte
 	// hash is OpenSSL's hash of the subject.
 	hash uint32
-	// forJava is false for one that Java cannot read.
+	// forJava is false for a certificate that Java may be unable to read.
 	forJava bool
 }
 
-// A candidate is a sound certificate in a source.
+// A candidate is an undamaged certificate in a source. It becomes a root if its verdict is "trusted".
 type candidate struct {
 	root
 	// name is for messages.
@@ -37,7 +37,8 @@ type candidate struct {
 func checkLabel(b pemfile.Block) error {
 	switch {
 	case strings.Contains(b.Type, pemfile.TypeKey):
-		return fmt.Errorf(`it holds a private key%s; give only certificates, and of a Secret project only "ca.crt", with "items"`, atLine(b))
+		return fmt.Errorf(`it holds a private key%s; give only certificates, `+
+			`and of a Secret project only "ca.crt", with "items"`, atLine(b))
 	case b.Err != nil:
 		return b.Err
 	case !b.IsCertificate() && b.Type != pemfile.TypeTrusted:
@@ -53,38 +54,53 @@ func parseCandidate(b pemfile.Block, fromSystem bool, now time.Time) (candidate,
 	if err != nil {
 		return candidate{}, damaged(b, err)
 	}
-	c := candidate{root: root{der: b.Bytes[:len(b.Bytes)-len(settings)]}, name: "the certificate" + atLine(b) + describeSubject(cert)}
 	if len(settings) > 0 && b.Type != pemfile.TypeTrusted {
-		return c, damaged(b, errors.New("other data follows it"))
-	} else if c.verdict, err = readTrustSettings(settings); err != nil {
-		return c, damaged(b, err)
+		return candidate{}, damaged(b, errors.New("other data follows it"))
 	}
-	c.hash, err = subjectHash(cert.Signed.Subject.FullBytes)
-	if _, issuerErr := subjectHash(cert.Signed.Issuer.FullBytes); err != nil || issuerErr != nil {
-		return c, damaged(b, errors.New("a name in it cannot be read"))
+	verdict, err := readTrustSettings(settings)
+	if err != nil {
+		return candidate{}, damaged(b, err)
+	}
+	hash, subjectErr := subjectHash(cert.Signed.Subject.FullBytes)
+	_, issuerErr := subjectHash(cert.Signed.Issuer.FullBytes)
+	if subjectErr != nil || issuerErr != nil {
+		return candidate{}, damaged(b, errors.New("a name in it cannot be read"))
 	}
 	if !fromSystem {
 		if err := cert.checkKeyAndSignature(); err != nil {
-			return c, damaged(b, err)
+			return candidate{}, damaged(b, err)
 		}
 	}
+	c := candidate{
+		root:    root{der: b.Bytes[:len(b.Bytes)-len(settings)], hash: hash},
+		name:    "the certificate" + atLine(b) + describeSubject(cert),
+		verdict: verdict,
+	}
+	c.checkForClients(cert, now)
+	return c, nil
+}
 
+// checkForClients warns of whatever may keep a client from using the certificate, and sets forJava.
+func (c *candidate) checkForClients(cert certificate, now time.Time) {
 	parsed, goErr := x509.ParseCertificate(c.der)
 	if goErr != nil {
 		c.warnf("Go programs will ignore %s (%v)", c.name, goErr)
 	} else if !parsed.IsCA && !pemfile.IsRoot(parsed) {
 		c.warnf("%s is not a CA", c.name)
 	}
+
 	javaErr := checkJavaReads(cert)
-	if c.forJava = javaErr == nil; !c.forJava {
+	c.forJava = javaErr == nil
+	if !c.forJava {
 		c.warnf("%s is not in %s, since Java may refuse %v", c.name, javaStore, javaErr)
 	}
-	if notBefore, notAfter, _ := cert.validity(); now.After(notAfter) {
+
+	notBefore, notAfter, _ := cert.validity() // parseCertificate has checked the dates
+	if now.After(notAfter) {
 		c.warnf("%s expired on %s", c.name, notAfter.Format(time.DateOnly))
 	} else if now.Before(notBefore) {
 		c.warnf("%s is not valid before %s", c.name, notBefore.Format(time.RFC3339))
 	}
-	return c, nil
 }
 
 func (c *candidate) warnf(format string, args ...any) {

@@ -17,13 +17,13 @@ const maxRoots = 10000
 type set struct {
 	roots    map[string]root // by DER
 	rejected map[string]bool // the same
-	// sound has the content of each file that holds a certificate and has no fault, by the file's name.
-	sound map[string]content
+	// good has the content of each file that holds a certificate and has no problem, by the file's name.
+	good map[string]content
 	// broken has what could still be read in each file that is damaged or unreadable. None of that is trusted.
 	broken map[string]content
-	// unlinked holds the certificates that merely lie in a system directory.
-	unlinked []unlinked
-	// problems would each fail a single build.
+	// unlinked holds the certificates in a system directory that OpenSSL would not find there.
+	unlinked []unlinkedCert
+	// problems are the errors that fail Job.Build. Job.Watch logs them and goes on.
 	problems []error
 	warnings []string
 
@@ -34,14 +34,14 @@ type readOptions struct {
 	passwords []string
 	now       time.Time
 	output    outputDir
-	// isStrict ends the reading at the first problem.
-	isStrict bool
+	// stopAtProblem ends the reading at the first problem.
+	stopAtProblem bool
 }
 
 func newSet(options readOptions) *set {
 	return &set{
 		roots: map[string]root{}, rejected: map[string]bool{},
-		sound: map[string]content{}, broken: map[string]content{},
+		good: map[string]content{}, broken: map[string]content{},
 		options: options,
 	}
 }
@@ -61,42 +61,52 @@ func (l listing) read(options readOptions) *set {
 }
 
 func (s *set) addSource(src source) {
-	holdsCertificate, hasProblem := false, src.err != nil
-	var keystore error
+	holdsCertificate := false
+	hasProblem := src.err != nil
+	var keystoreErr error
 	for _, f := range src.files {
-		if s.options.isStrict && len(s.problems) > 0 {
+		if s.options.stopAtProblem && len(s.problems) > 0 {
 			return
 		}
-		if f.discovered && f.unusable == nil && s.options.output.contains(f.path) {
-			continue // through this link a removed root would come back
+		if s.isLinkIntoOutput(f) {
+			continue // a removed root would come back through this link
 		}
 		c, err := s.readFile(f, src.kind)
 		switch {
 		case err == nil:
 			holdsCertificate = holdsCertificate || !c.isEmpty()
 			s.add(f, c)
-		// A volume often has a keystore beside the same roots as PEM.
-		case errors.Is(err, errKeystore) && f.discovered:
-			keystore = err
+		case f.discovered && errors.Is(err, errKeystore):
+			// A volume often has a keystore beside the same roots as PEM.
+			keystoreErr = err
 			s.warnf("%v; it is left out", err)
-		// A bad file in a system directory is only a warning. A bad system bundle is an
-		// error, because the output would silently lack every public root.
-		case src.kind == system && f.discovered, errors.Is(err, errNotRegular):
+		case f.discovered && src.kind == system, errors.Is(err, errNotRegular):
+			// A bad file in a system directory is only a warning. A bad system bundle is an
+			// error, because the output would silently lack every public root.
 			s.warnf("%v; it is left out", err)
 		default:
 			hasProblem = true
-			s.problems = append(s.problems, err)
-			if !meansNoCertificate(err) {
-				s.broken[f.name] = c
-			}
+			s.addProblem(f, c, err)
 		}
 	}
 	if !holdsCertificate && !hasProblem && src.kind != optional {
-		s.problems = append(s.problems, cmp.Or(keystore, src.emptyError()))
+		s.problems = append(s.problems, cmp.Or(keystoreErr, src.emptyError()))
 	}
 }
 
-// add takes in the content of a file that has no fault.
+func (s *set) isLinkIntoOutput(f file) bool {
+	return f.discovered && f.unusable == nil && s.options.output.contains(f.path)
+}
+
+// addProblem records a file's error. readable is the part of the file that could be read.
+func (s *set) addProblem(f file, readable content, err error) {
+	s.problems = append(s.problems, err)
+	if !meansNoCertificate(err) {
+		s.broken[f.name] = readable
+	}
+}
+
+// add takes in the content of a file that has no problem.
 func (s *set) add(f file, c content) {
 	maps.Copy(s.roots, c.roots)
 	maps.Copy(s.rejected, c.rejected)
@@ -104,8 +114,9 @@ func (s *set) add(f file, c content) {
 	s.warnings = append(s.warnings, c.warnings...)
 	switch {
 	case !c.isEmpty():
-		s.sound[f.name] = c
-	case f.isPipe: // it gives its content only once, so its silence removes nothing
+		s.good[f.name] = c
+	case f.isPipe:
+		// A pipe gives its content only once, so an empty read must not remove its roots.
 		s.broken[f.name] = c
 	}
 }
@@ -114,8 +125,8 @@ func (s *set) warnf(format string, args ...any) {
 	s.warnings = append(s.warnings, fmt.Sprintf(format, args...))
 }
 
-// sorted returns the roots that no source rejects, in an order that depends on their bytes alone.
-func (s *set) sorted() []root {
+// trustedRoots returns the roots that no source rejects, in an order that depends on their bytes alone.
+func (s *set) trustedRoots() []root {
 	all := slices.SortedFunc(maps.Values(s.roots), func(a, b root) int {
 		return cmp.Or(cmp.Compare(a.hash, b.hash), bytes.Compare(a.der, b.der))
 	})

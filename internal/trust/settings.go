@@ -26,7 +26,8 @@ func readTrustSettings(der []byte) (verdict, error) {
 		Trust  []asn1.RawValue `asn1:"optional"`
 		Reject []asn1.RawValue `asn1:"optional,tag:0"`
 	}
-	switch rest, err := asn1.Unmarshal(der, &settings); {
+	rest, err := asn1.Unmarshal(der, &settings)
+	switch {
 	case err != nil || len(rest) > 0:
 		return rejected, errors.New("its trust settings cannot be read")
 	case slices.ContainsFunc(settings.Reject, coversServers):

@@ -35,6 +35,7 @@ var hashedNamePattern = regexp.MustCompile(`^[0-9a-f]{8}\.\d+$`)
 // hashedName returns the name of the root that is number n, from 0, of those with one subject hash.
 func hashedName(hash uint32, n int) string { return fmt.Sprintf("%08x.%d", hash, n) }
 
+// listSystem lists the first of systemBundles that exists, and the files in systemDirs.
 func (l *lister) listSystem(s *source) error {
 	readsOutput := func(path string) error {
 		return fmt.Errorf("--system would read the output itself at %s, %w; "+
@@ -44,7 +45,8 @@ func (l *lister) listSystem(s *source) error {
 	for _, name := range systemBundles {
 		path := filepath.Join(s.path, name)
 		info, err := stall.Stat(path)
-		if errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0 {
+		isEmpty := err == nil && info.Size() == 0
+		if isEmpty || errors.Is(err, fs.ErrNotExist) {
 			continue
 		}
 		if err == nil && l.output.contains(path) {
@@ -90,7 +92,8 @@ func (l *lister) listSystemDir(dir string, seen []fs.FileInfo) (files []file) {
 // the root in it. OpenSSL tries HASH.0, HASH.1 and so on until one is missing, and reads only PEM.
 func (f file) isHashedNameOf(r root, b pemfile.Block) bool {
 	dir, name := filepath.Split(f.path)
-	if isDER := b.Line == 0; isDER || !hashedNamePattern.MatchString(name) {
+	isDER := b.Line == 0
+	if isDER || !hashedNamePattern.MatchString(name) {
 		return false
 	}
 	for n := 0; hashedName(r.hash, n) != name; n++ {
@@ -101,10 +104,10 @@ func (f file) isHashedNameOf(r root, b pemfile.Block) bool {
 	return true
 }
 
-// An unlinked is a certificate in a system directory, in a file where OpenSSL would not find it.
-type unlinked struct{ file, name, der string }
+// An unlinkedCert is a certificate in a system directory, in a file where OpenSSL would not find it.
+type unlinkedCert struct{ file, name, der string }
 
-// warnOfUnlinked names each file with such a certificate, unless the certificate is trusted for another reason.
+// warnOfUnlinked names each file with an unlinkedCert, unless another file makes that certificate trusted.
 func (s *set) warnOfUnlinked() {
 	lastFile := ""
 	for _, u := range s.unlinked {

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/healthcert/healthcert/internal/pki/pemfile/password"
+	"github.com/healthcert/healthcert/internal/pki/pemfile/keyfile"
 )
 
 // A Job names the sources of roots and the directory to write them to.
@@ -28,23 +28,23 @@ type Job struct {
 // A Result describes one build.
 type Result struct {
 	Roots int
-	// Changed is false if the output was right already, and nothing was written.
+	// Changed is false if the output was already up to date, and nothing was written.
 	Changed  bool
 	Warnings []string
 }
 
 // Build brings the output up to date. An error leaves the output unchanged.
 func (j Job) Build(ctx context.Context) (Result, error) {
-	s, _ := j.collect(nil, readOptions{now: time.Now(), isStrict: true})
-	return j.writeIfSound(ctx, s)
+	s, _ := j.collect(nil, readOptions{now: time.Now(), stopAtProblem: true})
+	return j.checkAndWrite(ctx, s)
 }
 
-// writeIfSound writes the set, unless a source has a problem or there is no root.
-func (j Job) writeIfSound(ctx context.Context, s *set) (Result, error) {
+// checkAndWrite writes the set, unless a source has a problem or there is no root.
+func (j Job) checkAndWrite(ctx context.Context, s *set) (Result, error) {
 	switch {
 	case len(s.problems) > 0:
 		return Result{Warnings: s.warnings}, fmt.Errorf("%w; nothing was written", s.problems[0])
-	case len(s.sorted()) == 0:
+	case len(s.trustedRoots()) == 0:
 		return Result{Warnings: s.warnings}, errors.New("no source holds a certificate for TLS servers, " +
 			"so the output would trust nothing; add --system or --from; nothing was written")
 	}
@@ -52,7 +52,7 @@ func (j Job) writeIfSound(ctx context.Context, s *set) (Result, error) {
 }
 
 func (j Job) write(ctx context.Context, s *set) (Result, error) {
-	roots := s.sorted()
+	roots := s.trustedRoots()
 	changed, err := publish(ctx, j.Out, roots)
 	result := Result{Roots: len(roots), Changed: changed, Warnings: s.warnings}
 	if err == nil {
@@ -61,35 +61,42 @@ func (j Job) write(ctx context.Context, s *set) (Result, error) {
 	return result, err
 }
 
-// collect reads the sources, and reads them again if the list of files changed meanwhile.
-// The kubelet deletes a volume's old files right after it swaps in the new ones, so a
-// single read could see only part of a directory.
+// collect reads the passwords and the sources. earlier is the last listing of the same job, or nil.
 func (j Job) collect(earlier listing, options readOptions) (*set, listing) {
 	var problems []error
 	for _, path := range j.PasswordFiles {
-		found, err := password.Read(path)
+		password, err := keyfile.ReadPassword(path)
 		if err != nil {
 			problems = append(problems, err)
 			continue
 		}
-		options.passwords = append(options.passwords, found...)
+		options.passwords = append(options.passwords, password)
 	}
 	options.output = statOutput(j.Out)
-	const attempts = 5
-	var s *set
-	isSteady := false
-	sources := j.list(earlier)
-	for attempt := 0; attempt < attempts && !isSteady; attempt++ {
-		before := sources
-		s = before.read(options)
-		sources = j.list(earlier)
-		isSteady = slices.Equal(before.paths(), sources.paths())
-	}
-	if !isSteady {
-		problems = append(problems, errUnsteady)
+	s, sources, err := j.readUntilStable(earlier, options)
+	if err != nil {
+		problems = append(problems, err)
 	}
 	s.problems = slices.Concat(problems, s.problems)
 	return s, sources
 }
 
-var errUnsteady = errors.New("files kept coming and going while the sources were read; try again once they rest")
+// readUntilStable reads the sources, and reads them again if the list of files changed meanwhile.
+// The kubelet deletes a volume's old files right after it swaps in the new ones, so a single read
+// could see only part of a directory. With an error, it returns what the last attempt read.
+func (j Job) readUntilStable(earlier listing, options readOptions) (*set, listing, error) {
+	const attempts = 5
+	var s *set
+	before := j.list(earlier)
+	for range attempts {
+		s = before.read(options)
+		after := j.list(earlier)
+		if slices.Equal(before.paths(), after.paths()) {
+			return s, after, nil
+		}
+		before = after
+	}
+	return s, before, errUnstable
+}
+
+var errUnstable = errors.New("files kept coming and going while the sources were read; try again once they rest")

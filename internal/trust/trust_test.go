@@ -21,7 +21,6 @@ import (
 	"unicode/utf16"
 
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
-	"github.com/healthcert/healthcert/internal/trust/pkcs"
 	"github.com/healthcert/healthcert/test/rig"
 )
 
@@ -109,7 +108,7 @@ func checkTrustsExactly(out string, roots ...ca) error {
 	if err != nil {
 		return err
 	}
-	certs, err := pkcs.Store(store, nil)
+	certs, err := readPKCS12(store, nil)
 	if err != nil || len(certs) != len(roots) || slices.ContainsFunc(certs, func(c []byte) bool { return !slices.Contains(want, ca(c).pem()) }) {
 		return fmt.Errorf("Java's store holds %d roots, not the %d expected ones: %w", len(certs), len(roots), err)
 	}
@@ -450,7 +449,7 @@ func TestAVolumeIsReadWholeWhileItIsSwapped(t *testing.T) {
 		go func() {
 			var err error
 			for i := 0; i < 3 && err == nil; i++ {
-				s, _ := job.collect(nil, readOptions{now: time.Now(), isStrict: true})
+				s, _ := job.collect(nil, readOptions{now: time.Now(), stopAtProblem: true})
 				err = errors.Join(s.problems...)
 				if err == nil && len(s.roots) != len(files) {
 					err = fmt.Errorf("read %d roots of %d", len(s.roots), len(files))

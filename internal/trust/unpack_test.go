@@ -48,7 +48,7 @@ func TestPKCS7(t *testing.T) {
 		"labelled as certificate":  {strings.ReplaceAll(bundle(""), "PKCS7", "CERTIFICATE"), "", []ca{plain, odd}}, // as Active Directory's web enrolment does
 		"labelled as by Netscape":  {strings.ReplaceAll(bundle(""), "PKCS7", "PKCS #7 SIGNED DATA"), "", []ca{plain, odd}},
 		"bare base64":              {base64.StdEncoding.EncodeToString([]byte(bundle("-outform DER"))) + "\r\n", "no BEGIN line", []ca{plain, odd}},
-		"streamed":                 {signed("-outform DER -stream -nodetach"), "", []ca{plain}},
+		"streamed":                 {signed("-outform DER -stream -nodetach"), "it is streamed", []ca{plain}},
 		"streamed, with an odd CA": {signed("-outform DER -stream -nodetach", withOdd...), "PKCS #7", []ca{plain, odd}},
 		"the same as PEM":          {signed("-outform PEM -stream -nodetach", withOdd...), "PKCS #7", []ca{plain, odd}},
 	} {
@@ -78,8 +78,9 @@ func TestPKCS12FromOpenSSL(t *testing.T) {
 	}
 	for flags, refusal := range map[string]string{
 		"": "", "-certpbe NONE": "", "-certpbe aes-128-cbc -macalg sha512": "", "-macalg sha384": "", "-certpbe des-ede3-cbc -noiter -nomaciter": "", "-nomac -certpbe aes-256-cbc": "",
-		"-legacy": "", "-legacy -descert": "", "-legacy -certpbe PBE-SHA1-RC2-128": "",
-		"-certpbe camellia-256-cbc": "CAMELLIA-256-CBC", "-legacy -certpbe PBE-SHA1-RC4-128": "PBE-SHA1-RC4-128",
+		"-legacy": "the legacy scheme", "-legacy -descert": "the legacy scheme", "-legacy -certpbe PBE-SHA1-RC2-128": "the legacy scheme",
+		"-certpbe camellia-256-cbc": "the cipher 1.2.392.200011.61.1.1.1.4", "-legacy -certpbe PBE-SHA1-RC4-128": "the legacy scheme 1.2.840.113549.1.12.1.1",
+		"-legacy -certpbe des-cbc": "the cipher 1.3.14.3.2.7",
 	} {
 		t.Run(flags, func(t *testing.T) {
 			t.Parallel()
@@ -101,7 +102,7 @@ func TestPKCS12FromOpenSSL(t *testing.T) {
 		roots   []ca
 	}{
 		"an odd CA":                   {export(t, "-nokeys", storePassword, a, odd), "", []ca{a, odd}},
-		"an odd CA and an old cipher": {export(t, "-nokeys -legacy", storePassword, a, odd), "a certificate that Go refuses", []ca{a, odd}},
+		"an odd CA and an old cipher": {export(t, "-nokeys -legacy", storePassword, a, odd), "the legacy scheme", []ca{a, odd}},
 		"a key":                       {export(t, "-inkey "+pair.KeyFile, storePassword, a), "holds a private key", []ca{a}},
 		"a key in the clear":          {export(t, "-keypbe NONE -inkey "+pair.KeyFile, storePassword, a), "holds a private key", []ca{a}},
 	} {
@@ -109,6 +110,15 @@ func TestPKCS12FromOpenSSL(t *testing.T) {
 			checkReads(t, Job{From: c.from, PasswordFiles: []string{right}}, c.refusal, c.roots...)
 		})
 	}
+	t.Run("an empty password file", func(t *testing.T) {
+		checkReads(t, Job{From: export(t, "-nokeys", "", a), PasswordFiles: []string{save(t, "")}}, "", a)
+	})
+	t.Run("white space around the password", func(t *testing.T) {
+		const padded = " padded "
+		_, err := Job{Out: t.TempDir(), From: export(t, "-nokeys", padded, a), PasswordFiles: []string{save(t, padded+"\n")}}.Build(t.Context())
+		rig.Fails(t, err, "white space")
+		checkReads(t, Job{From: []string{rig.Convert(t, err.Error(), padded+"\n")}}, "", a)
+	})
 }
 
 func TestStoresFromKeytool(t *testing.T) {
@@ -124,6 +134,8 @@ func TestStoresFromKeytool(t *testing.T) {
 	}
 	checkReads(t, Job{From: []string{filepath.Join(ours.Out, javaStore)}}, "", a, odd)
 	checkReads(t, Job{From: []string{convert(t, "-deststoretype PKCS12")}, PasswordFiles: []string{password}}, "", a, odd)
+	asJava8 := convert(t, "-deststoretype PKCS12 -J-Dkeystore.pkcs12.legacy")
+	checkReads(t, Job{From: []string{asJava8}, PasswordFiles: []string{password}}, "the legacy scheme", a, odd)
 	checkReads(t, Job{From: []string{convert(t, "-deststoretype JCEKS")}}, "Java keystore in JCEKS form", a, odd)
 
 	dir := filepath.Dir(convert(t, "-deststoretype JKS"))

@@ -13,7 +13,7 @@ import (
 
 // Pace is the timing of Watch.
 type Pace struct {
-	// Interval is the time between looks at the sources.
+	// Interval is the time between checks of the sources.
 	Interval time.Duration
 	// Grace is how long a file must stay empty or gone before its roots are dropped.
 	// Many programs empty or remove a file first, and fetch its new content afterwards.
@@ -24,8 +24,10 @@ type Pace struct {
 // "cp -p" can give a file new content of the same size and date.
 const rereadEvery = 60
 
+var errTrustsNothing = errors.New("no source holds a certificate for TLS servers, so the output trusts nothing")
+
 // Watch builds the output, and rebuilds it whenever a source changes, until ctx ends. It returns
-// only the first build's error. Later faults are logged, and never hold up a change to another file.
+// only the first build's error. Later problems are logged, and never delay a change to another file.
 func (j Job) Watch(ctx context.Context, pace Pace, log *slog.Logger) error {
 	w := watcher{job: j, log: log, memory: memory{grace: pace.Grace}}
 	if err := w.start(ctx); err != nil && ctx.Err() == nil {
@@ -55,15 +57,16 @@ type watcher struct {
 	log     *slog.Logger
 	sources listing
 	memory  memory
-	// warned and failed hold the messages of the last build, so that each is logged once.
-	warned, failed []string
+	// The last build's messages are kept so that each is logged only once.
+	lastWarnings, lastErrors []string
 }
 
-// start makes the first build, which fails as a single one does.
+// start makes the first build, which fails in the same cases as Job.Build.
 func (w *watcher) start(ctx context.Context) error {
-	s, sources := w.job.collect(nil, readOptions{now: time.Now(), isStrict: true})
-	result, err := w.job.writeIfSound(ctx, s)
-	w.warned = logNew(w.log.Warn, result.Warnings, nil)
+	s, sources := w.job.collect(nil, readOptions{now: time.Now(), stopAtProblem: true})
+	result, err := w.job.checkAndWrite(ctx, s)
+	logNew(w.log.Warn, result.Warnings, nil)
+	w.lastWarnings = result.Warnings
 	if err != nil {
 		return err
 	}
@@ -74,7 +77,7 @@ func (w *watcher) start(ctx context.Context) error {
 }
 
 // rebuild writes whatever the sources now allow, even if that is no root at all.
-// It returns every fault, since one may end with no change to a file.
+// It returns every problem, so that Watch tries again: a problem may end though no file changes.
 func (w *watcher) rebuild(ctx context.Context, now time.Time) error {
 	s, sources := w.job.collect(w.sources, readOptions{now: now})
 	w.sources = sources
@@ -83,32 +86,32 @@ func (w *watcher) rebuild(ctx context.Context, now time.Time) error {
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	faults := s.problems
+	problems := s.problems
 	switch {
 	case err != nil:
-		faults = append(faults, err)
+		problems = append(problems, err)
 	case result.Roots == 0:
-		faults = append(faults, errors.New("no source holds a certificate for TLS servers, so the output trusts nothing"))
+		problems = append(problems, errTrustsNothing)
 	}
 	var messages []string
-	for _, fault := range faults {
-		messages = append(messages, fault.Error())
+	for _, problem := range problems {
+		messages = append(messages, problem.Error())
 	}
-	hasRecovered := len(w.failed) > 0 && len(faults) == 0
-	w.failed = logNew(w.log.Error, messages, w.failed)
-	w.warned = logNew(w.log.Warn, result.Warnings, w.warned)
+	hasRecovered := len(w.lastErrors) > 0 && len(problems) == 0
+	logNew(w.log.Error, messages, w.lastErrors)
+	logNew(w.log.Warn, result.Warnings, w.lastWarnings)
+	w.lastErrors, w.lastWarnings = messages, result.Warnings
 	if result.Changed || hasRecovered {
 		w.log.Info("up to date", "out", w.job.Out, "roots", result.Roots)
 	}
-	return errors.Join(faults...)
+	return errors.Join(problems...)
 }
 
-// logNew logs the messages that are not among the earlier ones, and returns them all.
-func logNew(write func(string, ...any), messages, earlier []string) []string {
+// logNew logs the messages that are not among the earlier ones.
+func logNew(write func(string, ...any), messages, earlier []string) {
 	for _, message := range messages {
 		if !slices.Contains(earlier, message) {
 			write(message)
 		}
 	}
-	return messages
 }

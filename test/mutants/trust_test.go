@@ -9,7 +9,7 @@ func TestEveryRuleOfATrustDirectoryIsHeldByATest(t *testing.T) {
 			{piece: "s.options.now.Sub(since) >= m.grace"},
 			{"maps.Copy(s.roots, kept.roots)", "_ = kept"},
 			{"isBroken && (isReadable || readable.isEmpty())", "isBroken || isReadable"},
-			{"isBroken || isWithinGrace(der)", "isWithinGrace(der)"},
+			{"isBroken || noteMissing(der)", "noteMissing(der)"},
 		}},
 		group{"internal/trust/set.go", trust, "ARemovedRoot|NoOutputFeeds", []mutant{
 			{"!meansNoCertificate(err)", "true"},

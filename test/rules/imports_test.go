@@ -64,7 +64,7 @@ func TestInternalImportsRunDownTheLayers(t *testing.T) {
 func TestOnlyHealthcertLinksACAClient(t *testing.T) {
 	caClients := []string{module + "issuer", module + "renew", "github.com/hashicorp/vault", "github.com/smallstep", "go.step.sm", "github.com/aws"}
 	// These read PKCS #7, PKCS #12 and encrypted keys.
-	containers := []string{"software.sslmate.com/src/go-pkcs12", "github.com/smallstep/pkcs7", "golang.org/x/crypto/scrypt", module + "internal/pki/pemfile/password"}
+	containers := []string{"software.sslmate.com/src/go-pkcs12", "github.com/smallstep/pkcs7", "github.com/youmark/pkcs8", "golang.org/x/crypto/scrypt", module + "internal/pki/pemfile/keyfile"}
 	rig.Equal(t, len(matching(imports(t, "cmd/healthcert"), containers...)) >= len(containers), true)
 	never := []string{module + "test/rig", "github.com/hashicorp/nomad"}
 	if len(matching(imports(t, "cmd/healthcert"), caClients...)) == 0 {

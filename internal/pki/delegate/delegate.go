@@ -28,11 +28,16 @@ const backdate = 5 * time.Minute
 
 const minRSABits = 2048
 
-// anyNode stands for the nodes of a region.
+// anyNode is the name of an arbitrary node, for where a region's scope needs one.
 const anyNode = "any"
 
 // A Scope is the nodes that a delegate may sign for: one, or all of a region.
-type Scope struct{ constraint string }
+type Scope struct {
+	// constraint is the X.509 constraint on URIs: a node's host, or a region's domain with a leading dot.
+	constraint string
+}
+
+func (s Scope) isRegion() bool { return strings.HasPrefix(s.constraint, ".") }
 
 // NodeScope covers the node of the given name.
 func NodeScope(name policy.Name) Scope { return Scope{name.Host()} }
@@ -45,7 +50,7 @@ func RegionScope(region string) (Scope, error) {
 
 // String returns the host, or the pattern of hosts, that the scope covers.
 func (s Scope) String() string {
-	if strings.HasPrefix(s.constraint, ".") {
+	if s.isRegion() {
 		return "*" + s.constraint
 	}
 	return s.constraint
@@ -85,11 +90,12 @@ func Sign(ca pemfile.Pair, r Request, key crypto.PublicKey, now time.Time) ([]*x
 func sign(
 	ca pemfile.Pair, template *x509.Certificate, key crypto.PublicKey, now time.Time,
 ) ([]*x509.Certificate, error) {
-	if err := canDelegate(ca.Chain, now); err != nil {
+	if err := checkCanDelegate(ca.Chain, now); err != nil {
 		return nil, err
 	}
-	if key, ok := key.(*rsa.PublicKey); ok && key.N.BitLen() < minRSABits {
-		return nil, fmt.Errorf("the delegate's RSA key has %d bits; make one with at least %d, or an EC key", key.N.BitLen(), minRSABits)
+	if rsaKey, isRSA := key.(*rsa.PublicKey); isRSA && rsaKey.N.BitLen() < minRSABits {
+		const format = "the delegate's RSA key has %d bits; make one with at least %d, or an EC key"
+		return nil, fmt.Errorf(format, rsaKey.N.BitLen(), minRSABits)
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, ca.Leaf(), key, ca.Key)
 	if err != nil {
@@ -102,7 +108,7 @@ func sign(
 	return pemfile.ChainOf(cert, ca.Chain), nil
 }
 
-// templateUnder is template for a delegate that does not outlast ca.
+// templateUnder describes the delegate, with a lifetime that does not outlast ca.
 func (r Request) templateUnder(ca *x509.Certificate, now time.Time) *x509.Certificate {
 	template := r.template(now)
 	if r.TTL == 0 || template.NotAfter.After(ca.NotAfter) {
@@ -121,8 +127,8 @@ func (r Request) template(now time.Time) *x509.Certificate {
 		MaxPathLenZero:        true,
 		// Vault signs a CRL with every CA that it holds.
 		KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign,
-		// Go and OpenSSL require a leaf's usage to be allowed by every CA above it, so there no leaf
-		// under the delegate can gain clientAuth or serverAuth. Java does not, which is what the seal is for.
+		// Go and OpenSSL require a leaf's usage to be allowed by every CA above it, so they accept no
+		// leaf under the delegate for clientAuth or serverAuth. Java lacks that rule, and policy.Seal stops Java.
 		UnknownExtKeyUsage:          []asn1.ObjectIdentifier{policy.OID()},
 		PermittedDNSDomainsCritical: true,
 		PermittedURIDomains:         []string{r.Scope.constraint},
@@ -141,14 +147,17 @@ func (r Request) template(now time.Time) *x509.Certificate {
 	return template
 }
 
-func canDelegate(chain []*x509.Certificate, now time.Time) error {
+// checkCanDelegate returns an error if no delegate under this CA could verify.
+func checkCanDelegate(chain []*x509.Certificate, now time.Time) error {
 	if !pemfile.IsCA(chain[0]) {
 		return errors.New("the certificate is not a CA; name the agent CA, which is tls.ca_file in Nomad's config. " +
-			"If this is that file, " + waysOut)
+			"If this is that file, " + otherCAAdvice)
 	}
 	for depth, cert := range chain {
-		if limited := cert.MaxPathLen > 0 || cert.MaxPathLenZero; limited && cert.MaxPathLen <= depth {
-			return fmt.Errorf(`the CA %q has path length %d, so no delegate under it would verify; %s. The CA itself works too, in issuer "local"`, cert.Subject.CommonName, cert.MaxPathLen, waysOut)
+		hasPathLimit := cert.MaxPathLen > 0 || cert.MaxPathLenZero
+		if hasPathLimit && cert.MaxPathLen <= depth {
+			return fmt.Errorf(`the CA %q has path length %d, so no delegate under it would verify; %s. `+
+				`The CA itself works too, in issuer "local"`, cert.Subject.CommonName, cert.MaxPathLen, otherCAAdvice)
 		}
 	}
 	return policy.Verified{Chain: chain}.ValidAt(now)
@@ -157,11 +166,13 @@ func canDelegate(chain []*x509.Certificate, now time.Time) error {
 // Is reports whether cert is a delegate, sealed or not: a CA with healthcert's
 // extended key usage whose key cannot sign a client certificate that Nomad accepts.
 func Is(cert *x509.Certificate) bool {
-	return cert.IsCA && slices.ContainsFunc(cert.UnknownExtKeyUsage, policy.OID().Equal) &&
-		!slices.Contains(cert.ExtKeyUsage, x509.ExtKeyUsageClientAuth) && !slices.Contains(cert.ExtKeyUsage, x509.ExtKeyUsageAny)
+	allowsIdentities := slices.ContainsFunc(cert.UnknownExtKeyUsage, policy.OID().Equal)
+	allowsClients := slices.Contains(cert.ExtKeyUsage, x509.ExtKeyUsageClientAuth) ||
+		slices.Contains(cert.ExtKeyUsage, x509.ExtKeyUsageAny)
+	return cert.IsCA && allowsIdentities && !allowsClients
 }
 
-// LacksSeal reports whether cert is a delegate under another CA that is not sealed.
+// LacksSeal reports whether cert is an unsealed delegate that another CA has signed.
 // A node CA needs no seal, since only its own node's gate trusts it.
 func LacksSeal(cert *x509.Certificate) bool {
 	return Is(cert) && !IsNodeCA(cert) && !policy.IsSealed(cert)

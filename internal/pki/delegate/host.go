@@ -33,7 +33,7 @@ var (
 
 // ParseHost parses a DNS name or an IP address. It refuses one that would let the delegate pose as a Nomad or Consul
 // agent: a name or address that agents have, or a domain above such a name, since a name constraint also permits
-// every subdomain. Besides the default region, it knows the given ones.
+// every subdomain. It checks the given regions as well as the default one.
 func ParseHost(s string, regions ...string) (Host, error) {
 	errAgent := fmt.Errorf("%q would let the delegate pose as an agent, since agents' certificates have that name "+
 		"or one below it; give the CA a name of its own, such as ca.example.com", s)

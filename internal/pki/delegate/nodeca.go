@@ -10,7 +10,7 @@ import (
 	"github.com/healthcert/healthcert/policy"
 )
 
-// nodeCALifetime outlasts the machine. The key can be replaced at any time, since only that machine trusts it.
+// nodeCALifetime is longer than a machine lasts. A node CA can be replaced at any time, since only its node trusts it.
 const nodeCALifetime = 20 * 365 * 24 * time.Hour
 
 // NewNodeCA makes a CA that has the limits of one node's delegate, and signs itself.

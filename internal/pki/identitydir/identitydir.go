@@ -66,10 +66,12 @@ type Identity struct {
 	// Earlier lists, newest first, the certificates that this one replaced
 	// before they had expired. Revoking must deny them too, as any may be stolen.
 	Earlier []revocation.Entry
-	// ForgottenUntil, unless it is zero, is how long certificates that are missing from Earlier may be valid.
+	// ForgottenUntil is when the last certificate that is missing from Earlier expires. It is zero if none is missing.
 	ForgottenUntil time.Time
-	HookPending    bool
-	// Unlisted is set by Read. It says why Live may lack certificates: this generation's own, or those in its meta.json.
+	// HookPending is true until on_renew has succeeded for this generation.
+	HookPending bool
+	// Unlisted is set by Read. It is the reason why Live may be incomplete: either this
+	// generation's certificate or its meta.json could not be read.
 	Unlisted error
 }
 
@@ -80,6 +82,7 @@ func digest(roots []*x509.Certificate) string {
 // Read returns the identity if every file is exactly as Write left it. If some
 // are not, it returns the parts that it could read along with the error.
 func (d Dir) Read() (Identity, error) {
+	// The renewer and "revoke" go through every identity, so one on a hung mount must not stop them.
 	id, err := stall.Call("identity "+d.Path, stall.Patience, d.read)
 	if errors.Is(err, stall.ErrNoAnswer) && id.Key == nil {
 		err = fmt.Errorf("cannot read %s: %w", d.Path, err)
@@ -94,33 +97,42 @@ func (d Dir) read() (Identity, error) {
 	generation, err := atomicdir.Resolve(d.Path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return Identity{}, fmt.Errorf("%w in %s", ErrMissing, d.Path)
-	} else if err != nil {
+	}
+	if err != nil {
 		return Identity{}, err
 	}
-	var id Identity
-	_, err = os.Lstat(filepath.Join(generation, hookFile))
-	id.HookPending = err == nil
-	m, metaErr := readMeta(filepath.Join(generation, metaFile))
-	id.Received, id.IssuerID, id.Earlier, id.ForgottenUntil, id.Unlisted = m.Received, m.Issuer, m.Earlier, m.ForgottenUntil, metaErr
-	if id.Pair, err = pemfile.ReadPair(filepath.Join(generation, CertFile), filepath.Join(generation, KeyFile)); err != nil {
+	in := func(name string) string { return filepath.Join(generation, name) }
+	_, hookErr := os.Lstat(in(hookFile))
+	m, metaErr := readMeta(in(metaFile))
+	id := Identity{
+		Received:       m.Received,
+		IssuerID:       m.Issuer,
+		Earlier:        m.Earlier,
+		ForgottenUntil: m.ForgottenUntil,
+		HookPending:    hookErr == nil,
+		Unlisted:       metaErr,
+	}
+	id.Pair, err = pemfile.ReadPair(in(CertFile), in(KeyFile))
+	if err != nil {
 		// Fall back to the copy in combined.pem, so that revoke and reuse_key still have
 		// the certificate and the key.
-		combined := filepath.Join(generation, CombinedFile)
-		id.Pair, _ = pemfile.ReadPair(combined, combined)
+		id.Pair, _ = pemfile.ReadPair(in(CombinedFile), in(CombinedFile))
 		return id, err
 	}
-	if id.Roots, err = pemfile.Certificates(filepath.Join(generation, CAFile)); err != nil {
+	id.Roots, err = pemfile.Certificates(in(CAFile))
+	if err != nil {
 		return id, err
 	}
 	if metaErr != nil {
 		return id, metaErr
 	}
 	if m.Roots != digest(id.Roots) {
-		return id, fmt.Errorf("%s has been changed", filepath.Join(generation, CAFile))
+		return id, fmt.Errorf("%s has been changed", in(CAFile))
 	}
 	return id, d.checkFiles(id, generation)
 }
 
+// checkFiles compares the files on disk with those that Write would make of id.
 func (d Dir) checkFiles(id Identity, generation string) error {
 	id.HookPending = false // do not check hookFile, which another process may remove at any moment
 	files, err := d.files(id)
@@ -131,28 +143,35 @@ func (d Dir) checkFiles(id Identity, generation string) error {
 		if !want.Unlinked && !atomicdir.Linked(d.Path, want.Name) {
 			return fmt.Errorf("%s is missing or is not a link into %s", filepath.Join(d.Path, want.Name), atomicdir.Current)
 		}
-		path := filepath.Join(generation, want.Name)
-		data, err := readfile.Bytes(path, readfile.MaxPEM)
-		if err != nil {
+		if err := d.checkFile(filepath.Join(generation, want.Name), want); err != nil {
 			return err
-		}
-		info, err := os.Stat(path)
-		if err != nil {
-			return err
-		}
-		stat, known := info.Sys().(*syscall.Stat_t)
-		switch {
-		case want.Name != metaFile && !bytes.Equal(data, want.Data):
-			return fmt.Errorf("%s has been changed", path)
-		case info.Mode().Perm() != want.Mode:
-			return fmt.Errorf("%s has mode %04o, not %04o", path, info.Mode().Perm(), want.Mode)
-		case known && want.Group != atomicfile.NoGroup && int(stat.Gid) != want.Group:
-			return fmt.Errorf("%s is not in group %s", path, d.Group)
 		}
 	}
 	return nil
 }
 
+func (d Dir) checkFile(path string, want atomicfile.File) error {
+	data, err := readfile.Bytes(path, readfile.MaxPEM)
+	if err != nil {
+		return err
+	}
+	info, err := os.Stat(path)
+	if err != nil {
+		return err
+	}
+	stat, hasOwner := info.Sys().(*syscall.Stat_t)
+	switch {
+	case want.Name != metaFile && !bytes.Equal(data, want.Data):
+		return fmt.Errorf("%s has been changed", path)
+	case info.Mode().Perm() != want.Mode:
+		return fmt.Errorf("%s has mode %04o, not %04o", path, info.Mode().Perm(), want.Mode)
+	case hasOwner && want.Group != atomicfile.NoGroup && int(stat.Gid) != want.Group:
+		return fmt.Errorf("%s is not in group %s", path, d.Group)
+	}
+	return nil
+}
+
+// files returns the files of id's generation.
 func (d Dir) files(id Identity) ([]atomicfile.File, error) {
 	groupID, err := atomicfile.LookupGroup(d.Group)
 	if err != nil {
@@ -162,7 +181,14 @@ func (d Dir) files(id Identity) ([]atomicfile.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	info, err := json.Marshal(meta{Format: format, Received: id.Received.UTC(), Issuer: id.IssuerID, Roots: digest(id.Roots), Earlier: id.Earlier, ForgottenUntil: id.ForgottenUntil})
+	metaJSON, err := json.Marshal(meta{
+		Format:         format,
+		Received:       id.Received.UTC(),
+		Issuer:         id.IssuerID,
+		Roots:          digest(id.Roots),
+		Earlier:        id.Earlier,
+		ForgottenUntil: id.ForgottenUntil,
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -172,7 +198,7 @@ func (d Dir) files(id Identity) ([]atomicfile.File, error) {
 		atomicfile.Private(KeyFile, key, groupID),
 		atomicfile.Public(CAFile, pemfile.EncodeCertificates(id.Roots...)),
 		atomicfile.Private(CombinedFile, slices.Concat(chain, key), groupID),
-		unlinked(metaFile, append(info, '\n')),
+		unlinked(metaFile, append(metaJSON, '\n')),
 	}
 	if id.HookPending {
 		files = append(files, unlinked(hookFile, nil))
@@ -193,7 +219,8 @@ type Writer struct {
 	locked *atomicdir.Dir
 }
 
-// Lock creates the directory if needed and waits until no other writer has it. It refuses one from a later release.
+// Lock creates the directory if needed and waits until no other writer has it.
+// It refuses a directory that a later release wrote.
 func (d Dir) Lock(ctx context.Context) (*Writer, error) {
 	// Check the group first, so that an unknown one fails before a directory is made or
 	// the CA is asked for a certificate.
@@ -220,7 +247,8 @@ func (d Dir) checkNoForeignFiles() error {
 	for _, name := range []string{CertFile, KeyFile, CAFile, CombinedFile, atomicdir.Current, recordFile} {
 		path := filepath.Join(d.Path, name)
 		if _, err := os.Lstat(path); err == nil && !atomicdir.InUse(d.Path) {
-			return fmt.Errorf("%s was not written by healthcert, and issuing would replace it; move it away, or give the identity another dir", path)
+			return fmt.Errorf("%s was not written by healthcert, and issuing would replace it; "+
+				"move it away, or give the identity another dir", path)
 		}
 	}
 	return nil
@@ -246,18 +274,26 @@ func (w *Writer) HookDone() error {
 	return nil
 }
 
-// ClosedToGroup returns the directory, or else its parent, if by its mode Group cannot enter it. Otherwise it returns "".
+// ClosedToGroup returns the directory, or else its parent, if its mode keeps Group from entering.
+// Otherwise it returns "".
 func (d Dir) ClosedToGroup() string {
 	groupID, _ := atomicfile.LookupGroup(d.Group)
+	if groupID <= 0 {
+		return "" // there is no group, or it is root's
+	}
 	for _, dir := range []string{d.Path, filepath.Dir(d.Path)} {
 		info, err := stall.Stat(dir)
-		if err != nil || groupID <= 0 {
-			continue
-		}
-		// With an access control list, the group's bits are the most that it grants. The owner may be the checker.
-		if stat, ok := info.Sys().(*syscall.Stat_t); ok && stat.Uid == 0 && info.Mode()&0o011 == 0 {
+		if err == nil && isClosedToAllButRoot(info) {
 			return dir
 		}
 	}
 	return ""
+}
+
+// isClosedToAllButRoot is false for a directory that another user owns, since that user may be the checker.
+// An access control list does not change the answer: it can grant no more than the group's bits.
+func isClosedToAllButRoot(dir fs.FileInfo) bool {
+	const groupOrOthersMayEnter = 0o011
+	stat, hasOwner := dir.Sys().(*syscall.Stat_t)
+	return hasOwner && stat.Uid == 0 && dir.Mode()&groupOrOthersMayEnter == 0
 }

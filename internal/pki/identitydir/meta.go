@@ -29,11 +29,13 @@ type meta struct {
 	ForgottenUntil time.Time          `json:"forgotten_until,omitzero"`
 }
 
-func readMeta(path string) (m meta, err error) {
+func readMeta(path string) (meta, error) {
+	var m meta
 	if err := readJSON(path, &m); err != nil {
 		return meta{}, err
 	}
-	if m.Format < 1 || m.Roots == "" || slices.ContainsFunc(m.Earlier, func(e revocation.Entry) bool { return e.Serial == "" || e.Expires.IsZero() }) {
+	isIncomplete := func(e revocation.Entry) bool { return e.Serial == "" || e.Expires.IsZero() }
+	if m.Format < 1 || m.Roots == "" || slices.ContainsFunc(m.Earlier, isIncomplete) {
 		return meta{}, fmt.Errorf("%s is damaged: a field is missing", path)
 	}
 	return m, nil
@@ -44,7 +46,7 @@ func readJSON[T meta | Record](path string, into *T) error {
 	if err != nil {
 		return err
 	}
-	// The format is read alone, since a later one may give the other fields other types.
+	// The format is read alone, since a later format may give the other fields other types.
 	var head struct {
 		Format float64 `json:"format"`
 	}
@@ -70,15 +72,20 @@ func (id Identity) Live(now time.Time) (entries []revocation.Entry) {
 	return entries
 }
 
-// History returns Earlier and ForgottenUntil for the successor of id, which has
-// certificates that last ttl. It leaves out those that are revoked already.
-func (id Identity) History(now time.Time, ttl time.Duration, isRevoked func(revocation.Entry) bool) (earlier []revocation.Entry, forgottenUntil time.Time) {
+// History returns Earlier and ForgottenUntil for the successor of id. ttl is how long the identity's
+// certificates last. Certificates that are revoked already are left out.
+func (id Identity) History(
+	now time.Time, ttl time.Duration, isRevoked func(revocation.Entry) bool,
+) (earlier []revocation.Entry, forgottenUntil time.Time) {
 	earlier = slices.DeleteFunc(id.Live(now), isRevoked)
+	// forgotten holds the times until which certificates that are not in earlier may be valid.
 	forgotten := []time.Time{id.ForgottenUntil}
-	if id.Unlisted != nil && id.Key != nil {
-		forgotten = append(forgotten, id.Leaf().NotAfter)
-	} else if id.Unlisted != nil {
-		forgotten = append(forgotten, now.Add(ttl))
+	if id.Unlisted != nil {
+		latestExpiry := now.Add(ttl)
+		if id.Key != nil {
+			latestExpiry = id.Leaf().NotAfter
+		}
+		forgotten = append(forgotten, latestExpiry)
 	}
 	if len(earlier) > MaxEarlier {
 		for _, e := range earlier[MaxEarlier:] {
@@ -97,5 +104,6 @@ func (id Identity) ForgottenWarning(now time.Time) string {
 	if !id.ForgottenUntil.After(now) {
 		return ""
 	}
-	return fmt.Sprintf("earlier certificates whose serials were lost may be valid until %s; if one may be stolen, revoke its delegate, or look it up at the CA", id.ForgottenUntil.Format(time.RFC3339))
+	return fmt.Sprintf("earlier certificates whose serials were lost may be valid until %s; "+
+		"if one may be stolen, revoke its delegate, or look it up at the CA", id.ForgottenUntil.Format(time.RFC3339))
 }

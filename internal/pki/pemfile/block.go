@@ -1,7 +1,6 @@
-// Package pemfile is the one reader of certificates and keys. It takes PEM
-// however it was saved, and DER. Unlike encoding/pem it never skips a damaged
-// block in silence.
-// Its subpackage keyfile has the parts that the gate and the probe do not need.
+// Package pemfile is the one reader of certificates, keys and signing requests. It takes PEM however
+// it was saved, and DER. Unlike encoding/pem it never skips a damaged block in silence. It also makes
+// keys and throwaway certificates. Encrypted keys are read by its subpackage keyfile.
 package pemfile
 
 import (
@@ -9,7 +8,6 @@ import (
 	"crypto/x509"
 	"encoding/base64"
 	"encoding/pem"
-	"errors"
 	"fmt"
 	"strings"
 
@@ -21,6 +19,8 @@ const (
 	TypeCertificate = "CERTIFICATE"
 	TypeRequest     = "CERTIFICATE REQUEST"
 	TypeKey         = "PRIVATE KEY"
+	// TypeEncryptedKey labels a PKCS#8 key under a password.
+	TypeEncryptedKey = "ENCRYPTED PRIVATE KEY"
 	// TypeTrusted is OpenSSL's label for a certificate that trust settings may follow.
 	TypeTrusted = "TRUSTED CERTIFICATE"
 	TypePKCS7   = "PKCS7"
@@ -37,7 +37,14 @@ const (
 	typeMSBLOB = "MSBLOB"
 )
 
-// maxBlocks bounds the memory for a file of tiny blocks. The largest file holds fewer real certificates.
+// The parts of the lines around a PEM block.
+const (
+	beginMark = "-----BEGIN "
+	endMark   = "-----END "
+	dashes    = "-----"
+)
+
+// maxBlocks bounds the memory for a file of tiny blocks. A file of the largest size holds fewer real certificates.
 const maxBlocks = 50000
 
 // A Block is one object in a file.
@@ -64,58 +71,67 @@ func (b Block) Certificate() (*x509.Certificate, error) {
 	}
 	cert, err := x509.ParseCertificate(b.Bytes)
 	if err != nil {
-		return nil, b.Errorf("cannot be parsed: %w", err)
+		return nil, b.errorf("cannot be parsed: %w", err)
 	}
 	return cert, nil
 }
 
-// Errorf returns an error about the block, which names its type and its line.
-func (b Block) Errorf(format string, cause error) error {
+// errorf returns an error about the block, which names its type and its line.
+func (b Block) errorf(format string, args ...any) error {
 	where := "in DER form"
 	if b.Line > 0 {
 		where = fmt.Sprintf("at line %d", b.Line)
 	}
-	return fmt.Errorf("the %s %s "+format, b.Type, where, cause)
+	return fmt.Errorf("the %s %s %w", b.Type, where, fmt.Errorf(format, args...))
 }
 
-// Blocks returns every object in data, damaged ones included. Text between blocks is ignored,
-// and so is a block that is commented out, as by Go and OpenSSL.
+// truncatedBlock returns a block whose error gives the reason to think it incomplete.
+func truncatedBlock(label string, line int, reason string) Block {
+	b := Block{Block: pem.Block{Type: label}, Line: line}
+	b.Err = b.errorf("is truncated: %s; copy the file again", reason)
+	return b
+}
+
+// Blocks returns every object in data, damaged ones included. Like Go and OpenSSL,
+// it ignores text between blocks, and a block that is commented out.
 func Blocks(data []byte) []Block {
 	if blocks := binaryBlocks(data); blocks != nil {
 		return blocks
 	}
-	const begin, end, dashes = "-----BEGIN ", "-----END ", "-----"
 	var blocks []Block
-	text, line := withoutComments(readfile.Decode(data)), 1
+	text := withoutComments(readfile.Decode(data))
+	line := 1
 	for len(blocks) < maxBlocks {
-		before, rest, found := bytes.Cut(text, []byte(begin))
-		if stray := bytes.Index(before, []byte(end)); stray >= 0 {
-			label, _, _ := bytes.Cut(before[stray+len(end):], []byte(dashes))
-			b := Block{Block: pem.Block{Type: cleanLabel(label)}, Line: line + countLines(before[:stray])}
-			b.Err = b.Errorf("is truncated: %w", errors.New("it has no BEGIN line; copy the file again"))
-			blocks = append(blocks, b)
+		before, rest, hasBegin := bytes.Cut(text, []byte(beginMark))
+		if beforeEnd, afterEnd, hasStrayEnd := bytes.Cut(before, []byte(endMark)); hasStrayEnd {
+			label, _, _ := bytes.Cut(afterEnd, []byte(dashes))
+			blocks = append(blocks, truncatedBlock(cleanLabel(label), line+countLines(beforeEnd), "it has no BEGIN line"))
 		}
-		if !found {
+		if !hasBegin {
 			return blocks
 		}
 		line += countLines(before)
-		// Cutting at the next BEGIN keeps a truncated block from swallowing the one after it.
-		section, _, _ := bytes.Cut(rest, []byte(begin))
-		label, body, _ := bytes.Cut(section, []byte(dashes))
-		b := Block{Block: pem.Block{Type: cleanLabel(label)}, Line: line}
-		body, after, closed := bytes.Cut(body, []byte(end+b.Type+dashes))
-		used := len(section)
-		if closed {
-			used -= len(after)
-			b.decode(body)
-		} else {
-			b.Err = b.Errorf("is truncated: %w", errors.New("it has no END line; copy the file again"))
-		}
+		b, length := parseBlock(rest, line)
 		blocks = append(blocks, b)
-		line += countLines(rest[:used])
-		text = rest[used:]
+		line += countLines(rest[:length])
+		text = rest[length:]
 	}
 	return append(blocks, tooManyBlocks())
+}
+
+// parseBlock parses the block whose label starts text, and returns how many bytes of text belong to the block.
+func parseBlock(text []byte, line int) (b Block, length int) {
+	// Cutting at the next BEGIN keeps a truncated block from swallowing the one after it.
+	section, _, _ := bytes.Cut(text, []byte(beginMark))
+	rawLabel, rest, _ := bytes.Cut(section, []byte(dashes))
+	label := cleanLabel(rawLabel)
+	body, after, hasEnd := bytes.Cut(rest, []byte(endMark+label+dashes))
+	if !hasEnd {
+		return truncatedBlock(label, line, "it has no END line"), len(section)
+	}
+	b = Block{Block: pem.Block{Type: label}, Line: line}
+	b.decode(body)
+	return b, len(section) - len(after)
 }
 
 // withoutComments empties each line that starts with "#".
@@ -134,6 +150,7 @@ func tooManyBlocks() Block {
 	return Block{Err: fmt.Errorf("it reaches the limit of %d blocks; check that it is the right file", maxBlocks)}
 }
 
+// decode sets the headers and the bytes from the text between the BEGIN and END lines.
 func (b *Block) decode(body []byte) {
 	encoded := make([]byte, 0, len(body))
 	for line := range bytes.Lines(body) {
@@ -149,12 +166,13 @@ func (b *Block) decode(body []byte) {
 		}
 	}
 	var err error
-	if b.Bytes, err = base64.StdEncoding.AppendDecode(nil, encoded); err != nil {
-		b.Err = b.Errorf("is damaged: %w; copy the file again", err)
+	b.Bytes, err = base64.StdEncoding.AppendDecode(nil, encoded)
+	if err != nil {
+		b.Err = b.errorf("is damaged: %w; copy the file again", err)
 	}
 }
 
-// cleanLabel keeps what follows a broken BEGIN line, which may be a key, out of messages.
+// cleanLabel returns a label that is safe in a message. After a broken BEGIN line, the raw label may run on into a key.
 func cleanLabel(label []byte) string {
 	const longest = 40
 	label, _, _ = bytes.Cut(label, []byte("\n"))

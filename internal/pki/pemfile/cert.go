@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/healthcert/healthcert/internal/file/readfile"
 )
@@ -26,29 +27,38 @@ func ParseCertificates(data []byte) ([]*x509.Certificate, error) {
 
 // foundCertificates is what a file holds, apart from keys.
 type foundCertificates struct {
-	certs      []*x509.Certificate
+	certs []*x509.Certificate
+	// unparsable has an error for each complete certificate that crypto/x509 refuses.
 	unparsable []error
-	// otherForm is about the first block that holds certificates in a form that is not read.
+	// otherForm is the error for the first block that holds certificates in a form that is not read.
 	otherForm error
 }
 
 // parseCertificates fails for a damaged block, or if no certificate can be parsed.
-func parseCertificates(data []byte) (found foundCertificates, err error) {
+func parseCertificates(data []byte) (foundCertificates, error) {
+	var found foundCertificates
 	for _, b := range Blocks(data) {
 		if b.Err != nil && !b.IsKey() {
 			return foundCertificates{unparsable: found.unparsable}, b.Err
-		} else if !b.IsCertificate() {
-			found.otherForm = cmp.Or(found.otherForm, b.CertificateForm())
-		} else if cert, err := b.Certificate(); err == nil {
-			found.certs = append(found.certs, cert)
-		} else {
-			found.unparsable = append(found.unparsable, err)
 		}
+		if !b.IsCertificate() {
+			found.otherForm = cmp.Or(found.otherForm, b.CertificateForm())
+			continue
+		}
+		cert, err := b.Certificate()
+		if err != nil {
+			found.unparsable = append(found.unparsable, err)
+			continue
+		}
+		found.certs = append(found.certs, cert)
 	}
-	if len(found.certs) == 0 {
-		err = cmp.Or(cmp.Or(found.unparsable...), found.otherForm, ErrNoCertificate)
+	switch {
+	case len(found.certs) > 0:
+		return found, nil
+	case len(found.unparsable) > 0:
+		return found, found.unparsable[0]
 	}
-	return found, err
+	return found, cmp.Or(found.otherForm, ErrNoCertificate)
 }
 
 // Certificates reads a file with ParseCertificates.
@@ -87,14 +97,14 @@ func Read[T any](path string, parse func([]byte) (T, error)) (T, error) {
 // Roots is the content of a CA file.
 type Roots struct {
 	Certs []*x509.Certificate
-	// Skipped names each whole certificate that Go will not parse, such as one
-	// with a negative serial number, and a block in a form that Nomad would not read
-	// either. They must not cost the others their trust.
+	// Skipped has an error for each complete certificate that Go will not parse, such as one with
+	// a negative serial number, and for a block in a form that Nomad would not read either.
+	// The file's other certificates are still trusted.
 	Skipped []error
 }
 
-// ReadRoots reads a CA file. A truncated file is an error, since a root may be
-// missing from it, and so is one with no usable certificate.
+// ReadRoots reads a CA file. A file with no usable certificate is an error.
+// So is a truncated file, since a root may be missing from it.
 func ReadRoots(path string) (Roots, error) {
 	return Read(path, func(data []byte) (Roots, error) { return ParseRoots(path, data) })
 }
@@ -122,4 +132,26 @@ func Pool(certs ...*x509.Certificate) *x509.CertPool {
 		pool.AddCert(cert)
 	}
 	return pool
+}
+
+// ReadRequest reads a certificate signing request and checks its signature.
+func ReadRequest(path string) (*x509.CertificateRequest, error) {
+	return Read(path, parseRequest)
+}
+
+func parseRequest(data []byte) (*x509.CertificateRequest, error) {
+	for _, b := range Blocks(data) {
+		if b.Err != nil {
+			return nil, b.Err
+		}
+		if !strings.HasSuffix(b.Type, TypeRequest) {
+			continue
+		}
+		csr, err := x509.ParseCertificateRequest(b.Bytes)
+		if err != nil {
+			return nil, b.errorf("cannot be parsed: %w", err)
+		}
+		return csr, csr.CheckSignature()
+	}
+	return nil, errors.New("it holds no certificate request in PEM or DER form")
 }

@@ -10,7 +10,7 @@ import (
 // LegacyProviders are the flags with which OpenSSL 3 also reads the ciphers that it has retired.
 const LegacyProviders = "-provider legacy -provider default"
 
-// A FormError is about a file that is sound, but in a form that is not read.
+// A FormError is about a file that is undamaged, but in a form that is not read.
 type FormError struct {
 	// Form completes the sentence "it is ...".
 	Form string
@@ -25,13 +25,19 @@ func (e FormError) Error() string { return "it is " + e.Form }
 // InFile puts a file's path in front of an error about its content.
 // For a FormError it adds the command that converts that file, into the current directory.
 func InFile(path string, err error) error {
-	if form, ok := errors.AsType[FormError](err); ok {
-		files := strings.NewReplacer("{in}", quote(path), "{out}", quote(filepath.Base(path)+".converted.pem"), "{password}", quote(form.PasswordFile))
-		return fmt.Errorf(`%s: %w; convert it with "%s"`, path, err, files.Replace(form.Command))
+	form, isFormError := errors.AsType[FormError](err)
+	if !isFormError {
+		return fmt.Errorf("%s: %w", path, err)
 	}
-	return fmt.Errorf("%s: %w", path, err)
+	files := strings.NewReplacer(
+		"{in}", quote(path),
+		"{out}", quote(filepath.Base(path)+".converted.pem"),
+		"{password}", quote(form.PasswordFile),
+	)
+	return fmt.Errorf(`%s: %w; convert it with "%s"`, path, err, files.Replace(form.Command))
 }
 
+// quote makes a path one word for the shell.
 func quote(path string) string { return "'" + strings.ReplaceAll(path, "'", `'\''`) + "'" }
 
 // CertificateForm returns a FormError if the block holds certificates in a form other than the plain one.
@@ -48,10 +54,12 @@ func (b Block) CertificateForm() error {
 	case TypePKCS12:
 		return formError("a PKCS #12 store", "openssl pkcs12 -nokeys "+LegacyProviders+" -in {in} -out {out}")
 	case TypeJKS, TypeJCEKS:
-		return formError("a Java keystore in "+b.Type+" form", "keytool -list -rfc -storetype "+b.Type+" -keystore {in} >{out}")
+		command := "keytool -list -rfc -storetype " + b.Type + " -keystore {in} >{out}"
+		return formError("a Java keystore in "+b.Type+" form", command)
 	case TypeTrusted:
 		// "openssl x509" would convert only the first certificate, and would trust one that is rejected.
-		return formError("in OpenSSL's trusted form", "healthcert trust --from {in} --out {out}.d && cp {out}.d/ca-certificates.crt {out}")
+		const command = "healthcert trust --from {in} --out {out}.d && cp {out}.d/ca-certificates.crt {out}"
+		return formError("in OpenSSL's trusted form", command)
 	}
 	return nil
 }
@@ -63,10 +71,12 @@ func (b Block) keyForm() error {
 		return formError("a PKCS #12 store", "openssl pkcs12 -nodes "+LegacyProviders+" -in {in} -out {out}")
 	case TypeJKS, TypeJCEKS:
 		// keytool cannot write a key as PEM. The error for the PKCS #12 store gives the second step.
-		return formError("a Java keystore in "+b.Type+" form", "keytool -importkeystore -srcstoretype "+b.Type+
-			" -srckeystore {in} -deststoretype PKCS12 -destkeystore {out}.p12")
+		command := "keytool -importkeystore -srcstoretype " + b.Type +
+			" -srckeystore {in} -deststoretype PKCS12 -destkeystore {out}.p12"
+		return formError("a Java keystore in "+b.Type+" form", command)
 	case typePVK, typeMSBLOB:
-		return formError("a key in Microsoft's "+b.Type+" form", "openssl rsa -inform "+b.Type+" "+LegacyProviders+" -in {in} -out {out}")
+		command := "openssl rsa -inform " + b.Type + " " + LegacyProviders + " -in {in} -out {out}"
+		return formError("a key in Microsoft's "+b.Type+" form", command)
 	}
 	return nil
 }

@@ -4,9 +4,11 @@ import (
 	"bytes"
 	"encoding/asn1"
 	"encoding/pem"
-	"errors"
 	"slices"
 )
+
+// derSequence is the first byte of a SEQUENCE, and so of every DER object that is read here.
+const derSequence = 0x30
 
 // magicNumbers are the first bytes of the binary forms that are not DER.
 var magicNumbers = []struct{ prefix, label string }{
@@ -14,7 +16,7 @@ var magicNumbers = []struct{ prefix, label string }{
 	{"\xce\xce\xce\xce", TypeJCEKS},
 	{"\x1e\xf1\xb5\xb0", typePVK},
 	{"\x07\x02\x00\x00", typeMSBLOB},
-	// A program that streams its output states no length.
+	// These two are BER with no stated length, from a program that streams its output.
 	{"\x30\x80\x06", TypePKCS7},
 	{"\x30\x80\x02\x01\x03", TypePKCS12},
 }
@@ -27,12 +29,23 @@ func binaryBlocks(data []byte) []Block {
 			return []Block{{Block: pem.Block{Type: magic.label, Bytes: data}}}
 		}
 	}
-	// DER starts with a SEQUENCE, which is also the character "0". Text that
-	// starts with it goes on with no long-form length, INTEGER or OID.
-	const sequence = 0x30
-	if len(data) < 3 || data[0] != sequence || (data[1] < 0x81 || data[1] > 0x84) && data[2] != asn1.TagInteger && data[2] != asn1.TagOID {
+	if !startsAsDER(data) {
 		return nil
 	}
+	return derBlocks(data)
+}
+
+// startsAsDER tells DER from text. A SEQUENCE's first byte is also the character "0", so the next two bytes decide.
+func startsAsDER(data []byte) bool {
+	if len(data) < 3 || data[0] != derSequence {
+		return false
+	}
+	hasLongLength := 0x81 <= data[1] && data[1] <= 0x84
+	return hasLongLength || data[2] == asn1.TagInteger || data[2] == asn1.TagOID
+}
+
+// derBlocks splits a file of DER objects that follow one another.
+func derBlocks(data []byte) []Block {
 	var blocks []Block
 	for len(bytes.TrimSpace(data)) > 0 {
 		if len(blocks) == maxBlocks {
@@ -40,14 +53,15 @@ func binaryBlocks(data []byte) []Block {
 		}
 		var object asn1.RawValue
 		rest, err := asn1.Unmarshal(data, &object)
-		if err != nil || data[0] != sequence {
-			b := Block{Block: pem.Block{Type: TypeCertificate}}
-			b.Err = b.Errorf("is truncated: %w", errors.New("it ends early; copy the file again"))
-			return append(blocks, b)
+		if err != nil || data[0] != derSequence {
+			return append(blocks, truncatedBlock(TypeCertificate, 0, "it ends early"))
 		}
 		fields := firstFields(object)
-		if last := len(blocks) - 1; last >= 0 && blocks[last].Type == TypeCertificate && areTrustSettings(fields) {
-			blocks[last].Type, blocks[last].Bytes = TypeTrusted, slices.Concat(blocks[last].Bytes, object.FullBytes)
+		last := len(blocks) - 1
+		followsCertificate := last >= 0 && blocks[last].Type == TypeCertificate
+		if followsCertificate && areTrustSettings(fields) {
+			blocks[last].Type = TypeTrusted
+			blocks[last].Bytes = slices.Concat(blocks[last].Bytes, object.FullBytes)
 		} else {
 			blocks = append(blocks, Block{Block: pem.Block{Type: derType(fields), Bytes: object.FullBytes}})
 		}
@@ -56,48 +70,73 @@ func binaryBlocks(data []byte) []Block {
 	return blocks
 }
 
-// firstFields returns the first fields of a SEQUENCE: enough to tell what it is, however many it has.
-func firstFields(sequence asn1.RawValue) (fields []asn1.RawValue) {
+// firstFields returns the first few fields of a SEQUENCE, which are enough to tell what the SEQUENCE is.
+func firstFields(sequence asn1.RawValue) []asn1.RawValue {
 	const enough = 6
-	for rest := sequence.Bytes; len(fields) < enough; {
+	var fields []asn1.RawValue
+	content := sequence.Bytes
+	for len(fields) < enough {
 		var field asn1.RawValue
-		var err error
-		if rest, err = asn1.Unmarshal(rest, &field); err != nil {
+		rest, err := asn1.Unmarshal(content, &field)
+		if err != nil {
 			break
 		}
 		fields = append(fields, field)
+		content = rest
 	}
 	return fields
 }
 
 // derType tells the objects apart by the fields of their outer SEQUENCE.
 func derType(fields []asn1.RawValue) string {
-	const requestFields, pkcs12Version = 4, "\x03" // a certificate's signed part has at least six fields
+	const (
+		pkcs12Version = "\x03"
+		// A request's signed part has at most this many fields. A certificate's has at least six.
+		maxRequestFields = 4
+	)
 	if len(fields) < 2 {
 		return TypeCertificate
 	}
-	switch first, signed := fields[0], firstFields(fields[0]); {
+	first, second := fields[0], fields[1]
+	signed := firstFields(first)
+	switch {
 	case first.Tag == asn1.TagOID:
 		return TypePKCS7
 	case first.Tag == asn1.TagInteger && string(first.Bytes) == pkcs12Version:
 		return TypePKCS12
 	case first.Tag == asn1.TagInteger:
 		return TypeKey
-	case fields[1].Tag == asn1.TagOctetString:
+	case second.Tag == asn1.TagOctetString:
 		return TypeEncryptedKey
-	case slices.ContainsFunc(signed, func(f asn1.RawValue) bool { return f.Tag == asn1.TagUTCTime || f.Tag == asn1.TagGeneralizedTime }):
+	case slices.ContainsFunc(signed, isTime): // a certificate's times are one level deeper
 		return TypeCRL
-	case fields[1].Tag == asn1.TagBitString:
+	case second.Tag == asn1.TagBitString:
 		return "PUBLIC KEY"
-	case len(signed) > 1 && len(signed) <= requestFields && signed[0].Tag == asn1.TagInteger:
+	case len(signed) > 1 && len(signed) <= maxRequestFields && signed[0].Tag == asn1.TagInteger:
 		return TypeRequest
 	}
 	return TypeCertificate
 }
 
-// areTrustSettings reports whether fields are what OpenSSL appends to a certificate in its
-// trusted form. That starts with a list of trusted usages, a list of rejected ones, or an alias.
+func isTime(field asn1.RawValue) bool {
+	return field.Tag == asn1.TagUTCTime || field.Tag == asn1.TagGeneralizedTime
+}
+
+// areTrustSettings reports whether fields are what OpenSSL appends to a certificate in its trusted form.
+// Those settings are empty, or start with an alias or with a list of trusted or rejected usages.
 func areTrustSettings(fields []asn1.RawValue) bool {
-	return len(fields) == 0 || fields[0].Tag == asn1.TagUTF8String ||
-		fields[0].IsCompound && !slices.ContainsFunc(firstFields(fields[0]), func(f asn1.RawValue) bool { return f.Tag != asn1.TagOID })
+	if len(fields) == 0 {
+		return true
+	}
+	isAlias := fields[0].Tag == asn1.TagUTF8String
+	return isAlias || isListOfOIDs(fields[0])
+}
+
+func isListOfOIDs(list asn1.RawValue) bool {
+	for _, field := range firstFields(list) {
+		if field.Tag != asn1.TagOID {
+			return false
+		}
+	}
+	return list.IsCompound
 }

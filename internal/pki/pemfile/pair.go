@@ -26,10 +26,13 @@ type Pair struct {
 // NewPair finds the key's certificate and its issuers among certs, which may be
 // in any order. Of several certificates for the key, the one that lasts longest counts.
 func NewPair(certs []*x509.Certificate, key crypto.Signer) (Pair, error) {
-	public, ok := key.Public().(interface{ Equal(crypto.PublicKey) bool })
 	var leaf *x509.Certificate
 	for _, c := range certs {
-		if ok && public.Equal(c.PublicKey) && (leaf == nil || c.NotAfter.After(leaf.NotAfter) && !c.NotBefore.After(time.Now())) {
+		if !HasPublicKey(c, key.Public()) {
+			continue
+		}
+		hasStarted := !c.NotBefore.After(time.Now())
+		if leaf == nil || hasStarted && c.NotAfter.After(leaf.NotAfter) {
 			leaf = c
 		}
 	}
@@ -39,14 +42,21 @@ func NewPair(certs []*x509.Certificate, key crypto.Signer) (Pair, error) {
 	return Pair{Chain: ChainOf(leaf, certs), Key: key}, nil
 }
 
+// HasPublicKey reports whether cert is a certificate for key.
+func HasPublicKey(cert *x509.Certificate, key crypto.PublicKey) bool {
+	comparableKey, ok := key.(interface{ Equal(crypto.PublicKey) bool })
+	return ok && comparableKey.Equal(cert.PublicKey)
+}
+
 // ChainOf returns cert and then the intermediates above it that are among others.
 func ChainOf(cert *x509.Certificate, others []*x509.Certificate) []*x509.Certificate {
-	// One past what a verifier accepts, which bounds the work and still gets its refusal.
+	// The limit bounds the work. It is one more than a verifier accepts, so a chain that is too long is still refused.
 	const longest = 11
 	chain := []*x509.Certificate{cert}
 	for i := 0; i < len(chain); i++ {
 		for _, c := range others {
-			if len(chain) < longest && bytes.Equal(c.RawSubject, chain[i].RawIssuer) && !IsRoot(c) && !slices.ContainsFunc(chain, c.Equal) {
+			isIntermediateAbove := bytes.Equal(c.RawSubject, chain[i].RawIssuer) && !IsRoot(c)
+			if isIntermediateAbove && len(chain) < longest && !slices.ContainsFunc(chain, c.Equal) {
 				chain = append(chain, c)
 			}
 		}
@@ -56,11 +66,18 @@ func ChainOf(cert *x509.Certificate, others []*x509.Certificate) []*x509.Certifi
 
 // IsRoot reports whether a certificate names itself as its issuer.
 func IsRoot(c *x509.Certificate) bool {
-	return bytes.Equal(c.RawSubject, c.RawIssuer) && (len(c.AuthorityKeyId) == 0 || bytes.Equal(c.AuthorityKeyId, c.SubjectKeyId))
+	namesOtherKey := len(c.AuthorityKeyId) > 0 && !bytes.Equal(c.AuthorityKeyId, c.SubjectKeyId)
+	return bytes.Equal(c.RawSubject, c.RawIssuer) && !namesOtherKey
 }
 
-// IsCA reports whether a trusted certificate may sign others. One from before version 3 has no extension
-// in which to say so, and crypto/x509, which Nomad verifies with, accepts it as a root.
+// HasSigned reports whether ca has issued cert.
+func HasSigned(ca, cert *x509.Certificate) bool {
+	return bytes.Equal(ca.RawSubject, cert.RawIssuer) &&
+		ca.CheckSignature(cert.SignatureAlgorithm, cert.RawTBSCertificate, cert.Signature) == nil
+}
+
+// IsCA reports whether a trusted certificate may sign others. Before version 3 there was no extension
+// in which to say so, and Nomad's verifier, crypto/x509, accepts such a certificate as a root.
 func IsCA(c *x509.Certificate) bool { return c.IsCA || c.Version == 1 || c.Version == 2 }
 
 // ReadPair reads a certificate and its key. If they share a file, it is read once.
@@ -96,7 +113,8 @@ func ReadPairWith(
 		return Pair{}, InFile(certFile, err)
 	}
 	if keyFile != certFile {
-		if data, err = read(keyFile, readfile.MaxPEM); err != nil {
+		data, err = read(keyFile, readfile.MaxPEM)
+		if err != nil {
 			return Pair{}, err
 		}
 	}
@@ -129,10 +147,4 @@ func (p Pair) TLS() *tls.Certificate {
 func (p Pair) Present() func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
 	cert := p.TLS()
 	return func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return cert, nil }
-}
-
-// HasSigned reports whether ca has issued cert.
-func HasSigned(ca, cert *x509.Certificate) bool {
-	return bytes.Equal(ca.RawSubject, cert.RawIssuer) &&
-		ca.CheckSignature(cert.SignatureAlgorithm, cert.RawTBSCertificate, cert.Signature) == nil
 }

@@ -12,7 +12,8 @@ import (
 
 const year = 365 * 24 * time.Hour
 
-// RootTemplate describes an agent CA with a random name.
+// RootTemplate describes a throwaway agent CA with a random name, like the one from "nomad tls".
+// It is for "bootstrap --dev" and for tests.
 func RootTemplate() *x509.Certificate {
 	return &x509.Certificate{
 		Subject:               pkix.Name{CommonName: "Throwaway Agent CA " + rand.Text()[:8]},
@@ -24,7 +25,7 @@ func RootTemplate() *x509.Certificate {
 	}
 }
 
-// AgentTemplate describes an agent's certificate for a name such as server.global.nomad.
+// AgentTemplate describes a throwaway agent's certificate for a name such as server.global.nomad.
 func AgentTemplate(name string) *x509.Certificate {
 	return &x509.Certificate{
 		Subject:               pkix.Name{CommonName: name},
@@ -60,7 +61,7 @@ func Sign(ca Pair, template *x509.Certificate) (Pair, error) {
 	return Pair{Chain: ChainOf(cert, ca.Chain), Key: key}, nil
 }
 
-// WritePair saves a pair as two PEM files.
+// WritePair saves a throwaway pair as two PEM files. The writes are not atomic.
 func WritePair(pair Pair, certFile, keyFile string) error {
 	key, err := EncodeKey(pair.Key)
 	if err != nil {

@@ -60,6 +60,7 @@ func usagesOf(cert *x509.Certificate) (u usages) {
 	return u
 }
 
+// certificate returns the profile as a certificate, for the fields that every identity shares.
 func (g Grant) certificate() *x509.Certificate {
 	return policy.Profile{Name: g.Names[0], TTL: g.TTL}.Template(time.Time{})
 }

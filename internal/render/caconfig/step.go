@@ -42,7 +42,8 @@ const stepTemplate = `{
 {{- /* So does an X5C certificate that names a node. */}}
 {{- $named := list }}
 {{- with .AuthorizationCrt }}{{ range .DNSNames }}
-  {{- if and (hasSuffix [[ quote .Suffix ]] (lower .)) (not (has (lower .) (list[[ range .Shared ]] [[ quote . ]][[ end ]]))) }}
+  {{- if and (hasSuffix [[ quote .Suffix ]] (lower .)) ` +
+	`(not (has (lower .) (list[[ range .Shared ]] [[ quote . ]][[ end ]]))) }}
     {{- $named = append $named (lower .) }}
   {{- end }}
 {{- end }}{{ end }}
@@ -51,7 +52,8 @@ const stepTemplate = `{
 {{- end }}
 [[- if not .AnyNode ]]
 {{- if not (or $node $named) }}
-  {{- fail "nothing says which node this is: set node in the provisioner's templateData, or use X5C with a certificate that names the node" }}
+  {{- fail "nothing says which node this is: set node in the provisioner's templateData, ` +
+	`or use X5C with a certificate that names the node" }}
 {{- end }}
 [[- end ]]
   "subject": {"commonName": [[ json .CommonName ]]},
@@ -65,34 +67,55 @@ const stepTemplate = `{
 // StepTemplate returns a provisioner's X.509 template. A template cannot bound
 // the lifetime: the provisioner's claims do.
 func (g Grant) StepTemplate() ([]byte, error) {
-	cert, first := g.certificate(), g.Names[0]
-	usages := usagesOf(cert)
-	data := struct {
-		URIPattern, Allowed, Node, Suffix, CommonName string
-		Shared, KeyUsage, ExtKeyUsage                 []string
-		AnyNode                                       bool
-	}{
-		Suffix: strings.TrimPrefix(first.Host(), first.Node()), CommonName: cert.Subject.CommonName,
-		Shared: sharedHosts(first.Region()), KeyUsage: usages.key, ExtKeyUsage: usages.extended, AnyNode: g.Binding == AnyNode,
-	}
-	if g.Binding == OneNode {
-		data.Node = first.Node()
-	}
-	var allowed, patterns []string
-	for _, name := range g.Names {
-		shape := uriWithNode(name, "NODE")
-		allowed = append(allowed, shape)
-		patterns = append(patterns, strings.Replace(regexp.QuoteMeta(shape), "NODE", `[a-z0-9_.-]+`, 1))
-	}
-	data.Allowed, data.URIPattern = strings.Join(allowed, " and "), "^("+strings.Join(patterns, "|")+")$"
-
-	t, err := template.New("").Delims("[[", "]]").Funcs(template.FuncMap{"quote": strconv.Quote, "json": toJSON}).Parse(stepTemplate)
+	functions := template.FuncMap{"quote": strconv.Quote, "json": toJSON}
+	t, err := template.New("").Delims("[[", "]]").Funcs(functions).Parse(stepTemplate)
 	if err != nil {
 		return nil, err
 	}
 	var text bytes.Buffer
-	err = t.Execute(&text, data)
+	err = t.Execute(&text, g.stepValues())
 	return text.Bytes(), err
+}
+
+// stepValues are what the [[ ]] actions of stepTemplate fill in.
+type stepValues struct {
+	// URIPattern matches the URIs that may be signed, and Allowed describes them for a refusal.
+	URIPattern, Allowed string
+	// Node is the only node that may be named, or "" if the credential decides.
+	Node    string
+	AnyNode bool
+	// Suffix is the part of a host after the node's name.
+	Suffix string
+	// Shared are the hosts that identify no node.
+	Shared                []string
+	CommonName            string
+	KeyUsage, ExtKeyUsage []string
+}
+
+func (g Grant) stepValues() stepValues {
+	var allowed, patterns []string
+	for _, name := range g.Names {
+		uri := uriWithNode(name, "NODE")
+		allowed = append(allowed, uri)
+		patterns = append(patterns, strings.Replace(regexp.QuoteMeta(uri), "NODE", `[a-z0-9_.-]+`, 1))
+	}
+	first := g.Names[0]
+	cert := g.certificate()
+	usages := usagesOf(cert)
+	values := stepValues{
+		URIPattern:  "^(" + strings.Join(patterns, "|") + ")$",
+		Allowed:     strings.Join(allowed, " and "),
+		AnyNode:     g.Binding == AnyNode,
+		Suffix:      strings.TrimPrefix(first.Host(), first.Node()),
+		Shared:      sharedHosts(first.Region()),
+		CommonName:  cert.Subject.CommonName,
+		KeyUsage:    usages.key,
+		ExtKeyUsage: usages.extended,
+	}
+	if g.Binding == OneNode {
+		values.Node = first.Node()
+	}
+	return values
 }
 
 func toJSON(value any) (string, error) {

@@ -36,7 +36,7 @@ func VaultRoleName(configured string, role policy.Role) string {
 }
 
 // A vaultRole is a Vault PKI role. It lists every setting that could allow more
-// than the profile, because most of Vault's defaults do.
+// than the profile, because most of Vault's defaults allow more.
 type vaultRole struct {
 	IssuerRef string `json:"issuer_ref,omitempty"`
 

@@ -1,5 +1,5 @@
-// Package keyfile makes keys, and reads signing requests and encrypted keys. It is
-// apart from pemfile so that only healthcert links it, and the ciphers with it.
+// Package keyfile reads a key that may be encrypted, and decrypts the parts of a PKCS #12 store.
+// It is apart from pemfile so that healthgate and healthprobe link none of its libraries.
 package keyfile
 
 import (
@@ -12,18 +12,19 @@ import (
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 )
 
-// ReadPair is pemfile.ReadPair with a password file, which may be "". The hint
-// is how the user would name that file, for the error when it is needed.
-func ReadPair(certFile, keyFile, passwordFile, hint string) (pemfile.Pair, error) {
-	pair, _, err := ReadCA(certFile, keyFile, passwordFile, hint)
+// ReadPair is pemfile.ReadPair with a password file, which may be "". passwordSetting is
+// the flag or config key that names the password file, for the error when one is needed.
+func ReadPair(certFile, keyFile, passwordFile, passwordSetting string) (pemfile.Pair, error) {
+	pair, _, err := ReadCA(certFile, keyFile, passwordFile, passwordSetting)
 	return pair, err
 }
 
 // ReadCA is ReadPair that also returns every certificate in certFile, roots included.
-func ReadCA(certFile, keyFile, passwordFile, hint string) (pemfile.Pair, []*x509.Certificate, error) {
-	// The certificate may be one of a CA file's many.
+func ReadCA(certFile, keyFile, passwordFile, passwordSetting string) (pemfile.Pair, []*x509.Certificate, error) {
+	// certFile may be a CA file, in which a certificate that Go cannot parse is only skipped.
 	var roots pemfile.Roots
-	parseCerts := func(data []byte) (_ []*x509.Certificate, err error) {
+	parseCerts := func(data []byte) ([]*x509.Certificate, error) {
+		var err error
 		roots, err = pemfile.ParseRoots(certFile, data)
 		return roots.Certs, err
 	}
@@ -32,11 +33,12 @@ func ReadCA(certFile, keyFile, passwordFile, hint string) (pemfile.Pair, []*x509
 		if err != nil {
 			return nil, err
 		}
-		switch key, err := block.Key(); {
-		case !errors.Is(err, pemfile.ErrEncrypted):
+		key, err := block.Key()
+		if !errors.Is(err, pemfile.ErrEncrypted) {
 			return key, err
-		case passwordFile == "":
-			return nil, fmt.Errorf("%w; name a file that holds its password with %s", err, hint)
+		}
+		if passwordFile == "" {
+			return nil, fmt.Errorf("%w; name a file that holds its password with %s", err, passwordSetting)
 		}
 		return decrypt(block, passwordFile)
 	}

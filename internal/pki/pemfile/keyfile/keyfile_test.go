@@ -45,14 +45,14 @@ func TestEveryEncryptionIsReadOrNamed(t *testing.T) {
 		pkcs8 + "-v2 aes-128-cbc":                    "",
 		pkcs8 + "-v2 aes-192-cbc":                    "",
 		pkcs8 + "-v2 des3":                           "",
-		pkcs8 + "-v2 des-cbc":                        "",
+		pkcs8 + "-v2 des-cbc":                        "the cipher 1.3.14.3.2.7",
 		traditional + "-aes128":                      "",
 		traditional + "-aes192":                      "",
 		traditional + "-des3":                        "",
 		traditional + "-des":                         "",
-		pkcs8 + "-v2 aes-256-cbc -v2prf hmacWithMD5": "hmacWithMD5",
-		pkcs8 + "-outform DER -v2 camellia-256-cbc":  "CAMELLIA-256-CBC",
-		pkcs8 + "-v2 aes-128-ofb":                    "the algorithm 2.16.840.1.101.3.4.1.3",
+		pkcs8 + "-v2 aes-256-cbc -v2prf hmacWithMD5": "the hash 1.2.840.113549.2.6",
+		pkcs8 + "-outform DER -v2 camellia-256-cbc":  "the cipher 1.2.392.200011.61.1.1.1.4",
+		pkcs8 + "-v2 aes-128-ofb":                    "the cipher 2.16.840.1.101.3.4.1.3",
 		traditional + "-camellia256":                 "CAMELLIA-256-CBC",
 		traditional + "-aes-256-cfb":                 "AES-256-CFB",
 	}
@@ -60,10 +60,10 @@ func TestEveryEncryptionIsReadOrNamed(t *testing.T) {
 		schemes[pkcs8+"-v2 aes-256-cbc -v2prf hmacWithSHA"+hash] = ""
 	}
 	for _, name := range strings.Fields("CAMELLIA-128-CBC CAMELLIA-192-CBC ARIA-128-CBC ARIA-192-CBC ARIA-256-CBC SM4-CBC SEED-CBC RC2-CBC BF-CBC CAST5-CBC AES-256-OFB AES-256-CFB") {
-		schemes[pkcs8+"-v2 "+name] = name
+		schemes[pkcs8+"-v2 "+name] = "the cipher "
 	}
 	for _, name := range strings.Fields("MD5-DES MD5-RC2-64 SHA1-DES SHA1-RC2-64 SHA1-RC4-128 SHA1-RC4-40 SHA1-3DES SHA1-2DES SHA1-RC2-128 SHA1-RC2-40") {
-		schemes[pkcs8+"-v1 PBE-"+name] = "PBE-" + name
+		schemes[pkcs8+"-v1 PBE-"+name] = "the legacy scheme 1.2.840.113549.1."
 	}
 	for flags, name := range schemes {
 		t.Run(flags, func(t *testing.T) {
@@ -81,24 +81,24 @@ func TestEveryEncryptionIsReadOrNamed(t *testing.T) {
 	}
 }
 
-func TestEveryTypeOfKeyIsReadOrNamed(t *testing.T) {
+func TestEveryTypeOfKeyIsReadOrRefused(t *testing.T) {
 	t.Parallel()
 	ca, password := rig.NewCA(t), file(t, secret)
 	const ec = "-algorithm EC -pkeyopt ec_paramgen_curve:"
-	for flags, name := range map[string]string{
-		ec + "P-521":           "",
-		ec + "P-224":           "",
-		ec + "secp256k1":       "secp256k1",
-		ec + "prime192v1":      "prime192v1",
-		ec + "brainpoolP256r1": "brainpoolP256r1",
-		ec + "brainpoolP384r1": "brainpoolP384r1",
-		ec + "brainpoolP512r1": "brainpoolP512r1",
-		"-algorithm SM2":       "SM2",
-		"-algorithm Ed448":     "Ed448",
-		"-algorithm X25519":    "X25519",
-		"-algorithm X448":      "X448",
-		"-algorithm RSA-PSS -pkeyopt rsa_keygen_bits:1024": "RSA-PSS",
-		"-algorithm RSA -pkeyopt rsa_keygen_primes:3":      "",
+	for flags, isRead := range map[string]bool{
+		ec + "P-521":           true,
+		ec + "P-224":           true,
+		ec + "secp256k1":       false,
+		ec + "prime192v1":      false,
+		ec + "brainpoolP256r1": false,
+		ec + "brainpoolP384r1": false,
+		ec + "brainpoolP512r1": false,
+		"-algorithm SM2":       false,
+		"-algorithm Ed448":     false,
+		"-algorithm X25519":    false,
+		"-algorithm X448":      false,
+		"-algorithm RSA-PSS -pkeyopt rsa_keygen_bits:1024": false,
+		"-algorithm RSA -pkeyopt rsa_keygen_primes:3":      true,
 	} {
 		t.Run(flags, func(t *testing.T) {
 			t.Parallel()
@@ -108,11 +108,14 @@ func TestEveryTypeOfKeyIsReadOrNamed(t *testing.T) {
 				forms = append(forms, file(t, openssl(t, "ec -conv_form compressed", "-in", key)))
 			}
 			for _, form := range forms {
-				if name == "" {
+				if isRead {
 					rig.Must(t, read(file(t, openssl(t, "req -x509 -subj /CN=a", "-key", key)), form, password))
 				} else {
-					rig.Fails(t, read(ca.CertFile, form, password), "of the type "+name+",", "make a key")
+					rig.Fails(t, read(ca.CertFile, form, password), "is not", "RSA, P-256, P-384, P-521 or Ed25519")
 				}
+			}
+			if !isRead {
+				rig.Fails(t, read(ca.CertFile, key, ""), "make a key")
 			}
 		})
 	}
@@ -184,15 +187,23 @@ func TestOtherFormsOfCertificateAreConverted(t *testing.T) {
 	rig.Fails(t, read(mixed, ca.KeyFile, ""), "does not match", "skipped", "trusted form")
 }
 
-func TestAPasswordFileMeansWhatItMeantToOpenSSL(t *testing.T) {
+func TestAPasswordFileIsReadAsText(t *testing.T) {
 	t.Parallel()
 	ca := rig.NewCA(t)
 	lock := func(password string) string {
 		return file(t, openssl(t, "pkcs8 -topk8", "-in", ca.KeyFile, "-passout", password))
 	}
-	for _, content := range []string{" padded \n", "windows\r\n", "\ufeffmarked\n", "first\nsecond\n", "caf\xe9\n", "日本 😀", "\n"} {
+	for _, content := range []string{"caf\xe9\n", "日本 😀", "two words\n"} {
 		password := file(t, content)
 		rig.Must(t, read(ca.CertFile, lock("file:"+password), password))
+	}
+	// OpenSSL takes the first line of these byte for byte, so the error's command gives the key a new password.
+	for _, content := range []string{" padded \n", "windows\r\n", "\ufeffmarked\n", "first\nsecond\n", "\n"} {
+		password := file(t, content)
+		err := read(ca.CertFile, lock("file:"+password), password)
+		rig.Fails(t, err, "If OpenSSL opens")
+		converted := rig.Convert(t, err.Error(), strings.Repeat(secret+"\n", 2))
+		rig.Must(t, read(ca.CertFile, converted, file(t, secret)))
 	}
 	typed := lock("pass:" + secret)
 	for _, saved := range rig.Saved(secret + "\n") {

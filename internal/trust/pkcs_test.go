@@ -1,4 +1,4 @@
-package pkcs
+package trust
 
 import (
 	"bytes"
@@ -11,11 +11,11 @@ import (
 
 	"software.sslmate.com/src/go-pkcs12"
 
-	"github.com/healthcert/healthcert/internal/pki/pemfile/password"
+	"github.com/healthcert/healthcert/internal/pki/pemfile/keyfile"
 	"github.com/healthcert/healthcert/test/rig"
 )
 
-var encoders = map[string]*pkcs12.Encoder{"RC2": pkcs12.LegacyRC2, "3DES": pkcs12.LegacyDES, "AES": pkcs12.Modern2023, "PBMAC1": pkcs12.Modern2026}
+var encoders = map[string]*pkcs12.Encoder{"AES": pkcs12.Modern2023, "PBMAC1": pkcs12.Modern2026}
 
 func newStore(t testing.TB, encoder *pkcs12.Encoder, certs ...*x509.Certificate) []byte {
 	t.Helper()
@@ -32,30 +32,39 @@ func TestEachKeyDerivationIsBounded(t *testing.T) {
 	for name, encoder := range encoders {
 		t.Run(name, func(t *testing.T) {
 			store := newStore(t, encoder.WithIterations(usual), root)
-			certs, err := Store(store, []string{"secret"})
+			certs, err := readPKCS12(store, []string{"secret"})
 			rig.Must(t, err)
 			rig.Equal(t, string(slices.Concat(certs...)), string(root.Raw))
 			// One count is the cipher's, and one the checksum's.
 			for _, at := range []int{bytes.Index(store, []byte(encoded)), bytes.LastIndex(store, []byte(encoded))} {
 				costly := slices.Clone(store)
 				copy(costly[at:], tooMany)
-				_, err = Store(costly, []string{"secret"})
+				_, err = readPKCS12(costly, []string{"secret"})
 				rig.Fails(t, err, "5000001 iterations", "over the limit")
 			}
 		})
 	}
 }
 
+// A legacy store is refused before its key derivation runs, whatever that would cost.
+func TestALegacyStoreIsRefusedAtOnce(t *testing.T) {
+	t.Parallel()
+	for _, encoder := range []*pkcs12.Encoder{pkcs12.LegacyRC2, pkcs12.LegacyDES} {
+		_, err := readPKCS12(newStore(t, encoder, rig.NewCA(t).Leaf()), []string{"secret"})
+		rig.Fails(t, err, "the legacy scheme 1.2.840.113549.1.12.1.")
+	}
+}
+
 func TestAChangedStoreFailsItsChecksum(t *testing.T) {
 	t.Parallel()
 	store := newStore(t, pkcs12.Modern2023, rig.NewCA(t).Leaf())
-	_, err := Store(store, []string{"secret"})
+	_, err := readPKCS12(store, []string{"secret"})
 	rig.Must(t, err)
 	var parsed pfx
-	rig.Must(t, unmarshal(store, &parsed))
+	rig.Must(t, unmarshalOne(store, &parsed))
 	store[bytes.Index(store, parsed.MAC.Digest.Value)]++
-	_, err = Store(store, []string{"secret"})
-	rig.Equal(t, errors.Is(err, password.ErrWrong), true)
+	_, err = readPKCS12(store, []string{"secret"})
+	rig.Equal(t, errors.Is(err, keyfile.ErrWrongPassword), true)
 }
 
 func TestSizesAreLimited(t *testing.T) {
@@ -69,19 +78,19 @@ func TestSizesAreLimited(t *testing.T) {
 	}
 	withParts := func(count int) error {
 		parts := slices.Repeat([]contentInfo{plain([]byte{0x30, 0})}, count)
-		_, err := Store(must(asn1.Marshal(pfx{Version: 3, Content: plain(must(asn1.Marshal(parts)))})), nil)
+		_, err := readPKCS12(must(asn1.Marshal(pfx{Version: 3, Content: plain(must(asn1.Marshal(parts)))})), nil)
 		return err
 	}
 	rig.Must(t, withParts(maxParts))
 	rig.Fails(t, withParts(maxParts+1), "limit of 4 parts")
 
-	_, err := elements(bytes.Repeat([]byte{0x30, 0}, maxElements))
+	_, err := splitElements(bytes.Repeat([]byte{0x30, 0}, maxElements))
 	rig.Must(t, err)
-	_, err = elements(bytes.Repeat([]byte{0x30, 0}, maxElements+1))
+	_, err = splitElements(bytes.Repeat([]byte{0x30, 0}, maxElements+1))
 	rig.Fails(t, err, "limit of 10000 entries")
 
-	_, err = Bundle([]byte(strings.Repeat("\x30\x80", 32<<10+1)))
-	rig.Fails(t, err, "limit of 64 KiB")
+	_, err = readPKCS7([]byte(strings.Repeat("\x30\x80", 32<<10+1)))
+	rig.Fails(t, err, "it is streamed")
 }
 
 func FuzzBundle(f *testing.F) {
@@ -89,8 +98,8 @@ func FuzzBundle(f *testing.F) {
 	f.Add([]byte(rig.Command(openssl, "crl2pkcs7", "-nocrl", "-outform", "DER", "-certfile", ca.CertFile).Must(f)))
 	f.Add([]byte(rig.Command(openssl, "cms", "-sign", "-stream", "-nodetach", "-outform", "DER", "-in", ca.CertFile, "-signer", ca.CertFile, "-inkey", ca.KeyFile).Must(f)))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		certs, err := Bundle(data)
-		if err == nil && !isStreamed(data) && !bytes.Contains(data, slices.Concat(certs...)) {
+		certs, err := readPKCS7(data)
+		if err == nil && !bytes.Contains(data, slices.Concat(certs...)) {
 			t.Fatal("it returned what is not in the bundle")
 		}
 	})
@@ -105,7 +114,7 @@ func FuzzStore(f *testing.F) {
 	rig.Must(f, err)
 	f.Add(open)
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if certs, err := Store(data, []string{"secret"}); err == nil && len(slices.Concat(certs...)) > len(data) {
+		if certs, err := readPKCS12(data, []string{"secret"}); err == nil && len(slices.Concat(certs...)) > len(data) {
 			t.Fatal("it returned more than the store holds")
 		}
 	})
