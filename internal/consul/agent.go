@@ -40,33 +40,33 @@ func query(ctx context.Context) *api.QueryOptions { return new(api.QueryOptions)
 // LocalServices returns the agent's own services whose IDs start with one of the
 // prefixes, by ID. ACLs hide services without an error.
 func (c *Client) LocalServices(ctx context.Context, prefixes ...string) (map[string]Service, error) {
-	all, err := c.api.Agent().ServicesWithFilterOpts(filter("ID", prefixes), query(ctx))
-	return withPrefix(all, prefixes, func(s Service) Service { return s }), err
+	all, err := c.api.Agent().ServicesWithFilterOpts(prefixFilter("ID", prefixes), query(ctx))
+	services := map[string]Service{}
+	for id, service := range all {
+		if service != nil && hasPrefix(id, prefixes) {
+			services[id] = *service
+		}
+	}
+	return services, err
 }
 
 // LocalChecks is LocalServices for checks.
 func (c *Client) LocalChecks(ctx context.Context, prefixes ...string) (map[string]Check, error) {
-	all, err := c.api.Agent().ChecksWithFilterOpts(filter("CheckID", prefixes), query(ctx))
-	return withPrefix(all, prefixes, func(c api.AgentCheck) Check {
-		return Check{c.CheckID, c.ServiceID, c.Status, c.Output, c.Notes, c.Node}
-	}), err
-}
-
-// filter has Consul choose by prefix, since a busy node has hundreds of services.
-// A prefix may hold nothing that has a meaning in a regular expression.
-func filter(field string, prefixes []string) string {
-	return field + ` matches "^(` + strings.Join(prefixes, "|") + `)"`
-}
-
-// withPrefix filters again what Consul has filtered, since an old Consul ignores filters.
-func withPrefix[From api.AgentService | api.AgentCheck, To Service | Check](byID map[string]*From, prefixes []string, convert func(From) To) map[string]To {
-	found := map[string]To{}
-	for id, value := range byID {
-		if value != nil && hasPrefix(id, prefixes) {
-			found[id] = convert(*value)
+	all, err := c.api.Agent().ChecksWithFilterOpts(prefixFilter("CheckID", prefixes), query(ctx))
+	checks := map[string]Check{}
+	for id, check := range all {
+		if check != nil && hasPrefix(id, prefixes) {
+			checks[id] = Check{check.CheckID, check.ServiceID, check.Status, check.Output, check.Notes, check.Node}
 		}
 	}
-	return found
+	return checks, err
+}
+
+// prefixFilter returns a filter that makes Consul choose by prefix, since a busy node has hundreds of services.
+// An old Consul ignores filters, so callers apply hasPrefix to the answer too.
+// A prefix may hold nothing that has a meaning in a regular expression.
+func prefixFilter(field string, prefixes []string) string {
+	return field + ` matches "^(` + strings.Join(prefixes, "|") + `)"`
 }
 
 func hasPrefix(id string, prefixes []string) bool {
@@ -97,3 +97,6 @@ func (c *Client) RegisterService(ctx context.Context, service *ServiceDefinition
 func (c *Client) DeregisterService(ctx context.Context, serviceID string) error {
 	return c.api.Agent().ServiceDeregisterOpts(serviceID, query(ctx))
 }
+
+// Reload makes the agent read its config files again. The token needs write on the agent.
+func (c *Client) Reload() error { return c.api.Agent().Reload() }

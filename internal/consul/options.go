@@ -14,11 +14,12 @@ import (
 // Options say how to reach Consul.
 type Options struct {
 	// Address is HOST:PORT, or a URL with the scheme http, https or unix.
-	Address                                       string
+	Address string
+	// TokenFile wins over Token. Auth is USER:PASSWORD, for HTTP basic authentication.
 	Token, TokenFile, Auth                        string
 	TLS, SkipVerify                               bool
 	CAFile, CAPath, CertFile, KeyFile, ServerName string
-	// SystemCAFile and SystemCADir hold CAs that count among the system's, which apply without CAFile and CAPath.
+	// SystemCAFile and SystemCADir add to the system's CAs, which apply only without CAFile and CAPath.
 	SystemCAFile, SystemCADir string
 	// Namespace and Partition are for Consul Enterprise.
 	Namespace, Partition string
@@ -70,7 +71,11 @@ func (o *Options) plainFields() map[string]*string {
 
 // FromEnvironment reads the usual CONSUL_* variables through getenv, which is os.Getenv for this process's own.
 func FromEnvironment(getenv func(string) string) Options {
-	o := Options{Token: getenv(api.HTTPTokenEnvName), TokenFile: getenv(api.HTTPTokenFileEnvName), Auth: getenv(api.HTTPAuthEnvName)}
+	o := Options{
+		Token:     getenv(api.HTTPTokenEnvName),
+		TokenFile: getenv(api.HTTPTokenFileEnvName),
+		Auth:      getenv(api.HTTPAuthEnvName),
+	}
 	for variable, field := range o.plainFields() {
 		*field = getenv(variable)
 	}

@@ -3,8 +3,10 @@
 package network
 
 import (
+	"errors"
 	"fmt"
 	"net"
+	"net/url"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -23,10 +25,10 @@ type HostPort struct {
 func ParseHostPort(s string) (HostPort, error) {
 	host, port, _ := net.SplitHostPort(s)
 	number, err := ParsePort(port)
-	odd := func(r rune) bool {
+	isForbidden := func(r rune) bool {
 		return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("-_.:%", r)
 	}
-	if err != nil || strings.ContainsFunc(host, odd) {
+	if err != nil || strings.ContainsFunc(host, isForbidden) {
 		return HostPort{}, fmt.Errorf("%q is not HOST:PORT, as in 127.0.0.1:4649", s)
 	}
 	return HostPort{host, number}, nil
@@ -68,7 +70,8 @@ func ParseAddress(s string) (Address, error) {
 	}
 	const longest = 103 // sun_path on macOS; Linux allows 107
 	if !filepath.IsAbs(path) || len(path) > longest {
-		return Address{}, fmt.Errorf("%q needs an absolute path of at most %d bytes, as in unix:///run/healthgate/gate.sock", s, longest)
+		return Address{}, fmt.Errorf("%q needs an absolute path of at most %d bytes, "+
+			"as in unix:///run/healthgate/gate.sock", s, longest)
 	}
 	return Address{"unix", path}, nil
 }
@@ -95,7 +98,9 @@ func (a Address) Local() Address { return a.Via(Loopback()) }
 
 // Via is Local for a machine with the given loopback address.
 func (a Address) Via(loopback string) Address {
-	if tcp, err := ParseHostPort(a.Addr); err == nil && (tcp.Host == "" || net.ParseIP(tcp.Host).IsUnspecified()) {
+	tcp, err := ParseHostPort(a.Addr)
+	isEveryInterface := err == nil && (tcp.Host == "" || net.ParseIP(tcp.Host).IsUnspecified())
+	if isEveryInterface {
 		return TCP(HostPort{loopback, tcp.Port}.String())
 	}
 	return a
@@ -104,7 +109,7 @@ func (a Address) Via(loopback string) Address {
 // IsLoopback reports whether a host is "localhost" or a loopback address.
 func IsLoopback(host string) bool { return host == "localhost" || net.ParseIP(host).IsLoopback() }
 
-// SameHost reports whether two hosts are the same. It compares IP addresses as addresses, since each has many spellings.
+// SameHost reports whether two hosts are the same. Two spellings of one IP address count as the same.
 func SameHost(a, b string) bool {
 	if ip := net.ParseIP(a); ip != nil {
 		return ip.Equal(net.ParseIP(b))
@@ -115,7 +120,8 @@ func SameHost(a, b string) bool {
 // Listen listens at the address. Every interface means both IPv4 and IPv6, even on a
 // machine that has no 127.0.0.1, where net.Listen would take IPv4 alone.
 func (a Address) Listen() (net.Listener, error) {
-	if a.Local() != a {
+	isEveryInterface := a.Local() != a
+	if isEveryInterface {
 		if ln, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv6unspecified, Port: a.Port()}); err == nil {
 			return ln, nil
 		}
@@ -140,4 +146,21 @@ func Loopback() string {
 		return "::1"
 	}
 	return "127.0.0.1"
+}
+
+// CheckServerURL accepts a server's address in one of the schemes. Its error does not
+// repeat the address, which may hold a password.
+func CheckServerURL(address string, schemes ...string) error {
+	u, err := url.Parse(address)
+	switch {
+	case err != nil || !slices.Contains(schemes, u.Scheme):
+		return fmt.Errorf("it must be a URL that starts with %s://", strings.Join(schemes, ":// or "))
+	case u.User != nil || strings.ContainsAny(address, "?#"):
+		return errors.New("it may hold no user, password, query or fragment")
+	case u.Scheme == "unix" && (u.Host != "" || u.Path == ""):
+		return errors.New("it needs an absolute path, as in unix:///run/vault.sock")
+	case u.Scheme != "unix" && u.Hostname() == "":
+		return errors.New("it names no host")
+	}
+	return nil
 }

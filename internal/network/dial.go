@@ -12,7 +12,8 @@ import (
 
 // Dial connects to the address, with TLS unless config is nil.
 func Dial(ctx context.Context, address Address, config *tls.Config) (net.Conn, error) {
-	conn, err := (&net.Dialer{KeepAlive: -1}).DialContext(ctx, address.Network, address.Addr)
+	dialer := net.Dialer{KeepAlive: -1}
+	conn, err := dialer.DialContext(ctx, address.Network, address.Addr)
 	if err != nil || config == nil {
 		return conn, err
 	}
@@ -32,7 +33,10 @@ func Handshake(ctx context.Context, conn net.Conn, config *tls.Config) (net.Conn
 
 // IsGone reports whether nothing listens at the address, or the peer hung up without an answer.
 func IsGone(err error) bool {
-	causes := []error{io.EOF, io.ErrUnexpectedEOF, syscall.ECONNREFUSED, syscall.ECONNRESET, syscall.EPIPE, syscall.EHOSTUNREACH}
+	causes := []error{
+		io.EOF, io.ErrUnexpectedEOF,
+		syscall.ECONNREFUSED, syscall.ECONNRESET, syscall.EPIPE, syscall.EHOSTUNREACH,
+	}
 	return slices.ContainsFunc(causes, func(cause error) bool { return errors.Is(err, cause) })
 }
 

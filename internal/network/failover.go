@@ -11,7 +11,8 @@ import (
 	"time"
 )
 
-// dialTimeout is less than a request's usual 10 s, so that if a name's first address does not answer, there is time to try the next.
+// dialTimeout is less than a request's usual 10 s, so that
+// if a name's first address does not answer, there is time to try the next.
 const dialTimeout = 8 * time.Second
 
 // A ServerError is a fault of the one server that was asked. Another server of the same name may not have it.
@@ -45,7 +46,8 @@ func (f *Failover) Try(ctx context.Context, attempt func() error) error {
 	err := attempt()
 	for isServerError(err) && ctx.Err() == nil && f.leaveServer() {
 		// A server's own error says more than a failure to reach the others.
-		if next := attempt(); !isServerError(next) || !f.latestDialFailed() {
+		next := attempt()
+		if !isServerError(next) || !f.latestDialFailed() {
 			err = next
 		}
 	}
@@ -61,10 +63,12 @@ func isServerError(err error) bool {
 }
 
 func (f *Failover) dial(ctx context.Context, network, address string) (net.Conn, error) {
-	conn, err := (&net.Dialer{Timeout: dialTimeout, Control: f.skipFailed}).DialContext(ctx, network, address)
+	dialer := net.Dialer{Timeout: dialTimeout, Control: f.skipFailed}
+	conn, err := dialer.DialContext(ctx, network, address)
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.dialErr = err; err == nil {
+	f.dialErr = err
+	if err == nil {
 		f.current = conn.RemoteAddr().String()
 	}
 	return conn, err
@@ -88,7 +92,8 @@ func (f *Failover) leaveServer() bool {
 	if f.current == "" || slices.Contains(f.failed, f.current) {
 		return false
 	}
-	f.current, f.failed = "", append(f.failed, f.current)
+	f.failed = append(f.failed, f.current)
+	f.current = ""
 	return true
 }
 

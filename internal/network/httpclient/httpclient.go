@@ -14,6 +14,8 @@ import (
 	"github.com/healthcert/healthcert/internal/network"
 )
 
+const maxHeader = 64 << 10
+
 // A Client keeps at most one connection.
 type Client struct{ transport *http.Transport }
 
@@ -29,7 +31,7 @@ func New(dial func(context.Context) (net.Conn, error)) Client {
 			return &askFirstConn{Conn: conn, asked: make(chan struct{})}, nil
 		},
 		MaxConnsPerHost:        1,
-		MaxResponseHeaderBytes: 64 << 10,
+		MaxResponseHeaderBytes: maxHeader,
 		DisableCompression:     true,
 	}}
 }
@@ -59,8 +61,9 @@ func (c Client) Send(ctx context.Context, method, target string, header http.Hea
 	if err != nil {
 		return nil, err
 	}
-	u.Scheme, u.Host = "http", "dialled"
-	return c.transport.RoundTrip((&http.Request{Method: method, URL: u, Host: header.Get("Host"), Header: header}).WithContext(ctx))
+	u.Scheme, u.Host = "http", "dialled" // placeholders, since the dial function chooses the server and does any TLS
+	request := &http.Request{Method: method, URL: u, Host: header.Get("Host"), Header: header}
+	return c.transport.RoundTrip(request.WithContext(ctx))
 }
 
 // Read is the second half of Do. If the body is over maxBody or cut short, the reply so far comes with the error.
@@ -69,7 +72,8 @@ func Read(response *http.Response, maxBody int64) (reply Reply, err error) {
 	if reply.Status == http.StatusSwitchingProtocols { // no deadline would bound the read
 		return reply, nil
 	}
-	if reply.Body, err = io.ReadAll(io.LimitReader(response.Body, maxBody+1)); int64(len(reply.Body)) > maxBody {
+	reply.Body, err = io.ReadAll(io.LimitReader(response.Body, maxBody+1))
+	if int64(len(reply.Body)) > maxBody {
 		err = fmt.Errorf("too large: the answer's body is over %d bytes", maxBody)
 	}
 	return reply, err
@@ -96,10 +100,11 @@ func (c *askFirstConn) Read(p []byte) (int, error) {
 
 func (c *askFirstConn) Write(p []byte) (int, error) {
 	defer c.once.Do(func() { close(c.asked) })
-	if n, err := c.Conn.Write(p); !network.IsGone(err) {
-		return n, err
+	n, err := c.Conn.Write(p)
+	if network.IsGone(err) {
+		return len(p), nil
 	}
-	return len(p), nil
+	return n, err
 }
 
 func (c *askFirstConn) Close() error {

@@ -4,9 +4,9 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"slices"
-	"strings"
 
 	"github.com/hashicorp/consul/api"
 )
@@ -40,7 +40,17 @@ func (c *Client) Allows(ctx context.Context, permissions ...Permission) (bool, e
 	return len(answers) == len(permissions) && !slices.Contains(answers, answer{Allow: false}), err
 }
 
-// IsUnknownToken reports whether Consul refused a request because it has no such token.
-func IsUnknownToken(err error) bool {
-	return StatusOf(err) == http.StatusForbidden && strings.Contains(err.Error(), "ACL not found")
+// ServersRefuseToken returns the refusal, if Consul's servers refuse the client's token. The
+// agent's own answers do not show that, since it remembers a deleted token for a while.
+func (c *Client) ServersRefuseToken(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, serversTimeout)
+	defer cancel()
+	options := query(ctx)
+	options.AllowStale = true
+	// Any read from the catalog would do. This one has next to nothing to list.
+	_, _, err := c.api.Health().Node(CheckPrefix+"no-node", options)
+	if StatusOf(err) == http.StatusForbidden {
+		return fmt.Errorf("Consul's servers refuse the token: %w", err)
+	}
+	return nil
 }
