@@ -37,25 +37,28 @@ func (c *Checker) FetchFromServer(ctx context.Context, path string, maxBody int6
 	defer conn.Close()
 	client := clientOn(conn)
 	defer client.Close()
-	reply, err := client.Do(ctx, http.MethodGet, path, http.Header{"Host": {"healthgate"}, "User-Agent": {userAgent}}, maxBody)
+	reply, err := client.Do(ctx, http.MethodGet, path, gateHeader(), maxBody)
 	if err != nil {
 		return reply, errors.New(c.gateFailure(err).Cause)
-	} else if protocol.ResultOf(reply.Header) != protocol.FromAgent {
-		return reply, errors.New(judgeGate(reply).Cause)
+	}
+	if protocol.ResultOf(reply.Header) != protocol.FromAgent {
+		return reply, errors.New(gateResult(reply).Cause)
 	}
 	return reply, nil
 }
 
 // serverGateName returns the name that a server's gate must show. ServerName may change only
 // its domain, so that no setting lets a client agent or another region answer.
-func (c *Checker) serverGateName(files loadedFiles) (string, error) {
+func (c *Checker) serverGateName(files *loadedFiles) (string, error) {
 	identity, err := nameOf(files.pair.Leaf())
 	if err != nil {
 		return "", fmt.Errorf("%s is not a confined identity: %w", c.Credentials.certSource(), err)
 	}
 	usual := nomad.RegionOf(identity).AgentName(nomad.Server)
-	if prefix := strings.TrimSuffix(usual, "nomad"); c.ServerName != "" && !strings.HasPrefix(c.ServerName, prefix) {
-		return "", fmt.Errorf("--server-name %q is not the name of a server in our identity's region, which starts with %q", c.ServerName, prefix)
+	prefix := strings.TrimSuffix(usual, "nomad")
+	if c.ServerName != "" && !strings.HasPrefix(c.ServerName, prefix) {
+		return "", fmt.Errorf("--server-name %q is not the name of a server in our identity's region, "+
+			"which starts with %q", c.ServerName, prefix)
 	}
 	return cmp.Or(c.ServerName, usual), nil
 }

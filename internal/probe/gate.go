@@ -15,23 +15,26 @@ import (
 )
 
 const (
+	// maxBody bounds the body of a health check's answer.
 	maxBody = 64 << 10
-	// livenessQuery has the agent answer by itself. With any other, a server first asks its leader, who may be frozen.
+	// livenessQuery makes the agent answer by itself. For any other query a server first asks
+	// its leader, which may be frozen.
 	livenessQuery = "type=none"
 )
 
+// A gateLink is a link to a healthgate.
 type gateLink struct {
 	httpclient.Client
 	checker *Checker
 }
 
 func (s *Session) dialGate(ctx context.Context) (link, Result) {
-	c, m := &s.checker, s.loaded
-	names, err := c.gateNames(m.pair.Leaf())
+	c, files := &s.checker, s.loaded
+	names, err := c.gateNames(files.pair.Leaf())
 	if err != nil {
 		return nil, Resultf(Unknown, "%s is not a confined identity: %v", c.Credentials.certSource(), err)
 	}
-	conn, err := c.Target.dial(ctx, protocol.AgentTLS(m.pair, m.roots, names))
+	conn, err := c.Target.dial(ctx, protocol.AgentTLS(files.pair, files.roots, names))
 	if err != nil {
 		return nil, c.gateFailure(err)
 	}
@@ -44,24 +47,24 @@ func (l gateLink) ask(ctx context.Context) (Result, bool, error) {
 	if l.checker.Liveness {
 		target = policy.Health.Path() + "?" + livenessQuery
 	}
-	header := http.Header{"Host": {"healthgate"}, "User-Agent": {userAgent}}
-	reply, err := l.Do(ctx, http.MethodGet, target, header, maxBody)
-	// The first release's gate refuses that query. Under consul-script it outlives a package upgrade, and
-	// without this second request the agent's rpc and serf would leave DNS until the next "healthcert up".
+	reply, err := l.Do(ctx, http.MethodGet, target, gateHeader(), maxBody)
+	// The first release's gate refuses livenessQuery, and a package upgrade leaves that gate running under the
+	// checker consul-script. Without this retry, the agent's rpc and serf would leave DNS until "healthcert up".
 	isRefused := reply.Status == http.StatusBadRequest && protocol.ResultOf(reply.Header) == protocol.Refused
 	if l.checker.Liveness && isRefused {
-		reply, err = l.Do(ctx, http.MethodGet, l.checker.Target.request, header, maxBody)
+		reply, err = l.Do(ctx, http.MethodGet, l.checker.Target.request, gateHeader(), maxBody)
 	}
 	if err != nil {
 		return l.checker.gateFailure(err), false, err
 	}
-	result := judgeGate(reply)
+	result := gateResult(reply)
 	result.Agent = reply.Header.Get(protocol.AgentHeader)
 	return result, !reply.Close, nil
 }
 
-// gateNames returns the names of which the gate's certificate must have one. The
-// region in them is that of our own identity.
+func gateHeader() http.Header { return http.Header{"Host": {"healthgate"}, "User-Agent": {userAgent}} }
+
+// gateNames returns the names that the gate's certificate may have: those of an agent in our own identity's region.
 func (c *Checker) gateNames(identity *x509.Certificate) ([]string, error) {
 	if c.ServerName != "" {
 		return []string{c.ServerName}, nil
@@ -73,22 +76,25 @@ func (c *Checker) gateNames(identity *x509.Certificate) ([]string, error) {
 // gateFailure describes a gate that gave no answer. The outcome is always Unknown,
 // because that says nothing about the agent.
 func (c *Checker) gateFailure(err error) Result {
-	var unverified *tls.CertificateVerificationError
-	switch at := c.Target.address; {
+	at := c.Target.address
+	unverified, isUnverified := errors.AsType[*tls.CertificateVerificationError](err)
+	switch {
 	case network.IsTimeout(err):
 		return Resultf(Unknown, "the gate at %s did not answer within %s", at, c.Timeout)
 	case network.IsAlert(err):
 		return Resultf(Unknown, "the gate at %s refused our certificate (%v); its log says why", at, err)
-	case errors.As(err, &unverified):
+	case isUnverified:
 		return Resultf(Unknown, "the gate at %s does not have the agent's certificate: %v", at, unverified.Err)
 	case isPlaintext(err):
-		return Resultf(Unknown, "the gate at %s is down or cannot be reached: that is a plaintext port, and a gate speaks TLS", at)
+		return Resultf(Unknown, "the gate at %s is down or cannot be reached: "+
+			"that is a plaintext port, and a gate speaks TLS", at)
 	default:
 		return Resultf(Unknown, "the gate at %s is down or cannot be reached: %v", at, err)
 	}
 }
 
-func judgeGate(reply httpclient.Reply) Result {
+// gateResult turns a gate's answer into a result. The gate says in a header whether the answer is the agent's.
+func gateResult(reply httpclient.Reply) Result {
 	switch result := protocol.ResultOf(reply.Header); {
 	case result == protocol.AgentDown:
 		return Resultf(Unhealthy, "%.400s", reply.Body).at(Unconnected)
@@ -99,7 +105,8 @@ func judgeGate(reply httpclient.Reply) Result {
 	case result == protocol.GateError:
 		return Resultf(Unknown, "%.400s", reply.Body).at(Connected)
 	case result != protocol.FromAgent:
-		return Resultf(Unknown, "the target answered %d with no %s header, so it is not a healthgate", reply.Status, protocol.ResultHeader).at(Connected)
+		const format = "the target answered %d with no %s header, so it is not a healthgate"
+		return Resultf(Unknown, format, reply.Status, protocol.ResultHeader).at(Connected)
 	}
 	outcome := Unknown
 	switch reply.Status {

@@ -15,6 +15,7 @@ import (
 
 var errNoALPN = errors.New("it does not offer HTTP/2 in its TLS handshake (ALPN), which gRPC needs")
 
+// A grpcLink is a link to a gRPC server.
 type grpcLink struct {
 	*grpchealth.Client
 	attempt *attempt
@@ -22,8 +23,13 @@ type grpcLink struct {
 }
 
 func (a *attempt) startGRPC(ctx context.Context, conn net.Conn, header http.Header) (link, Result) {
-	// net/http sends the authority in place of the Host header.
-	request := grpchealth.Request{Scheme: "http", Authority: header.Get("Host"), Service: a.checker.Service, Header: header, Gzip: a.checker.Gzip}
+	request := grpchealth.Request{
+		Scheme:    "http",
+		Authority: header.Get("Host"), // net/http sends the authority in place of the Host header
+		Service:   a.checker.Service,
+		Header:    header,
+		Gzip:      a.checker.Gzip,
+	}
 	if secure, ok := conn.(*tls.Conn); ok {
 		request.Scheme = "https"
 		if secure.ConnectionState().NegotiatedProtocol != "h2" && !a.checker.AllowNoALPN {
@@ -52,12 +58,15 @@ func (l grpcLink) ask(ctx context.Context) (Result, bool, error) {
 	case err == nil:
 		result = Resultf(Unhealthy, "%s at %s is %s", subject, at, status).at(Reported)
 	case !refused:
-		if deadline, _ := ctx.Deadline(); !time.Now().Before(deadline) { // the server knows the deadline too, and its reset may come first
+		// The server knows the deadline too, and may reset the stream just before our own timer fires.
+		deadline, _ := ctx.Deadline()
+		if !time.Now().Before(deadline) {
 			err = os.ErrDeadlineExceeded
 		}
 		return l.attempt.failure(err).at(Connected), false, err
 	case refusal.Code == grpchealth.DeadlineExceeded:
-		result = Resultf(Unhealthy, "%s did not answer within %s: %v", at, l.attempt.checker.Timeout, err).at(Connected)
+		timeout := l.attempt.checker.Timeout
+		result = Resultf(Unhealthy, "%s did not answer within %s: %v", at, timeout, err).at(Connected)
 	case refusal.Code == grpchealth.NotFound:
 		result = Resultf(Unhealthy, "%s does not know the service %q (%v)", at, l.request.Service, err).at(Answered)
 	case refusal.Code == grpchealth.Unimplemented:

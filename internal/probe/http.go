@@ -12,13 +12,14 @@ import (
 // bodyPatience is how long to wait for a body, which only goes into the cause.
 const bodyPatience = 100 * time.Millisecond
 
+// An httpLink is a link to an HTTP server.
 type httpLink struct {
 	httpclient.Client
 	attempt *attempt
 	header  http.Header
 }
 
-// ask judges by the status alone, so a body that is long, slow or cut short is no failure.
+// ask goes by the status alone, so a body that is long, slow or cut short is no failure.
 func (l httpLink) ask(ctx context.Context) (Result, bool, error) {
 	target := l.attempt.checker.Target
 	ctx, cancel := context.WithCancel(ctx)
@@ -28,21 +29,27 @@ func (l httpLink) ask(ctx context.Context) (Result, bool, error) {
 		return l.attempt.failure(err).at(Connected), false, err
 	}
 	defer response.Body.Close()
-	defer time.AfterFunc(bodyPatience, cancel).Stop()
+	bodyTimer := time.AfterFunc(bodyPatience, cancel)
+	defer bodyTimer.Stop()
 	reply, bodyErr := httpclient.Read(response, maxBody)
 	// Some servers send 408 as they close an idle connection, where the next request would read it.
 	if reply.Status == http.StatusRequestTimeout {
 		err = errors.New("the server gave up waiting for a request")
 	}
-	return judgeHTTP(target.address, reply).at(Answered), !reply.Close && err == nil && bodyErr == nil, err
+	reusable := !reply.Close && err == nil && bodyErr == nil
+	return httpResult(target.address, reply).at(Answered), reusable, err
 }
 
-func judgeHTTP(at string, reply httpclient.Reply) Result {
-	switch location := reply.Header.Get("Location"); {
-	case reply.Status/100 == 2:
+func httpResult(at string, reply httpclient.Reply) Result {
+	location := reply.Header.Get("Location")
+	isSuccess := reply.Status >= http.StatusOK && reply.Status < http.StatusMultipleChoices
+	isRedirect := reply.Status >= http.StatusMultipleChoices && reply.Status < http.StatusBadRequest
+	switch {
+	case isSuccess:
 		return Resultf(Healthy, "%s answered %d", at, reply.Status)
-	case reply.Status/100 == 3 && location != "":
-		return Resultf(Unhealthy, "%s answered %d, a redirect to %.200s, which is not followed", at, reply.Status, location)
+	case isRedirect && location != "":
+		return Resultf(Unhealthy, "%s answered %d, a redirect to %.200s, which is not followed",
+			at, reply.Status, location)
 	}
 	return Resultf(Unhealthy, "%s answered %d %.200s", at, reply.Status, reply.Body)
 }

@@ -31,15 +31,16 @@ func (a *attempt) showsDeadServer(err error) bool {
 	// In TLS 1.3 a refusal comes after the handshake, and the hang-up that follows it may reach us first.
 	case a.certificateAsked:
 		return false
-	// A server may hang up on the wrong protocol, or on a name that it does not serve.
+	// A server may also hang up on the wrong protocol, or on a name that it does not serve.
+	// So it counts as dead only if it does not answer in another protocol either.
 	case !a.checker.Target.secure:
 		return !a.checker.Target.answersTLS()
 	case a.isConnected: // a gRPC server hangs up on a client that has not offered HTTP/2
 		//nolint:gosec // we send it nothing of ours, and believe nothing that it says
 		http2 := &tls.Config{ServerName: a.checker.Target.hostname(), NextProtos: []string{"h2"}, InsecureSkipVerify: true}
-		return !a.checker.Target.saysAnything(http2)
+		return !a.checker.Target.answersHTTP(http2)
 	}
-	return !a.checker.Target.saysAnything(nil)
+	return !a.checker.Target.answersHTTP(nil)
 }
 
 // answersTLS reports whether the target answers a TLS handshake.
@@ -51,12 +52,13 @@ func (t Target) answersTLS() bool {
 	if err == nil {
 		_ = conn.Close()
 	}
-	_, showedCertificate := errors.AsType[*tls.CertificateVerificationError](err) // we trust none
+	_, showedCertificate := errors.AsType[*tls.CertificateVerificationError](err) // the config trusts no CA
 	return showedCertificate || network.IsAlert(err)
 }
 
-// saysAnything reports whether the target sends a byte in answer to a bare HTTP request. With no config, it uses no TLS.
-func (t Target) saysAnything(config *tls.Config) bool {
+// answersHTTP reports whether the target sends at least one byte in answer to a bare HTTP request.
+// The request is sent in plaintext if config is nil.
+func (t Target) answersHTTP(config *tls.Config) bool {
 	ctx, cancel := context.WithTimeout(context.Background(), FallbackTimeout)
 	defer cancel()
 	conn, err := t.dial(ctx, config)

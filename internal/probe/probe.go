@@ -1,20 +1,25 @@
-// Package probe is the program healthprobe. It asks a target whether it is healthy,
-// and tells a fault of the checker's from a fault of the target's. Its subpackages
-// pass the result on: relay to callers, and heartbeat to Consul.
+// Package probe asks a target whether it is healthy, and tells a fault on our own side from a fault of the target's.
+// The target is a gate, an HTTP server or a gRPC server. A Checker asks once, a Session asks repeatedly, and a Relay
+// passes the result on to callers that have no certificate.
 //
 // healthprobe is started for every check, so it imports nothing that is slow to
 // initialise: no CA client, config parser or protobuf runtime.
 package probe
 
 import (
+	"errors"
+	"fmt"
 	"net/http"
+	"strings"
 	"time"
+
+	"github.com/healthcert/healthcert/internal/network"
 )
 
 const (
 	// DefaultTimeout is a second longer than the gate waits for the agent.
 	DefaultTimeout = 7 * time.Second
-	// FallbackTimeout comes on top of the timeout.
+	// FallbackTimeout bounds each extra connection that follows a failed check. It comes on top of the timeout.
 	FallbackTimeout = time.Second
 )
 
@@ -32,12 +37,12 @@ type Checker struct {
 	// Service is the gRPC service to ask about. The empty one is the whole server.
 	Service string
 	Timeout time.Duration
-	// Liveness counts any answer as healthy, and asks an agent about itself alone.
+	// Liveness counts any answer as healthy, and asks an agent in a way that does not involve its leader.
 	Liveness bool
 	// Fallback is the agent's own address, tried when the outcome is Unknown.
 	Fallback string
 
-	// The rest is for behaving as grpc_health_probe does.
+	// The fields below make a check behave as grpc_health_probe does.
 
 	// ConnectTimeout, if set, bounds connecting, and Timeout then starts afresh.
 	ConnectTimeout time.Duration
@@ -50,7 +55,42 @@ type Checker struct {
 
 // Check asks once.
 func (c *Checker) Check() Result {
-	s := Session{checker: *c}
+	s := NewSession(*c, nil)
 	defer s.Close()
 	return s.Check()
+}
+
+var errGateCredentials = errors.New("a gate needs --identity DIR, or --ca-file, --cert-file and --key-file")
+
+func (c *Checker) lacksGateCredentials() bool {
+	return c.Target.IsGate() && (c.Credentials.CAFile == "" || c.Credentials.CertFile == "")
+}
+
+// Validate refuses settings that cannot work or would be ignored. Its errors
+// name healthprobe's flags.
+func (c *Checker) Validate() error {
+	isGate := c.Target.IsGate()
+	hasTLSFlags := c.Credentials != Credentials{} || c.ServerName != "" || c.SkipVerify
+	switch {
+	case c.Timeout <= 0:
+		return errors.New("--timeout must be above zero")
+	case (c.Credentials.CertFile == "") != (c.Credentials.KeyFile == ""):
+		return errors.New("--cert-file and --key-file go together")
+	case c.lacksGateCredentials():
+		return errGateCredentials
+	case c.Fallback != "" && !network.IsRemote(c.Fallback):
+		return fmt.Errorf("--fallback %q is not HOST:PORT", c.Fallback)
+	case strings.ContainsFunc(c.ServerName, isBlankOrControl):
+		return fmt.Errorf("--server-name %q is not a host name", c.ServerName)
+	case c.Service != "" && c.Target.scheme != grpcScheme:
+		return errors.New("--service is for grpcs:// and grpc:// targets")
+	case isGate && c.SkipVerify:
+		return errors.New("a gate is always verified; leave out --insecure-skip-verify")
+	case isGate && (len(c.Header) > 0 || c.HeaderFile != ""):
+		return errors.New("a gate passes on no header; leave out --header and --header-file")
+	case !c.Target.secure && hasTLSFlags:
+		return errors.New("the target is plaintext, so the TLS flags would do nothing; " +
+			"use https:// or grpcs://, or leave them out")
+	}
+	return nil
 }

@@ -14,10 +14,12 @@ import (
 	"github.com/healthcert/healthcert/internal/probe/grpchealth"
 )
 
+// These limit what callers can make a relay hold in memory.
 const (
-	maxConns    = 256
-	maxStreams  = 8
-	bufferBytes = 64 << 10
+	relayMaxConns    = 256
+	relayMaxStreams  = 8
+	relayFrameBytes  = 16 << 10
+	relayBufferBytes = 64 << 10
 )
 
 // A Relay answers plain HTTP and plain gRPC health checks with the status of one fixed target. Callers are not
@@ -42,11 +44,14 @@ func NewRelay(c Checker, onUnknown OnUnknown, livenessPath string, log *slog.Log
 
 // Serve answers on ln until ctx ends, and then finishes the checks under way.
 func (r *Relay) Serve(ctx context.Context, ln net.Listener) error {
-	server := daemon.NewServer(r, maxConns)
+	server := daemon.NewServer(r, relayMaxConns)
 	server.WriteTimeout = daemon.ReadTimeout + r.longest
 	server.HTTP2 = &http.HTTP2Config{
-		MaxConcurrentStreams: maxStreams, MaxReadFrameSize: 16 << 10, WriteByteTimeout: daemon.ReadTimeout,
-		MaxReceiveBufferPerConnection: bufferBytes, MaxReceiveBufferPerStream: bufferBytes,
+		MaxConcurrentStreams:          relayMaxStreams,
+		MaxReadFrameSize:              relayFrameBytes,
+		MaxReceiveBufferPerConnection: relayBufferBytes,
+		MaxReceiveBufferPerStream:     relayBufferBytes,
+		WriteByteTimeout:              daemon.ReadTimeout,
 	}
 	server.Protocols = new(http.Protocols)
 	server.Protocols.SetHTTP1(true)
@@ -62,13 +67,12 @@ func (r *Relay) Serve(ctx context.Context, ln net.Listener) error {
 	}
 }
 
-// ServeHTTP answers every path alike, but for the liveness path.
+// ServeHTTP answers every path alike, except for the liveness path.
 func (r *Relay) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 	if grpchealth.IsCall(request) {
 		grpchealth.Serve(w, request, func() grpchealth.Status {
-			return [...]grpchealth.Status{
-				Healthy: grpchealth.Serving, Unknown: grpchealth.Unknown, Unhealthy: grpchealth.NotServing,
-			}[r.health.run(request.Context()).Or(r.health.onUnknown)]
+			outcome := r.health.run(request.Context())
+			return grpcStatusOf(outcome.Or(r.health.onUnknown))
 		})
 		return
 	}
@@ -84,10 +88,28 @@ func (r *Relay) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 	}
 	outcome := check.run(request.Context())
 	w.Header().Set("Cache-Control", "no-store")
-	w.WriteHeader([...]int{
-		Healthy: http.StatusOK, Unknown: http.StatusTooManyRequests, Unhealthy: http.StatusServiceUnavailable,
-	}[outcome.Or(check.onUnknown)])
+	w.WriteHeader(httpStatusOf(outcome.Or(check.onUnknown)))
 	fmt.Fprintln(w, outcome)
+}
+
+func grpcStatusOf(outcome Outcome) grpchealth.Status {
+	switch outcome {
+	case Healthy:
+		return grpchealth.Serving
+	case Unhealthy:
+		return grpchealth.NotServing
+	}
+	return grpchealth.Unknown
+}
+
+func httpStatusOf(outcome Outcome) int {
+	switch outcome {
+	case Healthy:
+		return http.StatusOK
+	case Unhealthy:
+		return http.StatusServiceUnavailable
+	}
+	return http.StatusTooManyRequests // which Consul's HTTP check takes for a warning
 }
 
 // A sharedCheck is one kind of check, for any number of callers.

@@ -70,7 +70,7 @@ const (
 	Connected
 	// Answered means that the target, or the agent behind a gate, said something.
 	Answered
-	// Reported means that what it said was a gRPC health status.
+	// Reported means that the answer was a gRPC health status.
 	Reported
 )
 
@@ -85,7 +85,8 @@ type Result struct {
 
 // Resultf returns a result whose cause is one line, whatever the arguments hold.
 func Resultf(outcome Outcome, format string, args ...any) Result {
-	words := strings.FieldsFunc(fmt.Sprintf(format, args...), func(r rune) bool { return unicode.IsSpace(r) || !unicode.IsPrint(r) })
+	isSeparator := func(r rune) bool { return unicode.IsSpace(r) || !unicode.IsPrint(r) }
+	words := strings.FieldsFunc(fmt.Sprintf(format, args...), isSeparator)
 	return Result{Outcome: outcome, Cause: strings.Join(words, " ")}
 }
 
@@ -93,6 +94,9 @@ func (r Result) at(stage Stage) Result {
 	r.Stage = stage
 	return r
 }
+
+// isUnansweredFailure reports whether the target counts as unhealthy only because no answer came.
+func (r Result) isUnansweredFailure() bool { return r.Outcome == Unhealthy && r.Stage < Answered }
 
 // Liveness returns the result with any answer from the target counted as healthy.
 func (r Result) Liveness() Result {

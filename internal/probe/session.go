@@ -4,13 +4,15 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
-	"errors"
 	"log/slog"
 	"net"
+	"sync/atomic"
 	"time"
 
 	"github.com/healthcert/healthcert/internal/daemon"
+	"github.com/healthcert/healthcert/internal/file/watch"
 	"github.com/healthcert/healthcert/internal/network"
+	"github.com/healthcert/healthcert/internal/network/httpclient"
 )
 
 // maxLinkAge bounds how long a kept-alive connection can hide a server that new
@@ -23,26 +25,34 @@ type Session struct {
 	checker Checker
 	log     *slog.Logger // nil for a single check
 
-	files  fileFollower
+	// files are read in the background, so a file that hangs cannot outlast a check's timeout.
+	files watch.Value[*loadedFiles]
+	// loaded is the content of the files that link was made with.
 	loaded *loadedFiles
-	// fileFault is the trouble with the files that was last logged.
-	fileFault string
-	// last is the result that was last logged.
-	last Result
 
 	link      link
 	linkUntil time.Time
+
+	// These keep the log from repeating itself.
+	loggedFileError string
+	loggedResult    Result
 }
 
-// NewSession returns a session that logs each change of outcome. With a nil log it
-// reads its files for every check.
-func NewSession(c Checker, log *slog.Logger) *Session { return &Session{checker: c, log: log} }
+// NewSession returns a session that logs each change of outcome. With a nil log it is good for one check only.
+func NewSession(c Checker, log *slog.Logger) *Session {
+	s := &Session{checker: c, log: log}
+	s.files.Paths = s.watchedFiles
+	s.files.Read = func(*loadedFiles) (*loadedFiles, error) { return s.checker.load() }
+	return s
+}
+
+func (s *Session) isSingleCheck() bool { return s.log == nil }
 
 // Check asks once.
 func (s *Session) Check() Result {
 	paused := daemon.WatchForPause()
 	result := s.ask()
-	if paused() && result.Outcome == Unhealthy && result.Stage < Answered {
+	if paused() && result.isUnansweredFailure() {
 		result = Resultf(Unknown, "healthprobe itself was paused, and then found that %s", result.Cause).at(result.Stage)
 	}
 	if s.checker.Liveness {
@@ -63,46 +73,56 @@ func (s *Session) Close() {
 	}
 }
 
-func (s *Session) ask() (result Result) {
-	c, now := &s.checker, time.Now()
+// ask reads the files and asks the target, both within the timeout.
+func (s *Session) ask() Result {
+	c, start := &s.checker, time.Now()
 	ctx, cancel := context.WithTimeout(context.Background(), c.Timeout)
 	defer cancel()
-	err := s.refresh()
+	err := s.refreshFiles()
 	if err == nil {
-		err = c.checkValidity(s.loaded.pair, now)
+		err = c.checkValidity(s.loaded.pair, start)
 	}
 	if err != nil {
 		s.Close()
 		return Resultf(Unknown, "%v", err)
 	}
-	if took := time.Since(now); took > c.Timeout/2 && c.ConnectTimeout == 0 {
-		defer func() { // a target that had so little time is not to blame for its silence
-			if ctx.Err() != nil && result.Outcome == Unhealthy && result.Stage < Answered {
-				result = Resultf(Unknown, "reading the files took %s of the timeout, and then %s", took.Round(time.Millisecond), result.Cause).at(result.Stage)
-			}
-		}()
+	readingTook := time.Since(start)
+	result := s.askTarget(ctx, start)
+
+	// Do not blame a target for its silence if it had less than half of the timeout.
+	hadLittleTime := readingTook > c.Timeout/2 && c.ConnectTimeout == 0
+	if hadLittleTime && ctx.Err() != nil && result.isUnansweredFailure() {
+		const format = "reading the files took %s of the timeout, and then %s"
+		return Resultf(Unknown, format, readingTook.Round(time.Millisecond), result.Cause).at(result.Stage)
 	}
+	return result
+}
+
+// askTarget asks over the kept-alive link if that still works, and otherwise over a new one.
+func (s *Session) askTarget(ctx context.Context, now time.Time) Result {
 	if s.link != nil && now.Before(s.linkUntil) {
-		// A server may close a kept-alive connection whenever it likes, so only
-		// a new one can show that it is gone.
-		if result, err := s.use(ctx); err == nil || network.IsTimeout(err) {
+		// A server may close a kept-alive connection at any time. So only a new connection can show that it is gone.
+		result, err := s.askOverLink(ctx)
+		if err == nil || network.IsTimeout(err) {
 			return result
 		}
 	}
 	s.Close()
-	var failure Result
-	if s.link, failure = s.dial(ctx); s.link == nil {
+	newLink, failure := s.dial(ctx)
+	if newLink == nil {
 		return failure
 	}
-	if c.ConnectTimeout > 0 {
-		ctx, cancel = context.WithTimeout(context.Background(), c.Timeout)
+	s.link = newLink
+	if s.checker.ConnectTimeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(context.Background(), s.checker.Timeout)
 		defer cancel()
 	}
-	result, _ = s.use(ctx)
+	result, _ := s.askOverLink(ctx) // the result describes any error
 	return result
 }
 
-func (s *Session) use(ctx context.Context) (Result, error) {
+func (s *Session) askOverLink(ctx context.Context) (Result, error) {
 	result, reusable, err := s.link.ask(ctx)
 	if !reusable {
 		s.Close()
@@ -137,41 +157,37 @@ func (s *Session) expireWithServerCertificate(conn net.Conn) {
 	}
 }
 
-// refresh reads the files if they have changed. If they are broken, as a certificate
-// and its key are between two writes, the last good ones stay in use while valid.
-func (s *Session) refresh() error {
-	c := &s.checker
-	hasFallback := func() bool {
-		return s.log != nil && s.loaded != nil && c.checkValidity(s.loaded.pair, time.Now()) == nil
-	}
-	patience := max(c.Timeout, c.ConnectTimeout)
-	if hasFallback() {
-		patience = min(patience/4, 250*time.Millisecond)
-	}
-	files, err := s.files.latest(c, patience, s.log == nil)
-	if files != s.loaded {
-		s.Close()
-		s.loaded = files
-	}
-	if err == nil || !hasFallback() {
-		s.fileFault = ""
-		return err
-	}
-	if err.Error() != s.fileFault && !errors.Is(err, errStillReading) {
-		s.fileFault = err.Error()
-		s.log.Warn("keeping the last good files", "error", err)
-	}
-	return nil
-}
-
+// logChange logs the first result, and each that differs from the last in its outcome or stage.
 func (s *Session) logChange(result Result) {
-	if s.log == nil || s.last.Cause != "" && result.Outcome == s.last.Outcome && result.Stage == s.last.Stage {
+	last := s.loggedResult
+	isRepeat := last.Cause != "" && result.Outcome == last.Outcome && result.Stage == last.Stage
+	if s.isSingleCheck() || isRepeat {
 		return
 	}
-	s.last = result
+	s.loggedResult = result
 	write := s.log.Warn
 	if result.Outcome == Healthy {
 		write = s.log.Info
 	}
 	write(result.Outcome.String(), "cause", result.Cause)
+}
+
+// A link is an open connection to the target: a gate, an HTTP server or a gRPC server.
+type link interface {
+	// ask makes one check. An error means that the connection failed, and the
+	// result then describes the failure.
+	ask(ctx context.Context) (result Result, reusable bool, err error)
+	Close()
+}
+
+// clientOn returns an HTTP client that uses conn and never dials another, so
+// that the session decides when to connect again.
+func clientOn(conn net.Conn) httpclient.Client {
+	var used atomic.Bool
+	return httpclient.New(func(context.Context) (net.Conn, error) {
+		if used.Swap(true) {
+			return nil, net.ErrClosed
+		}
+		return conn, nil
+	})
 }

@@ -42,44 +42,74 @@ type Target struct {
 // type query, an http or https URL, or grpc://HOST:PORT or grpcs://HOST:PORT.
 func ParseTarget(s string) (Target, error) {
 	u, err := url.Parse(s)
-	if err == nil && u.User != nil || err != nil && strings.Contains(s, "@") {
-		return Target{}, errors.New("the target holds a user or password, which every process could read; put an Authorization header in --header-file")
-	} else if err != nil {
-		u = &url.URL{}
+	hasUser := strings.Contains(s, "@")
+	if err == nil {
+		hasUser = u.User != nil
 	}
-	t := Target{network: "tcp", address: u.Host, host: u.Host, secure: u.Scheme != "http" && u.Scheme != "grpc"}
-	hostOnly := strings.TrimPrefix(u.Path, "/") == "" && network.IsRemote(u.Host)
-	switch u.Scheme {
-	case "gate", "gate+unix":
-		if u.Scheme == "gate+unix" && u.Host == "" && u.Path != "" {
-			t.network, t.address = "unix", u.Path
-		} else if u.Scheme != "gate" || !hostOnly {
-			return Target{}, fmt.Errorf("target %q is not gate://HOST:PORT or gate+unix:///PATH", s)
+	if hasUser {
+		return Target{}, errors.New("the target holds a user or password, which every process could read; " +
+			"put an Authorization header in --header-file")
+	}
+	if err == nil {
+		switch u.Scheme {
+		case "gate", "gate+unix":
+			return gateTarget(s, u)
+		case "http", "https":
+			return httpTarget(s, u)
+		case "grpc", "grpcs":
+			return grpcTarget(s, u)
 		}
-		if queries := policy.Health.Queries(); u.RawQuery != "" && !slices.Contains(queries, u.RawQuery) {
-			return Target{}, fmt.Errorf("target %q: the query may only be %s", s, strings.Join(queries, " or "))
-		}
-		t.request = (&url.URL{Path: policy.Health.Path(), RawQuery: u.RawQuery}).RequestURI()
-	case "http", "https":
-		if u.Port() == "" {
-			t.address = net.JoinHostPort(u.Hostname(), map[bool]string{false: "80", true: "443"}[t.secure])
-		}
-		if !network.IsRemote(t.address) {
-			return Target{}, fmt.Errorf("target %q is not %s://HOST[:PORT][/PATH]", s, u.Scheme)
-		}
-		t.scheme, t.request = httpScheme, strings.ReplaceAll(u.RequestURI(), " ", "%20")
-	case "grpc", "grpcs":
-		if !hostOnly || u.RawQuery != "" {
-			return Target{}, fmt.Errorf("target %q is not %s://HOST:PORT; name a service with --service", s, u.Scheme)
-		}
-		t.scheme = grpcScheme
+	}
+	return Target{}, fmt.Errorf("target %q is not gate://HOST:PORT or gate+unix:///PATH, "+
+		"nor an https, http, grpcs or grpc URL", s)
+}
+
+func gateTarget(s string, u *url.URL) (Target, error) {
+	t := Target{scheme: gateScheme, secure: true, host: u.Host}
+	switch {
+	case u.Scheme == "gate" && isHostPortOnly(u):
+		t.network, t.address = "tcp", u.Host
+	case u.Scheme == "gate+unix" && u.Host == "" && u.Path != "":
+		t.network, t.address = "unix", u.Path
 	default:
-		return Target{}, fmt.Errorf("target %q is not gate://HOST:PORT or gate+unix:///PATH, nor an https, http, grpcs or grpc URL", s)
+		return Target{}, fmt.Errorf("target %q is not gate://HOST:PORT or gate+unix:///PATH", s)
 	}
+	queries := policy.Health.Queries()
+	if u.RawQuery != "" && !slices.Contains(queries, u.RawQuery) {
+		return Target{}, fmt.Errorf("target %q: the query may only be %s", s, strings.Join(queries, " or "))
+	}
+	request := url.URL{Path: policy.Health.Path(), RawQuery: u.RawQuery}
+	t.request = request.RequestURI()
 	return t, nil
 }
 
-func isBlankOrControl(r rune) bool { return r <= ' ' || r == 0x7f }
+func httpTarget(s string, u *url.URL) (Target, error) {
+	t := Target{scheme: httpScheme, secure: u.Scheme == "https", network: "tcp", address: u.Host, host: u.Host}
+	if u.Port() == "" {
+		port := "80"
+		if t.secure {
+			port = "443"
+		}
+		t.address = net.JoinHostPort(u.Hostname(), port)
+	}
+	if !network.IsRemote(t.address) {
+		return Target{}, fmt.Errorf("target %q is not %s://HOST[:PORT][/PATH]", s, u.Scheme)
+	}
+	t.request = strings.ReplaceAll(u.RequestURI(), " ", "%20")
+	return t, nil
+}
+
+func grpcTarget(s string, u *url.URL) (Target, error) {
+	if !isHostPortOnly(u) || u.RawQuery != "" {
+		return Target{}, fmt.Errorf("target %q is not %s://HOST:PORT; name a service with --service", s, u.Scheme)
+	}
+	return Target{scheme: grpcScheme, secure: u.Scheme == "grpcs", network: "tcp", address: u.Host, host: u.Host}, nil
+}
+
+// isHostPortOnly reports whether a URL has a host and a port, and no path.
+func isHostPortOnly(u *url.URL) bool {
+	return strings.TrimPrefix(u.Path, "/") == "" && network.IsRemote(u.Host)
+}
 
 // IsGate reports whether the target is a healthgate.
 func (t Target) IsGate() bool { return t.scheme == gateScheme }
@@ -106,15 +136,17 @@ func (t Target) String() string {
 	return "gate://" + t.address
 }
 
+// dial connects to the target, with TLS unless config is nil.
 func (t Target) dial(ctx context.Context, config *tls.Config) (net.Conn, error) {
 	if t.unusable != nil {
 		return nil, t.unusable
 	}
 	dialer := net.Dialer{KeepAlive: -1}
 	if t.nameServer != "" {
-		dialer.Resolver = &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, transport, _ string) (net.Conn, error) {
+		dialNameServer := func(ctx context.Context, transport, _ string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, transport, t.nameServer)
-		}}
+		}
+		dialer.Resolver = &net.Resolver{PreferGo: true, Dial: dialNameServer}
 	}
 	conn, err := dialer.DialContext(ctx, t.network, t.address)
 	if err != nil || config == nil {

@@ -19,6 +19,9 @@ import (
 // ErrNotHTTP2 is returned if the server's first bytes are not an HTTP/2 SETTINGS frame.
 var ErrNotHTTP2 = errors.New("it does not speak HTTP/2, which gRPC needs")
 
+// maxFrame is the smallest limit on a frame's size that HTTP/2 allows.
+const maxFrame = 16 << 10
+
 // A Client makes calls on one connection, and never dials another.
 type Client struct{ conn *http.ClientConn }
 
@@ -27,14 +30,17 @@ type Client struct{ conn *http.ClientConn }
 func NewClient(ctx context.Context, conn net.Conn) (*Client, error) {
 	deadline, _ := ctx.Deadline()
 	watched := &firstReadConn{Conn: conn, firstRead: make(chan error, 1)}
+	useConn := func(context.Context, string, string) (net.Conn, error) {
+		return watched, conn.SetDeadline(deadline)
+	}
 	transport := &http.Transport{
-		DialContext:            func(context.Context, string, string) (net.Conn, error) { return watched, conn.SetDeadline(deadline) },
+		DialContext:            useConn,
 		Protocols:              new(http.Protocols),
 		DisableCompression:     true,
 		MaxResponseHeaderBytes: maxMessage,
-		HTTP2:                  &http.HTTP2Config{MaxReadFrameSize: 16 << 10},
+		HTTP2:                  &http.HTTP2Config{MaxReadFrameSize: maxFrame},
 	}
-	transport.Protocols.SetUnencryptedHTTP2(true)
+	transport.Protocols.SetUnencryptedHTTP2(true) // any TLS is already part of conn
 	h2, err := transport.NewClientConn(context.Background(), "http", "connected:0")
 	if err == nil {
 		err = <-watched.firstRead
@@ -59,11 +65,13 @@ type firstReadConn struct {
 
 func (c *firstReadConn) Read(p []byte) (n int, err error) {
 	first := false
-	if c.once.Do(func() { first = true }); !first {
+	c.once.Do(func() { first = true })
+	if !first {
 		return c.Conn.Read(p)
 	}
 	const typeOffset, settingsFrame = 3, 4
-	if n, err = io.ReadAtLeast(c.Conn, p, typeOffset+1); err == nil && p[typeOffset] != settingsFrame {
+	n, err = io.ReadAtLeast(c.Conn, p, typeOffset+1)
+	if err == nil && p[typeOffset] != settingsFrame {
 		err = ErrNotHTTP2
 	}
 	c.firstRead <- err
@@ -96,8 +104,9 @@ func (c *Client) Check(ctx context.Context, r Request) (Status, error) {
 	maps.Copy(header, r.Header)
 	header.Set("Content-Type", contentType)
 	header.Set("Te", "trailers")
-	const maxTimeoutMillis = 99_999_999 // gRPC allows eight digits
-	header.Set("Grpc-Timeout", fmt.Sprintf("%dm", min(max(time.Until(deadline).Milliseconds(), 0)+1, maxTimeoutMillis)))
+	const maxTimeoutMillis = 99_999_999                           // gRPC allows eight digits
+	millisLeft := max(time.Until(deadline).Milliseconds(), 0) + 1 // rounded up
+	header.Set("Grpc-Timeout", fmt.Sprintf("%dm", min(millisLeft, maxTimeoutMillis)))
 	if r.Gzip {
 		header.Set("Grpc-Encoding", "gzip")
 		header.Set("Grpc-Accept-Encoding", "gzip")

@@ -54,7 +54,8 @@ func callError(response *http.Response) error {
 	code, err := strconv.ParseUint(end.Get(codeHeader), 10, 32)
 	if err != nil {
 		return fmt.Errorf("%w: it has HTTP status %d and no grpc-status", errMalformed, response.StatusCode)
-	} else if Code(code) == codeOK {
+	}
+	if Code(code) == codeOK {
 		return nil
 	}
 	message := end.Get(messageHeader)

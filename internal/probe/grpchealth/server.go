@@ -24,7 +24,7 @@ func Serve(w http.ResponseWriter, r *http.Request, status func() Status) {
 	// Read the request first: answering while the caller is still sending would reset its
 	// stream.
 	_, _ = io.CopyN(io.Discard, r.Body, maxMessage)
-	w.Header()["Content-Length"] = nil
+	w.Header()["Content-Length"] = nil                     // or net/http would add one, which gRPC does not use
 	_, _ = w.Write(frame(encodeResponse(status()), false)) // this fails only if the caller has gone
 	w.Header().Set(http.TrailerPrefix+codeHeader, fmt.Sprint(uint64(codeOK)))
 }

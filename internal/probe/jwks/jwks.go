@@ -1,6 +1,6 @@
 // Package jwks is the key publisher. It serves the public keys with which Nomad signs workload
 // identities to Vault and Consul, which cannot present a certificate to fetch them. Whoever
-// answers for these keys can log in as any job, so it believes only a Nomad server's gate.
+// answers for these keys can log in as any job, so the publisher trusts only a Nomad server's gate.
 package jwks
 
 import (
@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"slices"
 	"strings"
 	"time"
@@ -45,14 +44,18 @@ func ParseGates(base probe.Checker, targets []string) (gates []probe.Checker, er
 	case base.Credentials.CAFile == "" || base.Credentials.CertFile == "":
 		return nil, errors.New("jwks needs --identity DIR, or --ca-file, --cert-file and --key-file")
 	case base.ServerName != "" && !strings.HasPrefix(base.ServerName, "server."):
-		return nil, fmt.Errorf("--server-name %q is not server.REGION.DOMAIN; only a Nomad server may answer for the keys", base.ServerName)
+		return nil, fmt.Errorf("--server-name %q is not server.REGION.DOMAIN; "+
+			"only a Nomad server may answer for the keys", base.ServerName)
 	}
 	for _, target := range targets {
-		if base.Target, err = probe.ParseTarget(target); err != nil {
+		base.Target, err = probe.ParseTarget(target)
+		if err != nil {
 			return nil, err
-		} else if !base.Target.IsGate() || strings.Contains(target, "?") {
+		}
+		if !base.Target.IsGate() || strings.Contains(target, "?") {
 			return nil, fmt.Errorf("jwks asks only gates, and %q is not gate://HOST:PORT or gate+unix:///PATH", target)
-		} else if err := base.Validate(); err != nil {
+		}
+		if err := base.Validate(); err != nil {
 			return nil, err
 		}
 		if !slices.ContainsFunc(gates, func(g probe.Checker) bool { return g.Target == base.Target }) {
@@ -75,9 +78,10 @@ func Run(ctx context.Context, o Options, log *slog.Logger) error {
 	failed := make(chan error, len(listeners))
 	for _, ln := range listeners {
 		log.Info("serving", "address", ln.Addr().String())
-		go func(ln net.Listener) {
-			failed <- fmt.Errorf("accepting connections on %s: %w", ln.Addr(), server.Serve(ln))
-		}(ln)
+		go func() {
+			err := server.Serve(ln)
+			failed <- fmt.Errorf("accepting connections on %s: %w", ln.Addr(), err)
+		}()
 	}
 	var scrapes metrics.Listener
 	defer scrapes.Close()
@@ -85,7 +89,7 @@ func Run(ctx context.Context, o Options, log *slog.Logger) error {
 		return err
 	}
 	daemon.Ready(log)
-	go p.watch()
+	go p.pollGates()
 	select {
 	case err := <-failed:
 		return err

@@ -8,12 +8,10 @@ import (
 	"net"
 	"os"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/activation"
 
-	"github.com/healthcert/healthcert/internal/file/stall"
 	"github.com/healthcert/healthcert/internal/file/watch"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 )
@@ -36,6 +34,7 @@ func (o Options) Validate() error {
 	return o.checkProtected(address, hasSocket)
 }
 
+// checkProtected refuses plain HTTP at an address where someone else could answer for the keys.
 func (o Options) checkProtected(address *net.TCPAddr, isHeldBySystemd bool) error {
 	if o.TLSCertFile != "" {
 		return nil
@@ -51,11 +50,11 @@ func (o Options) checkProtected(address *net.TCPAddr, isHeldBySystemd bool) erro
 func (o Options) listen(log *slog.Logger) ([]net.Listener, error) {
 	var config *tls.Config
 	if o.TLSCertFile != "" {
-		cert := &servingCertificate{certFile: o.TLSCertFile, keyFile: o.TLSKeyFile, log: log}
-		if _, err := cert.files.Follow(cert.load, cert.certFile, cert.keyFile); err != nil {
+		var err error
+		config, err = o.tlsConfig(log)
+		if err != nil {
 			return nil, err
 		}
-		config = &tls.Config{GetCertificate: cert.get, MinVersion: tls.VersionTLS12}
 	}
 	listeners, isHeldBySystemd, err := o.sockets()
 	if err != nil {
@@ -107,37 +106,41 @@ func (o Options) checkPassed(passed []net.Listener) error {
 		}
 		addresses = append(addresses, ln.Addr().String())
 	}
-	if wanted, _ := net.ResolveTCPAddr("tcp", o.Listen); o.Listen != "" && !slices.Contains(addresses, wanted.String()) {
+	wanted, _ := net.ResolveTCPAddr("tcp", o.Listen) // Validate has refused a bad address
+	if o.Listen != "" && !slices.Contains(addresses, wanted.String()) {
 		return fmt.Errorf(`--listen is %s, and systemd's socket is at %s; `+
 			`make them agree, with "systemctl edit healthprobe-jwks.socket"`, o.Listen, addresses)
 	}
 	return nil
 }
 
-// A servingCertificate follows the files that HTTPS is served with. If they break, the last good pair stays.
-type servingCertificate struct {
-	certFile, keyFile string
-	log               *slog.Logger
+// reloadPatience is the longest that a handshake waits for a changed certificate to be read.
+const reloadPatience = 250 * time.Millisecond
 
-	// Only the worker's jobs use files, so that a file which hangs holds up no handshake.
-	worker  stall.Worker
-	files   watch.Files
-	current atomic.Pointer[tls.Certificate]
-}
-
-func (s *servingCertificate) load() error {
-	pair, err := pemfile.ReadPair(s.certFile, s.keyFile)
-	if err == nil {
-		s.current.Store(pair.TLS())
+// tlsConfig reads the certificate to serve HTTPS with, and returns a config that follows
+// changes to its files. If the files break or hang, the last good certificate stays in use.
+func (o Options) tlsConfig(log *slog.Logger) (*tls.Config, error) {
+	certificate := &watch.Value[*tls.Certificate]{
+		Paths: func() []string { return []string{o.TLSCertFile, o.TLSKeyFile} },
+		Read: func(*tls.Certificate) (*tls.Certificate, error) {
+			pair, err := pemfile.ReadPair(o.TLSCertFile, o.TLSKeyFile)
+			if err != nil {
+				return nil, err
+			}
+			return pair.TLS(), nil
+		},
+		Report: func(err error) {
+			if err != nil {
+				log.Warn("keeping the last good certificate", "error", err)
+			}
+		},
 	}
-	return err
-}
-
-func (s *servingCertificate) get(*tls.ClientHelloInfo) (*tls.Certificate, error) {
-	s.worker.Do(250*time.Millisecond, func() {
-		if changed, err := s.files.Follow(s.load, s.certFile, s.keyFile); changed && err != nil {
-			s.log.Warn("keeping the last good certificate", "error", err)
-		}
-	})
-	return s.current.Load(), nil
+	if _, err := certificate.Load(); err != nil {
+		return nil, err
+	}
+	current := func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+		lastGood, _ := certificate.Refresh(reloadPatience) // Report logs the error
+		return lastGood, nil
+	}
+	return &tls.Config{GetCertificate: current, MinVersion: tls.VersionTLS12}, nil
 }

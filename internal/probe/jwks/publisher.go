@@ -20,12 +20,14 @@ import (
 const (
 	// maxDocument is room for about 2,000 keys. Nomad makes one a month.
 	maxDocument = 1 << 20
-	// electionTime is how long servers that answer with an error are asked again. When their
-	// leader has just died they all do, until they have noticed.
+	// electionTime is how long a fetch keeps retrying servers that answer 500. Every server
+	// does so from the moment that the leader dies until it has noticed.
 	electionTime = 5 * time.Second
-	// watchInterval is how often every gate is tried unasked. Vault may not ask for weeks,
+	// retryPause is the wait between those retries.
+	retryPause = 250 * time.Millisecond
+	// pollInterval is how often every gate is tried without a request. Vault may not ask for weeks,
 	// and a fault should show in the metrics before the next key is needed.
-	watchInterval = 30 * time.Second
+	pollInterval = 30 * time.Second
 )
 
 // Callers are not authenticated, so these errors name no address.
@@ -52,23 +54,27 @@ type publisher struct {
 	served, failed atomic.Uint64
 }
 
+// A gate is the healthgate of one Nomad server.
 type gate struct {
 	probe.Checker
-	up, down atomic.Bool // neither until it has been asked
+	up, down atomic.Bool // both are false until the gate has been asked
 }
 
 func newPublisher(running context.Context, checkers []probe.Checker, log *slog.Logger) *publisher {
 	p := &publisher{running: running, log: log, longest: electionTime}
 	for _, c := range checkers {
-		p.gates, p.longest = append(p.gates, &gate{Checker: c}), p.longest+c.Timeout
+		p.gates = append(p.gates, &gate{Checker: c})
+		p.longest += c.Timeout
 	}
 	return p
 }
 
-// fetch joins the fetch of that path that is under way, or starts one. So the gates see one request at a time however many callers there are.
+// fetch joins the fetch of that path that is under way, or starts one.
+// So the gates see one request at a time however many callers there are.
 func (p *publisher) fetch(ctx context.Context, path string) ([]byte, error) {
+	done := p.calls.DoChan(path, func() (any, error) { return p.askInTurn(path) })
 	select {
-	case shared := <-p.calls.DoChan(path, func() (any, error) { return p.askInTurn(path) }):
+	case shared := <-done:
 		return shared.Val.([]byte), shared.Err
 	case <-ctx.Done():
 	case <-time.After(p.longest + time.Second): // reading the identity has stalled
@@ -76,9 +82,12 @@ func (p *publisher) fetch(ctx context.Context, path string) ([]byte, error) {
 	return nil, errNoGate
 }
 
+// askInTurn returns the document from the first gate that serves it, starting with the gate that answered last.
 func (p *publisher) askInTurn(path string) ([]byte, error) {
-	for start := time.Now(); ; time.Sleep(250 * time.Millisecond) {
-		first, mayBeElecting := int(p.first.Load()), false
+	start := time.Now()
+	for {
+		first := int(p.first.Load())
+		mayBeElecting := false
 		for n := range p.gates {
 			i := (first + n) % len(p.gates)
 			document, err := p.ask(p.gates[i], path)
@@ -91,6 +100,7 @@ func (p *publisher) askInTurn(path string) ([]byte, error) {
 		if !mayBeElecting || time.Since(start) > electionTime {
 			return nil, errNoGate
 		}
+		time.Sleep(retryPause)
 	}
 }
 
@@ -106,7 +116,8 @@ func (p *publisher) ask(g *gate, path string) ([]byte, error) {
 	case reply.Status != http.StatusOK || !json.Valid(reply.Body):
 		err = fmt.Errorf("the agent answered %d %.200q", reply.Status, reply.Body)
 	}
-	wasUp, wasDown := g.up.Swap(err == nil), g.down.Swap(err != nil)
+	wasUp := g.up.Swap(err == nil)
+	wasDown := g.down.Swap(err != nil)
 	if err == nil && !wasUp {
 		p.log.Info("a gate serves the keys", "gate", g.Target.String())
 	} else if err != nil && !wasDown && p.running.Err() == nil {
@@ -115,11 +126,12 @@ func (p *publisher) ask(g *gate, path string) ([]byte, error) {
 	return reply.Body, err
 }
 
-// watch tries every gate now and then, for the log and the metrics.
-func (p *publisher) watch() {
-	for tick := time.Tick(watchInterval); ; {
+// pollGates tries every gate at each pollInterval, for the log and the metrics.
+func (p *publisher) pollGates() {
+	tick := time.Tick(pollInterval)
+	for {
 		for _, g := range p.gates {
-			_, _ = p.ask(g, policy.JWKS.Path())
+			_, _ = p.ask(g, policy.JWKS.Path()) // ask records the outcome
 		}
 		select {
 		case <-tick:
@@ -130,7 +142,8 @@ func (p *publisher) watch() {
 }
 
 func (p *publisher) writeMetrics(page *metrics.Page) {
-	page.Family("healthprobe_jwks_requests_total", metrics.Counter, "Requests for a document, by whether it was served or every gate failed.")
+	page.Family("healthprobe_jwks_requests_total", metrics.Counter,
+		"Requests for a document, by whether it was served or every gate failed.")
 	page.Sample(float64(p.served.Load()), metrics.Label{Name: "result", Value: "served"})
 	page.Sample(float64(p.failed.Load()), metrics.Label{Name: "result", Value: "failed"})
 	page.Family("healthprobe_jwks_gate_up", metrics.Gauge, "Whether a gate served the keys when it was last asked.")

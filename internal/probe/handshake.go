@@ -43,7 +43,9 @@ func (s AgentState) IsDown() bool { return s != AgentRuns && s != AgentUnknown }
 // Handshake starts a TLS handshake with the agent at an address, and waits until ctx ends.
 // A live agent refuses us in the end, but by then it has shown its certificate.
 func Handshake(ctx context.Context, address string) AgentState {
-	paused, showedCertificate := daemon.WatchForPause(), false
+	// A pause of this process would make a running agent seem silent.
+	paused := daemon.WatchForPause()
+	showedCertificate := false
 	// Nothing is sent over this connection, and it can never show an agent to be healthy.
 	conn, err := network.Dial(ctx, network.TCP(address), &tls.Config{
 		InsecureSkipVerify: true, //nolint:gosec // see above
@@ -72,7 +74,7 @@ func Handshake(ctx context.Context, address string) AgentState {
 	return AgentUnknown
 }
 
-// fallBack keeps a gate that cannot tell from hiding a dead agent.
+// fallBack tries the agent itself after a check that could not tell, so that a broken gate cannot hide a dead agent.
 func fallBack(address string, unknown Result) Result {
 	ctx, cancel := context.WithTimeout(context.Background(), FallbackTimeout)
 	defer cancel()
