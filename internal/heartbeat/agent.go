@@ -12,7 +12,7 @@ import (
 )
 
 // An Agent says where the heartbeat's agent is. One Consul agent can hold the services of several
-// Nomad agents, and a gate can be aimed at the wrong one. This is how the heartbeat tells them apart.
+// Nomad agents, and a gate can be aimed at the wrong one. These addresses tell the agents apart.
 type Agent struct {
 	// Local is where this host reaches each listener. Any may be missing.
 	Local nomad.Endpoints
@@ -36,7 +36,7 @@ func (s agentService) sameKind(other agentService) bool {
 
 func (s agentService) address() network.HostPort { return consul.AddressOf(s.Service) }
 
-func (s agentService) isElsewhere(other agentService) bool {
+func (s agentService) hasOtherAddress(other agentService) bool {
 	return !s.address().Equal(other.address())
 }
 
@@ -57,29 +57,39 @@ func agentServices(all map[string]consul.Service, modes []nomad.Mode) (services 
 
 // Advertises reports whether a service has one of the agent's advertised addresses.
 func (a Agent) Advertises(s consul.Service) bool {
-	return slices.ContainsFunc(a.Advertised, consul.AddressOf(s).Equal) ||
-		a.isOnThisHost(s.Address) && slices.Contains(a.Advertised, network.HostPort{Port: s.Port})
+	isListed := slices.ContainsFunc(a.Advertised, consul.AddressOf(s).Equal)
+	return isListed || (a.isOnThisHost(s.Address) && a.advertisesWildcard(s.Port))
+}
+
+// advertisesWildcard reports whether the agent may register a port under any of this host's addresses.
+func (a Agent) advertisesWildcard(port int) bool {
+	return slices.Contains(a.Advertised, network.HostPort{Port: port})
 }
 
 // ownServices picks this agent's services. wasOwn reports whether this node's checks have been on a service.
 func (a Agent) ownServices(all []agentService, wasOwn func(agentService) bool) []agentService {
+	if len(a.Advertised) > 0 {
+		return filter(all, func(s agentService) bool { return a.Advertises(s.Service) })
+	}
+	// Without --advertise, as in a heartbeat.env that an earlier release stored, the flags say only where the agent
+	// listens. That is enough if it singles out one address among the services of the same kind.
+	hasLocalAddress := func(s agentService) bool { return s.address().Equal(a.Local.Of(s.listener)) }
+	isListenedAt := func(s agentService) bool { return a.ListensAt(s.listener, s.address()) }
 	return filter(all, func(s agentService) bool {
-		if len(a.Advertised) > 0 {
-			return a.Advertises(s.Service)
-		}
-		// The flags of an earlier release say only where the agent listens. That is enough if it singles out one
-		// service. If not, as behind NAT, those that have had this node's checks remain its own.
 		alike := filter(all, s.sameKind)
-		for _, fits := range []func(agentService) bool{
-			func(s agentService) bool { return s.address().Equal(a.Local.Of(s.listener)) },
-			func(s agentService) bool { return a.ListensAt(s.listener, s.address()) },
-		} {
-			if found := filter(alike, fits); len(found) > 0 && !slices.ContainsFunc(found, found[0].isElsewhere) {
-				return fits(s)
-			}
+		switch {
+		case haveOneAddress(filter(alike, hasLocalAddress)):
+			return hasLocalAddress(s)
+		case haveOneAddress(filter(alike, isListenedAt)):
+			return isListenedAt(s)
 		}
-		return wasOwn(s)
+		return wasOwn(s) // as behind NAT
 	})
+}
+
+// haveOneAddress reports whether there are services, and all of them have the same address.
+func haveOneAddress(services []agentService) bool {
+	return len(services) > 0 && !slices.ContainsFunc(services, services[0].hasOtherAddress)
 }
 
 // ListensAt reports whether an address is on this host, and the listener is bound to it.
@@ -95,7 +105,7 @@ func (a Agent) bindsEveryAddress(listener nomad.Listener) bool {
 	if len(a.Advertised) == 0 {
 		return local.Host == "" || isLocalhost(local.Host)
 	}
-	return slices.Contains(a.Advertised, network.HostPort{Port: local.Port})
+	return a.advertisesWildcard(local.Port)
 }
 
 func (a Agent) isOnThisHost(host string) bool {
@@ -103,15 +113,17 @@ func (a Agent) isOnThisHost(host string) bool {
 		slices.ContainsFunc(a.HostAddresses, func(own string) bool { return network.SameHost(own, host) })
 }
 
-// isLocalhost leaves out the other loopback addresses, to which a second agent can be bound.
+// isLocalhost is true for localhost, 127.0.0.1 and ::1. A second agent may be bound to any other loopback address.
 func isLocalhost(host string) bool {
 	return host == "localhost" || host == "127.0.0.1" || net.ParseIP(host).Equal(net.IPv6loopback)
 }
 
 // bindAddress returns the address at which a service's listener should be, if one is known. A
-// configured address that is neither this host's nor the service's may be a neighbour's, as on a clone.
+// configured address that is neither this host's nor the service's may be another agent's, as on a cloned machine.
 func (a Agent) bindAddress(s agentService) (at network.HostPort, known bool) {
-	if local := a.Local.Of(s.listener); a.isOnThisHost(local.Host) || local.Port != 0 && local.Equal(s.address()) {
+	local := a.Local.Of(s.listener)
+	isServiceAddress := local.Port != 0 && local.Equal(s.address())
+	if a.isOnThisHost(local.Host) || isServiceAddress {
 		return local, true
 	}
 	return s.address(), a.isOnThisHost(s.Address)
@@ -124,7 +136,7 @@ const maxOtherBinds = 16
 func (a Agent) otherBinds(bound network.HostPort) (addresses []network.HostPort) {
 	for _, host := range a.HostAddresses {
 		isUsable := net.ParseIP(host).IsGlobalUnicast() && len(addresses) < maxOtherBinds
-		if isUsable && slices.Contains(a.Advertised, network.HostPort{Port: bound.Port}) {
+		if isUsable && a.advertisesWildcard(bound.Port) {
 			addresses = append(addresses, network.HostPort{Host: host, Port: bound.Port})
 		}
 	}
@@ -134,12 +146,16 @@ func (a Agent) otherBinds(bound network.HostPort) (addresses []network.HostPort)
 // isReachedAt reports whether an address, such as the one that the gate has asked, is this agent's HTTP listener.
 func (a Agent) isReachedAt(address string, own []agentService) bool {
 	at, err := network.ParseHostPort(address)
-	return err == nil && slices.ContainsFunc(own, func(s agentService) bool {
+	if err != nil {
+		return false
+	}
+	return slices.ContainsFunc(own, func(s agentService) bool {
 		if s.listener != nomad.HTTP {
 			return false
 		}
 		isBindPort := at.Port == cmp.Or(a.Local.HTTP.Port, s.Port)
-		return at.Equal(s.address()) || isBindPort && (isLocalhost(at.Host) || a.ListensAt(nomad.HTTP, at))
+		isBindHost := isLocalhost(at.Host) || a.ListensAt(nomad.HTTP, at)
+		return at.Equal(s.address()) || (isBindPort && isBindHost)
 	})
 }
 
@@ -162,6 +178,7 @@ func (a Agent) dialAddresses(s agentService, seenAs string) []string {
 	return []string{bound.String(), registered.String()}
 }
 
+// filter returns the wanted services in a new slice.
 func filter(services []agentService, wanted func(agentService) bool) []agentService {
 	return slices.DeleteFunc(slices.Clone(services), func(s agentService) bool { return !wanted(s) })
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"net"
+	"slices"
 	"sync"
 	"time"
 
@@ -13,22 +14,22 @@ import (
 )
 
 const (
-	// slowAnswer is how long a question waits before others are asked beside it.
+	// slowAnswer is how long a request may go unanswered before other requests are started alongside it.
 	slowAnswer = time.Second
-	// silenceLimit is how long a handshake waits, so that an agent which answers within 5 s stays.
+	// silenceLimit is how long a handshake waits, so that an agent which answers within 5 s stays in DNS.
 	silenceLimit = 5250 * time.Millisecond
 	// briefWait is for an answer that comes at once or not at all.
 	briefWait = 500 * time.Millisecond
-	// unhealthyFor is how long an agent must say "unhealthy". A follower says so for a moment when its leader
-	// reloads or dies.
+	// unhealthyFor is how long an agent must keep saying "unhealthy" before that counts.
+	// A follower says so for a moment when its leader reloads or dies.
 	unhealthyFor = 3 * time.Second
 	// electionTime is how much longer than the timeout a health request may go unanswered.
 	// A follower's request hangs if its leader freezes, and a later one gets through to the new leader.
 	electionTime = 2 * time.Second
 )
 
-// askHealth returns the agent's health. Unless the agent was unhealthy already, it gets some time to recover.
-// In that time, and while a request is waiting, the question is repeated, and any "healthy" ends the round.
+// askHealth returns the agent's health. An agent that was not unhealthy already gets some time to recover.
+// During that time, and while a request is unanswered, askHealth repeats the request. Any "healthy" ends the round.
 func askHealth(gate *asker, wasUnhealthy bool) probe.Result {
 	start := time.Now()
 	ctx, cancel := context.WithCancel(context.Background())
@@ -38,12 +39,15 @@ func askHealth(gate *asker, wasUnhealthy bool) probe.Result {
 
 	result := probe.Resultf(probe.Unknown, "the check through the gate is stuck")
 	giveUp := time.After(gate.checker.Timeout + electionTime)
-	for again := time.Tick(slowAnswer); ; {
+	again := time.Tick(slowAnswer)
+	for {
 		select {
 		case result = <-first:
-			if result.Outcome != probe.Unhealthy || result.Stage == probe.Unconnected || wasUnhealthy {
+			mayRecover := result.Outcome == probe.Unhealthy && result.Stage != probe.Unconnected && !wasUnhealthy
+			if !mayRecover {
 				return result
-			} else if result.Stage >= probe.Answered {
+			}
+			if result.Stage >= probe.Answered {
 				giveUp = time.After(unhealthyFor - time.Since(start))
 			}
 		case <-again:
@@ -58,7 +62,8 @@ func askHealth(gate *asker, wasUnhealthy bool) probe.Result {
 	}
 }
 
-// askLife asks the agent through the gate whether it runs. If that fails or is slow, it also tries the agent itself.
+// askLife asks the agent through the gate whether it runs.
+// If that fails or is slow, askLife also connects to the agent directly.
 func askLife(gate *asker, t target) life {
 	asked := time.Now()
 	// An operator who gives the gate more time has a slow agent, so the handshake gets as much more.
@@ -67,11 +72,15 @@ func askLife(gate *asker, t target) life {
 	defer cancel()
 	reply, direct := make(chan probe.Result), make(chan life, 1)
 	go gate.ask(ctx, reply)
-	startHandshakes := sync.OnceFunc(func() { go func() { direct <- shakeHands(ctx, t) }() })
+	startHandshakes := sync.OnceFunc(func() {
+		go func() { direct <- probeListeners(ctx, t) }()
+	})
 
-	found, hasReplied := life{}, false
+	var found life
+	hasReplied := false
 	var end <-chan time.Time
-	for slow := time.After(slowAnswer); ; {
+	slow := time.After(slowAnswer)
+	for {
 		select {
 		case result := <-reply:
 			if result.Stage >= probe.Answered && t.agent.isReachedAt(result.Agent, t.own) {
@@ -93,18 +102,20 @@ func askLife(gate *asker, t target) life {
 	}
 }
 
-// shakeHands tries the agent's HTTP listener at its bind address. If that refuses, our flags may be out of date, so
-// it also tries the rest of this host. It tries no other host: a load balancer there may lead to another agent.
-func shakeHands(ctx context.Context, t target) (found life) {
-	http := agentService{listener: nomad.HTTP} // if the agent's HTTP port has changed, it has no such service
-	if services := filter(t.own, func(s agentService) bool { return s.listener == nomad.HTTP }); len(services) > 0 {
-		http = services[0]
+// probeListeners tries the agent's HTTP listener at its bind address. If that refuses, our flags may be out of
+// date, so it also tries this host's other addresses. It tries no other host, since a load balancer there may lead
+// to another agent.
+func probeListeners(ctx context.Context, t target) (found life) {
+	httpService := agentService{listener: nomad.HTTP} // if the agent's HTTP port has changed, it has no such service
+	if i := slices.IndexFunc(t.own, func(s agentService) bool { return s.listener == nomad.HTTP }); i >= 0 {
+		httpService = t.own[i]
 	}
-	bound, isKnown := t.agent.bindAddress(http)
+	bound, isKnown := t.agent.bindAddress(httpService)
 	if !isKnown {
 		return found
 	}
-	if found.atBind = probe.Handshake(ctx, bound.String()); found.atBind != probe.AgentRefuses {
+	found.atBind = probe.Handshake(ctx, bound.String())
+	if found.atBind != probe.AgentRefuses {
 		return found
 	}
 
@@ -116,19 +127,22 @@ func shakeHands(ctx context.Context, t target) (found life) {
 	for _, at := range t.agent.otherBinds(bound) {
 		try(ctx, at)
 	}
-	if t.agent.isOnThisHost(http.Address) {
+	if t.agent.isOnThisHost(httpService.Address) {
 		brief, cancel := context.WithTimeout(ctx, briefWait) // a forwarder may hold the connection
 		defer cancel()
-		try(brief, http.address())
+		try(brief, httpService.address())
 	}
-	for _, s := range t.own { // the HTTP listener opens last and closes first
-		if at, isKnown := t.agent.bindAddress(s); isKnown && s.listener != nomad.HTTP && accepts(at.String()) {
+	// An agent opens its HTTP listener last and closes it first, so the other listeners may be open.
+	for _, s := range t.own {
+		at, isKnown := t.agent.bindAddress(s)
+		if isKnown && s.listener != nomad.HTTP && accepts(at.String()) {
 			found.open = append(found.open, s.listener)
 		}
 	}
 	return found
 }
 
+// accepts reports whether an address takes a TCP connection.
 func accepts(address string) bool {
 	conn, err := net.DialTimeout("tcp", address, briefWait)
 	return err == nil && conn.Close() == nil

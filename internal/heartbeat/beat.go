@@ -1,6 +1,7 @@
 package heartbeat
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -27,19 +28,19 @@ type keeper struct {
 	log     *slog.Logger
 	stats   *stats
 	watcher *watcher
-	report  reporter
+	report  *reporter
 	// sent and memory go into the next observation.
 	sent   map[string]sentCheck
 	memory memory
-	// located is the agent with the host's addresses as they were at locatedAt, when Consul had locatedFor.
+	// located is the last result of locate. It was made at locatedAt, for the service IDs in locatedFor.
 	located    Agent
 	locatedAt  time.Time
 	locatedFor []string
-	// doubts are those that were last logged.
-	doubts string
+	// loggedProblems keeps the log from repeating itself.
+	loggedProblems string
 }
 
-// registerAgain has the next beat register every check again.
+// registerAgain makes the next beat register every check again.
 func (k *keeper) registerAgain() {
 	clear(k.sent)
 	k.report.registerAgain()
@@ -51,6 +52,7 @@ func (k *keeper) beat(ctx context.Context, client *consul.Client) error {
 	if err != nil {
 		return err
 	}
+	// Forget the checks that Consul has lost, so that they are registered again.
 	maps.DeleteFunc(k.sent, func(id string, _ sentCheck) bool { return local.Checks[id].CheckID == "" })
 	o := observation{
 		node: k.Node, modes: k.modes(), grace: k.Grace, agent: k.locate(ctx, local),
@@ -64,17 +66,21 @@ func (k *keeper) beat(ctx context.Context, client *consul.Client) error {
 
 	err = sendAll(ctx, client, d.writes, k.noteSent)
 	if err != nil {
-		d.doubts = append(d.doubts, "Consul did not take every check; see the heartbeat's log")
+		d.problems = append(d.problems, "Consul did not take every check; see the heartbeat's log")
 	}
-	if doubts := summary(d.doubts); doubts != k.doubts {
-		k.doubts = doubts
-		if doubts != "" {
-			k.log.Warn("the agent is not fully watched", "cause", doubts)
-		}
+	k.logProblems(summary(d.problems))
+	unresolved := summary(append(d.problems, d.pending...))
+	k.stats.cannotTell.Store(unresolved != "")
+	reportErr := k.report.update(ctx, client, local, unresolved)
+	return errors.Join(err, reportErr)
+}
+
+// logProblems logs what keeps the heartbeat from watching the agent, when that changes.
+func (k *keeper) logProblems(problems string) {
+	if problems != "" && problems != k.loggedProblems {
+		k.log.Warn("the agent is not fully watched", "cause", problems)
 	}
-	shortfall := summary(append(d.doubts, d.pending...))
-	k.stats.cannotTell.Store(shortfall != "")
-	return errors.Join(err, k.report.update(ctx, client, local, shortfall))
+	k.loggedProblems = problems
 }
 
 // summary joins sentences, and leaves out repetitions.
@@ -82,7 +88,7 @@ func summary(sentences []string) string {
 	return strings.Join(slices.Compact(slices.Sorted(slices.Values(sentences))), "; ")
 }
 
-// locate returns the agent with this host's addresses, and with addresses in place of its local names.
+// locate returns the agent with HostAddresses filled in. Host names in Local that lead to this host become addresses.
 func (k *keeper) locate(ctx context.Context, local consul.Registry) Agent {
 	ids := slices.Sorted(maps.Keys(local.Services))
 	if slices.Equal(ids, k.locatedFor) && time.Since(k.locatedAt) < locateEvery {
@@ -90,17 +96,38 @@ func (k *keeper) locate(ctx context.Context, local consul.Registry) Agent {
 	}
 	agent := Agent{Local: k.Agent.Local, Advertised: k.Agent.Advertised}
 	var err error
-	if agent.HostAddresses, err = network.HostAddresses(); err != nil {
+	agent.HostAddresses, err = network.HostAddresses()
+	if err != nil {
 		k.log.Error("cannot list this host's addresses; its unit must allow AF_NETLINK", "error", err)
 	}
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
 	for _, at := range []*network.HostPort{&agent.Local.HTTP, &agent.Local.RPC, &agent.Local.Serf} {
-		addresses, _ := net.DefaultResolver.LookupHost(ctx, at.Host) // a name that stays is not on this host
-		if i := slices.IndexFunc(addresses, agent.isOnThisHost); i >= 0 && !isLocalhost(at.Host) {
+		addresses, _ := net.DefaultResolver.LookupHost(ctx, at.Host) // on an error the name stays, as another host's
+		i := slices.IndexFunc(addresses, agent.isOnThisHost)
+		if i >= 0 && !isLocalhost(at.Host) {
 			at.Host = addresses[i]
 		}
 	}
 	k.located, k.locatedAt, k.locatedFor = agent, time.Now(), ids
 	return agent
+}
+
+// noteSent records a write for the next decision.
+func (k *keeper) noteSent(w write, err error) {
+	switch w := w.(type) {
+	case registration:
+		_, isRepeated := k.sent[w.check.ID]
+		isTrial := w.check.ServiceID == consul.HeartbeatID(k.Node)
+		if err == nil && !isRepeated && !isTrial {
+			k.log.Info("attached a check",
+				"service", w.check.ServiceID, "check", w.check.ID, "checks", cmp.Or(w.check.TCP, "the gate"))
+		}
+		k.sent[w.check.ID] = sentCheck{notes: w.check.Notes, registered: time.Now()}
+	case update:
+		if sent, isRegistered := k.sent[w.checkID]; isRegistered && err == nil {
+			sent.output = w.output
+			k.sent[w.checkID] = sent
+		}
+	}
 }

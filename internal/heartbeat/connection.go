@@ -3,28 +3,35 @@ package heartbeat
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net/http"
-	"sync/atomic"
-	"time"
 
 	"github.com/healthcert/healthcert/internal/consul"
-	"github.com/healthcert/healthcert/internal/daemon/metrics"
+	"github.com/healthcert/healthcert/internal/file/watch"
 )
 
-// A connection is one loop's client for Consul.
+// A connection holds the heartbeat's Consul client. It makes a new client after a failure or a change of token.
 type connection struct {
 	options consul.Options
 	log     *slog.Logger
 	stats   *stats
-	// onNewToken must have every check registered again. Consul copies a check to the
-	// catalog with the token that registered it, which may be about to be deleted.
+	// onNewToken must make the next beat register every check again. Consul copies a check to
+	// the catalog with the token that registered it, and the old token may be about to be deleted.
 	onNewToken func()
 
-	client *consul.Client // nil after a failure, so that the TLS files are read again
-	token  string
-	// fault is the trouble that was last logged.
-	fault string
+	tokenFile watch.Value[string]
+	client    *consul.Client // nil after a failure, so that the TLS files are read again
+	token     string         // the one that client uses
+	// loggedFault keeps the log from repeating itself.
+	loggedFault string
+}
+
+func newConnection(options consul.Options, log *slog.Logger, counts *stats, onNewToken func()) *connection {
+	c := &connection{options: options, log: log, stats: counts, onNewToken: onNewToken}
+	c.tokenFile.Paths = func() []string { return []string{options.TokenFile} }
+	c.tokenFile.Read = func(string) (string, error) { return options.CurrentToken() }
+	return c
 }
 
 // use runs one beat, and logs and counts its failure.
@@ -37,19 +44,29 @@ func (c *connection) use(ctx context.Context, beat func(context.Context, *consul
 		return
 	}
 	c.stats.record(err)
-	fault := describeFault(err)
-	if fault != c.fault && err != nil {
-		c.log.Warn(fault, "error", err)
-	} else if fault != c.fault {
-		c.log.Info("Consul takes updates again")
-	}
-	if c.fault = fault; err != nil {
+	c.logChange(err)
+	if err != nil {
 		c.close()
 	}
 }
 
+// logChange logs each new kind of fault, and the recovery from it.
+func (c *connection) logChange(err error) {
+	fault := describeFault(err)
+	if fault == c.loggedFault {
+		return
+	}
+	c.loggedFault = fault
+	if err != nil {
+		c.log.Warn(fault, "error", err)
+	} else {
+		c.log.Info("Consul takes updates again")
+	}
+}
+
+// open makes sure that there is a client, and that it has the current token.
 func (c *connection) open() error {
-	token, err := c.options.CurrentToken()
+	token, err := c.currentToken()
 	if err != nil {
 		return err
 	}
@@ -60,10 +77,26 @@ func (c *connection) open() error {
 	}
 	if c.client == nil {
 		options := c.options
-		options.Token, options.TokenFile = token, "" // so that a whole beat has the one token
+		options.Token, options.TokenFile = token, "" // so that every request of a beat has the same token
 		c.client, err = consul.New(options)
 	}
 	return err
+}
+
+// currentToken returns the last token while the token file is slow to read.
+// A file that cannot be read fails the beat, so that the log and the metrics show the fault.
+func (c *connection) currentToken() (string, error) {
+	if c.options.TokenFile == "" {
+		return c.options.Token, nil
+	}
+	token, err := c.tokenFile.Refresh(filePatience)
+	if !errors.Is(err, watch.ErrStillLoading) {
+		return token, err
+	}
+	if token == "" {
+		return "", fmt.Errorf("%s: %w", c.options.TokenFile, err)
+	}
+	return token, nil
 }
 
 func (c *connection) close() {
@@ -73,12 +106,15 @@ func (c *connection) close() {
 	}
 }
 
+// describeFault returns the log message for a beat's error, or "" for nil.
 func describeFault(err error) string {
-	switch status := consul.StatusOf(err); {
+	status := consul.StatusOf(err)
+	switch {
 	case err == nil:
 		return ""
 	case status == http.StatusForbidden:
-		return `Consul refuses the token; set CONSUL_HTTP_TOKEN_FILE to one with the policy from "healthcert config consul-policy"`
+		return `Consul refuses the token; ` +
+			`set CONSUL_HTTP_TOKEN_FILE to one with the policy from "healthcert config consul-policy"`
 	case errors.Is(err, consul.ErrNoLeader):
 		return `Consul has no leader, so DNS cannot follow the checks; see "consul operator raft list-peers -stale"`
 	case status != 0:
@@ -87,26 +123,4 @@ func describeFault(err error) string {
 		return "Consul takes the connection and does not answer in time, so the checks get no update; see its log"
 	}
 	return "cannot reach Consul, so the checks get no update; check the CONSUL_* variables"
-}
-
-// stats are the heartbeat's metrics.
-type stats struct {
-	lastSuccess         atomic.Int64
-	failures            atomic.Uint64
-	refused, cannotTell atomic.Bool
-}
-
-func (s *stats) record(err error) {
-	if s.refused.Store(consul.StatusOf(err) == http.StatusForbidden); err != nil {
-		s.failures.Add(1)
-	} else {
-		s.lastSuccess.Store(time.Now().Unix())
-	}
-}
-
-func (s *stats) write(p *metrics.Page) {
-	p.Single("healthprobe_last_success_timestamp_seconds", metrics.Gauge, "When a beat last left Consul up to date, or 0.", float64(s.lastSuccess.Load()))
-	p.Single("healthprobe_consul_failures_total", metrics.Counter, "Beats in which Consul refused a request or could not be reached.", float64(s.failures.Load()))
-	p.Single("healthprobe_consul_refused", metrics.Gauge, "1 while Consul refuses the token.", metrics.Bool(s.refused.Load()))
-	p.Single("healthprobe_cannot_tell", metrics.Gauge, "1 while the heartbeat has no verdict from the agent.", metrics.Bool(s.cannotTell.Load()))
 }

@@ -16,9 +16,16 @@ import (
 const (
 	// forever is the TTL of a verdict.
 	forever = 10 * 365 * 24 * time.Hour
-	// dropAfter is how long a check may be critical before Consul drops its service, which a live
-	// Nomad then registers again. That ends a verdict that is stuck. It is the least that Consul allows.
+	// dropAfter is how long a check may be critical before Consul drops its service. A live Nomad then registers
+	// the service again, which clears a verdict that is stuck. A minute is the least that Consul allows.
 	dropAfter = time.Minute
+	// postponeDropEvery is how often a critical verdict is registered again, while its service must not be dropped.
+	postponeDropEvery = dropAfter / 3
+	// formerNameWait is how long the service under a former node name has to turn critical. If it does not,
+	// a heartbeat is still updating it, so the name is that of another agent on the same Consul.
+	formerNameWait = time.Minute
+	// dialTimeout is how long Consul waits for a TCP check's connection.
+	dialTimeout = 5 * time.Second
 	// dialInterval is how often Consul runs a TCP check.
 	dialInterval = time.Second
 	// dialLag is how long a TCP check may go on failing after the agent has come back.
@@ -64,8 +71,8 @@ type memory struct {
 type decision struct {
 	own    []agentService
 	writes []write
-	// doubts say what keeps the heartbeat from watching the agent. pending says what is still on its way.
-	doubts, pending []string
+	// problems say what keeps the heartbeat from watching the agent. pending says what is still on its way.
+	problems, pending []string
 	// next goes into the next observation.
 	next memory
 }
@@ -81,13 +88,17 @@ type decider struct {
 // decide holds the rules of the checker "consul". It is a pure function.
 func decide(o observation) decision {
 	d := &decider{observation: o, trials: map[string]bool{}}
-	d.next = memory{map[string]bool{}, map[string]time.Time{}, map[string]time.Time{}}
+	d.next = memory{
+		own:          map[string]bool{},
+		formerNames:  map[string]time.Time{},
+		failingSince: map[string]time.Time{},
+	}
 	maps.Copy(d.next.own, o.previous.own)
 	maps.Copy(d.next.formerNames, o.previous.formerNames)
 
 	all := agentServices(o.local.Services, o.modes)
 	d.own = o.agent.ownServices(all, o.wasOwn)
-	d.missServices()
+	d.reportMissingServices()
 	for _, s := range d.own {
 		d.next.own[s.ID] = true
 		d.keepVerdict(s)
@@ -109,79 +120,86 @@ func (o observation) wasOwn(s agentService) bool {
 	return hasTTL || o.previous.own[s.ID] || consul.Owns(o.node, o.local.Checks[consul.VerdictCheck.ID(s.ID)])
 }
 
-// missServices names what the agent has not registered where the flags expect it.
-func (d *decider) missServices() {
+// reportMissingServices names what the agent has not registered where the flags expect it.
+func (d *decider) reportMissingServices() {
 	const advice = " at this agent's address" + RunVerify
 	if len(d.own) == 0 {
-		d.doubt("Consul shows none of Nomad's own services" + advice)
+		d.addProblem("Consul shows none of Nomad's own services" + advice)
 		return
 	}
 	for _, listener := range []nomad.Listener{nomad.HTTP, nomad.RPC, nomad.Serf} {
 		isExpected := d.agent.Local.Of(listener).Port != 0
 		if isExpected && !slices.ContainsFunc(d.own, func(s agentService) bool { return s.listener == listener }) {
-			d.doubt("Consul shows no %s service"+advice, listener)
+			d.addProblem("Consul shows no %s service"+advice, listener)
 		}
 	}
 }
 
-// keepVerdict sets the verdict. Many consumers drop a service that only warns, so "cannot tell" passes.
+// keepVerdict sets a service's verdict.
+// Many consumers drop a service that only warns, so "cannot tell" passes.
 func (d *decider) keepVerdict(s agentService) {
 	id := consul.VerdictCheck.ID(s.ID)
-	have := d.local.Checks[id]
-	if owner := consul.OwnerOf(have); owner != "" && owner != d.node {
+	current := d.local.Checks[id]
+	if owner := consul.OwnerOf(current); owner != "" && owner != d.node {
 		d.next.formerNames[owner] = d.now
 	}
 	verdict, known := d.verdictOn(s, d.own)
 	if !known {
 		d.pending = append(d.pending, "waiting for the agent's answer")
 		return
-	} else if verdict.Outcome == probe.Unknown {
-		d.doubt("%s", verdict.Cause)
+	}
+	if verdict.Outcome == probe.Unknown {
+		d.addProblem("%s", verdict.Cause)
 	}
 	status := verdict.Outcome.Or(probe.Healthy).State()
-	if status == consul.Critical && have.Status == consul.Passing {
-		if since := d.noteFailure(id); d.now.Sub(since) < d.grace[s.mode] {
+	if status == consul.Critical && current.Status == consul.Passing {
+		since := d.noteFailure(id)
+		if d.now.Sub(since) < d.grace[s.mode] {
 			status = consul.Passing
 		}
 	}
 
-	// Registering again restarts the clock of dropAfter. Consul may drop the service of an agent that has ended.
-	// If it dropped that of a frozen or leaderless one, the service would come back late, or with no check.
-	mustDelayDrop := status == consul.Critical && have.Status == status && d.life.state() != probe.AgentRefuses
-	mustRegister := !d.isRegistered(id) || mustDelayDrop && d.now.Sub(d.sent[id].registered) > dropAfter/3
+	// Registering again restarts the clock of dropAfter. Consul may drop the service of an agent that has exited.
+	// But a frozen or leaderless agent's service must stay, since it would come back late, or with no check.
+	mustPostponeDrop := status == consul.Critical && current.Status == status && d.life.state() != probe.AgentRefuses
+	isPostponementDue := mustPostponeDrop && d.now.Sub(d.sent[id].registered) > postponeDropEvery
+	mustRegister := !d.isRegistered(id) || isPostponementDue
 	if mustRegister {
 		check := d.define(id, s, checkName(s), status)
 		check.TTL = forever.String()
 		d.writes = append(d.writes, registration{check})
 	}
-	if mustRegister || isOutdated(have, d.sent[id].output, status, verdict.String()) {
+	if mustRegister || isOutdated(current, d.sent[id].output, status, verdict.String()) {
 		d.writes = append(d.writes, update{id, status, verdict.String()})
 	}
-	// The check that the retired checker consul-ttl has left would soon run out.
+	// The check that the retired checker consul-ttl has left would soon expire.
 	if _, isLeft := d.local.Checks[consul.TTLCheck.ID(s.ID)]; isLeft {
 		d.writes = append(d.writes, removal{consul.TTLCheck.ID(s.ID)})
 	}
 }
 
 // isOutdated reports whether a TTL check needs an update. With discard_check_output, Consul shows no output.
-func isOutdated(have consul.Check, sentOutput, status, output string) bool {
-	return have.Status != status || sentOutput != output || have.Output != "" && have.Output != output
+func isOutdated(current consul.Check, sentOutput, status, output string) bool {
+	showsOtherOutput := current.Output != "" && current.Output != output
+	return current.Status != status || sentOutput != output || showsOtherOutput
 }
 
-// keepTCPCheck keeps a TCP check on the service only at an address where Consul has reached the agent.
+// keepTCPCheck keeps a TCP check on the service, but only for an address where Consul has reached the agent.
 func (d *decider) keepTCPCheck(s agentService) {
 	id, addresses := consul.TCPCheck.ID(s.ID), d.agent.dialAddresses(s, d.seenAs)
-	have, exists := d.local.Checks[id]
+	current, exists := d.local.Checks[id]
 	isRunning := d.life.state() == probe.AgentRuns
-	if have.Status == consul.Critical && isRunning {
-		if since := d.noteFailure(id); d.now.Sub(since) > dialLag && d.life.asked.After(since) {
+	if current.Status == consul.Critical && isRunning {
+		since := d.noteFailure(id)
+		ranDuringFailure := d.life.asked.After(since)
+		if ranDuringFailure && d.now.Sub(since) > dialLag {
 			d.writes = append(d.writes, removal{id})
-			d.doubt("Consul cannot connect to the running agent, so %s has no TCP check", s)
+			d.addProblem("Consul cannot connect to the running agent, so %s has no TCP check", s)
 			return
 		}
 	}
-	if slices.Contains(addresses, consul.DialledBy(have)) {
-		d.registerTCPCheck(s, consul.DialledBy(have), have.Status)
+	if slices.Contains(addresses, consul.DialledBy(current)) {
+		d.registerTCPCheck(s, consul.DialledBy(current), current.Status)
 		return
 	}
 	proven, allFailed := "", false
@@ -192,19 +210,19 @@ func (d *decider) keepTCPCheck(s agentService) {
 	case proven != "":
 		d.registerTCPCheck(s, proven, consul.Passing)
 	case allFailed:
-		d.doubt("Consul cannot connect to %s, so %s has no TCP check", strings.Join(addresses, " or "), s)
+		d.addProblem("Consul cannot connect to %s, so %s has no TCP check", strings.Join(addresses, " or "), s)
 	case !exists:
 		d.pending = append(d.pending, s.String()+" has no TCP check yet")
 	}
 }
 
-// tryOut has Consul dial the addresses in checks on the heartbeat's own service, where a failure does
+// tryOut makes Consul dial the addresses in checks on the heartbeat's own service, where a failure does
 // no harm. It returns the best address once that has passed, or reports that every one has failed.
 func (d *decider) tryOut(s agentService, addresses []string) (proven string, allFailed bool) {
 	if _, exists := d.local.Services[consul.HeartbeatID(d.node)]; !exists {
 		return "", false
 	}
-	allFailed = true
+	allFailed = true // so far, so an address is proven only once every better one has failed
 	for _, address := range addresses {
 		status := d.local.Checks[consul.TrialID(s.ID, address)].Status
 		if allFailed && status == consul.Passing {
@@ -217,7 +235,8 @@ func (d *decider) tryOut(s agentService, addresses []string) (proven string, all
 		d.trials[id] = true
 		if _, exists := d.local.Checks[id]; !exists {
 			check := consul.CheckDefinition{ID: id, ServiceID: consul.HeartbeatID(d.node), Name: "Trial of " + address}
-			check.Status, check.Notes = consul.Warning, consul.CheckNotes(d.node, d.now, address) // until Consul has run it
+			check.Status = consul.Warning // until Consul has run the check
+			check.Notes = consul.CheckNotes(d.node, d.now, address)
 			check.TCP, check.Interval, check.Timeout = address, dialInterval.String(), dialInterval.String()
 			d.writes = append(d.writes, registration{check})
 		}
@@ -233,7 +252,7 @@ func (d *decider) registerTCPCheck(s agentService, address, status string) {
 	}
 	check := d.define(id, s, fmt.Sprintf("Nomad %s %s port", s.mode, s.listener), status)
 	check.Notes = consul.CheckNotes(d.node, d.now, address)
-	check.TCP, check.Interval, check.Timeout = address, dialInterval.String(), "5s"
+	check.TCP, check.Interval, check.Timeout = address, dialInterval.String(), dialTimeout.String()
 	if grace := d.grace[s.mode]; grace > 0 {
 		check.FailuresBeforeCritical = 1 + int(grace/dialInterval)
 	}
@@ -245,13 +264,15 @@ func (d *decider) registerTCPCheck(s agentService, address, status string) {
 func (d *decider) release(s agentService) {
 	verdict := d.local.Checks[consul.VerdictCheck.ID(s.ID)]
 	tcp, hasTCP := d.local.Checks[consul.TCPCheck.ID(s.ID)]
-	wasOurs := consul.Owns(d.node, tcp) && consul.DialledBy(tcp) != "" || !hasTCP && d.previous.own[s.ID]
-	// Once the agent has a new service, only the leftover's own address can tell whether that is dead.
+	hasOurTCPCheck := consul.Owns(d.node, tcp) && consul.DialledBy(tcp) != ""
+	wasOurs := hasOurTCPCheck || (!hasTCP && d.previous.own[s.ID])
+	// Once the agent has a new service, only the leftover's own address can tell whether the leftover is dead.
 	if wasOurs && slices.ContainsFunc(d.own, s.sameKind) {
 		d.registerTCPCheck(s, s.address().String(), cmp.Or(tcp.Status, verdict.Status, consul.Passing))
 	}
-	aloneKeepsItOut := verdict.Status == consul.Critical && !hasTCP
-	if consul.Owns(d.node, verdict) && !aloneKeepsItOut {
+	// If only the verdict keeps the service out of DNS, the verdict must stay.
+	isOnlyFailingCheck := verdict.Status == consul.Critical && !hasTCP
+	if consul.Owns(d.node, verdict) && !isOnlyFailingCheck {
 		d.writes = append(d.writes, removal{verdict.CheckID})
 	}
 }
@@ -264,10 +285,11 @@ func (d *decider) tidyUp() {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(d.next.formerNames)) {
-		isNeighbours := d.now.Sub(d.next.formerNames[name]) > time.Minute // or its service would have lapsed
-		if check, exists := d.local.Checks[consul.HeartbeatID(name)]; !exists || isNeighbours {
+		isAnotherAgent := d.now.Sub(d.next.formerNames[name]) > formerNameWait
+		check, exists := d.local.Checks[consul.HeartbeatID(name)]
+		if !exists || isAnotherAgent {
 			delete(d.next.formerNames, name)
-		} else if check.Status == consul.Critical { // so that heartbeat has stopped
+		} else if check.Status == consul.Critical { // no heartbeat runs under that name any more
 			d.writes = append(d.writes, serviceRemoval{consul.HeartbeatID(name)})
 		}
 	}
@@ -286,17 +308,19 @@ func (d *decider) noteFailure(id string) time.Time {
 	return d.next.failingSince[id]
 }
 
+// define returns what a verdict and a TCP check have in common.
 func (d *decider) define(id string, s agentService, name, status string) consul.CheckDefinition {
 	check := consul.CheckDefinition{ID: id, ServiceID: s.ID, Name: name, Notes: consul.CheckNotes(d.node, d.now, "")}
 	check.Status = status
-	if strings.HasPrefix(s.ID, consul.NomadPrefix) { // nothing would register a stand-in again
+	if strings.HasPrefix(s.ID, consul.NomadPrefix) { // nothing would register a service from our file again
 		check.DeregisterCriticalServiceAfter = dropAfter.String()
 	}
 	return check
 }
 
-func (d *decider) doubt(format string, args ...any) {
-	d.doubts = append(d.doubts, fmt.Sprintf(format, args...))
+// addProblem records something that keeps the heartbeat from watching the agent.
+func (d *decider) addProblem(format string, args ...any) {
+	d.problems = append(d.problems, fmt.Sprintf(format, args...))
 }
 
 // checkName returns the name of a service's verdict.

@@ -146,7 +146,7 @@ func checkRules(t *testing.T, rules []rule) {
 			r.given(s)
 			d := decide(s.observation)
 			rig.Equal(t, describe(d), r.writes)
-			warning := summary(append(d.doubts, d.pending...))
+			warning := summary(append(d.problems, d.pending...))
 			rig.Contains(t, warning, r.warns)
 			rig.Equal(t, warning == "", r.warns == "")
 		})

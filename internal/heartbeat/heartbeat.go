@@ -2,13 +2,16 @@
 // for itself in Consul. Each beat compares what Consul has with what it should
 // have, so a restart of Consul, Nomad or the heartbeat needs no special case.
 //
-// No fault of healthcert's may take an agent out of DNS. So each service gets a TCP check, which Consul
-// runs, and a verdict, which never runs out. The rules are in decide.go and verdict.go, and agent.go says
-// which services are the agent's. Those three are pure. ask.go gathers the evidence, and beat.go ties it together.
+// No fault in healthcert may take an agent out of DNS. So each service gets two checks: a TCP check, which
+// Consul runs, and a verdict, which the heartbeat sets and which never expires.
+//
+// watcher.go and ask.go gather evidence about the agent. agent.go, verdict.go and decide.go are pure: they say which
+// services are the agent's, what the evidence means, and what to write to Consul. beat.go ties these together.
 package heartbeat
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -26,8 +29,17 @@ import (
 // The defaults.
 const (
 	DefaultInterval = time.Second
-	// DefaultTTL is for the heartbeat's own service, whose lapse touches no agent.
+	// DefaultTTL is for the heartbeat's own service. Its expiry takes no agent out of DNS.
 	DefaultTTL = 10 * time.Second
+)
+
+const (
+	// watchdogSlack is how much longer than its interval and timeout a beat may take before it counts as stuck.
+	watchdogSlack = time.Minute
+	// clearTimeout bounds the clearing of the verdicts when the heartbeat stops.
+	clearTimeout = 5 * time.Second
+	// filePatience is the longest that a beat waits for a changed file to be read.
+	filePatience = time.Second
 )
 
 // Options say what to ask, how often, and whom to tell.
@@ -43,20 +55,37 @@ type Options struct {
 	Grace map[nomad.Mode]time.Duration
 }
 
-// ShortestTTL returns the least TTL that cannot run out between two beats.
+// ShortestTTL returns the least TTL that cannot expire between two beats.
 func ShortestTTL(interval time.Duration) time.Duration { return 3 * interval }
 
 // Validate refuses options with which the heartbeat cannot work.
 func (o Options) Validate() error {
-	switch shortest := ShortestTTL(o.Interval); {
+	shortest := ShortestTTL(o.Interval)
+	switch {
 	case o.Interval <= 0:
 		return fmt.Errorf("--interval must be above zero, not %s", o.Interval)
 	case o.Grace[nomad.Server] < 0 || o.Grace[nomad.Client] < 0:
 		return errors.New("--server-grace and --client-grace cannot be negative")
 	case o.TTL < shortest:
-		return fmt.Errorf("--ttl %s could lapse between two beats; with this --interval it must be at least %s", o.TTL, shortest)
+		return fmt.Errorf("--ttl %s could lapse between two beats; with this --interval it must be at least %s",
+			o.TTL, shortest)
 	}
 	return nil
+}
+
+// Digest is a hash of the settings that "healthcert up" chooses for the heartbeat. verify compares it with the
+// digest of a running heartbeat, which may be from another release, so its value must not change.
+func (o Options) Digest() string {
+	c := o.Checker
+	rpc, serf := o.Agent.Local.RPC, o.Agent.Local.Serf
+	settings := []string{
+		c.Target.String(), c.Credentials.CertFile, c.ServerName, c.Fallback,
+		rpc.String(), serf.String(), o.Consul.TokenFile,
+	}
+	if len(o.Agent.Advertised) > 0 {
+		settings = append(settings, fmt.Sprint(o.Agent.Advertised, o.Grace[nomad.Server], o.Grace[nomad.Client]))
+	}
+	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendf(nil, "%q", settings)))
 }
 
 // modes returns the modes of the agent that the target covers.
@@ -71,7 +100,7 @@ func (o Options) modes() (modes []nomad.Mode) {
 
 // Run beats until ctx ends.
 func Run(ctx context.Context, o Options, log *slog.Logger) error {
-	// Consul may start later, but a wrong address or TLS file is better told now.
+	// Consul may start later, but a wrong address or TLS file should be reported now.
 	client, err := consul.New(o.Consul)
 	if err != nil {
 		return err
@@ -93,20 +122,22 @@ func Run(ctx context.Context, o Options, log *slog.Logger) error {
 
 	k := &keeper{
 		Options: o, log: log, stats: &counts, watcher: startWatcher(ctx, o, log),
-		report: reporter{Options: o, log: log}, sent: map[string]sentCheck{},
+		report: newReporter(o, log), sent: map[string]sentCheck{},
 	}
-	conn := &connection{options: o.Consul, log: log, stats: &counts, onNewToken: k.registerAgain}
+	conn := newConnection(o.Consul, log, &counts, k.registerAgain)
 	defer conn.close()
-	for turned := loops.Add(o.Interval + o.Checker.Timeout + time.Minute); ctx.Err() == nil; turned() {
+	reportProgress := loops.Add(o.Interval + o.Checker.Timeout + watchdogSlack)
+	for ctx.Err() == nil {
 		next := daemon.NextTick(o.Interval)
 		conn.use(ctx, k.beat)
 		select {
 		case <-ctx.Done():
 		case <-next:
-		case <-k.watcher.news:
+		case <-k.watcher.findingChanged:
 		}
+		reportProgress()
 	}
-	clearing, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+	clearing, cancel := context.WithTimeout(context.WithoutCancel(ctx), clearTimeout)
 	defer cancel()
 	if err := Clear(clearing, o); err != nil {
 		log.Warn("cannot clear the verdicts, so each stays as it was", "error", err)

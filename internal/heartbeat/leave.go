@@ -36,27 +36,30 @@ func Clear(ctx context.Context, o Options) error {
 	return sendAll(ctx, client, append(verdicts, others...), func(write, error) {})
 }
 
-// Detach takes out of Consul all that a node's heartbeat has put there. The heartbeat must have stopped.
+// Detach removes from Consul everything that a node's heartbeat has put there. The heartbeat must have stopped.
 func Detach(ctx context.Context, client *consul.Client, node string) error {
 	local, err := client.LocalRegistry(ctx)
-	errs, dropped := []error{err}, map[string]bool{}
-	for id := range local.Services {
-		isOwn := id == consul.HeartbeatID(node) && consul.Owns(node, local.Checks[id])
-		if dropped[id] = isOwn || isDead(local.Services[id], local.Checks[consul.TCPCheck.ID(id)], node); dropped[id] {
+	errs := []error{err}
+	removedServices := map[string]bool{}
+	for id, service := range local.Services {
+		isHeartbeatService := id == consul.HeartbeatID(node) && consul.Owns(node, local.Checks[id])
+		if isHeartbeatService || isDead(service, local.Checks[consul.TCPCheck.ID(id)], node) {
+			removedServices[id] = true
 			errs = append(errs, client.DeregisterService(ctx, id))
 		}
 	}
 	for _, id := range consul.ChecksOf(node, local) {
-		if !dropped[local.Checks[id].ServiceID] { // a service takes its checks with it
+		if !removedServices[local.Checks[id].ServiceID] { // a service takes its checks with it
 			errs = append(errs, client.Deregister(ctx, id))
 		}
 	}
 	return errors.Join(errs...)
 }
 
-// isDead reports whether a service of Nomad's fails the node's TCP check, and fails it from here too.
-// Consul would drop that service within a minute. Without the check, it would be back in DNS for good.
+// isDead reports whether one of Nomad's services fails the node's TCP check, and refuses a connection from here too.
+// Consul would drop such a service within a minute. If only its check were removed, it would be back in DNS for good.
 func isDead(s consul.Service, tcp consul.Check, node string) bool {
-	fails := consul.Owns(node, tcp) && tcp.Status == consul.Critical && consul.DialledBy(tcp) != ""
-	return fails && strings.HasPrefix(s.ID, consul.NomadPrefix) && !accepts(consul.DialledBy(tcp))
+	address := consul.DialledBy(tcp)
+	failsCheck := consul.Owns(node, tcp) && tcp.Status == consul.Critical && address != ""
+	return failsCheck && strings.HasPrefix(s.ID, consul.NomadPrefix) && !accepts(address)
 }

@@ -19,14 +19,14 @@ type life struct {
 	answers bool
 	// atBind is what a handshake showed at the HTTP listener's bind address.
 	atBind probe.AgentState
-	// The rest is found out only if the bind address refuses connections.
+	// The fields below are set only if the bind address refuses connections.
 	// elsewhere is what a handshake showed at this host's other addresses, to which the agent may have moved.
 	elsewhere probe.AgentState
 	// open are the agent's other listeners that accept connections.
 	open []nomad.Listener
 }
 
-// state sums the signs up. Another address counts only if it shows a
+// state combines the findings. Another address counts only if it shows a
 // certificate, since a forwarder accepts connections whether or not the agent runs.
 func (l life) state() probe.AgentState {
 	if l.answers || l.elsewhere == probe.AgentRuns {
@@ -35,7 +35,7 @@ func (l life) state() probe.AgentState {
 	return l.atBind
 }
 
-// verdictOn judges one of the agent's services. It reports false while an answer is still on its way.
+// verdictOn returns the verdict for one of the agent's services, or false while an answer is still on its way.
 // Servers with no leader must find each other, so rpc and serf ask only whether the agent runs.
 func (o observation) verdictOn(s agentService, own []agentService) (verdict probe.Result, known bool) {
 	state, at := o.life.state(), s.address()

@@ -1,11 +1,9 @@
 package heartbeat
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/healthcert/healthcert/internal/consul"
 )
@@ -69,21 +67,4 @@ func sendAll(ctx context.Context, client *consul.Client, writes []write, onSent 
 		}
 	}
 	return errors.Join(errs...)
-}
-
-// noteSent records a write for the next decision.
-func (k *keeper) noteSent(w write, err error) {
-	switch w := w.(type) {
-	case registration:
-		if _, isRepeated := k.sent[w.check.ID]; err == nil && !isRepeated && w.check.ServiceID != consul.HeartbeatID(k.Node) {
-			k.log.Info("attached a check",
-				"service", w.check.ServiceID, "check", w.check.ID, "checks", cmp.Or(w.check.TCP, "the gate"))
-		}
-		k.sent[w.check.ID] = sentCheck{notes: w.check.Notes, registered: time.Now()}
-	case update:
-		if sent, isRegistered := k.sent[w.checkID]; isRegistered && err == nil {
-			sent.output = w.output
-			k.sent[w.checkID] = sent
-		}
-	}
 }

@@ -22,20 +22,24 @@ type target struct {
 // A watcher asks again and again whether the agent runs, and whether each of its modes is healthy.
 // It runs apart from the beats, which would otherwise wait seconds for a server that has no leader.
 type watcher struct {
-	// news gets a value when a finding changes.
-	news chan struct{}
+	// findingChanged gets a value when the agent's state or health changes, so that a beat follows at once.
+	findingChanged chan struct{}
 
 	mu     sync.Mutex
 	target target
-	// changed is closed when the agent's services change.
-	changed chan struct{}
-	life    life
-	health  map[nomad.Mode]probe.Result
+	// servicesChanged is closed, and replaced, when the agent's services change.
+	servicesChanged chan struct{}
+	life            life
+	health          map[nomad.Mode]probe.Result
 }
 
 // startWatcher watches until ctx ends. It asks nothing while the agent has no service.
 func startWatcher(ctx context.Context, o Options, log *slog.Logger) *watcher {
-	w := &watcher{news: make(chan struct{}, 1), changed: make(chan struct{}), health: map[nomad.Mode]probe.Result{}}
+	w := &watcher{
+		findingChanged:  make(chan struct{}, 1),
+		servicesChanged: make(chan struct{}),
+		health:          map[nomad.Mode]probe.Result{},
+	}
 	checker := o.Checker
 	checker.Fallback = "" // the watcher makes its own handshakes
 	for _, mode := range o.modes() {
@@ -55,12 +59,13 @@ func (w *watcher) follow(t target) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if !slices.EqualFunc(w.target.own, t.own, func(a, b agentService) bool { return a.ID == b.ID }) {
-		close(w.changed)
-		w.changed = make(chan struct{})
+		close(w.servicesChanged)
+		w.servicesChanged = make(chan struct{})
 	}
 	w.target = t
 }
 
+// latest returns the findings of the last rounds.
 func (w *watcher) latest() (life, map[nomad.Mode]probe.Result) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -72,7 +77,7 @@ func (w *watcher) repeat(ctx context.Context, interval time.Duration, round func
 	for ctx.Err() == nil {
 		next := daemon.NextTick(interval)
 		w.mu.Lock()
-		t, changed := w.target, w.changed
+		t, changed := w.target, w.servicesChanged
 		w.mu.Unlock()
 		round(t)
 		select {
@@ -83,15 +88,18 @@ func (w *watcher) repeat(ctx context.Context, interval time.Duration, round func
 	}
 }
 
+// announce wakes the beat loop, and never waits for it.
 func (w *watcher) announce() {
 	select {
-	case w.news <- struct{}{}:
+	case w.findingChanged <- struct{}{}:
 	default:
 	}
 }
 
-// watchLife and watchHealth drop a round in which this process
-// was paused, unless the agent answered. Its timeouts prove nothing.
+// watchLife runs one round of asking whether the agent runs.
+//
+// If this process was paused during a round, the round's timeouts prove nothing. So watchLife and watchHealth drop
+// such a round, unless the agent answered. Package probe notices a pause too, but only within a single request.
 func (w *watcher) watchLife(gate *asker, t target) {
 	var found life
 	if len(t.own) > 0 {
@@ -112,6 +120,7 @@ func (w *watcher) watchLife(gate *asker, t target) {
 	w.life = found
 }
 
+// watchHealth runs one round of asking whether one mode of the agent is healthy.
 func (w *watcher) watchHealth(gate *asker, t target, mode nomad.Mode) {
 	if !slices.ContainsFunc(t.own, func(s agentService) bool { return s.mode == mode }) {
 		w.mu.Lock()

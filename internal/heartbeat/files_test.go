@@ -1,0 +1,67 @@
+package heartbeat
+
+import (
+	"log/slog"
+	"os"
+	"path/filepath"
+	"syscall"
+	"testing"
+
+	"github.com/healthcert/healthcert/internal/consul"
+	"github.com/healthcert/healthcert/internal/probe"
+	"github.com/healthcert/healthcert/policy"
+	"github.com/healthcert/healthcert/test/rig"
+)
+
+func TestTheConnectionFollowsItsTokenFile(t *testing.T) {
+	path := rig.Write(t, filepath.Join(t.TempDir(), "token"), "first")
+	changes := 0
+	options := consul.Options{Address: rig.Addr(t), TokenFile: path}
+	c := newConnection(options, slog.New(slog.DiscardHandler), &stats{}, func() { changes++ })
+	defer c.close()
+	rig.Must(t, c.open())
+	rig.Must(t, c.open())
+	rig.Equal(t, c.token, "first")
+	rig.Equal(t, changes, 1)
+
+	rig.Must(t, os.Remove(path))
+	rig.Must(t, syscall.Mkfifo(path, 0o600))
+	rig.Fails(t, c.open(), "is a pipe")
+
+	rig.Must(t, os.Remove(path))
+	rig.Write(t, path, "second")
+	rig.Must(t, c.open())
+	rig.Equal(t, c.token, "second")
+	rig.Equal(t, changes, 2)
+}
+
+func TestABeatGoesOnWhileAFileHangs(t *testing.T) {
+	release := make(chan struct{})
+	defer close(release)
+
+	options := consul.Options{Address: rig.Addr(t), TokenFile: rig.Write(t, filepath.Join(t.TempDir(), "token"), "a")}
+	c := newConnection(options, slog.New(slog.DiscardHandler), &stats{}, func() {})
+	defer c.close()
+	rig.Must(t, c.open())
+	c.tokenFile.Read = func(string) (string, error) { <-release; return "b", nil }
+	c.tokenFile.Invalidate()
+	rig.Must(t, c.open())
+	rig.Equal(t, c.token, "a")
+
+	r := newReporter(Options{}, slog.New(slog.DiscardHandler))
+	r.meta.Read = func(map[string]string) (map[string]string, error) { <-release; return nil, nil }
+	rig.Equal(t, r.currentMeta()[consul.MetaSettings], r.Digest())
+}
+
+func TestMetaLosesOnlyWhatAnUnreadableIdentityHeld(t *testing.T) {
+	identity := rig.NewCA(t).Identity(t, rig.Name(t, "a", policy.Health))
+	credentials := probe.Credentials{CertFile: identity.CertFile, KeyFile: identity.KeyFile}
+	r := newReporter(Options{Checker: probe.Checker{Credentials: credentials}}, slog.New(slog.DiscardHandler))
+	rig.Equal(t, r.currentMeta()[consul.MetaExpires] != "", true)
+
+	rig.Must(t, os.Remove(identity.CertFile))
+	rig.Must(t, syscall.Mkfifo(identity.CertFile, 0o600))
+	meta := r.currentMeta()
+	rig.Equal(t, meta[consul.MetaExpires], "")
+	rig.Equal(t, meta[consul.MetaSettings], r.Digest())
+}
