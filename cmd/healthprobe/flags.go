@@ -6,10 +6,13 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/healthcert/healthcert/internal/daemon"
+	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/probe"
 )
 
@@ -66,12 +69,13 @@ func appendTo(lines *[]string) func(string) error {
 	}
 }
 
-// parseConnection parses the arguments, settles the credentials and returns the targets.
+// parseConnection parses the arguments, chooses the credentials and returns the targets.
 func (f *flags) parseConnection(args []string) (targets []string, err error) {
 	c := &f.checker
 	conflict := daemon.RefuseRepeatedFlags(f.FlagSet, "header")
 	targets, err = f.parseInterspersed(args)
-	switch err = cmp.Or(err, conflict()); {
+	err = cmp.Or(err, conflict())
+	switch {
 	case err != nil:
 		return nil, err
 	case f.showVersion:
@@ -92,7 +96,8 @@ func (f *flags) parse(args []string) error {
 	targets, err := f.parseConnection(args)
 	if err != nil {
 		return err
-	} else if len(targets) != 1 {
+	}
+	if len(targets) != 1 {
 		return fmt.Errorf("%s takes one TARGET, not %d", f.Name(), len(targets))
 	}
 	c.Header = http.Header{}
@@ -101,7 +106,8 @@ func (f *flags) parse(args []string) error {
 			return fmt.Errorf("--header: %w", err)
 		}
 	}
-	if c.Target, err = probe.ParseTarget(targets[0]); err != nil {
+	c.Target, err = probe.ParseTarget(targets[0])
+	if err != nil {
 		return err
 	}
 	return c.Validate()
@@ -114,10 +120,38 @@ func (f *flags) parseInterspersed(args []string) (targets []string, first error)
 		err := f.Parse(args)
 		first = cmp.Or(first, err)
 		rest := f.Args()
-		if len(rest) > 0 && (err == nil || len(rest) == len(args)) {
-			targets, rest = append(targets, rest[0]), rest[1:]
+		// Parse stops at a target, or after a bad flag. If it has consumed nothing, skip one word to make progress.
+		isStuck := len(rest) == len(args)
+		if len(rest) > 0 && (err == nil || isStuck) {
+			targets = append(targets, rest[0])
+			rest = rest[1:]
 		}
 		args = rest
 	}
 	return targets, first
+}
+
+// hostPort returns a flag function that reads HOST:PORT.
+func hostPort(into *network.HostPort) func(string) error {
+	return func(s string) (err error) {
+		*into, err = network.ParseHostPort(s)
+		return err
+	}
+}
+
+// hostPorts returns a flag function that reads a list with commas. It stores a wildcard address with no host.
+func hostPorts(into *[]network.HostPort) func(string) error {
+	return func(list string) error {
+		for s := range strings.SplitSeq(list, ",") {
+			address, err := network.ParseHostPort(s)
+			if err != nil {
+				return err
+			}
+			if net.ParseIP(address.Host).IsUnspecified() {
+				address.Host = ""
+			}
+			*into = append(*into, address)
+		}
+		return nil
+	}
 }

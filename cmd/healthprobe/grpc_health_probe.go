@@ -71,7 +71,8 @@ func runAsGRPCHealthProbe(args []string) int {
 	readfile.ExpectPipes(context.Background(), c.Files()...) // the check has its own timeout
 	start := time.Now()
 	result := c.Check()
-	for deadline := start.Add(c.ConnectTimeout); grpcExitCode(result) == exitConnection && time.Until(deadline) > 2*redialPause; {
+	deadline := start.Add(c.ConnectTimeout)
+	for grpcExitCode(result) == exitConnection && time.Until(deadline) > 2*redialPause {
 		if verbose {
 			fmt.Fprintln(os.Stderr, "dialling again:", result.Cause)
 		}
@@ -86,12 +87,20 @@ func runAsGRPCHealthProbe(args []string) int {
 	if code == exitServing {
 		fmt.Fprintln(os.Stderr, "status: SERVING")
 	} else {
-		toGRPCFlagNames := strings.NewReplacer("--identity, or --cert-file and --key-file", "-tls-client-cert and -tls-client-key",
-			"--ca-file", "-tls-ca-cert", "--server-name", "-tls-server-name",
-			"use https:// or grpcs://", "add -tls", "use http:// or grpc://, or its", "leave out -tls, or use its")
-		fmt.Fprintln(os.Stderr, "error:", toGRPCFlagNames.Replace(result.Cause))
+		fmt.Fprintln(os.Stderr, "error:", withGRPCFlagNames(result.Cause))
 	}
 	return code
+}
+
+// withGRPCFlagNames rewrites the advice in a cause, so that it names grpc_health_probe's flags.
+func withGRPCFlagNames(cause string) string {
+	return strings.NewReplacer(
+		"--identity, or --cert-file and --key-file", "-tls-client-cert and -tls-client-key",
+		"--ca-file", "-tls-ca-cert",
+		"--server-name", "-tls-server-name",
+		"use https:// or grpcs://", "add -tls",
+		"use http:// or grpc://, or its", "leave out -tls, or use its",
+	).Replace(cause)
 }
 
 func grpcExitCode(result probe.Result) int {
@@ -109,7 +118,7 @@ func grpcExitCode(result probe.Result) int {
 }
 
 func parseGRPCHealthProbe(args []string) (c probe.Checker, verbose bool, err error) {
-	c.PresentExpired, c.Header = true, http.Header{}
+	c.PresentExpired = true
 	c.AllowNoALPN = strings.EqualFold(os.Getenv("GRPC_ENFORCE_ALPN_ENABLED"), "false") // as gRPC's Go client reads it
 	files := &c.Credentials
 	var headers []string
@@ -130,16 +139,18 @@ func parseGRPCHealthProbe(args []string) (c probe.Checker, verbose bool, err err
 	f.BoolVar(&c.SkipVerify, "tls-no-verify", false, "")
 	f.BoolVar(&verbose, "v", false, "")
 	showVersion := f.Bool("version", false, "")
-	alts, spiffe := f.Bool("alts", false, ""), f.Bool("spiffe", false, "")
+	alts := f.Bool("alts", false, "")
+	spiffe := f.Bool("spiffe", false, "")
 
 	conflict := daemon.RefuseRepeatedFlags(f, "rpc-header")
 	err = f.Parse(args)
-	// The original drops these without a word, and a probe that relies on that must keep passing.
+	// The original silently ignores a repeated flag and extra arguments. Only warn, so that such a probe keeps passing.
 	if repeated := conflict(); repeated != nil {
 		fmt.Fprintf(os.Stderr, "warning: %v; the last is used\n", repeated)
 	}
 	if err == nil && f.NArg() > 0 {
-		fmt.Fprintf(os.Stderr, "warning: the last %d arguments are ignored, since the first of them is no flag; write a switch as -tls or -tls=false\n", f.NArg())
+		fmt.Fprintf(os.Stderr, "warning: the last %d arguments are ignored, since the first of them is no flag; "+
+			"write a switch as -tls or -tls=false\n", f.NArg())
 	}
 	switch {
 	case err != nil:
@@ -148,7 +159,8 @@ func parseGRPCHealthProbe(args []string) (c probe.Checker, verbose bool, err err
 	case *alts:
 		err = errors.New("-alts is not supported by healthprobe; use -tls, or the original grpc_health_probe")
 	case *spiffe:
-		err = errors.New("-spiffe is not supported by healthprobe; use -tls with the SVID in files, or the original grpc_health_probe")
+		err = errors.New("-spiffe is not supported by healthprobe; " +
+			"use -tls with the SVID in files, or the original grpc_health_probe")
 	case *address == "":
 		err = errors.New("-addr is required")
 	case c.ConnectTimeout <= 0 || c.Timeout <= 0:
@@ -162,17 +174,28 @@ func parseGRPCHealthProbe(args []string) (c probe.Checker, verbose bool, err err
 	default:
 		c.Target, err = probe.ParseGRPCAddress(*address, *secure)
 	}
-	for _, line := range headers {
-		// gRPC sends a header's value in base64 if its name ends in "-bin".
-		if name, value, _ := strings.Cut(line, ":"); strings.HasSuffix(strings.ToLower(name), "-bin") {
-			line = name + ":" + base64.RawStdEncoding.EncodeToString([]byte(strings.TrimLeft(value, " \t")))
-		}
-		if err == nil {
-			err = probe.AddHeader(c.Header, line)
-		}
-	}
-	if err == nil && c.Header.Get("User-Agent") == "" {
-		err = probe.AddHeader(c.Header, "User-Agent: "+*userAgent)
+	if err == nil {
+		c.Header, err = grpcHeader(headers, *userAgent)
 	}
 	return c, verbose, err
+}
+
+// grpcHeader returns the request's headers, from the values of -rpc-header and -user-agent.
+func grpcHeader(lines []string, userAgent string) (http.Header, error) {
+	header := http.Header{}
+	for _, line := range lines {
+		// gRPC sends a header's value in base64 if its name ends in "-bin".
+		name, value, _ := strings.Cut(line, ":")
+		if strings.HasSuffix(strings.ToLower(name), "-bin") {
+			line = name + ":" + base64.RawStdEncoding.EncodeToString([]byte(strings.TrimLeft(value, " \t")))
+		}
+		if err := probe.AddHeader(header, line); err != nil {
+			return nil, err
+		}
+	}
+	if header.Get("User-Agent") != "" {
+		return header, nil
+	}
+	err := probe.AddHeader(header, "User-Agent: "+userAgent)
+	return header, err
 }

@@ -5,10 +5,8 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"net"
 	"os"
 	"runtime/debug"
-	"strings"
 	"time"
 
 	"github.com/healthcert/healthcert/internal/consul"
@@ -32,7 +30,8 @@ func runHeartbeat(args []string) int {
 	f.Func("rpc-address", "", hostPort(&o.Agent.Local.RPC))
 	f.Func("serf-address", "", hostPort(&o.Agent.Local.Serf))
 	f.Func("advertise", "", hostPorts(&o.Agent.Advertised))
-	serverGrace, clientGrace := f.Duration("server-grace", 0, ""), f.Duration("client-grace", 0, "")
+	serverGrace := f.Duration("server-grace", 0, "")
+	clientGrace := f.Duration("client-grace", 0, "")
 	onlyClear := f.Bool("clear", false, "")
 	err := f.parse(args)
 	o.Checker = f.checker
@@ -52,36 +51,15 @@ func runHeartbeat(args []string) int {
 	})
 }
 
+// fillDefaults chooses the TTL and the node's name, where the flags have not.
 func fillDefaults(o *heartbeat.Options) error {
 	o.TTL = cmp.Or(o.TTL, max(heartbeat.DefaultTTL, heartbeat.ShortestTTL(o.Interval)))
 	hostname, _ := os.Hostname() // an empty name is refused below
-	name, err := policy.NewName(cmp.Or(o.Node, o.Checker.Credentials.Node(), hostname), "global", policy.Health)
-	if o.Node = name.Node(); err != nil {
+	node := cmp.Or(o.Node, o.Checker.Credentials.Node(), hostname)
+	name, err := policy.NewName(node, "global", policy.Health) // only the node's part is used, so any region will do
+	if err != nil {
 		return fmt.Errorf("%w; name the node with --node", err)
 	}
+	o.Node = name.Node()
 	return nil
-}
-
-func hostPort(into *network.HostPort) func(string) error {
-	return func(s string) (err error) {
-		*into, err = network.ParseHostPort(s)
-		return err
-	}
-}
-
-// hostPorts reads a list with commas.
-func hostPorts(into *[]network.HostPort) func(string) error {
-	return func(list string) error {
-		for s := range strings.SplitSeq(list, ",") {
-			address, err := network.ParseHostPort(s)
-			if err != nil {
-				return err
-			}
-			if net.ParseIP(address.Host).IsUnspecified() {
-				address.Host = ""
-			}
-			*into = append(*into, address)
-		}
-		return nil
-	}
 }

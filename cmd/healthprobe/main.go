@@ -90,15 +90,16 @@ func run(args []string) int {
 	if len(args) == 0 {
 		args = []string{""}
 	}
-	switch command, args := args[0], args[1:]; command {
+	command, args := args[0], args[1:]
+	switch command {
 	case "check":
-		return check(args)
+		return runCheck(args)
 	case "relay":
-		return runRelay(args)
+		return runDaemon(runRelay, args)
 	case "heartbeat":
-		return runHeartbeat(args)
+		return runDaemon(runHeartbeat, args)
 	case "jwks":
-		return runJWKS(args)
+		return runDaemon(runJWKS, args)
 	case "--version", "-version", "version":
 		if len(args) > 0 {
 			fmt.Fprintf(os.Stderr, "healthprobe: %s ignores %q\n", command, args[0])
@@ -125,36 +126,4 @@ func printHelpOrVersion(err error) (printed bool) {
 		return false
 	}
 	return true
-}
-
-func check(args []string) (code int) {
-	f := newFlags("check")
-	report := func(result probe.Result) int {
-		fmt.Println(result)
-		return int(result.Outcome.Or(f.onUnknown.For(f.checker)))
-	}
-	// Go exits 2 on a panic, which Consul would take for a dead agent.
-	defer func() {
-		if p := recover(); p != nil {
-			code = report(probe.Resultf(probe.Unknown, "healthprobe panicked: %v", p))
-		}
-	}()
-	err := f.parse(args)
-	if printHelpOrVersion(err) {
-		return 0
-	}
-	if err != nil {
-		return refuseUsage(err, f.onUnknown)
-	}
-	readfile.ExpectPipes(context.Background(), f.checker.Files()...) // the check has its own timeout
-	return report(f.checker.Check())
-}
-
-// refuseUsage reports wrong arguments as "cannot tell". That never passes, or a mistyped flag would pass for ever.
-func refuseUsage(err error, onUnknown probe.OnUnknown) int {
-	fmt.Println(probe.Resultf(probe.Unknown, "%v"+seeHelp, err))
-	if onUnknown.Chosen == probe.Unhealthy {
-		return int(probe.Unhealthy)
-	}
-	return int(probe.Unknown)
 }
