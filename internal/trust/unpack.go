@@ -20,12 +20,12 @@ func unpack(b pemfile.Block, kind sourceKind, passwords []string) ([]pemfile.Blo
 	// form names the kind of container. An error that wraps form gains the command that converts the file.
 	form := b.CertificateForm()
 	isContainer := form != nil && b.Type != pemfile.TypeTrusted
-	isDamaged := b.Err != nil
+	if !isContainer || b.Err != nil {
+		return []pemfile.Block{b}, nil //nolint:nilerr // the block carries its own error
+	}
 	var certs [][]byte
 	var err error
 	switch {
-	case !isContainer || isDamaged:
-		return []pemfile.Block{b}, nil
 	case b.Type == pemfile.TypeJKS || b.Type == pemfile.TypeJCEKS:
 		return nil, fmt.Errorf("%w, %w", form, errKeystore)
 	case kind == system:
