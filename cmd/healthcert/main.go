@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"runtime"
 	"syscall"
 	"time"
 
@@ -31,7 +32,9 @@ func init() {
 	ca.DisableIdentity = true // or each new client would read $STEPPATH
 }
 
-func main() { os.Exit(run()) }
+func init() { runtime.LockOSThread() } // see daemon.OffMainThread
+
+func main() { os.Exit(daemon.OffMainThread(run)) }
 
 // run returns the exit code.
 func run() int {

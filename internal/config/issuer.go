@@ -44,7 +44,7 @@ func (i Issuer) Files() []string {
 	case i.Vault != nil:
 		v := i.Vault
 		files := []string{v.CAFile, v.ClientCertFile, v.ClientKeyFile, v.Auth.TokenFile, v.Auth.RoleIDFile}
-		if v.Auth.SecretIDWrapped { // that is read once, and the secret ID in it is kept
+		if v.Auth.SecretIDWrapped { // the file is read only once, and the unwrapped secret ID is kept
 			return files
 		}
 		return append(files, v.Auth.SecretIDFile)
@@ -102,7 +102,10 @@ func readIssuer(root *hclfile.Block) Issuer {
 }
 
 func checkURL(b *hclfile.Block, key, address string, schemes ...string) string {
-	if err := network.CheckServerURL(address, schemes...); address != "" && err != nil {
+	if address == "" {
+		return ""
+	}
+	if err := network.CheckServerURL(address, schemes...); err != nil {
 		b.Fail(key, "%s is wrong: %v", key, err)
 	}
 	return address

@@ -3,7 +3,6 @@ package config
 import (
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"time"
 
@@ -18,6 +17,11 @@ const minTTL = 5 * time.Second
 // maxIdentities is far above real use. Each identity is compared with every other, and has a loop of its own.
 const maxIdentities = 1000
 
+// DelegateDir is the directory under state_dir in which bootstrap keeps the delegate.
+const DelegateDir = "delegate"
+
+var identityLabel = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]*$`)
+
 // Parse reads data as if it were the file at path.
 func Parse(path string, data []byte) (*Config, error) {
 	root, err := hclfile.Parse(path, data)
@@ -27,15 +31,20 @@ func Parse(path string, data []byte) (*Config, error) {
 	c := &Config{Issuer: readIssuer(root)}
 	var blocks []*hclfile.Block
 	var names []policy.Name
-	c.Settings = gateconfig.Read(root, func(b *hclfile.Block, name policy.Name) { blocks, names = append(blocks, b), append(names, name) })
+	c.Settings = gateconfig.Read(root, func(b *hclfile.Block, name policy.Name) {
+		blocks = append(blocks, b)
+		names = append(names, name)
+	})
 	c.Revocation = readRevocation(root)
 	c.HasRevocationBlock = c.Revocation.Sources != nil
 	renew := root.BlockOrEmpty("renew")
-	c.Renew = Renew{MetricsListen: renew.HostPort("metrics_listen"), MetricsTextfile: renew.Path("metrics_textfile", "")}
+	c.Renew.MetricsListen = renew.HostPort("metrics_listen")
+	c.Renew.MetricsTextfile = renew.Path("metrics_textfile", "")
 	c.Heartbeat.MetricsListen = root.BlockOrEmpty("heartbeat").HostPort("metrics_listen")
 	c.JWKS.MetricsListen = root.BlockOrEmpty("jwks").HostPort("metrics_listen")
 	if len(blocks) > maxIdentities {
-		return nil, c.Errorf("it has %d identity blocks, and the limit is %d; to admit other hosts, use an allow block", len(blocks), maxIdentities)
+		return nil, c.Errorf("it has %d identity blocks, and the limit is %d; to admit other hosts, use an allow block",
+			len(blocks), maxIdentities)
 	}
 	for i, b := range blocks {
 		c.readIdentity(b, names[i])
@@ -59,7 +68,7 @@ func (c *Config) readIdentity(b *hclfile.Block, name policy.Name) {
 		ReuseKey:       b.Flag("reuse_key"),
 	}
 	id.Dir = b.Path("dir", filepath.Join(c.StateDir, id.Label))
-	if !regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]*$`).MatchString(id.Label) {
+	if !identityLabel.MatchString(id.Label) {
 		b.Fail("", `identity name %q must start with a letter or digit, and hold only those, "-", "_" and "."`, id.Label)
 	}
 	if id.Profile.TTL < minTTL {
@@ -87,11 +96,11 @@ func (c *Config) checkDir(b *hclfile.Block, id Identity) {
 		b.Fail("dir", "%s is where the delegate is kept; choose another dir", id.Dir)
 		return
 	}
-	i := slices.IndexFunc(b.Paths(), func(path string) bool { return filepath.Dir(path) == id.Dir && filepath.Ext(path) == ".pem" })
-	if i >= 0 {
-		b.Fail("dir", "%s also holds %s, which issuing could replace; give the identity a directory of its own", id.Dir, filepath.Base(b.Paths()[i]))
+	for _, path := range b.Paths() {
+		if filepath.Dir(path) == id.Dir && filepath.Ext(path) == ".pem" {
+			b.Fail("dir", "%s also holds %s, which issuing could replace; give the identity a directory of its own",
+				id.Dir, filepath.Base(path))
+			return
+		}
 	}
 }
-
-// DelegateDir is the directory under state_dir in which bootstrap keeps the delegate.
-const DelegateDir = "delegate"

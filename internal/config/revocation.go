@@ -35,18 +35,23 @@ func (s CRLSource) IsURL() bool { return !strings.HasPrefix(string(s), "/") }
 func ParseCRLSource(text string, dir string) (CRLSource, error) {
 	if text == "" {
 		return "", errors.New("a source is empty; name a file or a URL")
-	} else if !strings.Contains(text, "://") {
+	}
+	if !strings.Contains(text, "://") {
 		if !filepath.IsAbs(text) {
 			text = filepath.Join(dir, text)
 		}
 		path, err := filepath.Abs(text)
 		return CRLSource(path), err
 	}
-	switch u, err := url.Parse(text); {
-	case err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "":
-		return "", errors.New("a source must be a file's path, or a URL that starts with http:// or https:// and names a host")
-	case u.User != nil || u.Query().Has("token"):
-		return "", errors.New("a URL may hold no user, password or token, since anyone can read the config; a CRL is public, so let it be read without one")
+	u, err := url.Parse(text)
+	isHTTP := err == nil && (u.Scheme == "http" || u.Scheme == "https")
+	if !isHTTP || u.Hostname() == "" {
+		return "", errors.New("a source must be a file's path, " +
+			"or a URL that starts with http:// or https:// and names a host")
+	}
+	if u.User != nil || u.Query().Has("token") {
+		return "", errors.New("a URL may hold no user, password or token, since anyone can read the config; " +
+			"a CRL is public, so let it be read without one")
 	}
 	return CRLSource(text), nil
 }
@@ -62,13 +67,15 @@ func readRevocation(root *hclfile.Block) (r Revocation) {
 		texts = nil
 	}
 	for _, text := range texts {
-		if source, err := ParseCRLSource(text, filepath.Dir(b.File())); err != nil {
+		source, err := ParseCRLSource(text, filepath.Dir(b.File()))
+		if err != nil {
 			b.Fail("crl", "crl: %v", err)
 		} else if !slices.Contains(r.Sources, source) {
 			r.Sources = append(r.Sources, source)
 		}
 	}
-	if r.Interval = b.Duration("interval", defaultCRLInterval); r.Interval < minCRLInterval {
+	r.Interval = b.Duration("interval", defaultCRLInterval)
+	if r.Interval < minCRLInterval {
 		b.Fail("interval", "interval must be at least %s", minCRLInterval)
 	}
 	r.SignerFile = b.Path("signer_file", "")

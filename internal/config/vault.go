@@ -82,20 +82,27 @@ func readVaultAuth(b *hclfile.Block) VaultAuth {
 	case AuthToken:
 		a.TokenFile = b.Path("token_file", "")
 	case AuthAppRole:
-		a.RoleIDFile, a.SecretIDFile = b.RequiredPath("role_id_file"), b.Path("secret_id_file", "")
-		if a.SecretIDWrapped = b.Flag("secret_id_wrapped"); a.SecretIDWrapped && a.SecretIDFile == "" {
+		a.RoleIDFile = b.RequiredPath("role_id_file")
+		a.SecretIDFile = b.Path("secret_id_file", "")
+		a.SecretIDWrapped = b.Flag("secret_id_wrapped")
+		if a.SecretIDWrapped && a.SecretIDFile == "" {
 			b.Fail("secret_id_wrapped", "secret_id_wrapped needs secret_id_file")
 		}
 	case AuthCert:
 		a.Role = b.Text("role", "")
 	case AuthAWS:
-		a.Role, a.Region, a.ServerID = b.Text("role", ""), b.Text("region", ""), b.Text("server_id", "")
+		a.Role = b.Text("role", "")
+		a.Region = b.Text("region", "")
+		a.ServerID = b.Text("server_id", "")
 	case AuthKubernetes:
-		a.Role, a.TokenFile = b.RequiredText("role"), b.Path("token_file", "")
+		a.Role = b.RequiredText("role")
+		a.TokenFile = b.Path("token_file", "")
 	case AuthJWT:
-		a.Role, a.TokenFile = b.Text("role", ""), b.RequiredPath("token_file")
+		a.Role = b.Text("role", "")
+		a.TokenFile = b.RequiredPath("token_file")
 	default:
-		b.Reject("unknown auth method %q: use %q, %q, %q, %q, %q or %q", b.Label(), AuthToken, AuthAppRole, AuthCert, AuthAWS, AuthKubernetes, AuthJWT)
+		b.Reject("unknown auth method %q: use %q, %q, %q, %q, %q or %q",
+			b.Label(), AuthToken, AuthAppRole, AuthCert, AuthAWS, AuthKubernetes, AuthJWT)
 	}
 	return a
 }
@@ -119,8 +126,11 @@ func ParseVaultPath(s string) (string, error) {
 	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.@"
 	path := strings.Trim(s, "/")
 	for part := range strings.SplitSeq(path, "/") {
-		if strings.Trim(part, ".") == "" || strings.Trim(part, plain) != "" {
-			return "", fmt.Errorf(`%q is not a path in Vault: use letters, digits, "-", "_", "." and "@", with single slashes between the parts`, s)
+		isEmptyOrDots := strings.Trim(part, ".") == ""
+		hasOtherCharacter := strings.Trim(part, plain) != ""
+		if isEmptyOrDots || hasOtherCharacter {
+			return "", fmt.Errorf(`%q is not a path in Vault: use letters, digits, "-", "_", "." and "@", `+
+				`with single slashes between the parts`, s)
 		}
 	}
 	return path, nil

@@ -133,7 +133,10 @@ func startGate(ctx context.Context, configPath string) (stop func(), err error) 
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	running.Go(func() { _ = g.Run(ctx, nil) }) // if the gate fails, the report's rows say so
-	return func() { cancel(); running.Wait() }, nil
+	return func() {
+		cancel()
+		running.Wait()
+	}, nil
 }
 
 func runProbe(c *config.Config, situation string, want probe.Outcome) node.Finding {
@@ -143,11 +146,14 @@ func runProbe(c *config.Config, situation string, want probe.Outcome) node.Findi
 		finding.What = err.Error()
 		return finding
 	}
-	checker := probe.Checker{Target: target, Credentials: probe.IdentityDir(c.Identities[0].Dir), Timeout: probe.DefaultTimeout}
+	checker := probe.Checker{
+		Target: target, Credentials: probe.IdentityDir(c.Identities[0].Dir), Timeout: probe.DefaultTimeout,
+	}
 	result := checker.Check()
 	finding.What = fmt.Sprintf("exit %d, %s", result.Outcome, result)
 	if result.Outcome == want {
-		finding.Result, finding.What = node.Pass, fmt.Sprintf("exit %d, %s", want, want)
+		finding.Result = node.Pass
+		finding.What = fmt.Sprintf("exit %d, %s", want, want)
 	}
 	return finding
 }

@@ -18,7 +18,12 @@ import (
 	"github.com/healthcert/healthcert/policy"
 )
 
-const nomadConfigFile = "nomad.hcl"
+const (
+	nomadConfigFile = "nomad.hcl"
+	// logBytesShown is how much of its log is shown for a Nomad that does not start.
+	logBytesShown  = 2000
+	maxHealthReply = 64 << 10
+)
 
 // An agent is a running Nomad, or its stand-in.
 type agent struct {
@@ -29,7 +34,7 @@ type agent struct {
 
 // writeNomadConfig writes the config of a single server that contacts no other host.
 func (d *demo) writeNomadConfig() error {
-	return os.WriteFile(d.path(nomadConfigFile), fmt.Appendf(nil, `
+	text := fmt.Appendf(nil, `
 name                 = "dev"
 data_dir             = %q
 bind_addr            = "127.0.0.1"
@@ -67,7 +72,9 @@ tls {
   cert_file              = %q
   key_file               = %q
 }
-`, d.path("data"), d.httpPort, d.rpcPort, d.serfPort, d.path("ca.pem"), d.path("agent.pem"), d.path("agent-key.pem")), 0o600)
+`, d.path("data"), d.httpPort, d.rpcPort, d.serfPort,
+		d.path("ca.pem"), d.path("agent.pem"), d.path("agent-key.pem"))
+	return os.WriteFile(d.path(nomadConfigFile), text, 0o600)
 }
 
 // startAgent starts the Nomad on PATH and waits until it is healthy. Without one, it starts the stand-in.
@@ -94,10 +101,14 @@ func (d *demo) startAgent(ctx context.Context) (agent, error) {
 			fmt.Fprintln(&log, err)
 		}
 	}()
-	a := agent{description: "real " + name, stop: func() { kill(); <-exited }}
+	a := agent{description: "real " + name, stop: func() {
+		kill()
+		<-exited
+	}}
 	if err := d.awaitLeader(exited); err != nil {
 		a.stop()
-		return agent{}, fmt.Errorf("%s did not become healthy: %w\n%s", nomad, err, log.Bytes()[max(log.Len()-2000, 0):])
+		endOfLog := log.Bytes()[max(log.Len()-logBytesShown, 0):]
+		return agent{}, fmt.Errorf("%s did not become healthy: %w\n%s", nomad, err, endOfLog)
 	}
 	return a, nil
 }
@@ -120,11 +131,12 @@ func (d *demo) awaitLeader(exited <-chan struct{}) error {
 func (d *demo) askHealth(deadline time.Time) error {
 	ctx, cancel := context.WithDeadline(context.Background(), deadline)
 	defer cancel()
+	tlsConfig := protocol.AgentTLS(d.agentCert, pemfile.Pool(d.ca.Leaf()), d.agentCert.Leaf().DNSNames)
 	client := httpclient.New(func(ctx context.Context) (net.Conn, error) {
-		return network.Dial(ctx, network.TCP(loopback(d.httpPort)), protocol.AgentTLS(d.agentCert, pemfile.Pool(d.ca.Leaf()), d.agentCert.Leaf().DNSNames))
+		return network.Dial(ctx, network.TCP(loopback(d.httpPort)), tlsConfig)
 	})
 	defer client.Close()
-	reply, err := client.Do(ctx, http.MethodGet, policy.Health.Path(), http.Header{"Host": {"localhost"}}, 1<<16)
+	reply, err := client.Do(ctx, http.MethodGet, policy.Health.Path(), http.Header{"Host": {"localhost"}}, maxHealthReply)
 	if err == nil && reply.Status != http.StatusOK {
 		err = fmt.Errorf("it answers %d %s", reply.Status, reply.Body)
 	}

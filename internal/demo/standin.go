@@ -49,7 +49,10 @@ func (d *demo) startStandIn() (agent, error) {
 	}()
 	return agent{
 		description: "a built-in stand-in (no nomad on PATH)",
-		stop:        func() { _, _ = server.Close(), rpc.Close() },
+		stop: func() {
+			_ = server.Close()
+			_ = rpc.Close()
+		},
 	}, nil
 }
 

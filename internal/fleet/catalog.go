@@ -69,16 +69,16 @@ func readCatalog(ctx context.Context, client *consul.Client, log *slog.Logger) (
 }
 
 func (c catalog) add(i consul.Instance) {
-	has := c.nodes[i.Node]
+	registered := c.nodes[i.Node]
 	switch {
 	case strings.HasPrefix(i.Service.ID, consul.HeartbeatID("")):
-		has.heartbeats = append(has.heartbeats, i)
+		registered.heartbeats = append(registered.heartbeats, i)
 	case i.Service.Service == consul.HeartbeatService || strings.HasPrefix(i.Service.ID, consul.JobPrefix):
 		return // set-up's trial of a token, or a job that has taken one of the names
 	default:
-		has.services = append(has.services, i)
+		registered.services = append(registered.services, i)
 	}
-	c.nodes[i.Node] = has
+	c.nodes[i.Node] = registered
 }
 
 // tokenSeesTooLittle asks Consul about the token, since Consul leaves out without an error what a token may not read.
@@ -91,15 +91,18 @@ func tokenSeesTooLittle(ctx context.Context, client *consul.Client, log *slog.Lo
 	for _, name := range usualNames() {
 		needed = append(needed, read("service", name))
 	}
-	if allowed, err := client.Allows(ctx, needed...); consul.StatusOf(err) == http.StatusUnauthorized {
-		return false // ACLs are off
-	} else if err != nil {
+	allowed, err := client.Allows(ctx, needed...)
+	switch {
+	case consul.StatusOf(err) == http.StatusUnauthorized: // ACLs are off
+		return false
+	case err != nil:
 		log.Warn("Consul does not say whether the token may read every node, so some may be missing", "error", err)
 		return false
-	} else if !allowed {
+	case !allowed:
 		return true
 	}
-	if allowed, err := client.Allows(ctx, read("service", "")); err == nil && !allowed {
+	readsEveryService, err := client.Allows(ctx, read("service", ""))
+	if err == nil && !readsEveryService {
 		log.Warn("the token may not read every service, so agents under other service names may be missing")
 	}
 	return false

@@ -44,7 +44,8 @@ func Survey(ctx context.Context, o consul.Options, log *slog.Logger) (Report, er
 	client.SetTimeout(requestTimeout)
 	found, err := readCatalog(ctx, client, log)
 	if err != nil {
-		return Report{}, fmt.Errorf("cannot read the catalog of Consul at %s: %w; check CONSUL_HTTP_ADDR, CONSUL_HTTP_TOKEN and the other CONSUL_* variables", client.Address(), err)
+		return Report{}, fmt.Errorf("cannot read the catalog of Consul at %s: %w; "+
+			"check CONSUL_HTTP_ADDR, CONSUL_HTTP_TOKEN and the other CONSUL_* variables", client.Address(), err)
 	}
 	r := Report{Nodes: []Node{}, partial: found.partial}
 	for _, name := range slices.Sorted(maps.Keys(found.nodes)) {
@@ -54,12 +55,12 @@ func Survey(ctx context.Context, o consul.Options, log *slog.Logger) (Report, er
 	return r, nil
 }
 
-func describe(name string, has registrations) Node {
-	standing := has.judge()
-	n := Node{Name: Text(name), State: standing.state, Reason: standing.reason}
-	if len(has.heartbeats) > 0 {
+func describe(name string, registered registrations) Node {
+	worst := registered.assess()
+	n := Node{Name: Text(name), State: worst.state, Reason: worst.reason}
+	if len(registered.heartbeats) > 0 {
 		// Several Nomad agents can share a Consul agent. The identity that ends first matters most.
-		meta := slices.MinFunc(has.heartbeats, func(a, b consul.Instance) int {
+		meta := slices.MinFunc(registered.heartbeats, func(a, b consul.Instance) int {
 			return strings.Compare(a.Service.Meta[consul.MetaExpires], b.Service.Meta[consul.MetaExpires])
 		}).Service.Meta
 		n.Version, n.Expires = Text(meta[consul.MetaVersion]), Text(meta[consul.MetaExpires])
@@ -71,9 +72,12 @@ func describe(name string, has registrations) Node {
 // Problem returns why the report is not OK, or nil.
 func (r Report) Problem() error {
 	if r.partial {
-		return fmt.Errorf("Consul's ACLs hide nodes or services from this token, so the list may be incomplete; set CONSUL_HTTP_TOKEN to one with the policy %s", readPolicy)
-	} else if len(r.Nodes) == 0 {
-		return errors.New("Consul shows no Nomad agent; check that CONSUL_HTTP_ADDR leads to the datacenter in which Nomad registers")
+		return fmt.Errorf("Consul's ACLs hide nodes or services from this token, so the list may be incomplete; "+
+			"set CONSUL_HTTP_TOKEN to one with the policy %s", readPolicy)
+	}
+	if len(r.Nodes) == 0 {
+		return errors.New("Consul shows no Nomad agent; " +
+			"check that CONSUL_HTTP_ADDR leads to the datacenter in which Nomad registers")
 	}
 	counts := map[State]int{}
 	for _, n := range r.Nodes {
@@ -88,5 +92,6 @@ func (r Report) Problem() error {
 	if len(others) == 0 {
 		return nil
 	}
-	return fmt.Errorf(`%d of %d nodes are ok, with %s; on a node that has healthcert, "healthcert verify" says more`, counts[OK], len(r.Nodes), strings.Join(others, ", "))
+	return fmt.Errorf(`%d of %d nodes are ok, with %s; on a node that has healthcert, "healthcert verify" says more`,
+		counts[OK], len(r.Nodes), strings.Join(others, ", "))
 }

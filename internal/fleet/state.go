@@ -23,8 +23,8 @@ const (
 
 func bestFirst() []State { return []State{OK, Unchecked, Unwatched, Unhealthy} }
 
-// A standing is a state with its reason.
-type standing struct {
+// An assessment is a state with its reason.
+type assessment struct {
 	state  State
 	reason string
 }
@@ -36,69 +36,72 @@ type registrations struct {
 	heartbeats []consul.Instance
 }
 
-// judge returns the worst standing among the node's services and heartbeats.
-func (r registrations) judge() standing {
+// assess returns the worst assessment among the node's services and heartbeats.
+func (r registrations) assess() assessment {
 	if len(r.heartbeats) == 0 && !slices.ContainsFunc(r.services, isChecked) {
-		return standing{Unchecked, "healthcert has no check here"}
+		return assessment{Unchecked, "healthcert has no check here"}
 	}
-	if statusOf(slices.Concat(r.heartbeats, r.services)[0], consul.AgentCheckID) == consul.Critical {
+	anyInstance := slices.Concat(r.heartbeats, r.services)[0] // each instance also lists its node's checks
+	if statusOf(anyInstance, consul.AgentCheckID) == consul.Critical {
 		// The catalog keeps each check as that agent last reported it.
-		return standing{Unwatched, "its Consul agent is down, so it is out of DNS"}
+		return assessment{Unwatched, "its Consul agent is down, so it is out of DNS"}
 	}
-	var all []standing
-	for _, beat := range r.heartbeats {
-		all = append(all, judgeHeartbeat(beat))
+	var all []assessment
+	for _, heartbeat := range r.heartbeats {
+		all = append(all, assessHeartbeat(heartbeat))
 	}
 	for _, service := range r.services {
-		all = append(all, r.judgeService(service))
+		all = append(all, r.assessService(service))
 	}
 	if len(r.services) == 0 {
-		all = append(all, judgeLoneHeartbeat(all[0]))
+		all = append(all, assessLoneHeartbeat(all[0]))
 	}
-	return slices.MaxFunc(all, func(a, b standing) int {
+	return slices.MaxFunc(all, func(a, b assessment) int {
 		return slices.Index(bestFirst(), a.state) - slices.Index(bestFirst(), b.state)
 	})
 }
 
-func judgeHeartbeat(beat consul.Instance) standing {
-	switch statusOf(beat, beat.Service.ID) {
+func assessHeartbeat(heartbeat consul.Instance) assessment {
+	switch statusOf(heartbeat, heartbeat.Service.ID) {
 	case consul.Passing:
-		return standing{state: OK}
+		return assessment{state: OK}
 	case consul.Warning:
-		return standing{Unwatched, "the heartbeat cannot tell, or has stopped"}
+		return assessment{Unwatched, "the heartbeat cannot tell, or has stopped"}
 	}
-	return standing{Unwatched, "the heartbeat is silent"}
+	return assessment{Unwatched, "the heartbeat is silent"}
 }
 
-// judgeLoneHeartbeat is for a node with none of Nomad's services. Nomad takes them away when it stops,
-// and Consul drops a killed agent's after a minute. A heartbeat passes only while its Consul agent has them.
-func judgeLoneHeartbeat(beat standing) standing {
-	if beat.state == OK {
-		return standing{Unwatched, "the catalog does not show Nomad's services"}
+// assessLoneHeartbeat is for a node with none of Nomad's services. Nomad takes them away when it stops,
+// and Consul drops a killed agent's after a minute. A heartbeat passes only while its Consul
+// agent has those services, so with a passing heartbeat it is only the catalog that lacks them.
+func assessLoneHeartbeat(heartbeat assessment) assessment {
+	if heartbeat.state == OK {
+		return assessment{Unwatched, "the catalog does not show Nomad's services"}
 	}
-	return standing{Unhealthy, "Nomad is not registered in Consul"}
+	return assessment{Unhealthy, "Nomad is not registered in Consul"}
 }
 
-func (r registrations) judgeService(s consul.Instance) standing {
+func (r registrations) assessService(s consul.Instance) assessment {
 	answer, checked := answerOn(s)
 	portIsClosed := statusOf(s, consul.TCPCheck.ID(s.Service.ID)) == consul.Critical
 	switch {
-	case !checked && portIsClosed && len(r.heartbeats) > 0: // it is from an earlier address, and Consul will drop it
-		return standing{state: OK}
+	case !checked && portIsClosed && len(r.heartbeats) > 0:
+		// The service is left over from an earlier address, and Consul will drop it.
+		return assessment{state: OK}
 	case !checked:
-		return standing{Unchecked, "one of Nomad's services has no check"}
+		return assessment{Unchecked, "one of Nomad's services has no check"}
 	case portIsClosed:
-		return standing{Unhealthy, "the agent's port is closed"}
+		return assessment{Unhealthy, "the agent's port is closed"}
 	case answer.Status == consul.Critical && strings.HasPrefix(answer.Output, "TTL expired"): // Consul's own words
-		return standing{Unwatched, "the heartbeat is silent"}
+		return assessment{Unwatched, "the heartbeat is silent"}
 	case answer.Status == consul.Critical:
-		return standing{Unhealthy, "the agent fails its health check"}
+		return assessment{Unhealthy, "the agent fails its health check"}
 	case answer.Status != consul.Passing:
-		return standing{Unwatched, "the check cannot tell"}
+		return assessment{Unwatched, "the check cannot tell"}
 	case answer.CheckID == consul.VerdictCheck.ID(s.Service.ID) && len(r.heartbeats) == 0:
-		return standing{Unwatched, "the heartbeat's own service is missing"}
+		return assessment{Unwatched, "the heartbeat's own service is missing"}
 	}
-	return standing{state: OK}
+	return assessment{state: OK}
 }
 
 // answerOn returns the check that holds the agent's answer, whichever checker made it.

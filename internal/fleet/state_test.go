@@ -64,7 +64,7 @@ func TestStates(t *testing.T) {
 			for _, i := range c.has {
 				found.add(i)
 			}
-			got := found.nodes["a"].judge()
+			got := found.nodes["a"].assess()
 			rig.Equal(t, got.state, c.want)
 			rig.Contains(t, got.reason, c.why)
 		})

@@ -24,7 +24,9 @@ func (t Text) String() string {
 	cell := string(t)
 	if cell == "" {
 		return "-"
-	} else if strings.ContainsFunc(cell, func(r rune) bool { return r <= ' ' || r > '~' || r == '"' }) {
+	}
+	needsQuotes := func(r rune) bool { return r <= ' ' || r > '~' || r == '"' }
+	if strings.ContainsFunc(cell, needsQuotes) {
 		cell = strconv.QuoteToASCII(cell)
 	}
 	if len(cell) > longestCell {
@@ -56,7 +58,8 @@ func (r Report) Print(out io.Writer) error {
 	table := tabwriter.NewWriter(buffered, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "NODE\tSTATE\tVERSION\tEXPIRES\tDELEGATE\tCRL\tWHY")
 	for _, n := range r.Nodes {
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", n.Name, n.State, n.Version, n.Expires, n.DelegateSerial, n.CRLNumber, cmp.Or(n.Reason, "-"))
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n",
+			n.Name, n.State, n.Version, n.Expires, n.DelegateSerial, n.CRLNumber, cmp.Or(n.Reason, "-"))
 	}
 	return cmp.Or(table.Flush(), buffered.Flush())
 }

@@ -1,8 +1,11 @@
-// Package nomad is shared by all three programs: an agent's mode and region, and
-// the names that they give its certificate. Its subpackage reads Nomad's config.
+// Package nomad holds what all three programs know of a Nomad agent: its mode, region and listeners, and the names
+// in its certificate. Nomad's config is read by the subpackage nomadconf, so that healthprobe need not link HCL.
 package nomad
 
-import "github.com/healthcert/healthcert/policy"
+import (
+	"github.com/healthcert/healthcert/internal/network"
+	"github.com/healthcert/healthcert/policy"
+)
 
 // A Mode is what an agent runs as. One agent can run in both modes.
 type Mode string
@@ -36,3 +39,27 @@ func (r Region) AgentName(m Mode) string { return string(m) + "." + r.name + ".n
 
 // AgentNames returns the DNS names of which every agent's certificate has at least one.
 func (r Region) AgentNames() []string { return []string{r.AgentName(Server), r.AgentName(Client)} }
+
+// A Listener is one of an agent's ports, named by the tag that it has in Consul.
+type Listener string
+
+// The listeners.
+const (
+	HTTP Listener = "http"
+	RPC  Listener = "rpc"
+	Serf Listener = "serf"
+)
+
+// Endpoints are the addresses of an agent's three listeners. A client has only HTTP, and leaves the others zero.
+type Endpoints struct{ HTTP, RPC, Serf network.HostPort }
+
+// Of returns one listener's address.
+func (e Endpoints) Of(listener Listener) network.HostPort {
+	switch listener {
+	case RPC:
+		return e.RPC
+	case Serf:
+		return e.Serf
+	}
+	return e.HTTP
+}

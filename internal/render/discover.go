@@ -10,7 +10,8 @@ import (
 	"github.com/healthcert/healthcert/internal/nomad"
 )
 
-// A Discovery has a checker find the agents through their http services in Consul, so that a new node needs no new config.
+// A Discovery has a checker find the agents through their http services in Consul,
+// so that a new node needs no new config.
 type Discovery struct {
 	// Service is the agents' service name; by default, the one in this node's Nomad config for the agents' mode.
 	Service string
@@ -50,6 +51,7 @@ func (in Input) discoverySteps() []string {
 	if in.Discovery == nil {
 		return nil
 	}
-	return []string{fmt.Sprintf("Let this host through the gate of each node: healthcert up --gate-listen 0.0.0.0:%d --allow %s=%s",
+	return []string{fmt.Sprintf(
+		"Let this host through the gate of each node: healthcert up --gate-listen 0.0.0.0:%d --allow %s=%s",
 		in.Discovery.GatePort, in.Identity.Profile.Name.Role(), in.Config.Node)}
 }

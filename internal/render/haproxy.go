@@ -13,7 +13,11 @@ import (
 // haproxy renders a backend that passes TCP through to each agent, and checks the agent through its gate.
 func haproxy(in Input) ([]byte, error) {
 	// HAProxy's config has the same quoting rules as a shell.
-	tls := Shell("ca-file", in.identityFile(identitydir.CAFile), "crt", in.identityFile(identitydir.CombinedFile), "verifyhost", in.agentName())
+	tls := Shell(
+		"ca-file", in.identityFile(identitydir.CAFile),
+		"crt", in.identityFile(identitydir.CombinedFile),
+		"verifyhost", in.agentName(),
+	)
 	backend := fmt.Appendf(nil, `%sbackend nomad-%ss
   mode tcp
   option httpchk GET %s
@@ -31,14 +35,18 @@ func haproxy(in Input) ([]byte, error) {
 
 // appendDiscoveredServers has HAProxy fill a fixed number of slots from the service's SRV records.
 //
-// It asks over TCP, because a UDP answer holds only some dozens of agents, and others each time. While
-// Consul does not answer, HAProxy keeps the agents that it has, and goes on checking them.
+// HAProxy asks over TCP, because a UDP answer holds only a few dozen agents, and different ones each time.
+// While Consul does not answer, HAProxy keeps the agents that it has, and goes on checking them.
 func appendDiscoveredServers(out []byte, in Input) ([]byte, error) {
 	records, err := in.discoveredSRV()
 	if err != nil {
 		return nil, err
 	}
-	slots := map[nomad.Mode]int{nomad.Server: 16, nomad.Client: 512}[in.agentMode()]
+	const serverSlots, clientSlots = 16, 512
+	slots := serverSlots
+	if in.agentMode() == nomad.Client {
+		slots = clientSlots
+	}
 	return fmt.Appendf(out, `  server-template agent- %[1]d %[2]s port %[3]d resolvers nomad-%[4]ss init-addr none
 
 resolvers nomad-%[4]ss
@@ -61,12 +69,15 @@ func appendServers(out []byte, in Input) ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		agent, port := network.HostPort{Host: address.Host, Port: localAgent.Port}, strconv.Itoa(address.Port)
+		agent := network.HostPort{Host: address.Host, Port: localAgent.Port}
+		check := "port " + strconv.Itoa(address.Port)
 		if len(in.Gates) == 0 && address.Host != localAgent.Host {
 			// This node's agent and gate listen on different addresses.
-			agent, port = localAgent, port+" addr "+gate
+			agent = localAgent
+			check += " addr " + gate
 		}
-		out = fmt.Appendf(out, "  server %s %s port %s\n", strings.NewReplacer("[", "", "]", "").Replace(gate), agent, port)
+		name := strings.NewReplacer("[", "", "]", "").Replace(gate)
+		out = fmt.Appendf(out, "  server %s %s %s\n", name, agent, check)
 	}
 	return out, nil
 }

@@ -60,7 +60,8 @@ func (in Input) HeartbeatDigest() string {
 		Fallback: in.Config.Agent.Address.String(), ServerName: in.Config.Agent.ServerName,
 	}
 	o := heartbeat.Options{Checker: check, Consul: consul.Options{TokenFile: in.ConsulTokenFile}}
-	o.Agent.Advertised, o.Grace = in.Agent.MayRegisterAt, in.Agent.Consul.Grace
+	o.Agent.Advertised = in.Agent.MayRegisterAt
+	o.Grace = in.Agent.Consul.Grace
 	if in.Agent.Server { // only a server's heartbeat is given the RPC and Serf addresses
 		o.Agent.Local = in.Agent.Local
 	}

@@ -28,7 +28,8 @@ func Kinds() []Kind { return []Kind{Consul, HTTP, HAProxy, Blackbox, Prometheus,
 
 // ParseKind refuses a name that is unknown or retired.
 func ParseKind(name string) (Kind, error) {
-	switch kind := Kind(name); {
+	kind := Kind(name)
+	switch {
 	case kind.IsRetired():
 		return "", fmt.Errorf(`the checker %s is retired, because it can take a healthy agent out of DNS; `+
 			`use consul, to which "healthcert up" moves a node with no gap in DNS`, kind)
@@ -39,7 +40,8 @@ func ParseKind(name string) (Kind, error) {
 	}
 }
 
-// IsRetired reports whether this is one of the checkers that Consul has replaced. A stored record may still name one.
+// IsRetired reports whether this is an old checker, which the kind consul has replaced.
+// A stored record may still name one.
 func (k Kind) IsRetired() bool {
 	return k == "consul-script" || k == "consul-ttl" || k == "consul-http"
 }
@@ -60,19 +62,19 @@ func (k Kind) traits() traits {
 	switch k {
 	case Consul:
 		d := &Daemon{Command: "heartbeat", Name: "the heartbeat", args: heartbeatArgs, env: heartbeatEnv}
-		return traits{policy.Health, "heartbeat.env", d.envFile, d, nil}
+		return traits{role: policy.Health, file: "heartbeat.env", render: d.envFile, daemon: d}
 	case HTTP:
 		d := &Daemon{Command: "relay", Name: "the relay", args: relayArgs}
-		return traits{policy.Health, "relay.env", d.envFile, d, relaySteps}
+		return traits{role: policy.Health, file: "relay.env", render: d.envFile, daemon: d, steps: relaySteps}
 	case JWKS:
 		d := &Daemon{Command: "jwks", Name: "the key publisher", args: publisherArgs}
-		return traits{policy.JWKS, "jwks.env", publisherEnvFile(d), d, publisherSteps}
+		return traits{role: policy.JWKS, file: "jwks.env", render: publisherEnvFile(d), daemon: d, steps: publisherSteps}
 	case HAProxy:
-		return traits{policy.Health, "haproxy.cfg", haproxy, nil, Input.discoverySteps}
+		return traits{role: policy.Health, file: "haproxy.cfg", render: haproxy, steps: Input.discoverySteps}
 	case Blackbox:
-		return traits{policy.Health, "blackbox.yml", blackbox, nil, blackboxSteps}
+		return traits{role: policy.Health, file: "blackbox.yml", render: blackbox, steps: blackboxSteps}
 	case Prometheus:
-		return traits{policy.Metrics, "prometheus.yml", prometheus, nil, prometheusSteps}
+		return traits{role: policy.Metrics, file: "prometheus.yml", render: prometheus, steps: prometheusSteps}
 	}
 	return traits{}
 }

@@ -33,12 +33,15 @@ func blackbox(in Input) ([]byte, error) {
 }
 
 func blackboxSteps(in Input) []string {
-	return []string{fmt.Sprintf("Have Prometheus probe each gate with the module nomad_%s, and a scrape_timeout of at least %s", in.agentMode(), in.CheckerTimeout())}
+	return []string{fmt.Sprintf("Have Prometheus probe each gate with the module nomad_%s, "+
+		"and a scrape_timeout of at least %s", in.agentMode(), in.CheckerTimeout())}
 }
 
 func prometheus(in Input) ([]byte, error) {
 	// Prometheus refuses a duration such as 1.5s, and a timeout longer than the interval.
-	timeout := in.probeTimeout().Round(time.Second) / time.Second
+	const usualIntervalSeconds = 15
+	timeoutSeconds := int(in.probeTimeout().Round(time.Second).Seconds())
+	intervalSeconds := max(timeoutSeconds, usualIntervalSeconds)
 	job := fmt.Appendf(nil, `%sscrape_configs:
   - job_name: nomad-%ss
     scrape_interval: %ds
@@ -48,7 +51,7 @@ func prometheus(in Input) ([]byte, error) {
     params:
       format: [prometheus]
     follow_redirects: false
-%s`, header, in.agentMode(), max(timeout, 15), timeout, policy.Metrics.Path(), in.tlsConfig("    "))
+%s`, header, in.agentMode(), intervalSeconds, timeoutSeconds, policy.Metrics.Path(), in.tlsConfig("    "))
 	if in.Discovery != nil {
 		return appendDiscoveredTargets(job, in)
 	}
@@ -70,6 +73,7 @@ func prometheusSteps(in Input) []string {
 
 func (in Input) tlsConfig(indent string) string {
 	block := fmt.Sprintf("tls_config:\n  ca_file: %q\n  cert_file: %q\n  key_file: %q\n  server_name: %q",
-		in.identityFile(identitydir.CAFile), in.identityFile(identitydir.CertFile), in.identityFile(identitydir.KeyFile), in.agentName())
+		in.identityFile(identitydir.CAFile), in.identityFile(identitydir.CertFile),
+		in.identityFile(identitydir.KeyFile), in.agentName())
 	return indent + strings.ReplaceAll(block, "\n", "\n"+indent) + "\n"
 }

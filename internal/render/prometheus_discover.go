@@ -23,14 +23,17 @@ func appendDiscoveredTargets(job []byte, in Input) ([]byte, error) {
 	}
 	access, err := consulAccess(in.Discovery.API)
 	// A job, or the agents of the other mode, may have the same service name.
-	other := map[nomad.Mode]nomad.Mode{nomad.Server: nomad.Client, nomad.Client: nomad.Server}[in.agentMode()]
+	otherMode := nomad.Client
+	if in.agentMode() == nomad.Client {
+		otherMode = nomad.Server
+	}
 	return fmt.Appendf(job, `    consul_sd_configs:
       - services: [%[1]q]
         tags: [http]
 %[2]s%[3]s      - source_labels: [__meta_consul_service_id]
         regex: "(_nomad-task|_nomad-%[4]s|healthcert-%[4]s)-.*"
         action: drop
-`, in.discoveredService(), access, toGate, other), err
+`, in.discoveredService(), access, toGate, otherMode), err
 }
 
 // consulAccess returns the keys with which Prometheus reaches Consul.
@@ -40,7 +43,8 @@ func consulAccess(o consul.Options) (keys []byte, err error) {
 		scheme, address = "http", scheme
 	}
 	if scheme != "http" && scheme != "https" {
-		return nil, fmt.Errorf("Prometheus reaches Consul only over TCP, and not at %s; set CONSUL_HTTP_ADDR to HOST:PORT", o.Address)
+		return nil, fmt.Errorf("Prometheus reaches Consul only over TCP, and not at %s; "+
+			"set CONSUL_HTTP_ADDR to HOST:PORT", o.Address)
 	}
 	keys = fmt.Appendf(keys, "        server: %q\n        follow_redirects: false\n", strings.TrimSuffix(address, "/"))
 	if o.TokenFile != "" {
@@ -49,9 +53,13 @@ func consulAccess(o consul.Options) (keys []byte, err error) {
 	if scheme == "http" && !o.TLS {
 		return keys, nil
 	}
-	keys = fmt.Appendf(keys, "        scheme: https\n        tls_config:\n          insecure_skip_verify: %t\n", o.SkipVerify)
+	keys = fmt.Appendf(keys, "        scheme: https\n        tls_config:\n          insecure_skip_verify: %t\n",
+		o.SkipVerify)
 	for _, setting := range []struct{ key, value string }{
-		{"ca_file", o.CAFile}, {"cert_file", o.CertFile}, {"key_file", cmp.Or(o.KeyFile, o.CertFile)}, {"server_name", o.ServerName},
+		{"ca_file", o.CAFile},
+		{"cert_file", o.CertFile},
+		{"key_file", cmp.Or(o.KeyFile, o.CertFile)},
+		{"server_name", o.ServerName},
 	} {
 		if setting.value != "" {
 			keys = fmt.Appendf(keys, "          %s: %q\n", setting.key, setting.value)
@@ -64,14 +72,17 @@ func (in Input) prometheusDiscoverySteps() (steps []string) {
 	d := in.Discovery
 	if d == nil {
 		return nil
-	} else if d.UseDNS {
+	}
+	if d.UseDNS {
 		return []string{"Have this host's resolver forward the domain consul to Consul's DNS"}
 	}
 	if d.API.TokenFile == "" {
-		steps = append(steps, "If Consul has ACLs, run this again with --consul-token-file, for a token that may read its Consul agent, every node and the service "+in.discoveredService())
+		steps = append(steps, "If Consul has ACLs, run this again with --consul-token-file, "+
+			"for a token that may read its Consul agent, every node and the service "+in.discoveredService())
 	}
 	if d.API.CAPath != "" && d.API.CAFile == "" {
 		steps = append(steps, "Prometheus takes no directory of CAs: run this again with Consul's CA in CONSUL_CACERT")
 	}
-	return append(steps, "If Prometheus does not know consul_sd_configs, as Debian 12's does not, run this again with --use-dns")
+	return append(steps,
+		"If Prometheus does not know consul_sd_configs, as Debian 12's does not, run this again with --use-dns")
 }

@@ -39,15 +39,19 @@ func (in Input) publisherTargets() (targets []string) {
 // PublisherGates returns the gates that the publisher asks, or an error that says why it cannot run.
 func (in Input) PublisherGates() ([]probe.Checker, error) {
 	host, _, _ := net.SplitHostPort(in.PublisherAddress())
-	switch name := in.ServerGateName(); {
+	name := in.ServerGateName()
+	switch {
 	case len(in.Gates) == 0 && !in.Agent.Server:
-		return nil, errors.New("only a Nomad server may answer for the keys, and this host is none; name each server's gate with --gate HOST:PORT")
+		return nil, errors.New("only a Nomad server may answer for the keys, and this host is none; " +
+			"name each server's gate with --gate HOST:PORT")
 	case !net.ParseIP(host).IsLoopback():
-		return nil, fmt.Errorf("the keys are served as plain HTTP, so --relay-listen must be a loopback address, such as %s", DefaultPublisherAddress)
+		return nil, fmt.Errorf("the keys are served as plain HTTP, "+
+			"so --relay-listen must be a loopback address, such as %s", DefaultPublisherAddress)
 	case nomadconf.ModeOf(name, in.Config.Agent.Region) != nomad.Server:
-		return nil, fmt.Errorf(`a server cannot be told from a client by the name %q; give the agents certificates as "nomad tls cert create" makes them`, name)
+		return nil, fmt.Errorf(`a server cannot be told from a client by the name %q; `+
+			`give the agents certificates as "nomad tls cert create" makes them`, name)
 	}
-	base := probe.Checker{Credentials: probe.IdentityDir(in.Identity.Dir), ServerName: in.ServerGateName(), Timeout: jwks.DefaultTimeout}
+	base := probe.Checker{Credentials: probe.IdentityDir(in.Identity.Dir), ServerName: name, Timeout: jwks.DefaultTimeout}
 	return jwks.ParseGates(base, in.publisherTargets())
 }
 

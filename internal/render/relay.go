@@ -27,10 +27,11 @@ func relayArgs(in Input) []string {
 }
 
 func relaySteps(in Input) []string {
-	at := in.RelayAddress()
-	if host, port, _ := net.SplitHostPort(at); host == "" || net.ParseIP(host).IsUnspecified() {
-		at = "port " + port + " of this node"
+	where := in.RelayAddress()
+	host, port, _ := net.SplitHostPort(where)
+	if host == "" || net.ParseIP(host).IsUnspecified() {
+		where = "port " + port + " of this node"
 	}
 	return []string{fmt.Sprintf("Point the load balancer's HTTP check at %s, with a timeout of %s. "+
-		"It fails if the relay is down, so never let it terminate instances", at, in.CheckerTimeout())}
+		"It fails if the relay is down, so never let it terminate instances", where, in.CheckerTimeout())}
 }

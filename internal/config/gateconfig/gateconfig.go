@@ -101,9 +101,11 @@ func Load(path string) (*Settings, error) {
 		return nil, err
 	}
 	settings := Read(root, func(identity *hclfile.Block, _ policy.Name) { identity.Skip() })
-	forRenewer := root.Blocks("revocation")
-	settings.HasRevocationBlock = len(forRenewer) > 0
-	for _, b := range slices.Concat(forRenewer, root.Blocks("issuer", "kind"), root.Blocks("renew"), root.Blocks("heartbeat"), root.Blocks("jwks")) {
+	revocationBlocks := root.Blocks("revocation")
+	settings.HasRevocationBlock = len(revocationBlocks) > 0
+	forOtherPrograms := slices.Concat(revocationBlocks,
+		root.Blocks("issuer", "kind"), root.Blocks("renew"), root.Blocks("heartbeat"), root.Blocks("jwks"))
+	for _, b := range forOtherPrograms {
 		b.Skip()
 	}
 	return &settings, root.Finish()
@@ -158,7 +160,8 @@ func checkWriters(path string) error {
 		return err
 	}
 	const why = "and a config can run commands"
-	if mode := info.Mode().Perm(); mode&0o022 != 0 {
+	const groupOrOthersMayWrite = 0o022
+	if mode := info.Mode().Perm(); mode&groupOrOthersMayWrite != 0 {
 		return fmt.Errorf(`%s can be written by other users (mode %04o), %s; fix it with "chmod go-w"`, path, mode, why)
 	}
 	if stat, ok := info.Sys().(*syscall.Stat_t); ok && stat.Uid != 0 && int(stat.Uid) != os.Geteuid() {

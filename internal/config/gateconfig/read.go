@@ -40,12 +40,13 @@ func Read(root *hclfile.Block, eachIdentity func(*hclfile.Block, policy.Name)) S
 }
 
 func (c *Settings) readAgent(b *hclfile.Block) {
+	tlsVersions := map[string]uint16{"tls12": tls.VersionTLS12, "tls13": tls.VersionTLS13}
 	c.Agent = Agent{
 		Address:         cmp.Or(b.HostPort("address"), network.HostPort{Host: "127.0.0.1", Port: 4646}),
 		CAFile:          b.RequiredPath("ca_file"),
 		Timeout:         b.Duration("timeout", DefaultAgentTimeout),
 		ServerName:      b.Text("server_name", ""),
-		TLSMinVersion:   map[string]uint16{"tls12": tls.VersionTLS12, "tls13": tls.VersionTLS13}[b.Text("tls_min_version", "tls12")],
+		TLSMinVersion:   tlsVersions[b.Text("tls_min_version", "tls12")],
 		TLSCipherSuites: readCipherSuites(b),
 	}
 	c.Agent.CertFile, c.Agent.KeyFile = b.Pair()
@@ -61,16 +62,24 @@ func (c *Settings) readAgent(b *hclfile.Block) {
 	}
 }
 
-// readCipherSuites defaults to the suites that Nomad does, which leave out CBC.
+// readCipherSuites has the same default as Nomad, which leaves out CBC.
 func readCipherSuites(b *hclfile.Block) []uint16 {
-	names, ids := b.List("tls_cipher_suites"), []uint16{} // crypto/tls would take nil for its own default
+	wanted := b.List("tls_cipher_suites")
+	ids := []uint16{} // crypto/tls would take nil for its own default
+	var secure []string
 	for _, suite := range tls.CipherSuites() {
-		if slices.Contains(names, suite.Name) || names == nil && !strings.Contains(suite.Name, "_CBC_") {
-			ids, names = append(ids, suite.ID), slices.DeleteFunc(names, func(name string) bool { return name == suite.Name })
+		secure = append(secure, suite.Name)
+		isDefault := !strings.Contains(suite.Name, "_CBC_")
+		if slices.Contains(wanted, suite.Name) || (wanted == nil && isDefault) {
+			ids = append(ids, suite.ID)
 		}
 	}
-	if len(names) > 0 {
-		b.Fail("tls_cipher_suites", "tls_cipher_suites: %q is unknown or insecure; use a name such as TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256", names[0])
+	for _, name := range wanted {
+		if !slices.Contains(secure, name) {
+			b.Fail("tls_cipher_suites", "tls_cipher_suites: %q is unknown or insecure; "+
+				"use a name such as TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256", name)
+			break
+		}
 	}
 	return ids
 }
@@ -100,25 +109,31 @@ func (c *Settings) readGate(b *hclfile.Block) {
 	} else if c.Gate.SocketGroup != "" && !c.Gate.Listen.IsSocket() {
 		b.Fail("socket_group", "socket_group needs listen to be a unix:// socket")
 	}
-	if c.Gate.CertFile, c.Gate.KeyFile = b.Pair(); c.Gate.CertFile == "" {
+	c.Gate.CertFile, c.Gate.KeyFile = b.Pair()
+	if c.Gate.CertFile == "" {
 		c.Gate.CertFile, c.Gate.KeyFile = c.Agent.CertFile, c.Agent.KeyFile
 	}
 	for _, allow := range b.Blocks("allow", "role") {
-		nodes := allow.List("nodes")
-		role, err := policy.ParseRole(allow.Label())
-		if err != nil {
-			allow.Fail("", "%v", err)
-			continue
+		c.readAllow(allow)
+	}
+}
+
+func (c *Settings) readAllow(b *hclfile.Block) {
+	nodes := b.List("nodes")
+	role, err := policy.ParseRole(b.Label())
+	if err != nil {
+		b.Fail("", "%v", err)
+		return
+	}
+	if nodes == nil {
+		b.Fail("nodes", "nodes is required")
+	}
+	region := c.Agent.Region.String() // "" after a mistake that is already reported
+	for _, node := range nodes {
+		name, err := policy.NewName(node, region, role)
+		if err != nil && region != "" {
+			b.Fail("nodes", "%v", err)
 		}
-		if nodes == nil {
-			allow.Fail("nodes", "nodes is required")
-		}
-		for _, node := range nodes {
-			name, err := policy.NewName(node, c.Agent.Region.String(), role)
-			if err != nil && c.Agent.Region.String() != "" {
-				allow.Fail("nodes", "%v", err)
-			}
-			c.Gate.Allowed = append(c.Gate.Allowed, name)
-		}
+		c.Gate.Allowed = append(c.Gate.Allowed, name)
 	}
 }

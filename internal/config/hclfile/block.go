@@ -59,11 +59,11 @@ type file struct {
 // is its schema: Finish reports every key that nobody asked for.
 type Block struct {
 	file   *file
-	rest   hcl.Body
+	rest   hcl.Body // what has not been read yet
 	line   int
-	known  []string
-	lines  map[string]int
-	Source *Source // what has been read so far
+	known  []string       // the names that the reader has asked for
+	lines  map[string]int // the line of each key that has been read
+	Source *Source        // what has been read so far
 }
 
 // Parse returns the top level of data, which is the content of the file at path.
@@ -84,8 +84,10 @@ func Parse(path string, data []byte) (*Block, error) {
 		parsed, diags = hclsyntax.ParseConfig(f.data, path, hcl.InitialPos)
 	}
 	if diags.HasErrors() && isJSONAfterComments(f.data) {
-		return nil, &Error{f.errorAt(1, "JSON has no comments; remove those before the first brace, or write the file as HCL")}
-	} else if diags.HasErrors() {
+		return nil, &Error{f.errorAt(1,
+			"JSON has no comments; remove those before the first brace, or write the file as HCL")}
+	}
+	if diags.HasErrors() {
 		f.report(diags[:1]) // the rest follow from the first
 		return nil, &Error{f.problems[0]}
 	}
@@ -135,7 +137,8 @@ func (f *file) report(diags hcl.Diagnostics) {
 
 // Fail records a problem at a key's line, or at the block's if the key is absent or "".
 func (b *Block) Fail(key, format string, args ...any) {
-	b.file.problems = append(b.file.problems, b.file.errorAt(cmp.Or(b.lines[key], b.line), fmt.Sprintf(format, args...)))
+	line := cmp.Or(b.lines[key], b.line)
+	b.file.problems = append(b.file.problems, b.file.errorAt(line, fmt.Sprintf(format, args...)))
 }
 
 // Reject fails a block of an unknown kind, whose keys are then not worth reporting.
@@ -150,10 +153,12 @@ func (b *Block) Skip() { b.rest = hcl.EmptyBody() }
 // Label returns the block's first label.
 func (b *Block) Label() string { return b.Source.Labels[0] }
 
+// take reads the key or the blocks of one name, which Finish then no longer reports as unknown.
 func (b *Block) take(name string, schema *hcl.BodySchema) *hcl.BodyContent {
 	content, rest, diags := b.rest.PartialContent(schema)
 	b.file.report(diags)
-	b.rest, b.known = rest, append(b.known, name)
+	b.rest = rest
+	b.known = append(b.known, name)
 	return content
 }
 
@@ -182,7 +187,7 @@ func (b *Block) value(key string, want cty.Type, what string) (cty.Value, bool) 
 	return v, true
 }
 
-// convertTo is convert.Convert, in linear time: for a list, that compares the type of each item with every other's.
+// convertTo converts a list item by item. Given a whole list, convert.Convert would take quadratic time.
 func convertTo(v cty.Value, want cty.Type) (cty.Value, error) {
 	if !want.IsListType() || !v.Type().IsTupleType() || v.LengthInt() == 0 {
 		return convert.Convert(v, want)
@@ -222,7 +227,8 @@ func isLiteral(expr hcl.Expression) bool {
 // Blocks returns the blocks of a type, each with the given labels.
 func (b *Block) Blocks(kind string, labels ...string) []*Block {
 	var children []*Block
-	for _, raw := range b.take(kind, &hcl.BodySchema{Blocks: []hcl.BlockHeaderSchema{{Type: kind, LabelNames: labels}}}).Blocks {
+	schema := &hcl.BodySchema{Blocks: []hcl.BlockHeaderSchema{{Type: kind, LabelNames: labels}}}
+	for _, raw := range b.take(kind, schema).Blocks {
 		source := &Source{Type: kind, Labels: raw.Labels}
 		b.Source.Blocks = append(b.Source.Blocks, source)
 		children = append(children, b.file.newBlock(raw.Body, raw.DefRange.Start.Line, source))
@@ -259,7 +265,8 @@ func (b *Block) Finish() error {
 			problems = append(problems, child.unknownKeys()...)
 		}
 	}
-	if problems = append(problems, b.file.problems...); len(problems) == 0 {
+	problems = append(problems, b.file.problems...)
+	if len(problems) == 0 {
 		return nil
 	}
 	return &Error{errors.Join(problems[:min(len(problems), maxProblems)]...)}
@@ -270,7 +277,8 @@ func (b *Block) unknownKeys() (problems []error) {
 	diags = slices.DeleteFunc(diags, func(d *hcl.Diagnostic) bool { return d.Subject == nil })
 	slices.SortFunc(diags, func(x, y *hcl.Diagnostic) int { return x.Subject.Start.Byte - y.Subject.Start.Byte })
 	for _, d := range diags[:min(len(diags), maxProblems)] {
-		key := fmt.Sprintf("%.64s", strings.Trim(string(d.Subject.SliceBytes(b.file.data)), `"`))
+		const longestKey = 64 // to quote, and to compare with each known key
+		key := fmt.Sprintf("%.*s", longestKey, strings.Trim(string(d.Subject.SliceBytes(b.file.data)), `"`))
 		message := fmt.Sprintf("unknown key %q", key)
 		if slices.Contains(b.known, key) {
 			message = d.Summary + ": " + d.Detail // a block written as a key, or the reverse

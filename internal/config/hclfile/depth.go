@@ -22,7 +22,8 @@ const maxPieces = 2000
 func checkDepth(text []byte) error {
 	if err := readfile.CheckNesting(text); err != nil {
 		return err
-	} else if IsJSON(text) {
+	}
+	if IsJSON(text) {
 		return checkJSONDepth(text)
 	}
 	return checkHCLDepth(text)
@@ -44,14 +45,21 @@ func checkJSONDepth(text []byte) error {
 // recurses on many of those, as in "---1" or "a[*][*]", and a config has no use for any.
 func checkHCLDepth(text []byte) error {
 	tokens, _ := hclsyntax.LexConfig(text, "", hcl.InitialPos) // the parser reports the same
-	closers := map[hclsyntax.TokenType]hclsyntax.TokenType{hclsyntax.TokenOBrace: hclsyntax.TokenCBrace, hclsyntax.TokenOBrack: hclsyntax.TokenCBrack}
-	var open []hclsyntax.TokenType
+	closers := map[hclsyntax.TokenType]hclsyntax.TokenType{
+		hclsyntax.TokenOBrace: hclsyntax.TokenCBrace,
+		hclsyntax.TokenOBrack: hclsyntax.TokenCBrack,
+	}
+	var open []hclsyntax.TokenType // the token that will close each open bracket
 	operators, pieces := 0, 0
 	for _, token := range tokens {
-		if pieces++; token.Type != hclsyntax.TokenQuotedLit && token.Type != hclsyntax.TokenStringLit {
+		if token.Type == hclsyntax.TokenQuotedLit || token.Type == hclsyntax.TokenStringLit {
+			pieces++
+		} else {
 			pieces = 0
-		} else if pieces > maxPieces {
-			return fmt.Errorf(`at line %d, a string passes the limit of %d lines and "$" or "%%" signs; put a script in a file of its own`, token.Range.Start.Line, maxPieces)
+		}
+		if pieces > maxPieces {
+			return fmt.Errorf(`at line %d, a string passes the limit of %d lines and "$" or "%%" signs; `+
+				"put a script in a file of its own", token.Range.Start.Line, maxPieces)
 		}
 		switch token.Type {
 		case hclsyntax.TokenOBrace, hclsyntax.TokenOBrack:
@@ -60,14 +68,18 @@ func checkHCLDepth(text []byte) error {
 			if last := len(open) - 1; last >= 0 && open[last] == token.Type {
 				open = open[:last]
 			}
-		case hclsyntax.TokenIdent, hclsyntax.TokenEqual, hclsyntax.TokenComma, hclsyntax.TokenNewline, hclsyntax.TokenComment,
+		case hclsyntax.TokenIdent, hclsyntax.TokenEqual, hclsyntax.TokenComma,
+			hclsyntax.TokenNewline, hclsyntax.TokenComment,
 			hclsyntax.TokenOQuote, hclsyntax.TokenQuotedLit, hclsyntax.TokenCQuote,
 			hclsyntax.TokenOHeredoc, hclsyntax.TokenStringLit, hclsyntax.TokenCHeredoc:
+			// A plain config has these.
 		default:
 			operators++
 		}
 		if len(open)+operators > maxDepth {
-			return fmt.Errorf("by line %d, operators and open brackets pass the limit of %d; a config has no expressions, so check that it is the right file", token.Range.Start.Line, maxDepth)
+			return fmt.Errorf("by line %d, operators and open brackets pass the limit of %d; "+
+				"a config has no expressions, so check that it is the right file",
+				token.Range.Start.Line, maxDepth)
 		}
 	}
 	return nil

@@ -29,7 +29,8 @@ func (b *Block) Text(key, fallback string) string {
 func (b *Block) RequiredText(key string) string {
 	before := len(b.file.problems)
 	s := b.Text(key, "")
-	if s == "" && len(b.file.problems) == before {
+	isReported := len(b.file.problems) > before
+	if s == "" && !isReported {
 		b.Fail(key, "%s is required in the %s block", key, b.Source.Type)
 	}
 	return s
@@ -101,19 +102,22 @@ func (b *Block) Duration(key string, fallback time.Duration) time.Duration {
 }
 
 // HostPort reads HOST:PORT, or returns the zero value.
-func (b *Block) HostPort(key string) (address network.HostPort) {
-	var err error
-	if s := b.Text(key, ""); s != "" {
-		if address, err = network.ParseHostPort(s); err != nil {
-			b.Fail(key, "%s: %v", key, err)
-		}
+func (b *Block) HostPort(key string) network.HostPort {
+	s := b.Text(key, "")
+	if s == "" {
+		return network.HostPort{}
+	}
+	address, err := network.ParseHostPort(s)
+	if err != nil {
+		b.Fail(key, "%s: %v", key, err)
 	}
 	return address
 }
 
 // ParseDuration reads a positive Go duration, which may start with whole days: "7d", "1d12h".
 func ParseDuration(s string) (time.Duration, error) {
-	const day, longest = 24 * time.Hour, 100 * 365 * 24 * time.Hour
+	const day = 24 * time.Hour
+	const longest = 100 * 365 * day
 	invalid := fmt.Errorf(`%q is not a duration between zero and 100 years, such as "90s", "12h" or "7d"`, s)
 	var total time.Duration
 	if days, rest, found := strings.Cut(s, "d"); found {
@@ -121,7 +125,8 @@ func ParseDuration(s string) (time.Duration, error) {
 		if err != nil {
 			return 0, invalid
 		}
-		total, s = time.Duration(n)*day, rest
+		total = time.Duration(n) * day
+		s = rest
 	}
 	if s != "" {
 		d, err := time.ParseDuration(s)

@@ -1,6 +1,7 @@
 package nomadconf
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"slices"
@@ -19,41 +20,75 @@ const (
 	DefaultSerfPort = 4648
 )
 
-// endpoint returns the local and the advertised address of a listener: "http", "rpc" or "serf".
-func (s settings) endpoint(listener key, defaultPort int) (local, advertised network.HostPort, err error) {
-	port := defaultPort
-	if v := s["ports."+listener]; v.text != "" {
-		if port, err = network.ParsePort(v.text); err != nil {
-			return local, advertised, v.errorf("ports.%s: %w", listener, err)
-		}
-	}
-	hosts, err := s.bindHosts(listener)
-	if err != nil {
-		return local, advertised, err
-	}
-	advertised, err = advertisedAddress(s["advertise."+listener], hosts[0], port)
-	return network.HostPort{Host: localHost(hosts, port), Port: port}, advertised, err
+// listenerAddresses holds the addresses of one of the agent's listeners.
+type listenerAddresses struct {
+	bindHosts []string
+	// local is where this machine reaches the listener. advertised is what the agent tells others.
+	local, advertised network.HostPort
 }
 
-// mayRegisterAt returns the addresses that a listener's service can have. Under a wildcard bind it leaves out an
-// advertised address that this machine has, since DHCP may give that to a neighbour, and a clone will have another.
-func (s settings) mayRegisterAt(listener key, local, advertised network.HostPort) []network.HostPort {
+// readAddresses fills in the addresses of an agent whose modes are known. With an error it
+// still fills in those that it could read, because "healthcert down" goes on after an error.
+func (s settings) readAddresses(a *Agent) error {
+	own, _ := network.HostAddresses() // without them, every advertised address stays in MayRegisterAt
+	http, httpErr := s.listener("http", DefaultHTTPPort)
+	if len(http.bindHosts) > 0 {
+		a.BindHost = outermost(http.bindHosts)
+	}
+	a.Local.HTTP, a.Advertised.HTTP = http.local, http.advertised
+	a.MayRegisterAt = http.mayRegisterAt(own)
+	if !a.Server {
+		return httpErr
+	}
+	rpc, rpcErr := s.listener("rpc", DefaultRPCPort)
+	serf, serfErr := s.listener("serf", DefaultSerfPort)
+	a.Local.RPC, a.Advertised.RPC = rpc.local, rpc.advertised
+	a.Local.Serf, a.Advertised.Serf = serf.local, serf.advertised
+	a.MayRegisterAt = slices.Concat(a.MayRegisterAt, rpc.mayRegisterAt(own), serf.mayRegisterAt(own))
+	return cmp.Or(httpErr, rpcErr, serfErr)
+}
+
+// listener returns the addresses of the listener "http", "rpc" or "serf".
+func (s settings) listener(name key, defaultPort int) (l listenerAddresses, err error) {
+	if l.bindHosts, err = s.bindHosts(name); err != nil {
+		return l, err
+	}
+	port := defaultPort
+	if v := s["ports."+name]; v.text != "" {
+		if port, err = network.ParsePort(v.text); err != nil {
+			return l, v.errorf("ports.%s: %w", name, err)
+		}
+	}
+	l.local = network.HostPort{Host: localHost(l.bindHosts, port), Port: port}
+	// Only the HTTP listener may have several addresses; Nomad advertises the first.
+	l.advertised, err = advertisedAddress(s["advertise."+name], l.bindHosts[0], port)
+	return l, err
+}
+
+// mayRegisterAt returns the addresses that the listener's service can have. Under a wildcard bind, it leaves out an
+// advertised address that is among this machine's own: DHCP may give that to a neighbour, and a clone has another.
+func (l listenerAddresses) mayRegisterAt(own []string) []network.HostPort {
+	advertised := l.advertised
 	if ip := net.ParseIP(advertised.Host); ip != nil {
 		advertised.Host = ip.String() // so that another spelling is no change
 	}
-	hosts, _ := s.bindHosts(listener) // endpoint has reported any error
-	isWildcard := func(host string) bool { return net.ParseIP(strings.Trim(host, "[]")).IsUnspecified() }
-	if !slices.ContainsFunc(hosts, isWildcard) {
+	isWildcard := func(host string) bool { return parseIP(host).IsUnspecified() }
+	if !slices.ContainsFunc(l.bindHosts, isWildcard) {
 		return []network.HostPort{advertised}
 	}
-	everyAddress := network.HostPort{Port: local.Port}
-	own, _ := network.HostAddresses() // with none, the advertised address stays in the list
-	isAdvertised := func(host string) bool { return advertised.Equal(network.HostPort{Host: host, Port: local.Port}) }
+	everyAddress := network.HostPort{Port: l.local.Port}
+	isAdvertised := func(host string) bool { return advertised.Equal(network.HostPort{Host: host, Port: l.local.Port}) }
 	if slices.ContainsFunc(own, isAdvertised) {
 		return []network.HostPort{everyAddress}
 	}
 	return []network.HostPort{advertised, everyAddress}
 }
+
+// withoutBrackets turns "[::1]" into "::1".
+func withoutBrackets(host string) string { return strings.Trim(host, "[]") }
+
+// parseIP returns nil for a host name.
+func parseIP(host string) net.IP { return net.ParseIP(withoutBrackets(host)) }
 
 // bindHosts returns the addresses to which a listener is bound.
 func (s settings) bindHosts(listener key) ([]string, error) {
@@ -64,14 +99,17 @@ func (s settings) bindHosts(listener key) ([]string, error) {
 	if bind.text == "" {
 		bind.text = "0.0.0.0"
 	}
-	// Only the HTTP listener may have several addresses; Nomad advertises the first.
 	return evalAddress(bind)
 }
 
-// outermost prefers an address that other hosts can reach to loopback.
+// outermost returns the first host that other machines can reach, or else the first host.
 func outermost(hosts []string) string {
-	i := slices.IndexFunc(hosts, func(host string) bool { return !net.ParseIP(strings.Trim(host, "[]")).IsLoopback() })
-	return strings.Trim(hosts[max(i, 0)], "[]")
+	for _, host := range hosts {
+		if !parseIP(host).IsLoopback() {
+			return withoutBrackets(host)
+		}
+	}
+	return withoutBrackets(hosts[0])
 }
 
 // evalAddress returns the hosts in an address setting, which may be a go-sockaddr template.
@@ -82,7 +120,8 @@ func evalAddress(v setting) ([]string, error) {
 	}
 	hosts := strings.Fields(out)
 	if len(hosts) == 0 {
-		return nil, v.errorf("the address template %q gives no address on this machine; run bootstrap once the network is up", v.text)
+		return nil, v.errorf("the address template %q gives no address on this machine; "+
+			"run bootstrap once the network is up", v.text)
 	}
 	return hosts, nil
 }
@@ -91,13 +130,15 @@ func evalAddress(v setting) ([]string, error) {
 // loopback, which also reaches a listener that is bound to every interface.
 func localHost(hosts []string, port int) string {
 	for _, host := range hosts {
-		if ip := net.ParseIP(strings.Trim(host, "[]")); ip.IsUnspecified() {
+		ip := parseIP(host)
+		if ip.IsUnspecified() {
 			return hostForEveryInterface(ip, port)
-		} else if ip.IsLoopback() {
+		}
+		if ip.IsLoopback() {
 			return ip.String()
 		}
 	}
-	return strings.Trim(hosts[0], "[]")
+	return withoutBrackets(hosts[0])
 }
 
 // hostForEveryInterface returns the loopback address if it can. On a machine that has no 127.0.0.1,
@@ -112,9 +153,14 @@ func hostForEveryInterface(bind net.IP, port int) string {
 		conn, err := net.DialTimeout("tcp", network.HostPort{Host: host, Port: port}.String(), time.Second)
 		return err == nil && conn.Close() == nil
 	}
-	own, _ := template.Parse(`{{ GetAllInterfaces | include "type" "IPv4" | include "flags" "up" | limit 1 | join "address" " " }}`)
-	if own != "" && !listens(loopback) && (bind.To4() != nil || listens(own)) {
-		return own
+	const firstIPv4 = `{{ GetAllInterfaces | include "type" "IPv4" | include "flags" "up" | limit 1` +
+		` | join "address" " " }}`
+	ownIPv4, _ := template.Parse(firstIPv4)
+	if ownIPv4 == "" || listens(loopback) {
+		return loopback
+	}
+	if bind.To4() != nil || listens(ownIPv4) {
+		return ownIPv4
 	}
 	return loopback
 }
@@ -123,20 +169,9 @@ func hostForEveryInterface(bind net.IP, port int) string {
 // if it is a specific one, or else the machine's first private address.
 func advertisedAddress(v setting, bind string, port int) (network.HostPort, error) {
 	if v.text != "" {
-		hosts, err := evalAddress(v)
-		if err != nil {
-			return network.HostPort{}, err
-		}
-		e := network.HostPort{Host: strings.Trim(hosts[0], "[]"), Port: port}
-		if _, _, splitErr := net.SplitHostPort(hosts[0]); splitErr == nil {
-			e, err = network.ParseHostPort(hosts[0])
-		}
-		if err != nil {
-			return network.HostPort{}, v.errorf("advertise address: %w", err)
-		}
-		return e, nil
+		return parseAdvertised(v, port)
 	}
-	ips, err := net.LookupIP(strings.Trim(bind, "[]"))
+	ips, err := net.LookupIP(withoutBrackets(bind))
 	if err != nil {
 		return network.HostPort{}, fmt.Errorf("Nomad's bind address %q: %w", bind, err)
 	}
@@ -145,7 +180,26 @@ func advertisedAddress(v setting, bind string, port int) (network.HostPort, erro
 	}
 	hosts, err := evalAddress(setting{text: "{{ GetPrivateIP }}"})
 	if err != nil {
-		return network.HostPort{}, fmt.Errorf("Nomad binds every interface and has no advertise block, so it needs a private address: %w", err)
+		return network.HostPort{}, fmt.Errorf(
+			"Nomad binds every interface and has no advertise block, so it needs a private address: %w", err)
 	}
 	return network.HostPort{Host: hosts[0], Port: port}, nil
+}
+
+// parseAdvertised reads an advertise setting, whose port is optional.
+func parseAdvertised(v setting, defaultPort int) (network.HostPort, error) {
+	hosts, err := evalAddress(v)
+	if err != nil {
+		return network.HostPort{}, err
+	}
+	_, _, splitErr := net.SplitHostPort(hosts[0])
+	hasPort := splitErr == nil
+	if !hasPort {
+		return network.HostPort{Host: withoutBrackets(hosts[0]), Port: defaultPort}, nil
+	}
+	address, err := network.ParseHostPort(hosts[0])
+	if err != nil {
+		return network.HostPort{}, v.errorf("advertise address: %w", err)
+	}
+	return address, nil
 }

@@ -47,8 +47,29 @@ func DefaultConsul() Consul {
 	return Consul{ServerService: DefaultServerService, ClientService: DefaultClientService, AutoAdvertise: true}
 }
 
+// consulAddress returns Consul's address, which may be a go-sockaddr template.
+func (s settings) consulAddress() (string, error) {
+	address := s[s.firstSet("consul.address", api.HTTPAddrEnvName)]
+	if !strings.Contains(address.text, "{{") {
+		return address.text, nil
+	}
+	addresses, err := evalAddress(address)
+	if err != nil {
+		return "", err
+	}
+	if len(addresses) > 1 {
+		return "", address.errorf("the address template %q gives %d addresses for Consul; make it give one",
+			address.text, len(addresses))
+	}
+	return addresses[0], nil
+}
+
 func (s settings) consul() (Consul, error) {
-	// Only Consul Enterprise knows these two, even by their default names.
+	address, err := s.consulAddress()
+	if err != nil {
+		return Consul{}, err
+	}
+	// Only Consul Enterprise accepts a namespace or a partition, even the one called "default".
 	unlessDefault := func(k key) string {
 		if s[k].text == "default" {
 			return ""
@@ -56,6 +77,7 @@ func (s settings) consul() (Consul, error) {
 		return s[k].text
 	}
 	access := consul.Options{
+		Address:   address,
 		Namespace: unlessDefault(s.firstSet("consul.namespace", api.HTTPNamespaceEnvName)),
 		Partition: unlessDefault(s.firstSet("consul.partition", api.HTTPPartitionEnvName)),
 		// Consul's client reads this variable again, so "ssl = false" does not overrule it.
@@ -67,19 +89,9 @@ func (s settings) consul() (Consul, error) {
 		KeyFile:    s.path(s.firstSet("consul.key_file", api.HTTPClientKey)),
 		ServerName: s[api.HTTPTLSServerName].text,
 	}
-	if address := s[s.firstSet("consul.address", api.HTTPAddrEnvName)]; strings.Contains(address.text, "{{") {
-		addresses, err := evalAddress(address)
-		if err != nil {
-			return Consul{}, err
-		} else if len(addresses) > 1 {
-			return Consul{}, address.errorf("the address template %q gives %d addresses for Consul; make it give one", address.text, len(addresses))
-		}
-		access.Address = addresses[0]
-	} else {
-		access.Address = address.text
-	}
 	if access.IsSecure() {
-		access.SystemCAFile, access.SystemCADir = s.path(consul.SystemCAFileVariable), s.path(consul.SystemCADirVariable)
+		access.SystemCAFile = s.path(consul.SystemCAFileVariable)
+		access.SystemCADir = s.path(consul.SystemCADirVariable)
 	}
 	_, hasPasswordVariable := s[api.HTTPAuthEnvName]
 	return Consul{
@@ -101,7 +113,7 @@ const nomadsCheckInterval = 10 * time.Second
 // grace turns each count of failures into the time that Nomad's own check would take from the first to the last.
 func (s settings) grace() (grace map[nomad.Mode]time.Duration) {
 	for _, mode := range []nomad.Mode{nomad.Server, nomad.Client} {
-		// Nomad refuses what is no number. A count beyond 16 bits comes out as the greatest, which is days.
+		// Nomad itself refuses a count that is not a number. ParseInt caps a huge one at 32767, which gives days.
 		failures, _ := strconv.ParseInt(s[key("consul."+mode+"_failures_before_critical")].text, 10, 16)
 		if failures > 1 {
 			if grace == nil {
@@ -117,19 +129,21 @@ func (s settings) grace() (grace map[nomad.Mode]time.Duration) {
 func (s settings) consulWarnings() (warnings []string) {
 	for _, k := range slices.Sorted(maps.Keys(s)) {
 		var instead string
-		switch name, value := string(k), s[k].text; {
-		case value == "":
+		name, value := string(k), s[k].text
+		switch {
+		case value == "" || !strings.HasPrefix(name, "consul."):
 			continue
-		case strings.HasPrefix(name, "consul.") && strings.HasSuffix(name, "_check_name"):
+		case strings.HasSuffix(name, "_check_name"):
 			instead = "its checks have names of their own"
-		case strings.HasPrefix(name, "consul.") && strings.HasSuffix(name, "_failures_before_warning") && value != "0":
+		case strings.HasSuffix(name, "_failures_before_warning") && value != "0":
 			instead = "its checks never warn"
 		case k == "consul.checks_use_advertise" && s.boolean(k, false):
 			instead = "it asks the agent for its health at its bind address"
 		default:
 			continue
 		}
-		warnings = append(warnings, fmt.Sprintf("%s sets %s, which healthcert does not follow: %s", s[k].file, k, instead))
+		warnings = append(warnings,
+			fmt.Sprintf("%s sets %s, which healthcert does not follow: %s", s[k].file, k, instead))
 	}
 	return warnings
 }

@@ -15,13 +15,19 @@ import (
 // environmentFile is the EnvironmentFile of Nomad's packaged unit.
 const environmentFile = "nomad.env"
 
-// These follow systemd.exec(5). Libraries for .env files do not: they expand $NAME,
+// These patterns follow systemd.exec(5). Libraries for .env files do not: they expand $NAME,
 // end a value at a #, and refuse lines that systemd skips.
-const quotedPattern = `'[^']*'|"(?:\\.|[^"\\])*"`
+const (
+	blanks          = `[ \t]*`
+	quotedPattern   = `'[^']*'|"(?:\\.|[^"\\])*"`
+	namePattern     = `^` + blanks + `(\w+)` + blanks + `=`
+	quotedParts     = `((?:` + blanks + `(?:` + quotedPattern + `))*)`
+	unquotedPattern = `((?:` + blanks + `(?:\\.|[^\\ \t\n]))*)`
+)
 
 var (
 	// assignment matches a name, the quoted parts that start its value, and the unquoted rest.
-	assignment   = regexp.MustCompile(`(?ms)^[ \t]*(\w+)[ \t]*=((?:[ \t]*(?:` + quotedPattern + `))*)[ \t]*((?:[ \t]*(?:\\.|[^\\ \t\n]))*)`)
+	assignment   = regexp.MustCompile(`(?ms)` + namePattern + quotedParts + blanks + unquotedPattern)
 	quoted       = regexp.MustCompile(`(?s)` + quotedPattern)
 	quotedEscape = regexp.MustCompile("\\\\(?:\n|([\"\\\\`$]))")
 	bareEscape   = regexp.MustCompile(`\\(?:\n|(.))`)
@@ -73,15 +79,16 @@ func (s settings) addEnvironment(configPaths []string) error {
 func ParseEnvironment(text string) map[string]string {
 	variables := map[string]string{}
 	for _, match := range assignment.FindAllStringSubmatch(text, -1) {
+		name, quotedStart, unquotedRest := match[1], match[2], match[3]
 		var value strings.Builder
-		for _, part := range quoted.FindAllString(match[2], -1) {
+		for _, part := range quoted.FindAllString(quotedStart, -1) {
 			inside := part[1 : len(part)-1]
 			if part[0] == '"' {
 				inside = quotedEscape.ReplaceAllString(inside, "$1")
 			}
 			value.WriteString(inside)
 		}
-		variables[match[1]] = value.String() + bareEscape.ReplaceAllString(match[3], "$1")
+		variables[name] = value.String() + bareEscape.ReplaceAllString(unquotedRest, "$1")
 	}
 	return variables
 }

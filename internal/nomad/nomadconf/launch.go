@@ -68,16 +68,18 @@ func LaunchOf(pid int) (Launch, error) {
 	}
 	env, envErr := process.Environ()
 	dir, dirErr := process.Cwd()
-	if err := errors.Join(envErr, dirErr); errors.Is(err, fs.ErrPermission) || errors.Is(err, fs.ErrNotExist) {
+	err = errors.Join(envErr, dirErr)
+	if errors.Is(err, fs.ErrPermission) || errors.Is(err, fs.ErrNotExist) {
 		return Launch{}, ErrNoAgent
-	} else if err != nil {
+	}
+	if err != nil {
 		return Launch{}, fmt.Errorf("inspecting Nomad's process %d: %w", pid, err)
 	}
 	return ParseLaunch(args[2:], env, dir)
 }
 
 func launchOfChild(pid int) (Launch, error) {
-	children, _ := os.ReadFile(fmt.Sprintf("/proc/%[1]d/task/%[1]d/children", pid)) // without it, none can be seen
+	children, _ := os.ReadFile(fmt.Sprintf("/proc/%[1]d/task/%[1]d/children", pid)) // on failure, no child is seen
 	for word := range strings.FieldsSeq(string(children)) {
 		child, _ := strconv.Atoi(word)
 		if launch, err := LaunchOf(child); !errors.Is(err, ErrNoAgent) {
@@ -109,20 +111,25 @@ func ParseLaunch(args, env []string, dir string) (l Launch, err error) {
 			i++
 			value = args[i]
 		}
-		switch {
-		case isFollowed:
-			l.Flags[name] = value
-		case filepath.IsAbs(value):
-			l.Config = append(l.Config, filepath.Clean(value))
-		default:
-			l.Config = append(l.Config, filepath.Join(dir, value))
-		}
+		l.addFlag(name, value)
 	}
 	for _, pair := range env {
 		name, value, _ := strings.Cut(pair, "=")
 		keepVariable(l.Env, name, value)
 	}
 	return l, err
+}
+
+// addFlag records -config or one of the followedFlags.
+func (l *Launch) addFlag(name, value string) {
+	switch {
+	case name != "config":
+		l.Flags[name] = value
+	case filepath.IsAbs(value):
+		l.Config = append(l.Config, filepath.Clean(value))
+	default:
+		l.Config = append(l.Config, filepath.Join(l.Dir, value))
+	}
 }
 
 // flagSettings returns what the flags set, to be merged after every file.

@@ -4,7 +4,6 @@
 package nomadconf
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -33,6 +32,38 @@ type Agent struct {
 	Consul   Consul
 	// Warnings name what the operator set and healthcert does not follow.
 	Warnings []string
+}
+
+// A Service is one registration that Nomad makes for itself in Consul.
+type Service struct {
+	Name     string
+	Listener nomad.Listener
+	Tags     []string
+	Endpoint network.HostPort
+	Mode     nomad.Mode
+}
+
+// Services returns what the agent registers when auto_advertise is on.
+func (a Agent) Services() []Service {
+	var services []Service
+	add := func(name string, listener nomad.Listener, mode nomad.Mode) {
+		services = append(services, Service{
+			Name:     name,
+			Listener: listener,
+			Tags:     slices.Concat([]string{string(listener)}, a.Consul.Tags),
+			Endpoint: a.Advertised.Of(listener),
+			Mode:     mode,
+		})
+	}
+	if a.Server {
+		add(a.Consul.ServerService, nomad.HTTP, nomad.Server)
+		add(a.Consul.ServerService, nomad.RPC, nomad.Server)
+		add(a.Consul.ServerService, nomad.Serf, nomad.Server)
+	}
+	if a.Client {
+		add(a.Consul.ClientService, nomad.HTTP, nomad.Client)
+	}
+	return services
 }
 
 // Load reads the agent's settings as Nomad does: the files and directories in
@@ -87,7 +118,8 @@ func filesAt(path string) ([]string, error) {
 	info, err := os.Stat(path)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read Nomad's config: %w", err)
-	} else if !info.IsDir() {
+	}
+	if !info.IsDir() {
 		return []string{path}, nil
 	}
 	entries, err := os.ReadDir(path)
@@ -97,7 +129,9 @@ func filesAt(path string) ([]string, error) {
 	var names []string
 	for _, entry := range entries {
 		name := entry.Name()
-		if ext := filepath.Ext(name); !entry.IsDir() && (ext == ".hcl" || ext == ".json") && !strings.HasPrefix(name, ".#") {
+		isConfig := filepath.Ext(name) == ".hcl" || filepath.Ext(name) == ".json"
+		isEditorLock := strings.HasPrefix(name, ".#")
+		if isConfig && !isEditorLock && !entry.IsDir() {
 			names = append(names, filepath.Join(path, name))
 		}
 	}
@@ -123,20 +157,7 @@ func (s settings) agent() (Agent, error) {
 	if a.Consul, err = s.consul(); err != nil {
 		return Agent{}, err
 	}
-	a.Local.HTTP, a.Advertised.HTTP, err = s.endpoint("http", DefaultHTTPPort)
-	if hosts, err := s.bindHosts("http"); err == nil { // endpoint has reported any error
-		a.BindHost = outermost(hosts)
-	}
-	a.MayRegisterAt = s.mayRegisterAt("http", a.Local.HTTP, a.Advertised.HTTP)
-	if a.Server {
-		var rpcErr, serfErr error
-		a.Local.RPC, a.Advertised.RPC, rpcErr = s.endpoint("rpc", DefaultRPCPort)
-		a.Local.Serf, a.Advertised.Serf, serfErr = s.endpoint("serf", DefaultSerfPort)
-		err = cmp.Or(err, rpcErr, serfErr)
-		a.MayRegisterAt = slices.Concat(a.MayRegisterAt,
-			s.mayRegisterAt("rpc", a.Local.RPC, a.Advertised.RPC),
-			s.mayRegisterAt("serf", a.Local.Serf, a.Advertised.Serf))
-	}
+	err = s.readAddresses(&a)
 	return a, err
 }
 
@@ -149,7 +170,8 @@ func (s settings) path(k key) string {
 	v := s[k]
 	if v.text == "" || filepath.IsAbs(v.text) {
 		return v.text
-	} else if dir := s[workingDir].text; dir != "" {
+	}
+	if dir := s[workingDir].text; dir != "" {
 		return filepath.Join(dir, v.text)
 	}
 	var candidates []string

@@ -68,16 +68,25 @@ func (s settings) boolean(k key, fallback bool) bool {
 // add up, and a few booleans stay on once any file has turned them on.
 func (s settings) merge(later settings) {
 	for k, v := range later {
+		isEmpty := v.text == "" || (strings.HasPrefix(string(k), "ports.") && v.text == "0")
 		switch {
 		case k == "consul.tags":
 			v.list = append(s[k].list, v.list...)
-		case v.text == "", strings.HasPrefix(string(k), "ports.") && v.text == "0":
+		case isEmpty:
 			continue
-		case slices.Contains([]key{"server.enabled", "client.enabled", "tls.http", "tls.rpc", "tls.verify_https_client", "tls.verify_server_hostname"}, k) && s.boolean(k, false):
+		case staysOn(k) && s.boolean(k, false):
 			continue
 		}
 		s[k] = v
 	}
+}
+
+// staysOn reports whether k is a boolean that a later file cannot turn off.
+func staysOn(k key) bool {
+	return slices.Contains([]key{
+		"server.enabled", "client.enabled",
+		"tls.http", "tls.rpc", "tls.verify_https_client", "tls.verify_server_hostname",
+	}, k)
 }
 
 func parse(path string, text []byte) (s settings, err error) {
@@ -121,7 +130,8 @@ func parse(path string, text []byte) (s settings, err error) {
 	return s, nil
 }
 
-// maxKey is far longer than any key that healthcert reads. Skipping longer ones keeps the work linear in the file's size.
+// maxKey is far longer than any key that healthcert reads.
+// Skipping longer ones keeps the work linear in the file's size.
 const maxKey = 100
 
 func (s settings) add(path string, prefix key, item *ast.ObjectItem) {
@@ -136,22 +146,22 @@ func (s settings) add(path string, prefix key, item *ast.ObjectItem) {
 }
 
 func (s settings) addValue(path string, k key, node ast.Node) {
-	at := setting{file: path, line: max(node.Pos().Line, 1)}
+	found := setting{file: path, line: max(node.Pos().Line, 1)}
 	switch v := node.(type) {
 	case *ast.LiteralType:
-		at.text = valueText(k, v.Token)
-		at.list = []string{at.text} // Nomad takes one value as a list of one
-		s[k] = at
+		found.text = valueText(k, v.Token)
+		found.list = []string{found.text} // Nomad takes one value as a list of one
+		s[k] = found
 	case *ast.ObjectType:
 		for _, item := range v.List.Items {
 			s.add(path, k, item)
 		}
 	case *ast.ListType:
-		at.list = s[k].list // the lists of a repeated key add up
+		found.list = s[k].list // the lists of a repeated key add up
 		for _, element := range v.List {
 			if l, ok := element.(*ast.LiteralType); ok {
-				at.list = append(at.list, valueText(k, l.Token))
-				s[k] = at
+				found.list = append(found.list, valueText(k, l.Token))
+				s[k] = found
 			} else {
 				s.addValue(path, k, element)
 			}

@@ -29,20 +29,29 @@ func (s settings) tls() TLS {
 		CertFile:             s.path("tls.cert_file"),
 		KeyFile:              s.path("tls.key_file"),
 		MinVersion:           s.text("tls.tls_min_version", ""),
+		CipherSuites:         secureCipherSuites(s["tls.tls_cipher_suites"].text),
 	}
 	if t.MinVersion == "tls10" || t.MinVersion == "tls11" {
 		t.MinVersion = "tls12"
 	}
-	if names := strings.Fields(strings.ReplaceAll(s.text("tls.tls_cipher_suites", ""), ",", " ")); len(names) > 0 {
-		t.CipherSuites = []string{}
-		for _, suite := range tls.CipherSuites() {
-			// Nomad spells the ChaCha20 suites without their hash.
-			if slices.Contains(names, suite.Name) || slices.Contains(names, strings.Replace(suite.Name, "POLY1305_SHA256", "POLY1305", 1)) {
-				t.CipherSuites = append(t.CipherSuites, suite.Name)
-			}
+	return t
+}
+
+// secureCipherSuites returns Go's names for the secure suites in Nomad's list. It returns nil only for an empty list.
+func secureCipherSuites(list string) []string {
+	names := strings.Fields(strings.ReplaceAll(list, ",", " "))
+	if len(names) == 0 {
+		return nil
+	}
+	secure := []string{}
+	for _, suite := range tls.CipherSuites() {
+		// Nomad spells the ChaCha20 suites without their hash.
+		nomadsName := strings.Replace(suite.Name, "POLY1305_SHA256", "POLY1305", 1)
+		if slices.Contains(names, suite.Name) || slices.Contains(names, nomadsName) {
+			secure = append(secure, suite.Name)
 		}
 	}
-	return t
+	return secure
 }
 
 // ServerName returns the name by which to recognise the agent's certificate. It returns ""
