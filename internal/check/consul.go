@@ -112,7 +112,7 @@ func registrationsOf(want nomadconf.Service, p node.Plan) (own, others []consul.
 	for _, id := range slices.Sorted(maps.Keys(local.Services)) {
 		s := local.Services[id]
 		switch {
-		case !consul.IsAgentService(id, want.Mode) || consul.ListenerOf(s) != want.Listener:
+		case !consul.IsAgentService(id, string(want.Mode)) || heartbeat.ListenerOf(s) != want.Listener:
 		case agent.Advertises(s):
 			own = append(own, s)
 		default:

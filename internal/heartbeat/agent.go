@@ -43,12 +43,21 @@ func (s agentService) hasOtherAddress(other agentService) bool {
 // String returns the service's name in DNS, such as "http.nomad".
 func (s agentService) String() string { return string(s.listener) + "." + s.Service.Service }
 
+// ListenerOf returns the listener of an agent's service. Only the first tag counts,
+// since Nomad puts the operator's own tags after it.
+func ListenerOf(s consul.Service) nomad.Listener {
+	if len(s.Tags) > 0 && (s.Tags[0] == string(nomad.RPC) || s.Tags[0] == string(nomad.Serf)) {
+		return nomad.Listener(s.Tags[0])
+	}
+	return nomad.HTTP
+}
+
 // agentServices returns every agent's services of the given modes, in the order of their IDs.
 func agentServices(all map[string]consul.Service, modes []nomad.Mode) (services []agentService) {
 	for _, id := range slices.Sorted(maps.Keys(all)) {
 		for _, mode := range modes {
-			if consul.IsAgentService(id, mode) {
-				services = append(services, agentService{all[id], mode, consul.ListenerOf(all[id])})
+			if consul.IsAgentService(id, string(mode)) {
+				services = append(services, agentService{all[id], mode, ListenerOf(all[id])})
 			}
 		}
 	}
