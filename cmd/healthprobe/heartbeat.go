@@ -54,8 +54,11 @@ func runHeartbeat(args []string) int {
 // fillDefaults chooses the TTL and the node's name, where the flags have not.
 func fillDefaults(o *heartbeat.Options) error {
 	o.TTL = cmp.Or(o.TTL, max(heartbeat.DefaultTTL, heartbeat.ShortestTTL(o.Interval)))
-	hostname, _ := os.Hostname() // an empty name is refused below
-	node := cmp.Or(o.Node, o.Checker.Credentials.Node(), hostname)
+	node := o.Node
+	if node == "" {
+		hostname, _ := os.Hostname() // an empty name is refused below
+		node = cmp.Or(o.Checker.Credentials.Node(), hostname)
+	}
 	name, err := policy.NewName(node, "global", policy.Health) // only the node's part is used, so any region will do
 	if err != nil {
 		return fmt.Errorf("%w; name the node with --node", err)

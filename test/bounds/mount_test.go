@@ -3,6 +3,7 @@
 package bounds_test
 
 import (
+	"net/http"
 	"os"
 	"path/filepath"
 	"testing"
@@ -53,4 +54,21 @@ func TestSystemAnIdentityOnAHungMountStopsNoOther(t *testing.T) {
 	rig.Edit(t, n.Config, "gate {", "identity \"second\" {}\ngate {")
 	rig.Within(t, promptly, "the renewer follows the config", renewer.Logged("msg=issued identity=second"))
 	stops(t, renewer)
+}
+
+func TestSystemAHungMountLetsHealthprobeAnswerAndStop(t *testing.T) {
+	dir, gate, listen := rig.Dir(t), "gate://"+rig.Addr(t), rig.Addr(t)
+	command := rig.Program(t, "healthprobe", "relay", "--listen", listen, "--timeout", "1s", "--identity", dir, gate)
+	relay := onHungMount(t, dir, command).Start(t)
+	relay.Await(t, "the relay serves", relay.Logged("msg=serving"))
+	response, err := rig.Client{Base: "http://" + listen}.Do(http.MethodGet, "/", "")
+	rig.Must(t, err)
+	rig.Equal(t, response.Status, http.StatusTooManyRequests)
+	stops(t, relay)
+
+	command = rig.Program(t, "healthprobe", "heartbeat", "--node", "a", "--identity", dir, gate)
+	environment := []string{"env", "CONSUL_HTTP_ADDR=" + rig.Addr(t), "CONSUL_HTTP_TOKEN_FILE=" + dir + "/token"}
+	heartbeat := onHungMount(t, dir, rig.Command(append(environment, command.Args...)...)).Start(t)
+	heartbeat.Await(t, "the heartbeat names the file", heartbeat.Logged(dir+"/token"))
+	stops(t, heartbeat)
 }
