@@ -8,8 +8,6 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/node"
-	"github.com/healthcert/healthcert/internal/pki/delegate"
-	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/internal/render"
 	"github.com/healthcert/healthcert/internal/renewer"
 	"github.com/healthcert/healthcert/renew"
@@ -72,15 +70,6 @@ func rateRenewer(p node.Plan, state renewer.State, configDigest string, now time
 	return r.skip("there is no sign yet that a renewer has run; %s", start)
 }
 
-// signerCanSign reports an installed delegate or node CA that can no longer sign, before a renewal needs it.
-func signerCanSign(_ context.Context, p node.Plan) []node.Finding {
-	if p.Facts.Issuer.Err == nil {
-		return nil
-	}
-	problem := node.ProblemsOf(p.Facts.Issuer.Err)[0]
-	return one(ask(toIssuer, "sign").fail(problem.Fix, "%s", problem.What))
-}
-
 // renewalsAreOnTime checks that each identity is in fact being renewed.
 func renewalsAreOnTime(_ context.Context, p node.Plan) (findings []node.Finding) {
 	identities, err := renewer.New(p.Config(), slog.New(slog.DiscardHandler))
@@ -136,25 +125,4 @@ func hooksCanRun(ctx context.Context, p node.Plan) (findings []node.Finding) {
 		}
 	}
 	return findings
-}
-
-// delegateIsSealed notes a delegate on this host that has no seal. That is no failure:
-// the delegate works, and only the holder of the CA's key can replace it.
-func delegateIsSealed(_ context.Context, p node.Plan) []node.Finding {
-	c := p.Config()
-	local := c.Issuer.Local
-	if local == nil {
-		return nil
-	}
-	certs, _ := pemfile.Certificates(local.CertFile) // other checks report a signer that cannot be read
-	if !slices.ContainsFunc(certs, delegate.LacksSeal) {
-		return nil
-	}
-	install := "run " + p.SetUpAgain() + " --delegate DIR here"
-	if p.Spec.Stored.IsByHand() {
-		install = "put its files in place of " + local.CertFile + " and " + local.KeyFile
-	}
-	fix := "to seal it, " + node.MakeDelegate(c.Node, c.Agent.Region.String()) + " with a new DIR, and " + install
-	return one(ask(toIssuer, "seal").note(fix,
-		"the delegate is not sealed, so a Java server that trusts its CA would accept a client certificate from it"))
 }

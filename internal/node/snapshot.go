@@ -172,9 +172,7 @@ func (e entry) restore(root *os.Root) (err error) {
 	case e.info.IsDir():
 		err = errors.Join(root.MkdirAll(e.name, e.info.Mode().Perm()), root.Chmod(e.name, e.info.Mode()))
 	case e.isLink():
-		const temporary = ".next" // the name that atomicdir cleans up
-		_ = root.Remove(temporary)
-		err = errors.Join(root.Symlink(string(e.data), temporary), root.Rename(temporary, e.name))
+		err = atomicdir.Relink(root, string(e.data), e.name)
 	default:
 		err = atomicfile.WriteIn(root, atomicfile.File{Name: e.name, Data: e.data, Mode: e.info.Mode(), Group: gid})
 	}

@@ -77,7 +77,8 @@ func (t gateTrial) usualGatePort() int {
 	return cmp.Or(own.Port, gateconfig.DefaultPort)
 }
 
-// gateNames returns the names that the gates of servers and of clients present.
+// gateNames returns the names that the gates of servers and of clients present. The trial accepts
+// both, even where the config names only one, because it must find every gate that admits this host.
 func gateNames(c *config.Config) []string {
 	names := c.Agent.Names()
 	if _, rest, isSet := strings.Cut(c.Agent.ServerName, "."); isSet {
