@@ -20,8 +20,8 @@ const (
 )
 
 // runDaemon runs a long-lived command off the main thread, so that a hung mount cannot make it ignore SIGTERM.
-// main calls it before anything can block, and so is still on the main thread. Locking here, and not in an init
-// function, leaves the start of "healthprobe check" alone.
+// main calls it before anything can block, so it locks the main thread unless the scheduler has just moved main.
+// An init function would rule that out, but healthprobe has none, since it is started for every check.
 func runDaemon(command func(args []string) int, args []string) int {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
