@@ -263,7 +263,9 @@ func hasService(services map[string]consul.Service, name string, port int) bool 
 
 // isAloneInDNS reports whether a stand-in passes in the catalog while Nomad's own service on that port
 // does not. That is so for some seconds after Nomad starts, since its own checks start as critical.
-func isAloneInDNS(ctx context.Context, way consul.Options, standIn fileService, byNomad map[string]consul.Service) bool {
+func isAloneInDNS(
+	ctx context.Context, way consul.Options, standIn fileService, byNomad map[string]consul.Service,
+) bool {
 	var instances []consul.Instance
 	err := way.Use(func(client *consul.Client) (err error) {
 		instances, err = client.Instances(ctx, standIn.Name)
