@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 
 	"github.com/healthcert/healthcert/internal/daemon"
 	"github.com/healthcert/healthcert/internal/file/readfile"
@@ -78,9 +79,12 @@ const seeHelp = `; see "healthprobe --help"`
 
 var errVersion = errors.New("the version was asked for")
 
+func init() { runtime.LockOSThread() } // see daemon.OffMainThread
+
 func main() {
 	readfile.ExpectPipes(context.Background())
 	if name := filepath.Base(os.Args[0]); name == "grpc_health_probe" || name == "grpc-health-probe" {
+		runtime.UnlockOSThread()
 		os.Exit(runAsGRPCHealthProbe(os.Args[1:]))
 	}
 	os.Exit(run(os.Args[1:]))
@@ -93,6 +97,7 @@ func run(args []string) int {
 	command, args := args[0], args[1:]
 	switch command {
 	case "check":
+		runtime.UnlockOSThread() // one check ends by itself, and is quicker on any thread
 		return runCheck(args)
 	case "relay":
 		return runDaemon(runRelay, args)

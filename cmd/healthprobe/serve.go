@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
-	"runtime"
 	"syscall"
 
 	"github.com/healthcert/healthcert/internal/daemon"
@@ -20,11 +19,7 @@ const (
 )
 
 // runDaemon runs a long-lived command off the main thread, so that a hung mount cannot make it ignore SIGTERM.
-// main calls it before anything can block, so it locks the main thread unless the scheduler has just moved main.
-// An init function would rule that out, but healthprobe has none, since it is started for every check.
 func runDaemon(command func(args []string) int, args []string) int {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
 	return daemon.OffMainThread(func() int { return command(args) })
 }
 
