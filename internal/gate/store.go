@@ -31,7 +31,7 @@ func (r storeRule) Check(chain []*x509.Certificate) error {
 	if r.config.HasRevocationBlock && !r.store.WasRead() {
 		return fmt.Errorf("%w: the gate cannot read %s", errOwnNodeOnly, r.config.StoreDir())
 	}
-	if err := r.store.CheckWhole(chain); err != nil {
+	if err := r.store.CheckComplete(chain); err != nil {
 		return fmt.Errorf("%w: %w", errOwnNodeOnly, err)
 	}
 	return nil

@@ -115,7 +115,7 @@ func probeListeners(ctx context.Context, t target) (found life) {
 		return found
 	}
 	found.atBind = probe.Handshake(ctx, bound.String())
-	if found.atBind != probe.AgentRefuses {
+	if found.atBind != probe.AgentExited {
 		return found
 	}
 

@@ -14,7 +14,8 @@ import (
 )
 
 const (
-	// forever is the TTL of a verdict.
+	// forever is the TTL of a verdict, which is the check on a Nomad service whose status the heartbeat sets.
+	// It never runs out, so that a heartbeat that stops takes no agent out of DNS.
 	forever = 10 * 365 * 24 * time.Hour
 	// dropAfter is how long a check may be critical before Consul drops its service. A live Nomad then registers
 	// the service again, which clears a verdict that is stuck. A minute is the least that Consul allows.
@@ -43,6 +44,7 @@ type observation struct {
 	local consul.Registry
 	// seenAs is this host's address as a Consul on another host sees it, and "" for a Consul on this host.
 	seenAs string
+	// life is whether the agent's process answers at all, and when that was last asked.
 	life   life
 	health map[nomad.Mode]probe.Result
 	// sent is what this run has written under the current token, by check ID.
@@ -63,7 +65,7 @@ type memory struct {
 	own map[string]bool
 	// formerNames holds when the agent's verdicts last had another node name, as before a renaming.
 	formerNames map[string]time.Time
-	// failingSince holds, by check ID, when a failure was first seen that has had no consequence yet.
+	// failingSince holds, by check ID, when a failure began that the heartbeat is still waiting out.
 	failingSince map[string]time.Time
 }
 
@@ -101,11 +103,11 @@ func decide(o observation) decision {
 	d.reportMissingServices()
 	for _, s := range d.own {
 		d.next.own[s.ID] = true
-		d.keepVerdict(s)
+		d.maintainVerdict(s)
 	}
 	for _, s := range all {
 		if slices.ContainsFunc(d.own, func(own agentService) bool { return own.ID == s.ID }) {
-			d.keepTCPCheck(s)
+			d.maintainTCPCheck(s)
 		} else {
 			d.release(s)
 		}
@@ -114,7 +116,8 @@ func decide(o observation) decision {
 	return d.decision
 }
 
-// wasOwn reports whether a service has, or has had, this node's checks. A TTLCheck names no owner.
+// wasOwn reports whether a service has, or has had, this node's checks.
+// A TTLCheck is from the retired checker consul-ttl, and names no owner.
 func (o observation) wasOwn(s agentService) bool {
 	_, hasTTL := o.local.Checks[consul.TTLCheck.ID(s.ID)]
 	return hasTTL || o.previous.own[s.ID] || consul.Owns(o.node, o.local.Checks[consul.VerdictCheck.ID(s.ID)])
@@ -135,9 +138,9 @@ func (d *decider) reportMissingServices() {
 	}
 }
 
-// keepVerdict sets a service's verdict.
+// maintainVerdict sets a service's verdict.
 // Many consumers drop a service that only warns, so "cannot tell" passes.
-func (d *decider) keepVerdict(s agentService) {
+func (d *decider) maintainVerdict(s agentService) {
 	id := consul.VerdictCheck.ID(s.ID)
 	current := d.local.Checks[id]
 	if owner := consul.OwnerOf(current); owner != "" && owner != d.node {
@@ -151,7 +154,7 @@ func (d *decider) keepVerdict(s agentService) {
 	if verdict.Outcome == probe.Unknown {
 		d.addProblem("%s", verdict.Cause)
 	}
-	status := verdict.Outcome.Or(probe.Healthy).State()
+	status := verdict.Outcome.Or(probe.Healthy).State() // Or replaces only "cannot tell"
 	if status == consul.Critical && current.Status == consul.Passing {
 		since := d.noteFailure(id)
 		if d.now.Sub(since) < d.grace[s.mode] {
@@ -161,7 +164,7 @@ func (d *decider) keepVerdict(s agentService) {
 
 	// Registering again restarts the clock of dropAfter. Consul may drop the service of an agent that has exited.
 	// But a frozen or leaderless agent's service must stay, since it would come back late, or with no check.
-	mustPostponeDrop := status == consul.Critical && current.Status == status && d.life.state() != probe.AgentRefuses
+	mustPostponeDrop := status == consul.Critical && current.Status == status && d.life.state() != probe.AgentExited
 	isPostponementDue := mustPostponeDrop && d.now.Sub(d.sent[id].registered) > postponeDropEvery
 	mustRegister := !d.isRegistered(id) || isPostponementDue
 	if mustRegister {
@@ -184,8 +187,8 @@ func isOutdated(current consul.Check, sentOutput, status, output string) bool {
 	return current.Status != status || sentOutput != output || showsOtherOutput
 }
 
-// keepTCPCheck keeps a TCP check on the service, but only for an address where Consul has reached the agent.
-func (d *decider) keepTCPCheck(s agentService) {
+// maintainTCPCheck keeps a TCP check on the service, but only for an address where Consul has reached the agent.
+func (d *decider) maintainTCPCheck(s agentService) {
 	id, addresses := consul.TCPCheck.ID(s.ID), d.agent.dialAddresses(s, d.seenAs)
 	current, exists := d.local.Checks[id]
 	isRunning := d.life.state() == probe.AgentRuns
@@ -222,7 +225,8 @@ func (d *decider) tryOut(s agentService, addresses []string) (proven string, all
 	if _, exists := d.local.Services[consul.HeartbeatID(d.node)]; !exists {
 		return "", false
 	}
-	allFailed = true // so far, so an address is proven only once every better one has failed
+	// The addresses come best first. One is proven only once each address before it has failed.
+	allFailed = true
 	for _, address := range addresses {
 		status := d.local.Checks[consul.TrialID(s.ID, address)].Status
 		if allFailed && status == consul.Passing {
@@ -266,7 +270,8 @@ func (d *decider) release(s agentService) {
 	tcp, hasTCP := d.local.Checks[consul.TCPCheck.ID(s.ID)]
 	hasOurTCPCheck := consul.Owns(d.node, tcp) && consul.DialledBy(tcp) != ""
 	wasOurs := hasOurTCPCheck || (!hasTCP && d.previous.own[s.ID])
-	// Once the agent has a new service, only the leftover's own address can tell whether the leftover is dead.
+	// The agent has registered another service in this one's place. Our TCP check may dial the agent's loopback
+	// address, and would then keep passing. So point it at this service's own address, to see whether that is dead.
 	if wasOurs && slices.ContainsFunc(d.own, s.sameKind) {
 		d.registerTCPCheck(s, s.address().String(), cmp.Or(tcp.Status, verdict.Status, consul.Passing))
 	}
@@ -312,7 +317,8 @@ func (d *decider) noteFailure(id string) time.Time {
 func (d *decider) define(id string, s agentService, name, status string) consul.CheckDefinition {
 	check := consul.CheckDefinition{ID: id, ServiceID: s.ID, Name: name, Notes: consul.CheckNotes(d.node, d.now, "")}
 	check.Status = status
-	if strings.HasPrefix(s.ID, consul.NomadPrefix) { // nothing would register a service from our file again
+	// Nomad registers a dropped service again. Nothing would do so for one that a retired checker defined in a file.
+	if strings.HasPrefix(s.ID, consul.NomadPrefix) {
 		check.DeregisterCriticalServiceAfter = dropAfter.String()
 	}
 	return check

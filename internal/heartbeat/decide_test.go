@@ -211,17 +211,17 @@ func TestTheVerdict(t *testing.T) {
 			s.gateSays(probe.Unhealthy, probe.Answered, "[FD00:0::1]:4646")
 		}, "verdict-http is critical", ""},
 		{"a forwarder that shows no certificate is no sign of life", func(s *scene) {
-			s.handshakes(probe.AgentRefuses, probe.AgentUnknown)
+			s.handshakes(probe.AgentExited, probe.AgentUnknown)
 		}, bothCritical, ""},
 		{"a certificate at another address of this host is one", func(s *scene) {
 			s.gateSays(probe.Unhealthy, probe.Connected, "127.0.0.1:4646")
-			s.handshakes(probe.AgentRefuses, probe.AgentRuns)
+			s.handshakes(probe.AgentExited, probe.AgentRuns)
 		}, bothPassing, "is running, but"},
 		{"a refusal that the gate got counts for nothing while the agent answers", func(s *scene) {
 			s.gateSays(probe.Unhealthy, probe.Unconnected, "127.0.0.1:4646")
 		}, "", "waiting"},
 		{"an open rpc port stays while the http port is closed", func(s *scene) {
-			s.handshakes(probe.AgentRefuses, probe.AgentRefuses)
+			s.handshakes(probe.AgentExited, probe.AgentExited)
 			s.life.open = []nomad.Listener{nomad.RPC}
 		}, "verdict-http is critical; verdict-rpc is passing", "rpc port is open"},
 		{"a failing agent stays for its grace", func(s *scene) {
@@ -233,7 +233,7 @@ func TestTheVerdict(t *testing.T) {
 		{"Consul is kept from dropping a frozen agent", func(s *scene) { outFor(s, probe.AgentSilent, 21*time.Second) },
 			"register verdict-http; verdict-http is critical; register verdict-rpc; verdict-rpc is critical", ""},
 		{"but not at every beat", func(s *scene) { outFor(s, probe.AgentSilent, 19*time.Second) }, "", ""},
-		{"Consul may drop a killed one", func(s *scene) { outFor(s, probe.AgentRefuses, 21*time.Second) }, "", ""},
+		{"Consul may drop a killed one", func(s *scene) { outFor(s, probe.AgentExited, 21*time.Second) }, "", ""},
 		{"the check of consul-ttl gives way to the verdict", func(s *scene) {
 			delete(s.local.Checks, consul.VerdictCheck.ID(httpID))
 			s.addCheck(consul.TTLCheck.ID(httpID), httpID, "", "")
@@ -300,7 +300,7 @@ func TestTheTCPCheck(t *testing.T) {
 		}, "", ""},
 		{"nor if the agent is dead", func(s *scene) {
 			failingFor(s, time.Minute)
-			s.handshakes(probe.AgentRefuses, probe.AgentRefuses)
+			s.handshakes(probe.AgentExited, probe.AgentExited)
 		}, bothCritical, ""},
 		{"it has the agent's grace", func(s *scene) {
 			delete(s.sent, consul.TCPCheck.ID(httpID))
@@ -318,7 +318,7 @@ func TestWhoseServicesTheyAre(t *testing.T) {
 		}, "", ""},
 		{"so is one on this host with another port, while our agent is dead", func(s *scene) {
 			s.register(otherID, nomad.HTTP, "10.0.0.1:5656")
-			s.handshakes(probe.AgentRefuses, probe.AgentRefuses)
+			s.handshakes(probe.AgentExited, probe.AgentExited)
 		}, bothCritical, ""},
 		{"and a job's", func(s *scene) { s.register(consul.JobPrefix+"1", nomad.HTTP, "10.0.0.1:4646") }, "", ""},
 		{"a new address of this host is followed under a wildcard bind", func(s *scene) {

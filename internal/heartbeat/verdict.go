@@ -43,7 +43,7 @@ func (o observation) verdictOn(s agentService, own []agentService) (verdict prob
 	switch {
 	case o.life.asked.IsZero():
 		return verdict, false
-	case state == probe.AgentRefuses && slices.Contains(o.life.open, s.listener):
+	case state == probe.AgentExited && slices.Contains(o.life.open, s.listener):
 		return probe.Resultf(probe.Unknown, "the agent's %s port is open, but not its http port", s.listener), true
 	case state.IsDown():
 		return probe.Resultf(probe.Unhealthy, "the agent at %s %s", at, state), true

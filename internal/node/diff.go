@@ -30,7 +30,9 @@ const (
 	Attach Action = "attach" // a node name; the heartbeat does the work, and Apply only notes how to undo it
 	Detach Action = "detach" // a node name
 
-	RetireChecker Action = "retire" // it writes the stand-in, has Consul load that, and removes Nomad's drop-in
+	// RetireChecker moves a node off consul-script or consul-http. Their services are defined in a file of Consul's.
+	// It rewrites that file with TCP checks alone, as the "stand-in", and lets Nomad register itself again.
+	RetireChecker Action = "retire"
 	RemoveStandIn Action = "remove stand-in"
 
 	restore Action = "restore" // only in an undo
@@ -61,11 +63,12 @@ type Change struct {
 // keeps the node safe even if the set-up is cut short, and the next Diff then finds what is left to do.
 func Diff(have, want State) []Change {
 	changes := slices.Concat(
-		// A new group would lock a retired checker out of its identity, so Consul must stop running that first.
+		// Consul may still be running the script of consul-script. That must end first,
+		// since the identity's key may get a Unix group in which Consul cannot read it.
 		diffStandIn(have, want),
 		// Issuing comes before any config, so that if the CA refuses, no checker is left without its identity.
 		diffKeys(have, want),
-		// A CRL's signer may be known only from a new identity, and a new gate must not start without the entries.
+		// A CRL's signer may be known only from a new identity, and no gate may start before it knows what is revoked.
 		diffSources(have, want),
 		diffWrites(have, want),
 		// A heartbeat that still ran would attach its checks again.
@@ -104,7 +107,7 @@ func recordText(r Record) []byte {
 // interimRecord returns the record for the time between two states. It lists whatever either of them has.
 func interimRecord(have, want State) Record {
 	if want.Config == nil || !want.Record.Exists() {
-		// The config may go before the checks do, and with it a node name that the operator chose.
+		// The config may be removed before our checks have left Consul. So remember the node name that they carry.
 		r := have.Record
 		r.FormerNames = union(r.FormerNames, without(have.Attached, r.NomadName))
 		return r
@@ -131,7 +134,7 @@ func interimRecord(have, want State) Record {
 func diffKeys(have, want State) (changes []Change) {
 	wantsSigner := want.Signer.Key != nil
 	isNewSigner := wantsSigner && !pemfile.SameCertificates(have.Signer.Chain, want.Signer.Chain)
-	erasesEarlierKey := wantsSigner && have.Signer.KeepsEarlierKey != want.Signer.KeepsEarlierKey
+	erasesEarlierKey := wantsSigner && have.Signer.KeepsEarlierKey && !want.Signer.KeepsEarlierKey
 	if isNewSigner || erasesEarlierKey {
 		dir := filepath.Join(want.StateDir, config.DelegateDir)
 		changes = append(changes, Change{Action: InstallSigner, Target: dir, Signer: want.Signer.Pair})
@@ -141,12 +144,14 @@ func diffKeys(have, want State) (changes []Change) {
 		was, existed := have.Identities[dir]
 		id := want.Identities[dir]
 		isUnchanged := was == id && !isNewSigner
-		if !id.IsCurrent || isUnchanged { // an identity that is not wanted current is left as it is
+		// A command such as "down" copies a due or invalid identity into want as it is, and must not renew it.
+		if !id.IsCurrent || isUnchanged {
 			continue
 		}
 		// Without a hook, the checker was never told of a renewal, and may hold a certificate that is about to expire.
 		// So an identity that gains a hook is issued again, which runs the hook.
-		gainsHook := existed && was.Terms != "" && !was.HasHook && id.HasHook && want.Units != nil
+		wasInConfig, managesUnits := existed && was.Terms != "", want.Units != nil
+		gainsHook := wasInConfig && managesUnits && !was.HasHook && id.HasHook
 		issue := Change{Action: Issue, Target: dir, Config: want.Config, Label: id.Label, Force: gainsHook}
 		changes = append(changes, issue)
 	}
@@ -206,6 +211,7 @@ func diffAttached(have, want State) (changes []Change) {
 }
 
 func diffStarts(have, want State) (changes []Change) {
+	// A command that restarts nothing leaves the outdated units in the record, for a later "up".
 	outdated := without(outdatedUnits(have, want), want.Record.Outdated...)
 	if retiresChecker(have, want) { // under a retired checker, the package's upgrade does not restart the gate
 		outdated = append(outdated, GateUnit)

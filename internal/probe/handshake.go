@@ -20,8 +20,8 @@ const (
 	// AgentUnknown means that the handshake failed for another reason than those below. That may
 	// be a fault on our side, or an agent that hangs up because it is at its connection limit.
 	AgentUnknown AgentState = iota
-	// AgentRefuses means that nothing listens at the address.
-	AgentRefuses
+	// AgentExited means that nothing listens at the address.
+	AgentExited
 	// AgentSilent means that the handshake got no answer, as from a frozen agent.
 	AgentSilent
 	// AgentExpired means that the agent shows an expired certificate, and so serves no one.
@@ -67,7 +67,7 @@ func Handshake(ctx context.Context, address string) AgentState {
 	case wasPaused || isDNS:
 		return AgentUnknown
 	case errors.Is(err, syscall.ECONNREFUSED):
-		return AgentRefuses
+		return AgentExited
 	case network.IsTimeout(err):
 		return AgentSilent
 	}

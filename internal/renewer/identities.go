@@ -53,7 +53,7 @@ func New(c *config.Config, log *slog.Logger, labels ...string) (*Identities, err
 }
 
 func (ids *Identities) isRevoked(serial *big.Int, ca *x509.Certificate) bool {
-	return ids.crls.Store().Lists(serial, ca)
+	return ids.crls.Store().HasRevoked(serial, ca)
 }
 
 // An Outcome is the state of one identity after a call of Issue or Once.

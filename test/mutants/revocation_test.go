@@ -15,7 +15,8 @@ func TestEveryRuleOfRevocationIsHeldByATest(t *testing.T) {
 		)},
 		group{"internal/pki/revocation/store.go", lists, "AnEntryReaches|Damage|Copies", append(off(
 			"cert.SerialNumber.BitLen() <= maxCollidingBits", "!isInChain", "signer.Damage != nil && known != nil",
-			"s.old.lists(serial, key)", "isWhole && ", "known.Damage == nil {\n\t\t\tkeys", "signer != nil && signer.Damage != nil"),
+			"s.old.lists(serial, key)", "hasNewline && ", "signer != nil && signer.Damage != nil"),
+			mutant{"keys := slices.Collect(maps.Keys(s.signers))", "var keys []KeyID"},
 			mutant{"maxCollidingBits = 64", "maxCollidingBits = 65"},
 			mutant{"above := chain[i+1:]", "above := chain[i:]"},
 			mutant{" && pemfile.HasSigned(signer.Cert, top)", " && top != nil"},
@@ -47,7 +48,7 @@ func TestEveryRuleOfRevocationIsHeldByATest(t *testing.T) {
 		group{"internal/renewer/crlsync/record.go", mirror, "AddUp|HasAFault|ALoss", append(off(
 			"c.Compare(newest.Edition) < 0", "errors.Is(failure, errNotStored)", "earlier.Compare(c.Edition) > 0"),
 			mutant{"!c.IsDelta() && ", "true && "},
-			mutant{"!hadEntries", "(hadEntries || true)"},
+			mutant{"!wasSeenBefore", "(wasSeenBefore || true)"},
 		)},
 		group{"internal/renewer/crlsync/status.go", mirror, "AddUp|HasAFault|ALoss", append(off(
 			"len(latest) == 0 && ", "!slices.ContainsFunc(newest, hasFullCRL)", "slices.ContainsFunc(newest, isLost)",

@@ -19,6 +19,7 @@ type Value[T any] struct {
 	// Read reads the files. It is given the current content, which is the zero T at first.
 	Read func(last T) (T, error)
 	// Partial keeps Read's result even if it comes with an error, for files that can be of use in part.
+	// Such a result then counts as the last good content.
 	Partial bool
 	// Report, if set, is called once for each new error that Refresh finds, and with nil when the error has ended.
 	Report func(error)
@@ -26,7 +27,8 @@ type Value[T any] struct {
 	// loading is held for the whole of a load, and guards files.
 	loading sync.Mutex
 	files   Files
-	invalid atomic.Bool
+	// mustRead makes the next load read the files even if they look unchanged.
+	mustRead atomic.Bool
 
 	// mu guards the rest, and is never held while a file is read.
 	mu      sync.Mutex
@@ -70,7 +72,7 @@ func (v *Value[T]) Refresh(patience time.Duration) (T, error) {
 }
 
 // Invalidate makes the next load read the files even if they seem unchanged.
-func (v *Value[T]) Invalidate() { v.invalid.Store(true) }
+func (v *Value[T]) Invalidate() { v.mustRead.Store(true) }
 
 func (v *Value[T]) latest() (T, error) {
 	v.mu.Lock()
@@ -100,11 +102,12 @@ func (v *Value[T]) loadInBackground() {
 func (v *Value[T]) load(report func(error)) {
 	v.loading.Lock()
 	defer v.loading.Unlock()
-	if v.invalid.Swap(false) {
+	if v.mustRead.Swap(false) {
 		Forget(&v.files)
 	}
-	outcomeChanged, err := v.files.Follow(v.read, v.Paths()...)
-	if outcomeChanged && report != nil {
+	// Follow calls read only if a file has changed, or the last read has failed.
+	errorHasChanged, err := v.files.Follow(v.read, v.Paths()...)
+	if errorHasChanged && report != nil {
 		report(err)
 	}
 }

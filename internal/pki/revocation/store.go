@@ -69,7 +69,8 @@ func (s *Signer) has(serial Serial) bool {
 // A Store is the content of a StoreDir at one moment. The zero Store is empty.
 type Store struct {
 	signers map[KeyID]*Signer
-	old     oldCopies
+	// old covers the whole CRLs that an earlier release stored in the same directory. See migrate.go.
+	old oldCopies
 	// wasRead is true once the directory could be listed.
 	wasRead bool
 }
@@ -96,7 +97,7 @@ func StoreFiles(dir string) (paths []string, err error) {
 // Reload returns the store as it is now. Where a file is damaged or gone, it
 // returns an error too and keeps what s has, so that neither lifts a revocation.
 func (s Store) Reload(dir string) (Store, error) {
-	// The old copies come first. Once one counts as migrated, its entries are in the files that are read next.
+	// An earlier release's CRLs come first. Once one is marked as migrated, its entries are in the files read next.
 	old, oldErr := s.old.reload(dir)
 	paths, err := StoreFiles(dir)
 	if err != nil {
@@ -108,7 +109,7 @@ func (s Store) Reload(dir string) (Store, error) {
 		known := s.signers[key]
 		signer := readSigner(signerPath(dir, key), known)
 		errs = append(errs, signer.Damage)
-		if signer.Damage != nil && known != nil && known.Damage == nil {
+		if signer.Damage != nil && known != nil { // what was read earlier is no worse
 			signer = known
 		}
 		next.signers[key] = signer
@@ -117,17 +118,12 @@ func (s Store) Reload(dir string) (Store, error) {
 }
 
 // keysToRead returns, sorted, the keys that have a file among paths and
-// the keys that s holds undamaged. So a file that has gone is noticed.
+// the keys that s holds. So a file that has gone is noticed.
 func (s Store) keysToRead(paths []string) []KeyID {
-	var keys []KeyID
+	keys := slices.Collect(maps.Keys(s.signers))
 	for _, path := range paths {
 		if name, isSigner := strings.CutSuffix(filepath.Base(path), signerSuffix); isSigner {
 			keys = append(keys, KeyID(name))
-		}
-	}
-	for key, known := range s.signers {
-		if known.Damage == nil {
-			keys = append(keys, key)
 		}
 	}
 	slices.Sort(keys)
@@ -153,11 +149,11 @@ func parseSigner(path string, data []byte) *Signer {
 	s := &Signer{Path: path, digest: sha256.Sum256(data)}
 	s.serials = make([]Serial, 0, bytes.Count(data, []byte("\n")))
 	for line := range strings.Lines(string(data)) {
-		text, isWhole := strings.CutSuffix(line, "\n")
+		text, hasNewline := strings.CutSuffix(line, "\n")
 		if encoded, isSigner := strings.CutPrefix(text, signerPrefix); isSigner {
 			der, _ := base64.StdEncoding.DecodeString(encoded) // the digest shows any damage
 			s.Cert, _ = x509.ParseCertificate(der)
-		} else if isWhole && isSerial(text) {
+		} else if hasNewline && isSerial(text) {
 			s.serials = append(s.serials, Serial(text))
 		}
 	}
@@ -165,7 +161,7 @@ func parseSigner(path string, data []byte) *Signer {
 	body := data[:max(len(data)-digestLineSize, 0)]
 	if s.Cert == nil || !bytes.Equal(data[len(body):], digestLine(body)) {
 		s.Damage = fmt.Errorf("%s is damaged, and may have lost revocations", path)
-		slices.Sort(s.serials)
+		slices.Sort(s.serials) // an undamaged file is sorted already
 	}
 	return s
 }
@@ -205,19 +201,21 @@ func (s Store) Digest() [sha256.Size]byte {
 	return sha256.Sum256(text)
 }
 
-// Lists reports whether the key of ca has revoked a serial.
-func (s Store) Lists(serial *big.Int, ca *x509.Certificate) bool {
+// HasRevoked reports whether the key of ca has revoked a serial.
+func (s Store) HasRevoked(serial *big.Int, ca *x509.Certificate) bool {
 	key := KeyIDOf(ca)
 	signer := s.signers[key]
 	isStored := signer != nil && signer.has(storedSerial(serial))
 	return isStored || s.old.lists(serial, key)
 }
 
-// Check reports a revoked certificate in a verified chain, which runs from the leaf to a trusted CA.
-func (s Store) Check(chain []*x509.Certificate) error { return CheckChain(s.extend(chain), s.Lists) }
+// Check returns an error for a revoked certificate in a verified chain, which runs from the leaf to a trusted CA.
+func (s Store) Check(chain []*x509.Certificate) error {
+	return CheckChain(s.extend(chain), s.HasRevoked)
+}
 
-// CheckChain reports a certificate of a verified chain that a CA above it has revoked. A short serial counts only
-// from the certificate's own CA. No CA can revoke a certificate that is not below it, such as another node's.
+// CheckChain returns an error for a certificate of a verified chain that a CA above it has revoked. A short serial
+// counts only from the certificate's own CA. No CA can revoke what is not below it, such as another node's identity.
 func CheckChain(chain []*x509.Certificate, isListed func(serial *big.Int, ca *x509.Certificate) bool) error {
 	for i, cert := range chain {
 		above := chain[i+1:]
@@ -253,8 +251,8 @@ func (s Store) extend(chain []*x509.Certificate) []*x509.Certificate {
 // WasRead reports whether the directory could be listed, now or at an earlier Reload.
 func (s Store) WasRead() bool { return s.wasRead }
 
-// CheckWhole returns an error if the store may lack an entry that applies to a verified chain.
-func (s Store) CheckWhole(chain []*x509.Certificate) error {
+// CheckComplete returns an error if the store may lack an entry that applies to a verified chain.
+func (s Store) CheckComplete(chain []*x509.Certificate) error {
 	if err := s.CheckMigrated(); err != nil {
 		return err
 	}

@@ -112,9 +112,9 @@ func TestWhichEntriesCount(t *testing.T) {
 		x509.RevocationListEntry{SerialNumber: released, ReasonCode: removeFromCRL}), ca))
 	store := read(t, dir)
 	rig.Equal(t, store.Len(), 2)
-	rig.Equal(t, store.Lists(held, ca.Leaf()), true)
-	rig.Equal(t, store.Lists(huge, ca.Leaf()), true)
-	rig.Equal(t, store.Lists(released, ca.Leaf()), false)
+	rig.Equal(t, store.HasRevoked(held, ca.Leaf()), true)
+	rig.Equal(t, store.HasRevoked(huge, ca.Leaf()), true)
+	rig.Equal(t, store.HasRevoked(released, ca.Leaf()), false)
 	rig.Equal(t, len(rig.Read(t, store.Signers()[0].Path)) < 2000, true)
 }
 
@@ -150,16 +150,19 @@ func TestDamageLiftsNothing(t *testing.T) {
 		reloaded, err := running.Reload(dir)
 		rig.Fails(t, err, path, "damaged")
 		rig.Fails(t, reloaded.Check(chainOf(first, ca)))
-		rig.Must(t, reloaded.CheckWhole(chainOf(innocent, ca)))
+		rig.Must(t, reloaded.CheckComplete(chainOf(innocent, ca)))
 
 		restarted, _ := revocation.ReadStore(dir)
-		rig.Fails(t, restarted.CheckWhole(chainOf(innocent, ca)), "damaged")
-		rig.Must(t, restarted.CheckWhole(chainOf(otherCA.Delegate(t, "lb-1"), otherCA)))
-		rig.Equal(t, restarted.Len() == 0 || restarted.Lists(first.Leaf().SerialNumber, ca.Leaf()), true)
+		rig.Fails(t, restarted.CheckComplete(chainOf(innocent, ca)), "damaged")
+		rig.Must(t, restarted.CheckComplete(chainOf(otherCA.Delegate(t, "lb-1"), otherCA)))
+		rig.Equal(t, restarted.Len() == 0 || restarted.HasRevoked(first.Leaf().SerialNumber, ca.Leaf()), true)
 	}
-	moved, err := running.Reload(filepath.Join(dir, "elsewhere"))
-	rig.Fails(t, err, "no such file")
-	rig.Fails(t, moved.Check(chainOf(first, ca)))
+	salvaged, _ := revocation.ReadStore(dir)
+	for _, store := range []revocation.Store{running, salvaged} {
+		moved, err := store.Reload(filepath.Join(dir, "elsewhere"))
+		rig.Fails(t, err, "no such file")
+		rig.Fails(t, moved.Check(chainOf(first, ca)))
+	}
 
 	rig.Must(t, add(t, dir, ca.CRL(t, 2, second), ca))
 	repaired := read(t, dir)
@@ -184,7 +187,7 @@ func TestCopiesAreObeyedBeforeDuringAndAfterTheirMigration(t *testing.T) {
 		for _, delegate := range []rig.Cert{first, second, late, innocent} {
 			verdicts = append(verdicts, store.Check(chainOf(delegate, ca)) != nil)
 		}
-		return fmt.Sprint(verdicts, " whole: ", store.CheckWhole(chainOf(innocent, ca)) == nil)
+		return fmt.Sprint(verdicts, " whole: ", store.CheckComplete(chainOf(innocent, ca)) == nil)
 	}
 	migrate := func(crashAt string) error {
 		return edit(t, dir, func(e *revocation.Editor) error {

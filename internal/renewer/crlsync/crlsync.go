@@ -133,12 +133,12 @@ func (m *Mirror) update(ctx context.Context, source config.CRLSource) (r record,
 		if failure == nil {
 			crls, added, failure = m.storeCRLs(editor, source, data)
 		}
-		r = m.readRecord(source).after(crls, failure)
+		r = m.readRecord(source).updated(crls, failure)
 		return writeRecord(editor, sourceID(source), r)
 	})
 	if err != nil && ctx.Err() == nil {
 		m.log.Error("cannot keep CRLs", "source", source, "error", err)
-		r = r.after(nil, fmt.Errorf("%w: %w", errNotStored, err))
+		r = r.updated(nil, fmt.Errorf("%w: %w", errNotStored, err))
 	}
 	return r, added
 }

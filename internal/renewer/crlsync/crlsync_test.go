@@ -95,7 +95,7 @@ func (n *node) refuses(t testing.TB, delegates ...rig.Cert) string {
 	set, _ := revocation.ReadStore(filepath.Join(n.dir, revocation.StoreDir))
 	var refused []bool
 	for _, d := range delegates {
-		refused = append(refused, set.Lists(d.Leaf().SerialNumber, n.ca.Leaf()))
+		refused = append(refused, set.HasRevoked(d.Leaf().SerialNumber, n.ca.Leaf()))
 	}
 	return fmt.Sprint(refused)
 }

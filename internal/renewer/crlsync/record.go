@@ -2,6 +2,7 @@ package crlsync
 
 import (
 	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -32,10 +33,10 @@ type record struct {
 	LastSuccess time.Time        `json:"last_success,omitzero"`
 	// NotStored is the Error of a CRL whose entries could not be stored. It stays until a later CRL is stored.
 	NotStored string `json:"not_stored,omitempty"`
-	// Newest holds each signer's newest full CRL, and its newest delta.
+	// Newest holds each signer's newest full CRL and its newest delta, of all that the source has ever given.
 	Newest []seenCRL `json:"newest,omitempty"`
-	// Latest is like Newest, but covers only the last fetch that gave a CRL.
-	Latest []seenCRL `json:"latest,omitempty"`
+	// LastGiven is like Newest, but covers only the last fetch that gave a CRL.
+	LastGiven []seenCRL `json:"last_given,omitempty"`
 
 	// failure is Error as a value. Only the fetch itself has it.
 	failure error
@@ -44,6 +45,7 @@ type record struct {
 // A seenCRL is a CRL whose entries are in the store.
 type seenCRL struct {
 	Signer revocation.KeyID `json:"signer"`
+	// Edition is its number and its dates.
 	revocation.Edition
 }
 
@@ -51,7 +53,7 @@ func seen(list *revocation.CRL) seenCRL {
 	return seenCRL{revocation.KeyIDOf(list.Signer), list.Edition}
 }
 
-// sameSeries reports whether two CRLs have one signer, and are both full or both deltas. Only then is one the newer.
+// sameSeries reports whether two CRLs have one signer, and are both full or both deltas. Only such can be compared.
 func (c seenCRL) sameSeries(other seenCRL) bool {
 	return c.Signer == other.Signer && c.IsDelta() == other.IsDelta()
 }
@@ -73,8 +75,8 @@ func withNewest(list []seenCRL, c seenCRL) []seenCRL {
 // a delta or an older CRL would let its sender choose which entries stay lost.
 func (r record) mayAdd(c seenCRL, store revocation.Store) bool {
 	signer := store.Signer(c.Signer)
-	hadEntries := slices.ContainsFunc(r.Newest, func(earlier seenCRL) bool { return earlier.Signer == c.Signer })
-	isNewSigner := signer == nil && !hadEntries
+	wasSeenBefore := slices.ContainsFunc(r.Newest, func(earlier seenCRL) bool { return earlier.Signer == c.Signer })
+	isNewSigner := signer == nil && !wasSeenBefore
 	isWhole := signer != nil && signer.Damage == nil
 	if isNewSigner || isWhole {
 		return true
@@ -83,8 +85,8 @@ func (r record) mayAdd(c seenCRL, store revocation.Store) bool {
 	return !c.IsDelta() && !slices.ContainsFunc(r.Newest, isNewer)
 }
 
-// after returns the record after a fetch that gave crls, and failed if failure is set.
-func (r record) after(crls []seenCRL, failure error) record {
+// updated returns the record after a fetch that gave crls, and failed if failure is set.
+func (r record) updated(crls []seenCRL, failure error) record {
 	var given []seenCRL
 	for _, c := range crls {
 		given = withNewest(given, c)
@@ -98,7 +100,7 @@ func (r record) after(crls []seenCRL, failure error) record {
 		}
 	}
 	if given != nil {
-		r.Latest = given
+		r.LastGiven = given
 	}
 	r.failure = failure
 	if failure == nil {
@@ -117,7 +119,8 @@ func (r record) after(crls []seenCRL, failure error) record {
 
 // sourceID returns the name of a source's record, without recordSuffix.
 func sourceID(source config.CRLSource) string {
-	return fmt.Sprintf("%.8x", sha256.Sum256([]byte(source)))
+	digest := sha256.Sum256([]byte(source))
+	return hex.EncodeToString(digest[:8])
 }
 
 func (m *Mirror) readRecord(source config.CRLSource) record {

@@ -92,14 +92,14 @@ func isBaseNewer(delta, full seenCRL) bool {
 }
 
 func (r record) rate(node nodeFacts) Status {
-	newest, latest := node.applicable(r.Newest), node.applicable(r.Latest)
+	newest, latest := node.applicable(r.Newest), node.applicable(r.LastGiven)
 	s := Status{record: r, gap: node.gap(newest, latest)}
 	if len(newest) > 0 {
 		s.Edition = slices.MaxFunc(newest, fullFirstThenByDate).Edition
 	}
 	isLost := func(c seenCRL) bool { return node.store.Signer(c.Signer) == nil }
 	hasFullCRL := func(c seenCRL) bool { return node.fullCRL(c) >= 0 }
-	latestIsUntrusted := len(latest) == 0 && len(r.Latest) > 0
+	latestIsUntrusted := len(latest) == 0 && len(r.LastGiven) > 0
 	const fetchNow = `run "healthcert renew --once"`
 	switch {
 	case r.NotStored != "":
