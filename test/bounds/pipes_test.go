@@ -57,6 +57,22 @@ func TestAPipeStopsNothingElseInTheGate(t *testing.T) {
 	}
 }
 
+// Linux hands SIGTERM to the main thread, which cannot handle it while it waits for a hung mount.
+func TestTheGateReadsNoFileOnItsMainThread(t *testing.T) {
+	n := newNode(t)
+	n.StartGate(t)
+	mainThreadIO := fmt.Sprintf("/proc/%d/task/%[1]d/io", n.Gate.Pid())
+	before, err := os.ReadFile(mainThreadIO)
+	if err != nil {
+		t.Skip("the kernel does not count a thread's reads:", err)
+	}
+	for serials := 1; serials <= 5; serials++ {
+		n.run("revoke", "--serial", fmt.Sprintf("%02x", serials)).Must(t)
+		rig.Within(t, promptly, "the deny list is reloaded", n.Gate.Logged(fmt.Sprint("denied=", serials)))
+	}
+	rig.Equal(t, rig.Read(t, mainThreadIO), string(before))
+}
+
 func TestAPipeStopsNothingElseInTheCopier(t *testing.T) {
 	n := newNode(t)
 	copier := rig.Program(t, "healthgate", "--config", n.Config, "--copy-to", n.path("copies")).Start(t)
@@ -119,7 +135,7 @@ func TestAPipeCannotOutlastACheck(t *testing.T) {
 	stops(t, relay)
 }
 
-// Each writer takes longer than a pipe gets that was not given on purpose.
+// Each writer is slow, as one that asks for a password is.
 func TestAPipeGivenOnPurposeIsWaitedFor(t *testing.T) {
 	n := newNode(t)
 	delegate := func(out string) rig.Cmd {
