@@ -1,13 +1,19 @@
 // Package stall keeps a file that never answers, on a hung mount or behind a pipe, from stopping
 // a program. No system call on a file can be cancelled, so a goroutine is left to wait for it.
+// Package readfile and watch.Value are built on it, and most code needs only those.
 package stall
 
 import (
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"sync"
 	"time"
 )
+
+// Patience is how long a filesystem may take to answer. A disk under load stays well within it.
+const Patience = 5 * time.Second
 
 // ErrNoAnswer is wrapped by the error for a call that took too long.
 var ErrNoAnswer = errors.New("no answer")
@@ -42,6 +48,20 @@ func Call[T any](key string, patience time.Duration, call func() (T, error)) (va
 		return value, noAnswer()
 	}
 	return result, failure
+}
+
+// Stat is os.Stat within Patience.
+func Stat(path string) (fs.FileInfo, error) { return onPath("stat", path, os.Stat) }
+
+// ReadDir is os.ReadDir within Patience.
+func ReadDir(path string) ([]fs.DirEntry, error) { return onPath("list", path, os.ReadDir) }
+
+func onPath[T any](op, path string, call func(string) (T, error)) (T, error) {
+	value, err := Call(op+" "+path, Patience, func() (T, error) { return call(path) })
+	if errors.Is(err, ErrNoAnswer) {
+		err = &fs.PathError{Op: op, Path: path, Err: err}
+	}
+	return value, err
 }
 
 // mayTry lets a hung call be tried again each time its age has doubled, since the
@@ -92,6 +112,6 @@ func isRunning(done <-chan struct{}) bool {
 	case <-done:
 		return false
 	default:
-		return done != nil
+		return true
 	}
 }

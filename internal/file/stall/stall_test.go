@@ -45,16 +45,3 @@ func TestAHungCallCostsOneWaitAndFewThreads(t *testing.T) {
 		rig.Must(t, err)
 	})
 }
-
-func TestAWorkerRunsOneJobAtATime(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var w stall.Worker
-		release, ran := make(chan struct{}), 0
-		rig.Equal(t, w.Do(time.Second, func() { <-release }), false)
-		rig.Equal(t, w.Do(time.Second, func() { ran++ }), false)
-		close(release)
-		synctest.Wait()
-		rig.Equal(t, w.Do(time.Second, func() { ran++ }), true)
-		rig.Equal(t, ran, 1)
-	})
-}

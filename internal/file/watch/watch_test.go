@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -99,6 +100,22 @@ func TestAValueThatHangsCostsOneWaitAndOneLoad(t *testing.T) {
 		synctest.Wait()
 		rig.Equal(t, v.Get(), 1)
 	})
+}
+
+func TestLoadsDoNotPileUpBehindOneThatHangs(t *testing.T) {
+	release := make(chan struct{})
+	v := &watch.Value[int]{Paths: noPaths, Read: func(int) (int, error) {
+		<-release
+		return 0, nil
+	}}
+	before := runtime.NumGoroutine()
+	for range 100 {
+		_, _ = v.Refresh(0)
+	}
+	if started := runtime.NumGoroutine() - before; started > 10 {
+		t.Fatalf("%d goroutines wait for one file", started)
+	}
+	close(release)
 }
 
 func TestACostlyFailureIsNotRepeatedAtOnce(t *testing.T) {
