@@ -11,8 +11,6 @@ import (
 	"strings"
 	"syscall"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/healthcert/healthcert/internal/node"
 	"github.com/healthcert/healthcert/internal/render"
 )
@@ -112,16 +110,10 @@ func obstacles(ctx context.Context, user *node.User, n need) (all []obstacle) {
 	return all
 }
 
-// obstacleAt checks one file or directory. It names the file by an open descriptor,
-// so that a closed directory above the file does not affect the answer.
+// obstacleAt checks one file or directory.
 func obstacleAt(ctx context.Context, user *node.User, step need) (o obstacle, found bool) {
-	file, err := os.OpenFile(step.path, unix.O_PATH, 0) // this gives no access to the content
-	if err != nil {
-		return obstacle{}, false
-	}
-	defer file.Close()
-	info, err := file.Stat()
-	if err != nil || hasRight(ctx, user, step.right, "/proc/self/fd/3", file) {
+	info, err := os.Stat(step.path)
+	if err != nil || hasRightToFile(ctx, user, step.right, step.path) {
 		return obstacle{}, false
 	}
 	return obstacle{step, info}, true

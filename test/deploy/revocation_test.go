@@ -4,7 +4,6 @@ package deploy_test
 
 import (
 	"errors"
-	"net"
 	"os"
 	"testing"
 
@@ -23,10 +22,10 @@ func TestSystemAnUpgradeNeverAdmitsARevokedIdentity(t *testing.T) {
 			rig.Write(t, n.Path("/etc/consul.d/more.hcl"), scriptChecks)
 			n.start(t)
 			first, second := n.ca.UnsealedDelegate(t, "lb-1"), n.ca.UnsealedDelegate(t, "lb-1")
+			gate := "https://" + rig.Loopback(n.Expose(t, 4649))
 			gateAdmits := func(delegate rig.Cert, want bool) func() error {
 				config := rig.TLSConfig(n.ca.Pool(), delegate.Identity(t, rig.Name(t, "lb-1", policy.Health)))
-				config.ServerName = "server.global.nomad"
-				client := rig.Client{Base: "https://" + net.JoinHostPort(n.IP, "4649"), TLS: config}
+				client := rig.Client{Base: gate, TLS: config}
 				return func() error {
 					if err := client.Answers(policy.Health.Path())(); (err == nil) != want {
 						return errors.Join(errors.New("the gate does the opposite"), err)
@@ -37,7 +36,7 @@ func TestSystemAnUpgradeNeverAdmitsARevokedIdentity(t *testing.T) {
 			const list = "/etc/fleet.crl"
 			rig.Write(t, n.Path(list), n.ca.CRL(t, 1, first))
 			install(t, n.Machine, older)
-			n.Sh(t, setUp, "--ca-key", caKeyFile, "--crl", list, "--gate-listen", "0.0.0.0:4649", "--allow", "health=lb-1")
+			n.Sh(t, setUp, "--ca-key", caKeyFile, "--crl", list, "--allow", "health=lb-1")
 			rig.Eventually(t, "the gate admits the control", gateAdmits(second, true))
 			defer rig.Throughout(t, "the revoked identity is refused", gateAdmits(first, false))()
 

@@ -19,7 +19,7 @@ func TestEveryRuleOfRevocationIsHeldByATest(t *testing.T) {
 			mutant{"keys := slices.Collect(maps.Keys(s.signers))", "var keys []KeyID"},
 			mutant{"maxCollidingBits = 64", "maxCollidingBits = 65"},
 			mutant{"above := chain[i+1:]", "above := chain[i:]"},
-			mutant{" && pemfile.HasSigned(signer.Cert, top)", " && top != nil"},
+			mutant{" && pemfile.HasSigned(signer.Cert, top)", " && (pemfile.HasSigned(signer.Cert, top) || true)"},
 			mutant{"!bytes.Equal(data[len(body):], digestLine(body))", "body == nil"},
 		)},
 		group{"internal/pki/revocation/store_edit.go", lists, "Limited|WhichEntries|Damage", []mutant{
