@@ -89,6 +89,7 @@ func (c *connection) currentToken() (string, error) {
 	if c.options.TokenFile == "" {
 		return c.options.Token, nil
 	}
+	c.tokenFile.Invalidate() // all tokens have one size, and "cp -p" may even keep the file's time
 	token, err := c.tokenFile.Refresh(filePatience)
 	if !errors.Is(err, watch.ErrStillLoading) {
 		return token, err

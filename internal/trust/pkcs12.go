@@ -214,6 +214,7 @@ func (m mac) checkCost() error {
 			Parameters struct {
 				Salt       []byte
 				Iterations int
+				KeySize    int // without it, go-pkcs12 would not verify the checksum
 			}
 		}
 	}

@@ -88,7 +88,9 @@ healthcert up --checker jwks --gate "$1"`, gate))
 	rig.Must(t, holds("min_over_time(up[1h]) == 1")())
 	stopPolling()
 	rig.Lacks(t, lb.Sh(t, "journalctl --output=cat --unit haproxy"), " is DOWN")
-	rig.Lacks(t, lb.Sh(t, "journalctl --output=cat --unit healthprobe-jwks --unit healthcert"), "WARN", "ERROR")
+	// In these containers any user may take any port, of which the publisher rightly warns.
+	const logs = `journalctl --output=cat --unit healthprobe-jwks --unit healthcert | grep -v ip_unprivileged_port_start`
+	rig.Lacks(t, lb.Sh(t, logs), "WARN", "ERROR")
 	rig.Equal(t, lb.Sh(t, theirProcesses), processes)
 	rig.Must(t, verifies(t, lb)())
 

@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"strings"
+	"syscall"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -42,9 +43,7 @@ func Bytes(path string, limit Limit) (data []byte, err error) {
 	if isExpected(path) {
 		data, err = awaitExpected(func() ([]byte, error) { return readAll(path, limit) })
 	} else {
-		data, err = stall.Call("read "+path, stall.Patience, func() ([]byte, error) {
-			return readUnlessPipe(path, limit)
-		})
+		data, err = readUnlessPipe(path, limit)
 	}
 	if err != nil {
 		return nil, readError(path, limit, err)
@@ -59,14 +58,17 @@ var (
 
 // readUnlessPipe checks the file's type before it opens the file, since opening a pipe waits for a writer.
 func readUnlessPipe(path string, limit Limit) ([]byte, error) {
-	info, err := os.Stat(path)
+	info, err := stall.Stat(path)
 	if err != nil {
 		return nil, err
 	}
 	if info.Mode().Type() == fs.ModeNamedPipe {
 		return nil, errPipe
 	}
-	return readAll(path, limit)
+	// The key holds the file's number, so that a file which takes the place of a hung one is read at once.
+	stat, _ := info.Sys().(*syscall.Stat_t) // every Unix has it
+	key := fmt.Sprintln("read", path, stat.Dev, stat.Ino)
+	return stall.Call(key, stall.Patience, func() ([]byte, error) { return readAll(path, limit) })
 }
 
 func readAll(path string, limit Limit) ([]byte, error) {

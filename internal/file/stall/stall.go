@@ -44,7 +44,7 @@ func Call[T any](key string, patience time.Duration, call func() (T, error)) (va
 		delete(hangs.byKey, key)
 		close(done)
 	}()
-	if !endsWithin(done, patience) && giveUp(key, done) {
+	if !EndsWithin(done, patience) && giveUp(key, done) {
 		return value, noAnswer()
 	}
 	return result, failure
@@ -94,8 +94,9 @@ func giveUp(key string, done <-chan struct{}) bool {
 	return true
 }
 
-// endsWithin waits in steps, so that a pause of the whole process uses up only one of them.
-func endsWithin(done <-chan struct{}, patience time.Duration) bool {
+// EndsWithin reports whether done is closed in time. It waits in steps,
+// so that a pause of the whole process uses up only one of them.
+func EndsWithin(done <-chan struct{}, patience time.Duration) bool {
 	const steps = 10
 	for range steps {
 		select {
@@ -104,7 +105,7 @@ func endsWithin(done <-chan struct{}, patience time.Duration) bool {
 		case <-time.After(patience / steps):
 		}
 	}
-	return false
+	return !isRunning(done)
 }
 
 func isRunning(done <-chan struct{}) bool {

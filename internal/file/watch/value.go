@@ -5,6 +5,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/healthcert/healthcert/internal/file/stall"
 )
 
 // ErrStillLoading is Refresh's error when the files have not been read in time. The load goes on in the background.
@@ -61,14 +63,10 @@ func (v *Value[T]) Load() (T, error) {
 // ErrStillLoading. So a load that hangs costs one wait, however many calls follow.
 func (v *Value[T]) Refresh(patience time.Duration) (T, error) {
 	load := v.startOrJoin()
-	timeout := time.NewTimer(patience - time.Since(load.started))
-	defer timeout.Stop()
-	select {
-	case <-load.done:
-		return v.latest()
-	case <-timeout.C:
+	if !stall.EndsWithin(load.done, patience-time.Since(load.started)) {
 		return v.Get(), ErrStillLoading
 	}
+	return v.latest()
 }
 
 // Invalidate makes the next load read the files even if they seem unchanged.
