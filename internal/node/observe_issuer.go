@@ -144,7 +144,10 @@ func checkInstalledSigner(s Spec, f Facts) error {
 	var rootsErr error
 	f.Roots, rootsErr = pemfile.ReadRoots(s.Stored.Config.Agent.CAFile)
 	search, searchErr := newSignerSearch(s, f)
-	err = cmp.Or(err, rootsErr, searchErr)
+	if searchErr != nil { // the deny list or the file of identity CAs is at fault, and no new delegate would help
+		return searchErr
+	}
+	err = cmp.Or(err, rootsErr)
 	if err == nil {
 		err = search.canSign(installed, nodeCAs...)
 	}

@@ -100,7 +100,7 @@ var certificateExtensions = []string{".crt", ".pem", ".cer", ".der", ".p7b", ".p
 
 // readBlock adds the certificates of one block to c.
 func (s *set) readBlock(c *content, f file, outer pemfile.Block, kind sourceKind) error {
-	blocks, err := unpack(outer, kind, s.options.passwords)
+	blocks, err := unpack(outer, kind, s.options)
 	if err != nil {
 		return err
 	}

@@ -31,9 +31,10 @@ type set struct {
 }
 
 type readOptions struct {
-	passwords []string
-	now       time.Time
-	output    outputDir
+	// passwords are the contents of passwordFiles.
+	passwords, passwordFiles []string
+	now                      time.Time
+	output                   outputDir
 	// stopAtProblem ends the reading at the first problem.
 	stopAtProblem bool
 }

@@ -72,6 +72,7 @@ func (j Job) collect(earlier listing, options readOptions) (*set, listing) {
 		}
 		options.passwords = append(options.passwords, password)
 	}
+	options.passwordFiles = j.PasswordFiles
 	options.output = statOutput(j.Out)
 	s, sources, err := j.readUntilStable(earlier, options)
 	if err != nil {

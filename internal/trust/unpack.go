@@ -13,7 +13,7 @@ import (
 var errKeystore = errors.New("which healthcert does not read")
 
 // unpack returns a block for each certificate in a bundle or a store. It returns any other block as it is.
-func unpack(b pemfile.Block, kind sourceKind, passwords []string) ([]pemfile.Block, error) {
+func unpack(b pemfile.Block, kind sourceKind, options readOptions) ([]pemfile.Block, error) {
 	if isMislabelledPKCS7(b) {
 		b.Type = pemfile.TypePKCS7
 	}
@@ -32,12 +32,12 @@ func unpack(b pemfile.Block, kind sourceKind, passwords []string) ([]pemfile.Blo
 		const format = "%s, which the system's own programs do not trust; to trust it, give it with --from"
 		return nil, fmt.Errorf(format, form.Error())
 	case b.Type == pemfile.TypePKCS12:
-		certs, err = readPKCS12(b.Bytes, passwords)
+		certs, err = readPKCS12(b.Bytes, options.passwords)
 	default:
 		certs, err = readPKCS7(b.Bytes)
 	}
 	if err != nil {
-		return nil, containerError(form, err, len(passwords) > 0)
+		return nil, containerError(form, err, options.passwordFiles)
 	}
 	if len(certs) == 0 {
 		return nil, fmt.Errorf("the block %q%s %w, and holds none", b.Type, atLine(b), errNotCertificate)
@@ -59,12 +59,18 @@ func isMislabelledPKCS7(b pemfile.Block) bool {
 }
 
 // containerError explains why a bundle or a store did not open. It wraps form only if converting the file may help.
-func containerError(form, cause error, hasPasswordFile bool) error {
+func containerError(form, cause error, passwordFiles []string) error {
 	isLocked := errors.Is(cause, keyfile.ErrWrongPassword)
 	switch {
-	case isLocked && !hasPasswordFile:
+	case isLocked && len(passwordFiles) == 0:
 		return fmt.Errorf("%s with a password; name a file that holds it with --password-file", form.Error())
 	case isLocked:
+		// OpenSSL takes a file's first line byte for byte. No one could type a CR or a byte-order mark at its prompt.
+		if conversion, ok := errors.AsType[pemfile.FormError](form); ok && len(passwordFiles) == 1 {
+			conversion.Command += " -passin file:{password}"
+			conversion.PasswordFile = passwordFiles[0]
+			form = conversion
+		}
 		return fmt.Errorf("%w, and no --password-file opens it; check the password, and that the file was copied whole. "+
 			"If the password starts or ends with white space, healthcert cannot open the store", form)
 	case errors.Is(cause, errStoreHasKey):

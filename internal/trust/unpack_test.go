@@ -114,10 +114,10 @@ func TestPKCS12FromOpenSSL(t *testing.T) {
 		checkReads(t, Job{From: export(t, "-nokeys", "", a), PasswordFiles: []string{save(t, "")}}, "", a)
 	})
 	t.Run("white space around the password", func(t *testing.T) {
-		const padded = " padded "
+		const padded = " padded \r"
 		_, err := Job{Out: t.TempDir(), From: export(t, "-nokeys", padded, a), PasswordFiles: []string{save(t, padded+"\n")}}.Build(t.Context())
 		rig.Fails(t, err, "white space")
-		checkReads(t, Job{From: []string{rig.Convert(t, err.Error(), padded+"\n")}}, "", a)
+		checkReads(t, Job{From: []string{rig.Convert(t, err.Error(), "")}}, "", a)
 	})
 }
 

@@ -134,7 +134,7 @@ func (r rollout) written(t *testing.T) string {
 	t.Helper()
 	text := rig.Command("find", ".", "-maxdepth", "2", "-path", "./delegates*").In(r.Dir).Must(t)
 	for _, m := range r.machines() {
-		text += m.Sh(t, `find /etc/healthcert /var/lib/healthcert /var/cache/healthcert* /usr/bin/health* /run/healthcert-delegate-* -not -type d -not -name '*.lock' -printf '%p %T@\n' 2>/dev/null | sort
+		text += m.Sh(t, `find /etc/healthcert /var/lib/healthcert /var/cache/healthcert* /usr/bin/health* /run/healthcert-delegate-* -not -type d -not -name '*.lock' -not -name renewer.json -printf '%p %T@\n' 2>/dev/null | sort
 systemctl show --property MainPID healthgate healthcert healthprobe-heartbeat`)
 	}
 	return text

@@ -27,10 +27,10 @@ func newRetiredNode(t *testing.T, acl bool) retiredNode {
 }
 
 // install puts the programs from a directory at the machine's own path, as a package does.
-func (n retiredNode) install(t *testing.T, from string) {
+func (m *machine) install(t *testing.T, from string) {
 	t.Helper()
 	for _, program := range []string{"healthcert", "healthgate", "healthprobe"} {
-		path := filepath.Join(n.bin, program)
+		path := filepath.Join(m.bin, program)
 		rig.Must(t, os.Link(filepath.Join(from, program), path+".new"))
 		rig.Must(t, os.Rename(path+".new", path))
 	}

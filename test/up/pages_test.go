@@ -121,6 +121,7 @@ func TestThePageOnUpgrading(t *testing.T) {
 	setUpEarlier := earlier("up", append(m.firstFlags(), "--checker", "consul")...)
 	setUpEarlier.Exits(t, 1, "from a later release")
 	page.Command(t, "Go back to an earlier release", "/var/lib/healthcert", m.StateDir).Must(t)
+	m.install(t, filepath.Dir(rig.SecondRelease.Binary(t, "healthcert")))
 	setUpEarlier.Exits(t, 0, "node-1 is up")
 }
 

@@ -18,8 +18,9 @@ import (
 )
 
 const (
-	// changePassword encrypts a key with AES, under a password that OpenSSL asks for.
-	changePassword = "openssl pkey -aes256 " + pemfile.LegacyProviders + " -in {in} -out {out} -passin file:{password}"
+	// encryptAgain encrypts a key with AES, under a password that OpenSSL asks for.
+	encryptAgain   = "openssl pkey -aes256 " + pemfile.LegacyProviders + " -in {in} -out {out}"
+	changePassword = encryptAgain + " -passin file:{password}"
 	// changeCipher keeps the password. Given "file:" twice, OpenSSL would take the new password from line 2.
 	changeCipher = changePassword + " -passout stdin <{password}"
 )
@@ -40,8 +41,8 @@ func decrypt(block pemfile.Block, passwordFile string) (crypto.Signer, error) {
 		return nil, err
 	}
 	if password == "" {
-		form := pemfile.FormError{Form: "under an empty password", Command: changePassword, PasswordFile: passwordFile}
-		const format = "%s is empty; write the key's password into it. If OpenSSL opens the key with that file, %w"
+		form := pemfile.FormError{Form: "under an empty password", Command: encryptAgain + " -passin pass:"}
+		const format = "%s is empty; write the key's password into it. If OpenSSL opens the key without one, %w"
 		return nil, fmt.Errorf(format, passwordFile, form)
 	}
 	open := openTraditional
@@ -67,7 +68,7 @@ func wrongPasswordError(passwordFile string) error {
 		PasswordFile: passwordFile,
 	}
 	const format = "the password in %s does not open the private key, or the key is not %s. " +
-		"If OpenSSL opens such a key with that file, %w"
+		"If OpenSSL opens such a key with that file, %w, and needs a new one, alone in a file"
 	return fmt.Errorf(format, passwordFile, pemfile.KeyTypes, form)
 }
 
