@@ -59,15 +59,18 @@ func (p Package) AfterInstall(ctx context.Context) error {
 	return nil
 }
 
+// gateSettings returns the gate's part of the config, since a mistake in another block does not stop the gate.
+// With no readable config, they name only the packaged state directory.
+func (p Package) gateSettings() gateconfig.Settings {
+	if settings, err := gateconfig.Load(p.UnitConfig); err == nil {
+		return *settings
+	}
+	return gateconfig.Settings{StateDir: p.StateDir}
+}
+
 // migrateCRLs reports whether the store has the entries of every CRL that an earlier release has stored.
 func (p Package) migrateCRLs(ctx context.Context) bool {
-	c := &config.Config{}
-	c.StateDir = p.StateDir
-	// Read only the gate's part of the config, since a mistake in another block does not stop the gate.
-	if settings, err := gateconfig.Load(p.UnitConfig); err == nil {
-		c.StateDir = settings.StateDir
-	}
-	err := crlsync.New(c, p.Log).Migrate(ctx)
+	err := crlsync.New(&config.Config{Settings: p.gateSettings()}, p.Log).Migrate(ctx)
 	if err != nil {
 		p.Log.Warn(`the gate stays at the earlier version, and gets no new revocation. `+
 			`Correct this, and run "healthcert renew --once" and "systemctl restart healthgate"`, "error", err)
@@ -78,14 +81,14 @@ func (p Package) migrateCRLs(ctx context.Context) bool {
 // hasRetiredChecks reports whether the node has consul-script or consul-http,
 // whose checks fail while the gate or the relay restarts.
 func (p Package) hasRetiredChecks() bool {
-	record, err := ReadRecord(p.StateDir, nil)
+	record, err := ReadRecord(p.gateSettings().StateDir, nil)
 	return err == nil && record.Retired != "" && record.DropIn != ""
 }
 
 // roundsUnderRetiredChecks returns the units to restart on a node with retired checks. It leaves the gate's restart
 // to the "up" that moves the node, unless the earlier gate would miss revocations until then.
 func (p Package) roundsUnderRetiredChecks() [][]Unit {
-	if settings, err := gateconfig.Load(p.UnitConfig); err == nil && settings.HasRevocationBlock {
+	if p.gateSettings().HasRevocationBlock {
 		return [][]Unit{{GateUnit}, {PublisherUnit}}
 	}
 	p.Log.Warn(`this node has a retired checker, so its gate stays at the earlier version until "healthcert up"`)

@@ -72,11 +72,12 @@ func TestTheGateOfARetiredCheckerRestartsOnlyIfItObeysCRLs(t *testing.T) {
 	record := rig.Fields{"format": 1, "checker": "consul-script", "drop_in": n.path("nomad.d/zz-healthcert.hcl")}
 	rig.Write(t, recordPath(n.path("state")), record.JSON(t))
 	n.commands = nil
-	rig.Must(t, n.pkg().AfterInstall(t.Context()))
+	pkg := Package{n.Host, n.path("elsewhere")} // the config names the state directory
+	rig.Must(t, pkg.AfterInstall(t.Context()))
 	n.ran(t, "healthcert.conf", "daemon-reload", "try-restart healthcert", "try-restart healthprobe-jwks")
 
 	rig.Write(t, n.UnitConfig, rig.Read(t, n.UnitConfig)+`revocation { crl = ["fleet.crl"] }`)
-	rig.Must(t, n.pkg().AfterInstall(t.Context()))
+	rig.Must(t, pkg.AfterInstall(t.Context()))
 	n.ran(t, "healthcert.conf", "daemon-reload", "try-restart healthcert", "try-restart healthgate", "try-restart healthprobe-jwks")
 }
 

@@ -58,7 +58,7 @@ func TestEveryRuleOfRevocationIsHeldByATest(t *testing.T) {
 		group{"internal/renewer/crlsync/signers.go", mirror, "StaysKnown", off("stored.Cert != nil")},
 		group{"internal/node/package.go", "./internal/node", "TheGate", []mutant{
 			{"isMigrated || ", "isMigrated || true || "},
-			{"err == nil && settings.HasRevocationBlock", "err == nil && settings == nil"},
+			{"p.gateSettings().HasRevocationBlock", "false"},
 		}},
 		group{"renew/issue.go", "./renew", "OnACRL|IdentityCA|NewIssuer", append(off("r.chainIsRevoked(s)", `ca.ID != ""`),
 			mutant{" s.roots.Certs,", " s.anchors(),"},
