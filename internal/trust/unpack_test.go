@@ -153,7 +153,7 @@ func TestTheSystemGainsNoTrustFromAStrayBundle(t *testing.T) {
 		"etc/ssl/certs/ca-certificates.crt": a.pem(),
 		"etc/ssl/certs/stray.p7b":           openssl(t, "crl2pkcs7 -nocrl", "-certfile", save(t, stray.pem())),
 	})}
-	rig.Contains(t, fmt.Sprint(build(t, job).Warnings), "stray.p7b", "give it with --from")
+	rig.Contains(t, fmt.Sprint(build(t, job).Warnings), "stray.p7b", "a PKCS #7 bundle", "give it with --from")
 	rig.Must(t, checkTrustsExactly(job.Out, a))
 }
 

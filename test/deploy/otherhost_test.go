@@ -43,12 +43,12 @@ func (n liveNode) servesAnotherHost(t *testing.T) {
 		"--allow health=lb-1 --allow metrics=lb-1 --allow jwks=lb-1")
 	lb := rig.NewMachine(t, n.lan, "lb-1")
 	installCheckers(t, lb)
-	// HAProxy's own page shows what its checks find.
+	// HAProxy's own page shows what its checks find. nbsrv would be 0 in a worker that a reload is stopping.
 	rig.Write(t, lb.Path("/etc/haproxy/haproxy.cfg"), rig.Read(t, lb.Path("/etc/haproxy/haproxy.cfg"))+`
 frontend status
   bind 127.0.0.1:8404
   monitor-uri /
-  monitor fail if { nbsrv(nomad-servers) eq 0 }
+  monitor fail unless { srv_is_up(nomad-servers/`+n.IP+`:4649) }
 `)
 	rig.Write(t, lb.Path("/etc/default/haproxy"), `EXTRAOPTS="-f /etc/healthcert/haproxy.cfg"`+"\n")
 	rig.Write(t, lb.Path("/etc/default/prometheus"), `ARGS="--config.file=/etc/healthcert/prometheus.yml"`+"\n")
