@@ -13,6 +13,10 @@ const NomadPrefix = "_nomad-"
 // JobPrefix starts the IDs of the services of Nomad's jobs, which have the same metadata as the agent's.
 const JobPrefix = NomadPrefix + "task-"
 
+// NomadCheckPrefix starts the ID of every check that Nomad registers. On an agent's http service
+// there is one only if Nomad registered the service with verify_https_client off.
+const NomadCheckPrefix = NomadPrefix + "check-"
+
 // agentPrefix starts the IDs of the services that a Nomad agent registers for itself. mode is "server" or "client".
 func agentPrefix(mode string) string { return NomadPrefix + mode + "-" }
 

@@ -114,14 +114,14 @@ func probeListeners(ctx context.Context, t target) (found life) {
 	if !isKnown {
 		return found
 	}
-	found.atBind = probe.Handshake(ctx, bound.String())
+	found.atBind = probe.Handshake(ctx, bound.String()).State
 	if found.atBind != probe.AgentExited {
 		return found
 	}
 
 	try := func(ctx context.Context, at network.HostPort) {
 		if found.elsewhere != probe.AgentRuns {
-			found.elsewhere = probe.Handshake(ctx, at.String())
+			found.elsewhere = probe.Handshake(ctx, at.String()).State
 		}
 	}
 	for _, at := range t.agent.otherBinds(bound) {

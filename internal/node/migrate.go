@@ -228,7 +228,7 @@ func observeStandInInConsul(ctx context.Context, m Migration, f *Facts) {
 	if consul.IsDown(f.Consul.Err) && f.KnowsNomad() {
 		ctx, cancel := context.WithTimeout(ctx, time.Second)
 		defer cancel()
-		f.StandInCanGo = probe.Handshake(ctx, f.Agent.Local.HTTP.String()) == probe.AgentExited
+		f.StandInCanGo = probe.Handshake(ctx, f.Agent.Local.HTTP.String()).State == probe.AgentExited
 		return
 	}
 	byNomad := map[string]consul.Service{}

@@ -63,3 +63,12 @@ func (e Endpoints) Of(listener Listener) network.HostPort {
 	}
 	return e.HTTP
 }
+
+// A Switch is a setting that is on or off. It is "" where that is unknown.
+type Switch string
+
+// The positions.
+const (
+	On  Switch = "on"
+	Off Switch = "off"
+)

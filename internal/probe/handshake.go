@@ -1,15 +1,18 @@
 package probe
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"net"
 	"syscall"
+	"time"
 
 	"github.com/healthcert/healthcert/internal/daemon"
-	"github.com/healthcert/healthcert/internal/gate/protocol"
 	"github.com/healthcert/healthcert/internal/network"
+	"github.com/healthcert/healthcert/internal/nomad"
 )
 
 // An AgentState is what a TLS handshake with the agent itself shows, without the gate.
@@ -40,29 +43,50 @@ func (s AgentState) String() string {
 // IsDown reports whether the agent cannot serve anyone at the address.
 func (s AgentState) IsDown() bool { return s != AgentRuns && s != AgentUnknown }
 
+// A Greeting is what a TLS handshake with the agent shows to a caller that has no certificate.
+// Nothing in it is verified, so it may make a verdict worse, and never better.
+type Greeting struct {
+	State AgentState
+	// Chain is the certificate that the agent has loaded, leaf first. It is nil unless the agent has shown one.
+	Chain []*x509.Certificate
+	// VerifyHTTPSClient is the setting that the agent runs with, whatever its files say now.
+	VerifyHTTPSClient nomad.Switch
+}
+
 // Handshake starts a TLS handshake with the agent at an address, and waits until ctx ends.
-// A live agent refuses us in the end, but by then it has shown its certificate.
-func Handshake(ctx context.Context, address string) AgentState {
+// A live agent may refuse us in the end, but by then it has shown its certificate.
+func Handshake(ctx context.Context, address string) Greeting { return greet(ctx, network.TCP(address)) }
+
+func greet(ctx context.Context, at network.Address) (g Greeting) {
 	// A pause of this process would make a running agent seem silent.
 	paused := daemon.WatchForPause()
-	showedCertificate := false
 	// Nothing is sent over this connection, and it can never show an agent to be healthy.
-	conn, err := network.Dial(ctx, network.TCP(address), &tls.Config{
+	conn, err := network.Dial(ctx, at, &tls.Config{
 		InsecureSkipVerify: true, //nolint:gosec // see above
 		VerifyConnection: func(state tls.ConnectionState) error {
-			showedCertificate = true
-			return protocol.CheckNotExpired(state)
+			g.Chain = state.PeerCertificates
+			return nil
+		},
+		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			g.VerifyHTTPSClient = nomad.On
+			return &tls.Certificate{}, nil
 		},
 	})
 	if err == nil {
 		_ = conn.Close()
+		g.VerifyHTTPSClient = cmp.Or(g.VerifyHTTPSClient, nomad.Off)
 	}
-	wasPaused := paused()
+	g.State = stateOf(g.Chain, err, paused())
+	return g
+}
+
+// stateOf says what a handshake means that showed chain, and ended with err.
+func stateOf(chain []*x509.Certificate, err error, wasPaused bool) AgentState {
 	_, isDNS := errors.AsType[*net.DNSError](err)
 	switch {
-	case errors.Is(err, protocol.ErrExpired):
+	case len(chain) > 0 && time.Now().After(chain[0].NotAfter):
 		return AgentExpired
-	case showedCertificate:
+	case len(chain) > 0:
 		return AgentRuns
 	case wasPaused || isDNS:
 		return AgentUnknown
@@ -78,7 +102,7 @@ func Handshake(ctx context.Context, address string) AgentState {
 func fallBack(address string, unknown Result) Result {
 	ctx, cancel := context.WithTimeout(context.Background(), FallbackTimeout)
 	defer cancel()
-	if state := Handshake(ctx, address); state.IsDown() {
+	if state := Handshake(ctx, address).State; state.IsDown() {
 		return Resultf(Unhealthy, "the agent at %s %s, and %s", address, state, unknown.Cause)
 	}
 	return unknown
