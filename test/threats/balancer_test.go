@@ -21,18 +21,18 @@ type balancer struct {
 
 func (b *balancer) start(t *testing.T) {
 	t.Helper()
-	main := rig.Write(t, b.path("/etc/haproxy.cfg"), fmt.Sprintf(`global
+	main := rig.Write(t, b.Path("/etc/haproxy.cfg"), fmt.Sprintf(`global
   maxconn 100
   stats socket %s level admin
-`, b.path("/stats")))
+`, b.Path("/stats")))
 	command := fmt.Sprintf("exec %s -W -db -f %s -f /etc/healthcert/haproxy.cfg", rig.Peer(t, "haproxy"), main)
-	b.haproxy = b.sh(t, command).Start(t)
-	b.adopt(t, "haproxy", b.haproxy)
+	b.haproxy = b.Sh(t, command).Start(t)
+	b.Adopt(t, "haproxy", b.haproxy)
 	b.haproxy.Await(t, "HAProxy checks the server", b.shows("check_status", "L7OK"))
 }
 
 func (b *balancer) ask(command string) (string, error) {
-	conn, err := net.Dial("unix", b.path("/stats"))
+	conn, err := net.Dial("unix", b.Path("/stats"))
 	if err != nil {
 		return "", err
 	}

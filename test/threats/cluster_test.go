@@ -4,7 +4,6 @@ import (
 	"crypto/x509"
 	"fmt"
 	"net/http"
-	"os"
 	"path/filepath"
 	"testing"
 
@@ -66,16 +65,13 @@ func (c *cluster) startAgents(t *testing.T) {
 	token := consul.NomadToken(t)
 	for _, node := range c.nodes() {
 		node.nomad = rig.NewNomad(t, rig.NomadOptions{
-			Name: node.name, CA: c.ca, Join: c.server.nomad, Host: node.Host, Consul: node.consul, ConsulToken: token,
+			Name: node.Name, CA: c.ca, Join: c.server.nomad, Host: node.Host, Consul: node.consul, ConsulToken: token,
 		})
-		rig.Must(t, os.Symlink(node.nomad.ConfigDir, node.path("/etc/nomad.d")))
-		rig.Must(t, os.Symlink(filepath.Dir(node.nomad.CAFile), filepath.Join(node.nomad.ConfigDir, "tls")))
-		node.nomad.Start(t)
+		node.RunNomad(t, node.nomad)
 		node.nomad.AwaitHealthy(t)
-		node.adopt(t, "nomad", node.nomad.Process)
-		node.env = append(node.env, "CONSUL_HTTP_TOKEN="+consul.RootToken)
+		node.Env = append(node.Env, "CONSUL_HTTP_TOKEN="+consul.RootToken)
 	}
-	c.operator.env = append(c.operator.env,
+	c.operator.Env = append(c.operator.Env,
 		"CONSUL_HTTP_TOKEN="+consul.RootToken, "CONSUL_HTTP_ADDR="+consul.AddressFrom(c.operator.Host))
 	// DNS follows up to 10 s later, once Consul has run Nomad's own checks.
 	rig.Eventually(t, "the agents register", rig.All(
@@ -86,7 +82,7 @@ func (c *cluster) startAgents(t *testing.T) {
 
 func (c *cluster) startCRL(t *testing.T) {
 	t.Helper()
-	c.operator.sh(t, `healthcert revoke --crl fleet.crl --new`+caFlags+`
+	c.operator.Sh(t, `healthcert revoke --crl fleet.crl --new`+caFlags+`
 consul kv put healthcert/crl @fleet.crl
 consul acl policy create -name crl -rules 'key "healthcert/crl" { policy = "read" }'
 consul acl token update -id 00000000-0000-0000-0000-000000000002 -merge-policies -policy-name crl`).Must(t)
@@ -98,22 +94,22 @@ consul acl token update -id 00000000-0000-0000-0000-000000000002 -merge-policies
 func (c *cluster) newDelegate(t *testing.T, name string) string {
 	t.Helper()
 	dir := filepath.Join(rig.Dir(t), name)
-	c.operator.sh(t, "healthcert delegate --node "+name+" --out "+dir+caFlags).Must(t)
+	c.operator.Sh(t, "healthcert delegate --node "+name+" --out "+dir+caFlags).Must(t)
 	return dir
 }
 
 func (c *cluster) setUpNode(t *testing.T, node *machine) {
 	t.Helper()
-	node.sh(t, rig.OpenPage(t, "up.md", c.ca).Block(t, "Make the heartbeat's token", "sh")).Must(t)
-	node.sh(t, fmt.Sprintf("healthcert up --delegate %s --consul-token-file %s --crl '%s' --gate-listen 0.0.0.0:4649 "+
+	node.Sh(t, rig.OpenPage(t, "up.md", c.ca).Block(t, "Make the heartbeat's token", "sh")).Must(t)
+	node.Sh(t, fmt.Sprintf("healthcert up --delegate %s --consul-token-file %s --crl '%s' --gate-listen 0.0.0.0:4649 "+
 		"--allow health=lb-1 --allow health=lb-2 --allow metrics=lb-1 --allow jwks=lb-1",
-		c.newDelegate(t, node.name), tokenFile, crlSource)).Must(t)
+		c.newDelegate(t, node.Name), tokenFile, crlSource)).Must(t)
 }
 
 func (c *cluster) setUpBalancer(t *testing.T) {
 	t.Helper()
-	rig.Write(t, c.balancer.path("/etc/nomad.d/tls/ca.pem"), rig.Read(t, c.ca.CertFile))
-	c.balancer.sh(t, fmt.Sprintf("healthcert up --agent-ca /etc/nomad.d/tls/ca.pem --node lb-1 --delegate %s "+
+	rig.Write(t, c.balancer.Path("/etc/nomad.d/tls/ca.pem"), rig.Read(t, c.ca.CertFile))
+	c.balancer.Sh(t, fmt.Sprintf("healthcert up --agent-ca /etc/nomad.d/tls/ca.pem --node lb-1 --delegate %s "+
 		"--checker haproxy --gate %s:4649", c.newDelegate(t, "lb-1"), c.server.IP)).Must(t)
 	c.balancer.start(t)
 }
@@ -128,7 +124,7 @@ func (c *cluster) inDNS() error {
 func (c *cluster) assertWell(t *testing.T) {
 	t.Helper()
 	for _, host := range c.hosts() {
-		rig.Eventually(t, "verify passes on "+host.name, host.sh(t, "healthcert verify").ExitsWith(t, 0))
+		rig.Eventually(t, "verify passes on "+host.Name, host.Sh(t, "healthcert verify").ExitsWith(t, 0))
 	}
 	rig.Eventually(t, "the agents are in DNS", c.inDNS)
 	c.balancer.awaitCheck(t)

@@ -45,12 +45,12 @@ func takeOverGate(t *testing.T, c *cluster) {
 func assertGatesUserIsConfined(t *testing.T, c *cluster) {
 	t.Helper()
 	// These give the node a deny list, and a revocation from a CRL.
-	c.client.sh(t, "healthcert revoke consul").Must(t)
+	c.client.Sh(t, "healthcert revoke consul").Must(t)
 	c.publish(t, c.revokeWithAgentCA(t, c.ca.Delegate(t, "lb-2")))
 	find := func(user, test string) string {
 		const script = `find /etc/healthcert %s -print0 |
 			setpriv --reuid %s --regid %[2]s --clear-groups xargs -0 -n1 sh -c 'test %s "$0" && echo "$0" || true'`
-		return c.client.sh(t, fmt.Sprintf(script, stateDir, user, test)).Must(t)
+		return c.client.Sh(t, fmt.Sprintf(script, stateDir, user, test)).Must(t)
 	}
 	secrets := []string{"delegate/key.pem", "consul/key.pem", "consul/combined.pem", "consul-token"}
 	rig.Contains(t, find("root", "-r"), secrets...)
@@ -97,7 +97,7 @@ func (c *cluster) giveAgentCertificate(t *testing.T, node *machine, ca rig.Cert)
 	cert := ca.NomadCert(t, kind)
 	page := rig.OpenPage(t, "ca-rotation.md", c.ca)
 	page.Replacements = []string{"global-server-nomad.pem", cert.CertFile, "global-server-nomad-key.pem", cert.KeyFile}
-	node.sh(t, page.Block(t, "3. Give the agent a new certificate", "sh")).Must(t)
+	node.Sh(t, page.Block(t, "3. Give the agent a new certificate", "sh")).Must(t)
 	awaitReload(t, c, node, cert)
 }
 
@@ -111,7 +111,7 @@ func awaitReload(t *testing.T, c *cluster, node *machine, cert rig.Cert) {
 		}
 		return nil
 	}
-	rig.Eventually(t, node.name+" reloads", agent.Answers("/v1/agent/health"))
+	rig.Eventually(t, node.Name+" reloads", agent.Answers("/v1/agent/health"))
 }
 
 // rotateAgentCA follows the runbook on every host.
@@ -127,24 +127,24 @@ func (c *cluster) rotateAgentCA(t *testing.T) {
 	onEachHost := func(heading string) {
 		commands := page.Block(t, heading, "sh")
 		for _, node := range c.nodes() {
-			node.sh(t, strings.ReplaceAll(commands, "node-1", node.name)).Must(t)
+			node.Sh(t, strings.ReplaceAll(commands, "node-1", node.Name)).Must(t)
 		}
-		c.balancer.sh(t, strings.NewReplacer("node-1", "lb-1", "systemctl reload nomad", "").Replace(commands)).Must(t)
+		c.balancer.Sh(t, strings.NewReplacer("node-1", "lb-1", "systemctl reload nomad", "").Replace(commands)).Must(t)
 	}
 
 	onEachHost("1. Trust both roots")
-	c.operator.sh(t, page.Block(t, "Start its CRL", "sh")).Must(t)
+	c.operator.Sh(t, page.Block(t, "Start its CRL", "sh")).Must(t)
 	for _, host := range c.hosts() {
 		commands := page.Block(t, "2. Issue from the new root", "sh")
-		c.operator.sh(t, strings.ReplaceAll(commands, "node-1", host.name)).Must(t)
+		c.operator.Sh(t, strings.ReplaceAll(commands, "node-1", host.Name)).Must(t)
 	}
 	onEachHost("Install the new delegate")
 	for _, node := range c.nodes() {
 		c.giveAgentCertificate(t, node, next)
 	}
 	onEachHost("4. Remove the old root")
-	c.operator.sh(t, page.Block(t, "Retire the old CRL", "sh")).Must(t)
+	c.operator.Sh(t, page.Block(t, "Retire the old CRL", "sh")).Must(t)
 	for _, node := range c.nodes() {
-		node.sh(t, "healthcert renew --once").Must(t) // in place of waiting for the next fetch
+		node.Sh(t, "healthcert renew --once").Must(t) // in place of waiting for the next fetch
 	}
 }

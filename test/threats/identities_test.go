@@ -32,9 +32,9 @@ func stealHealthIdentity(t *testing.T, c *cluster) {
 var deniedSerial = regexp.MustCompile(`(?m)^denied (\w+)`)
 
 func stealAllowedElsewhere(t *testing.T, c *cluster) {
-	c.server.sh(t, "healthcert up --allow health=lb-1 --allow health=lb-2 --allow health=node-2").Must(t)
+	c.server.Sh(t, "healthcert up --allow health=lb-1 --allow health=lb-2 --allow health=node-2").Must(t)
 	stolen := c.client.identity(t, "consul")
-	output := c.client.sh(t, c.respond(t, "An identity on a node").next(t, "on that node")).Must(t)
+	output := c.client.Sh(t, c.respond(t, "An identity on a node").next(t, "on that node")).Must(t)
 	rig.Must(t, c.admitted(stolen, c.server)())
 
 	printed := ""
@@ -71,8 +71,8 @@ func stealJWKSIdentity(t *testing.T, c *cluster) {
 
 func (theft identityTheft) run(t *testing.T, c *cluster) {
 	if theft.checker != "" {
-		c.server.sh(t, "healthcert up --checker "+theft.checker).Must(t)
-		c.balancer.sh(t, "healthcert up --checker "+theft.checker+" --gate "+c.server.IP+":4649").Must(t)
+		c.server.Sh(t, "healthcert up --checker "+theft.checker).Must(t)
+		c.balancer.Sh(t, "healthcert up --checker "+theft.checker+" --gate "+c.server.IP+":4649").Must(t)
 	}
 	drops := c.balancer.drops()
 	t.Run("from a node", func(t *testing.T) { theft.fromNode(t, c) })
@@ -85,7 +85,7 @@ func (theft identityTheft) run(t *testing.T, c *cluster) {
 func (theft identityTheft) steal(t *testing.T, c *cluster, host *machine, name string) []rig.Cert {
 	t.Helper()
 	earlier := host.identity(t, name)
-	host.sh(t, "healthcert issue "+name).Must(t)
+	host.Sh(t, "healthcert issue "+name).Must(t)
 	stolen := []rig.Cert{earlier, host.identity(t, name)}
 	for _, id := range stolen {
 		rig.Eventually(t, "the thief reads the route", c.gate(c.server, id).Answers(theft.request, theft.reveals...))
@@ -115,11 +115,11 @@ func (theft identityTheft) fromBalancer(t *testing.T, c *cluster) {
 	rig.Must(t, c.admitted(stolen[0], c.nodes()...)())
 
 	r := c.respond(t, "An identity on a host with no gate", "haproxy", theft.onBalancer)
-	output := c.balancer.sh(t, r.next(t, onThatHost)).Exits(t, 1).Output()
+	output := c.balancer.Sh(t, r.next(t, onThatHost)).Exits(t, 1).Output()
 	commands := serialFlags.ReplaceAllString(r.next(t, atTheCA), serialFlags.FindString(output))
 	printed, _, _ := strings.Cut(commands, "\n")
 	rig.Contains(t, output, printed)
-	c.operator.sh(t, commands).Must(t)
+	c.operator.Sh(t, commands).Must(t)
 	r.run(t, onEachNode, c.nodes()...)
 
 	successor := c.balancer.identity(t, theft.onBalancer)

@@ -27,8 +27,8 @@ func (c *cluster) enrol(t *testing.T, name, issuerBlock string) *rig.Node {
 func (c *cluster) obeySignerOf(t *testing.T, id rig.Cert) {
 	t.Helper()
 	for _, node := range c.nodes() {
-		rig.Write(t, node.path("/etc/healthcert/crl-signer.pem"), pemfile.EncodeCertificates(id.Chain[1]))
-		node.sh(t, "healthcert up --crl-signer /etc/healthcert/crl-signer.pem").Must(t)
+		rig.Write(t, node.Path("/etc/healthcert/crl-signer.pem"), pemfile.EncodeCertificates(id.Chain[1]))
+		node.Sh(t, "healthcert up --crl-signer /etc/healthcert/crl-signer.pem").Must(t)
 	}
 }
 

@@ -51,6 +51,6 @@ func (r *response) run(t *testing.T, place string, machines ...*machine) {
 	t.Helper()
 	commands := r.next(t, place)
 	for _, m := range machines {
-		m.sh(t, commands).Must(t)
+		m.Sh(t, commands).Must(t)
 	}
 }

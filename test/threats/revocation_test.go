@@ -35,15 +35,15 @@ func (c *cluster) publish(t *testing.T, list []byte) {
 func (c *cluster) fetch(t *testing.T) {
 	t.Helper()
 	for _, node := range c.nodes() {
-		node.sh(t, "healthcert renew --once; systemctl restart healthgate").Must(t)
-		rig.Eventually(t, "the gate serves", c.admitted(forge(t, c.ca, node.name, policy.Health), node))
+		node.Sh(t, "healthcert renew --once; systemctl restart healthgate").Must(t)
+		rig.Eventually(t, "the gate serves", c.admitted(forge(t, c.ca, node.Name, policy.Health), node))
 	}
 }
 
 // revokeWithAgentCA adds certificates to the fleet's CRL, and returns that CRL.
 func (c *cluster) revokeWithAgentCA(t *testing.T, certs ...rig.Cert) []byte {
 	t.Helper()
-	c.operator.sh(t, "healthcert revoke --crl fleet.crl"+caFlags+serialFlagsOf(certs...)).Must(t)
+	c.operator.Sh(t, "healthcert revoke --crl fleet.crl"+caFlags+serialFlagsOf(certs...)).Must(t)
 	return []byte(rig.Read(t, filepath.Join(c.page.Dir, "fleet.crl")))
 }
 
@@ -54,7 +54,7 @@ func (c *cluster) fleetShows(t *testing.T, listInPEM []byte) func() error {
 	list, err := x509.ParseRevocationList(block.Bytes)
 	rig.Must(t, err)
 	return func() error {
-		output := c.operator.sh(t, "healthcert fleet --json | jq -r '.nodes[].crl_number'").Run(t).Output()
+		output := c.operator.Sh(t, "healthcert fleet --json | jq -r '.nodes[].crl_number'").Run(t).Output()
 		if output != fmt.Sprintf("%s\n%[1]s\n", list.Number) {
 			return fmt.Errorf("want %s twice in:\n%s", list.Number, output)
 		}
@@ -71,18 +71,18 @@ func revokeAsRoot(t *testing.T, c *cluster) {
 	}
 	rig.Must(t, both(c.admitted, c.server)())
 
-	c.server.sh(t, "healthcert revoke"+serialFlagsOf(delegate, balancers)).Must(t)
+	c.server.Sh(t, "healthcert revoke"+serialFlagsOf(delegate, balancers)).Must(t)
 	c.fetch(t)
 
 	rig.Must(t, both(c.refused, c.server)())
 	rig.Must(t, both(c.admitted, c.client)())
 	rig.Eventually(t, "the load balancer drops the agent", c.balancer.shows("status", "DOWN"))
-	c.balancer.sh(t, "healthcert issue").Must(t)
+	c.balancer.Sh(t, "healthcert issue").Must(t)
 	c.assertWell(t)
 }
 
 func revokeAsAgentCA(t *testing.T, c *cluster) {
-	c.client.sh(t, "healthcert up --node-ca").Must(t)
+	c.client.Sh(t, "healthcert up --node-ca").Must(t)
 	underNodeCA := forge(t, c.client.signer(t), "node-2", policy.Health)
 	revokedDelegate, keptDelegate := c.ca.Delegate(t, "lb-2"), c.ca.Delegate(t, "lb-2")
 	underRevoked := forge(t, revokedDelegate, "lb-2", policy.Health)
@@ -106,18 +106,18 @@ func revokeAsAgentCA(t *testing.T, c *cluster) {
 		revoked := c.revokeWithAgentCA(t, c.server.signer(t))
 		_, err := c.server.consul.API().OK(http.MethodPut, "/v1/kv/healthcert/crl", string(revoked))
 		rig.Must(t, err)
-		c.server.sh(t, "healthcert renew --once").Exits(t, 1, "delegate")
+		c.server.Sh(t, "healthcert renew --once").Exits(t, 1, "delegate")
 		verdicts := c.server.consul.API().Answers("/v1/agent/checks", "cannot tell")
 		rig.Eventually(t, "the heartbeat cannot tell", verdicts)
 		rig.Must(t, c.inDNS())
-		c.server.sh(t, "healthcert up --delegate "+c.newDelegate(t, "node-1")).Must(t)
+		c.server.Sh(t, "healthcert up --delegate "+c.newDelegate(t, "node-1")).Must(t)
 	})
 }
 
 func revokeAsSigner(t *testing.T, c *cluster) {
-	c.client.sh(t, "healthcert up --node-ca").Must(t)
+	c.client.Sh(t, "healthcert up --node-ca").Must(t)
 	for _, node := range c.nodes() { // the server has a delegate
-		own := forge(t, node.signer(t), node.name, policy.Health)
+		own := forge(t, node.signer(t), node.Name, policy.Health)
 		otherDelegate := c.ca.Delegate(t, "lb-2")
 		other := forge(t, otherDelegate, "lb-2", policy.Health)
 		rig.Must(t, c.admitted(own, node)())

@@ -20,10 +20,10 @@ func forge(t *testing.T, ca rig.Cert, node string, role policy.Role) rig.Cert {
 // replaceDelegate follows the page's first response to a stolen delegate, for one host.
 func (c *cluster) replaceDelegate(t *testing.T, host *machine) {
 	t.Helper()
-	r := c.respond(t, "A delegate", "lb-1", host.name)
+	r := c.respond(t, "A delegate", "lb-1", host.Name)
 	r.run(t, atTheCA, c.operator)
 	r.run(t, onThatHost, host)
-	rig.Must(t, os.RemoveAll(filepath.Join(c.page.Dir, host.name+"-new")))
+	rig.Must(t, os.RemoveAll(filepath.Join(c.page.Dir, host.Name+"-new")))
 }
 
 func (c *cluster) revokeDelegate(t *testing.T) {
@@ -34,7 +34,7 @@ func (c *cluster) revokeDelegate(t *testing.T) {
 }
 
 func stealHostsDelegate(t *testing.T, c *cluster) {
-	c.balancer.sh(t, "healthcert up --checker prometheus --gate "+c.server.IP+":4649").Must(t)
+	c.balancer.Sh(t, "healthcert up --checker prometheus --gate "+c.server.IP+":4649").Must(t)
 	drops := c.balancer.drops()
 
 	t.Run("from a load balancer", func(t *testing.T) {
@@ -74,15 +74,15 @@ func stealHostsDelegate(t *testing.T, c *cluster) {
 }
 
 func stealRegionsDelegate(t *testing.T, c *cluster) {
-	c.operator.sh(t, "healthcert delegate --all-nodes --out region"+caFlags).Must(t)
+	c.operator.Sh(t, "healthcert delegate --all-nodes --out region"+caFlags).Must(t)
 	for _, host := range c.hosts() {
-		host.sh(t, "healthcert up --delegate region").Must(t)
+		host.Sh(t, "healthcert up --delegate region").Must(t)
 	}
 	drops := c.balancer.drops()
 	stolen := c.client.signer(t)
 	forged := map[*machine]rig.Cert{}
 	for _, node := range c.nodes() {
-		forged[node] = forge(t, stolen, node.name, policy.Health)
+		forged[node] = forge(t, stolen, node.Name, policy.Health)
 		rig.Must(t, c.admitted(forged[node], node)())
 	}
 	forBalancer := forge(t, stolen, "lb-1", policy.Metrics)
@@ -102,8 +102,8 @@ func stealRegionsDelegate(t *testing.T, c *cluster) {
 }
 
 func stealNodeCA(t *testing.T, c *cluster) {
-	c.server.sh(t, "healthcert up --node-ca").Must(t)
-	c.client.sh(t, "healthcert up --allow health=lb-1 --allow health=lb-2 --allow health=node-1").Must(t)
+	c.server.Sh(t, "healthcert up --node-ca").Must(t)
+	c.client.Sh(t, "healthcert up --allow health=lb-1 --allow health=lb-2 --allow health=node-1").Must(t)
 	stolen := c.server.signer(t)
 	forged := forge(t, stolen, "node-1", policy.Health)
 	rig.Must(t, c.admitted(forged, c.server)())
@@ -125,9 +125,9 @@ func stealIdentityCA(t *testing.T, c *cluster) {
 	stolen := rig.NewCA(t)
 	onlyLB2 := rig.NewCA(t, func(ca *x509.Certificate) { ca.PermittedURIDomains = []string{"lb-2.global.nomad"} })
 	for _, host := range c.hosts() {
-		rig.Write(t, host.path(identityCAFile), rig.Read(t, stolen.CertFile)+rig.Read(t, onlyLB2.CertFile))
-		dir := filepath.Dir(stolen.Delegate(t, host.name).CertFile)
-		host.sh(t, "healthcert up --identity-ca "+identityCAFile+" --delegate "+dir).Must(t)
+		rig.Write(t, host.Path(identityCAFile), rig.Read(t, stolen.CertFile)+rig.Read(t, onlyLB2.CertFile))
+		dir := filepath.Dir(stolen.Delegate(t, host.Name).CertFile)
+		host.Sh(t, "healthcert up --identity-ca "+identityCAFile+" --delegate "+dir).Must(t)
 	}
 	drops := c.balancer.drops()
 	forged := forge(t, stolen, "lb-1", policy.Metrics)
@@ -144,9 +144,9 @@ func stealIdentityCA(t *testing.T, c *cluster) {
 	r.run(t, "on each host", c.hosts()...)
 	makeDelegate, install := r.next(t, "where the new CA's key lives"), r.next(t, "on each host")
 	for _, host := range c.hosts() {
-		c.operator.sh(t, strings.ReplaceAll(makeDelegate, "lb-1", host.name)).Must(t)
-		host.sh(t, strings.ReplaceAll(install, "lb-1", host.name)).Must(t)
-		rig.Must(t, os.RemoveAll(filepath.Join(c.page.Dir, host.name+"-new")))
+		c.operator.Sh(t, strings.ReplaceAll(makeDelegate, "lb-1", host.Name)).Must(t)
+		host.Sh(t, strings.ReplaceAll(install, "lb-1", host.Name)).Must(t)
+		rig.Must(t, os.RemoveAll(filepath.Join(c.page.Dir, host.Name+"-new")))
 	}
 	r.run(t, "last, on each host", c.hosts()...)
 

@@ -38,7 +38,7 @@ func (c *cluster) admitted(id rig.Cert, nodes ...*machine) func() error {
 		for _, node := range nodes {
 			_, err := c.gate(node, id).Get(name.Role().Path())
 			if err != nil {
-				return fmt.Errorf("the gate of %s: %w", node.name, err)
+				return fmt.Errorf("the gate of %s: %w", node.Name, err)
 			}
 		}
 		return nil
@@ -51,7 +51,7 @@ func (c *cluster) refused(cert rig.Cert, nodes ...*machine) func() error {
 		for _, node := range nodes {
 			err := refuses(c.gate(node, cert))
 			if err != nil {
-				return fmt.Errorf("the gate of %s: %w", node.name, err)
+				return fmt.Errorf("the gate of %s: %w", node.Name, err)
 			}
 		}
 		return nil
@@ -114,7 +114,7 @@ func (c *cluster) probeGateWith(t *testing.T, cert rig.Cert) rig.Cmd {
 	gate.StartTLS()
 	t.Cleanup(gate.Close)
 	target := strings.Replace(gate.URL, "https", "gate", 1)
-	return rig.Program(t, "healthprobe", "check", "--identity", c.server.path(stateDir+"/consul"), target)
+	return rig.Program(t, "healthprobe", "check", "--identity", c.server.Path(stateDir+"/consul"), target)
 }
 
 // assertNewKey shows that a successor is not on a stolen key. A certificate is no secret, so the thief could use it.

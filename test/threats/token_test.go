@@ -35,7 +35,7 @@ func stealConsulToken(t *testing.T, c *cluster) {
 	rig.Eventually(t, "a job's service is in DNS", consul.Resolves("web", 9))
 	t.Run("with a client's least policy", func(t *testing.T) { assertLeastPolicy(t, c) })
 
-	stolen := strings.TrimSpace(rig.Read(t, c.client.path(tokenFile)))
+	stolen := strings.TrimSpace(rig.Read(t, c.client.Path(tokenFile)))
 	thief := consulWith(c.server, stolen) // the token is from the other node
 	rig.Must(t, thief.Answers("/v1/catalog/service/web", `"ServicePort":9`)())
 	rig.Must(t, thief.Answers("/v1/catalog/nodes", "consul-1", "consul-2")())
@@ -90,11 +90,11 @@ func stealConsulToken(t *testing.T, c *cluster) {
 func servicesOf(t *testing.T, node *machine, name string) []string {
 	t.Helper()
 	const list = `consul watch -type service -service %s | jq -r '.[].Service.ID | select(startswith("_nomad"))'`
-	return strings.Fields(node.sh(t, fmt.Sprintf(list, name)).Must(t))
+	return strings.Fields(node.Sh(t, fmt.Sprintf(list, name)).Must(t))
 }
 
 func assertLeastPolicy(t *testing.T, c *cluster) {
-	rules := c.client.sh(t, "healthcert config consul-policy").Must(t)
+	rules := c.client.Sh(t, "healthcert config consul-policy").Must(t)
 	thief := consulWith(c.server, c.server.consul.Token(t, rules))
 	for _, name := range []string{"nomad-client", "healthcert"} {
 		rig.Must(t, register(thief, "trial", name))
