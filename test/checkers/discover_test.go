@@ -2,7 +2,6 @@ package checkers_test
 
 import (
 	"crypto/rand"
-	"encoding/csv"
 	"fmt"
 	"net"
 	"net/http"
@@ -19,25 +18,20 @@ import (
 // prometheusWithConsul is a build that has consul_sd_configs, which Debian's lacks.
 const prometheusWithConsul = "../conda/prometheus/bin/prometheus"
 
-// servers returns "BACKEND ADDRESS RESULT" for each of HAProxy's filled slots.
-func (s statsSocket) servers() (found []string, err error) {
-	text, err := s.ask("show stat")
-	if err != nil {
-		return nil, err
-	}
-	rows, err := csv.NewReader(strings.NewReader(text)).ReadAll()
-	for _, row := range rows {
-		cell := func(column string) string { return row[slices.Index(rows[0], column)] }
-		if strings.HasPrefix(row[1], "agent-") && cell("addr") != "" && !strings.HasPrefix(cell("status"), "MAINT") {
-			found = append(found, strings.Join([]string{row[0], cell("addr"), cell("status"), cell("check_status")}, " "))
+// filledSlots returns "BACKEND ADDRESS RESULT" for each of HAProxy's filled slots.
+func filledSlots(stats rig.StatsSocket) (found []string, err error) {
+	servers, err := stats.Servers()
+	for _, s := range servers {
+		if strings.HasPrefix(s["svname"], "agent-") && s["addr"] != "" && !strings.HasPrefix(s["status"], "MAINT") {
+			found = append(found, strings.Join([]string{s["pxname"], s["addr"], s["status"], s["check_status"]}, " "))
 		}
 	}
 	return found, err
 }
 
-func (s statsSocket) has(want ...string) func() error {
+func hasSlots(stats rig.StatsSocket, want ...string) func() error {
 	return func() error {
-		got, err := s.servers()
+		got, err := filledSlots(stats)
 		if missing := slices.DeleteFunc(slices.Clone(want), func(server string) bool { return slices.Contains(got, server) }); err == nil && len(missing) > 0 {
 			err = fmt.Errorf("%q is not in %q", missing, got)
 		}
@@ -99,7 +93,7 @@ func TestDiscovery(t *testing.T) {
 	server, serverAddress := join("127.0.0.2", rig.NomadOptions{AlsoClient: true})
 
 	run := rig.Dir(t)
-	stats := statsSocket(filepath.Join(run, "stats"))
+	stats := rig.StatsSocket(filepath.Join(run, "stats"))
 	lb := hostWithNoAgent(t, ca, "lb-1")
 	config := fmt.Sprintf("global\n  stats socket %s\n  maxconn 100\nfrontend in\n  timeout client 1m\n  bind %s\n", stats, rig.Addr(t))
 	for _, mode := range []string{"server", "client"} {
@@ -126,7 +120,7 @@ func TestDiscovery(t *testing.T) {
 	}
 
 	haproxy.Await(t, "HAProxy checks the server, and wants a client's name of a client",
-		stats.has("nomad-servers "+serverAddress+" UP L7OK", "nomad-clients "+serverAddress+" DOWN L6RSP"))
+		hasSlots(stats, "nomad-servers "+serverAddress+" UP L7OK", "nomad-clients "+serverAddress+" DOWN L6RSP"))
 	prometheus.Await(t, "so does Prometheus", rig.All(scrapes("servers", "127.0.0.2"), api.Answers("/api/v1/targets", "not client.global.nomad"), prometheus.Logged("ACL not found")))
 
 	byDNS := strings.NewReplacer(": 15s", ": 2s", ": 7s", ": 2s", "consul\"]", "consul\"]\n        refresh_interval: 1s").
@@ -136,7 +130,7 @@ func TestDiscovery(t *testing.T) {
 		"--web.listen-address", strings.TrimPrefix(debian.Base, "http://"), "--storage.tsdb.path", rig.Dir(t)).Start(t)
 
 	client, clientAddress := join("127.0.0.3", rig.NomadOptions{Name: "node-2", Join: server})
-	rig.Eventually(t, "all find the new client", rig.All(stats.has("nomad-clients "+clientAddress+" UP L7OK"), scrapes("clients", "127.0.0.3"),
+	rig.Eventually(t, "all find the new client", rig.All(hasSlots(stats, "nomad-clients "+clientAddress+" UP L7OK"), scrapes("clients", "127.0.0.3"),
 		debian.Answers("/api/v1/query?query=nomad_runtime_num_goroutines", `"7f000003.addr.dc1.consul:`+port)))
 	rig.Fails(t, scrapes("clients", "127.0.0.2")())
 
@@ -149,7 +143,7 @@ func TestDiscovery(t *testing.T) {
 		rig.Must(t, err)
 	}
 	rig.Eventually(t, "HAProxy has them all", func() error {
-		servers, err := stats.servers()
+		servers, err := filledSlots(stats)
 		if err == nil && len(servers) != crowd+3 {
 			err = fmt.Errorf("it has %d", len(servers))
 		}
@@ -158,7 +152,7 @@ func TestDiscovery(t *testing.T) {
 
 	consul.Kill()
 	client.Kill()
-	rig.Eventually(t, "HAProxy goes on checking without Consul", stats.has("nomad-servers "+serverAddress+" UP L7OK", "nomad-clients "+clientAddress+" DOWN L7STS"))
+	rig.Eventually(t, "HAProxy goes on checking without Consul", hasSlots(stats, "nomad-servers "+serverAddress+" UP L7OK", "nomad-clients "+clientAddress+" DOWN L7STS"))
 }
 
 func TestConfigOnAHostWithNoAgent(t *testing.T) {

@@ -1,55 +1,13 @@
 package checkers_test
 
 import (
-	"encoding/csv"
 	"fmt"
-	"io"
-	"net"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/healthcert/healthcert/test/rig"
 )
-
-// A statsSocket is the path at which HAProxy takes commands.
-type statsSocket string
-
-func (s statsSocket) ask(command string) (string, error) {
-	conn, err := net.Dial("unix", string(s))
-	if err != nil {
-		return "", err
-	}
-	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(rig.Patience))
-	fmt.Fprintln(conn, command)
-	answer, err := io.ReadAll(conn)
-	return string(answer), err
-}
-
-// shows returns a check of a server's row in the statistics, given as column=value.
-func (s statsSocket) shows(server string, cells ...string) func() error {
-	return func() error {
-		text, err := s.ask("show stat")
-		if err != nil {
-			return err
-		}
-		rows, err := csv.NewReader(strings.NewReader(text)).ReadAll()
-		i := slices.IndexFunc(rows, func(row []string) bool { return row[1] == server })
-		if i < 0 {
-			return fmt.Errorf("no row for %s (%w) in:\n%s", server, err, text)
-		}
-		for _, cell := range cells {
-			column, want, _ := strings.Cut(cell, "=")
-			if got := rows[i][slices.Index(rows[0], column)]; got != want {
-				return fmt.Errorf("%s has %s=%s, want %s", server, column, got, want)
-			}
-		}
-		return nil
-	}
-}
 
 func TestHAProxy(t *testing.T) {
 	t.Parallel()
@@ -64,7 +22,7 @@ func TestHAProxy(t *testing.T) {
 	lb := &rig.Node{Config: filepath.Join(dir, "healthcert.hcl"), Identity: filepath.Join(dir, "state", "haproxy")}
 	rig.Program(t, "healthcert", "delegate", "--ca-cert", ca.CertFile, "--ca-key", ca.KeyFile, "--node", "lb-1", "--out", filepath.Join(dir, "delegate")).Must(t)
 	run := rig.Dir(t)
-	stats, pidFile := statsSocket(filepath.Join(run, "stats")), filepath.Join(run, "pid")
+	stats, pidFile := rig.StatsSocket(filepath.Join(run, "stats")), filepath.Join(run, "pid")
 	rig.Write(t, lb.Config, fmt.Sprintf(`
 node      = "lb-1"
 state_dir = "state"
@@ -96,10 +54,10 @@ identity "haproxy" {
 		"-f", rig.Write(t, filepath.Join(run, "main.cfg"), main), "-f", rig.Write(t, filepath.Join(run, "nomad.cfg"), backend)).Start(t)
 
 	up := func(s checkedNode, cells ...string) func() error {
-		return stats.shows(s.GateAddress, append(cells, "status=UP", "check_code=200")...)
+		return stats.Shows(s.GateAddress, append(cells, "status=UP", "check_code=200")...)
 	}
 	down := func(s checkedNode, cells ...string) func() error {
-		return stats.shows(s.GateAddress, append(cells, "status=DOWN")...)
+		return stats.Shows(s.GateAddress, append(cells, "status=DOWN")...)
 	}
 	process.Await(t, "both agents are up", rig.All(up(one), up(two)))
 
@@ -111,7 +69,7 @@ identity "haproxy" {
 		s.deny(t, old, 1)
 	}
 	for _, s := range []checkedNode{one, two} {
-		s.staysHealthy(t, 1, rig.All(stats.shows(one.GateAddress, "status=UP", "chkfail=0"), stats.shows(two.GateAddress, "status=UP", "chkfail=0")))
+		s.staysHealthy(t, 1, rig.All(stats.Shows(one.GateAddress, "status=UP", "chkfail=0"), stats.Shows(two.GateAddress, "status=UP", "chkfail=0")))
 	}
 	rig.Lacks(t, process.Log(), "is DOWN")
 

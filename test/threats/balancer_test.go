@@ -1,14 +1,10 @@
 package threats_test
 
 import (
-	"encoding/csv"
 	"fmt"
-	"io"
-	"net"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/healthcert/healthcert/test/rig"
 )
@@ -31,30 +27,18 @@ func (b *balancer) start(t *testing.T) {
 	b.haproxy.Await(t, "HAProxy checks the server", b.shows("check_status", "L7OK"))
 }
 
-func (b *balancer) ask(command string) (string, error) {
-	conn, err := net.Dial("unix", b.Path("/stats"))
-	if err != nil {
-		return "", err
-	}
-	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(rig.Patience))
-	fmt.Fprintln(conn, command)
-	answer, err := io.ReadAll(conn)
-	return string(answer), err
-}
+func (b *balancer) stats() rig.StatsSocket { return rig.StatsSocket(b.Path("/stats")) }
 
 // statistic returns one column of HAProxy's statistics for the Nomad server.
 func (b *balancer) statistic(column string) (string, error) {
-	const serversOnly = "show stat -1 4 -1"
-	text, err := b.ask(serversOnly)
+	servers, err := b.stats().Servers()
 	if err != nil {
 		return "", err
 	}
-	rows, err := csv.NewReader(strings.NewReader(text)).ReadAll()
-	if err != nil || len(rows) != 2 {
-		return "", fmt.Errorf("want one server in:\n%s", text)
+	if len(servers) != 1 {
+		return "", fmt.Errorf("HAProxy has %d servers, want one", len(servers))
 	}
-	return rows[1][slices.Index(rows[0], column)], nil
+	return servers[0][column], nil
 }
 
 // shows returns a check that a statistic has one of the values.
@@ -75,11 +59,11 @@ func (b *balancer) awaitCheck(t *testing.T) {
 	rig.Eventually(t, "the server is in HAProxy's pool", b.shows("status", "UP"))
 	server, err := b.statistic("svname")
 	rig.Must(t, err)
-	answer, err := b.ask("set server nomad-servers/" + server + " health down")
+	answer, err := b.stats().Ask("set server nomad-servers/" + server + " health down")
 	rig.Must(t, err)
 	rig.Equal(t, strings.TrimSpace(answer), "")
 	rig.Eventually(t, "a check of HAProxy's passes", b.shows("status", "DOWN 1/2", "UP"))
-	_, err = b.ask("set server nomad-servers/" + server + " health up")
+	_, err = b.stats().Ask("set server nomad-servers/" + server + " health up")
 	rig.Must(t, err)
 }
 
