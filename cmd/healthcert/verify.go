@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"os"
 
 	"github.com/urfave/cli/v2"
@@ -14,9 +15,13 @@ func verifyCommand() *cli.Command {
 		Name:  "verify",
 		Usage: "say whether the live node is well",
 		Description: "Checks that the identities are confined, that the checker and the renewer work, and that the\n" +
-			"set-up still fits Nomad's config. It changes nothing.\n" +
+			"set-up still fits Nomad's config. Prints each problem with its fix, and changes nothing.\n" +
 			"Exits 1 on a leak or a fault, and when it cannot tell.",
-		Flags:  []cli.Flag{jsonFlag(), nomadConfigFlag("by default, those that set-up read")},
+		Flags: []cli.Flag{
+			switchFlag("all", "print a table of every check"),
+			jsonFlag(),
+			nomadConfigFlag("by default, those that set-up read"),
+		},
 		Action: runVerify,
 	}
 }
@@ -24,16 +29,26 @@ func verifyCommand() *cli.Command {
 func runVerify(c *cli.Context) error {
 	findings, err := localHost(os.Stdout).Verify(c.Context, configPath(c), c.StringSlice("nomad-config"))
 	if err != nil {
+		if c.Bool("json") {
+			return errors.Join(err, printJSON(check.ReportOfError(err)))
+		}
 		return err
 	}
 	report := check.NewReport(findings)
-	if c.Bool("json") {
+	switch {
+	case c.Bool("json"):
 		err = printJSON(report)
-	} else {
+	case c.Bool("all"):
 		err = report.Print(os.Stdout)
+	default:
+		_, err = fmt.Print(check.Summary(findings))
 	}
-	if err == nil && !report.OK {
-		err = errors.New("not every check passed; each says why")
+	switch {
+	case err != nil:
+	case !report.OK:
+		err = errors.New(check.Verdict(findings))
+	case !c.Bool("json"):
+		_, err = fmt.Println(check.Verdict(findings))
 	}
 	return err
 }

@@ -173,8 +173,8 @@ func ownGateCanBeScraped(ctx context.Context, p node.Plan) []node.Finding {
 func otherGates(ctx context.Context, p node.Plan) (findings []node.Finding) {
 	for _, c := range p.Spec.Checkers {
 		if p.Spec.LacksGates(c) {
-			findings = append(findings, ask(toGate, "any").skip(
-				"%s knows of no gate; to prove one, name it with --gate in %s", c.Kind, p.SetUpAgain()))
+			findings = append(findings, ask(toGate, "any").note(
+				"to prove one, name it with --gate in "+p.SetUpAgain(), "%s knows of no gate", c.Kind))
 		} else if len(c.Gates) > 0 {
 			findings = append(findings, askGatesOf(ctx, p, c)...)
 		}

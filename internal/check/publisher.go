@@ -109,7 +109,7 @@ func ratePublisher(address string, reply httpclient.Reply, err error, keys []byt
 	case err != nil:
 		return r.fail(fix, "no answer at %s, so Vault and Consul cannot fetch the keys: %v", address, err)
 	case reply.Status == http.StatusBadGateway && gatesErr != nil:
-		return r.skip("502, since no server gives the keys now: %v", gatesErr)
+		return r.note("", "502, since no server gives the keys now: %v", gatesErr)
 	case reply.Status == http.StatusBadGateway:
 		return transient(r.fail(fix, "502, though a gate gives the keys. "+
 			"It cannot read the identity or has old settings, and its log says which"))

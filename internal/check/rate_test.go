@@ -136,7 +136,7 @@ func TestRatePublisher(t *testing.T) {
 	expect(t, ratePublisher("there", reply(200, "others"), nil, keys, nil), fail, "another program")
 	expect(t, ratePublisher("there", reply(200, ""), nil, nil, errDown), fail, "another program")
 	expect(t, ratePublisher("there", reply(502, ""), nil, keys, nil), fail, "old settings")
-	expect(t, ratePublisher("there", reply(502, ""), nil, nil, errDown), skipped, "no server")
+	expect(t, ratePublisher("there", reply(502, ""), nil, nil, errDown), node.Note, "no server")
 	expect(t, ratePublisher("there", reply(0, ""), errDown, keys, nil), fail, "no answer")
 }
 
@@ -148,7 +148,7 @@ func TestRateRenewer(t *testing.T) {
 		p.Facts.Have.Units = map[node.Unit]node.UnitState{active: {Active: true}}
 		return rateRenewer(p, state, "current", now)
 	}
-	expect(t, rateRenewer(node.Plan{}, renewer.State{}, "", now), skipped, "no sign")
+	expect(t, rateRenewer(node.Plan{}, renewer.State{}, "", now), node.Note, "no sign")
 	expect(t, onSystemd(renewer.State{}, node.GateUnit), fail, "neither")
 	expect(t, onSystemd(renewer.State{}, node.RenewerUnit), fail, "does not say on which config")
 	expect(t, onSystemd(renewer.State{Found: true}, node.RenewTimer), pass, "timer is on")

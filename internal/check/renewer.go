@@ -67,7 +67,7 @@ func rateRenewer(p node.Plan, state renewer.State, configDigest string, now time
 	case p.Spec.Stored.Up:
 		return r.fail(start, "it has never run, so the identities will expire")
 	}
-	return r.skip("there is no sign yet that a renewer has run; %s", start)
+	return r.note(start, "there is no sign yet that a renewer has run")
 }
 
 // renewalsAreOnTime checks that each identity is in fact being renewed.

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"strings"
 	"text/tabwriter"
 
 	"github.com/healthcert/healthcert/internal/node"
@@ -27,7 +26,8 @@ type ReportRow struct {
 	Fix    string `json:"fix,omitempty"`
 }
 
-// NewReport returns the report of some findings. A note counts as skipped, so that scripts meet no new result.
+// NewReport returns the report of some findings.
+// A note or a warning counts as skipped, so that scripts meet no new result.
 func NewReport(findings []node.Finding) Report {
 	r := Report{OK: true}
 	for _, f := range findings {
@@ -35,8 +35,8 @@ func NewReport(findings []node.Finding) Report {
 			Caller: cmp.Or(f.Caller, "verify"), Target: f.Target, Request: f.Request,
 			Result: f.Result, Detail: f.String(), Fix: f.Fix,
 		}
-		if f.Result == node.Note {
-			row.Result, row.Detail = node.Skipped, "note: "+row.Detail
+		if isRemark(f) {
+			row.Result, row.Detail = node.Skipped, string(f.Result)+": "+row.Detail
 		}
 		if f.Result.IsProblem() {
 			r.OK = false
@@ -46,16 +46,21 @@ func NewReport(findings []node.Finding) Report {
 	return r
 }
 
+// ReportOfError returns the report on a node that could not be checked at all, as when its config is broken.
+func ReportOfError(err error) Report {
+	var findings []node.Finding
+	for _, problem := range node.ProblemsOf(err) {
+		findings = append(findings, ask(toDisk, "read the settings").unknown(problem.Fix, "%s", problem.What))
+	}
+	return NewReport(findings)
+}
+
 // Print writes the report as a table.
 func (r Report) Print(out io.Writer) error {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(w, "RESULT\tCALLER\tTO\tREQUEST\tANSWER")
 	for _, row := range r.Checks {
-		result := string(row.Result)
-		if row.Result.IsProblem() {
-			result = strings.ToUpper(result)
-		}
-		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\n", result, row.Caller, row.Target, row.Request, row.Detail)
+		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\n", label(row.Result), row.Caller, row.Target, row.Request, row.Detail)
 	}
 	return w.Flush()
 }

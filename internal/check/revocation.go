@@ -45,7 +45,7 @@ func sourcesDeliver(_ context.Context, p node.Plan) (findings []node.Finding) {
 			finding.IsTransient = source.Error == "" // the renewer may be about to fetch it
 			findings = append(findings, finding)
 		case warning != "":
-			findings = append(findings, r.skip("warning: %.600s", warning))
+			findings = append(findings, r.finding(node.Warning, "", "%.600s", warning))
 		default:
 			findings = append(findings, r.pass("it has %s", source.Edition))
 		}

@@ -50,6 +50,8 @@ const (
 	Skipped Result = "skipped"
 	// Note is something that the operator should know, and that is no fault.
 	Note Result = "note"
+	// Warning is a fault that someone else can cause at will, so it must not make the node fail.
+	Warning Result = "warning"
 )
 
 // IsProblem reports whether the result stops a set-up, and makes verify exit 1.

@@ -24,7 +24,7 @@ func (c *cluster) deleteToken(token string) {
 
 // deleteToken is slow, because a Consul agent remembers a token for up to 30 s.
 func deleteToken(c *cluster, n *node) {
-	verify := n.healthcert("verify")
+	verify := n.healthcert("verify", "--all")
 	c.await("verify passes", verify.ExitsWith(c.t, 0))
 	c.deleteToken(n.token)
 	c.await("the metric says that Consul refuses", n.metric("healthprobe_consul_refused 1"))

@@ -27,7 +27,7 @@ func TestVerifyWithTheHeartbeat(t *testing.T) {
 
 	t.Log("verify and status change nothing, and show no token.")
 	before := rig.Snapshot(t, n.Dir, n.nomadConfig, consul.ConfigDir)
-	rig.Lacks(t, n.healthcert(t, "verify").Must(t), token)
+	rig.Lacks(t, n.healthcert(t, "verify", "--all").Must(t), token)
 	rig.Lacks(t, n.healthcert(t, "status").Must(t), "out of date")
 	rig.Equal(t, rig.Snapshot(t, n.Dir, n.nomadConfig, consul.ConfigDir), before)
 

@@ -135,7 +135,7 @@ func (n *node) keepsSecretsFromNomadsUser(t *testing.T) {
 
 	for _, edit := range []func(){inEnvironment, inBlock} {
 		edit()
-		n.healthcert(t, "verify").With(operators...).Exits(t, 1, "heartbeat.env is out of date", foreign.address)
+		n.healthcert(t, "verify", "--all").With(operators...).Exits(t, 1, "heartbeat.env is out of date", foreign.address)
 		n.healthcert(t, "down", "--dry-run").With(operators...).Must(t)
 	}
 	rig.Equal(t, foreign.String(), "")

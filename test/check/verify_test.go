@@ -58,12 +58,19 @@ func TestWithoutConsul(t *testing.T) {
 func testDown(t *testing.T, n *node) {
 	n.setUp(t, "--checker", "haproxy")
 	n.startGate(t)
-	rig.Lacks(t, n.healthcert(t, "verify").Must(t), "is down")
+	well := n.healthcert(t, "verify").Must(t)
+	rig.Contains(t, well, "This node is well")
+	rig.Lacks(t, well, "is down", "403 refused")
 	n.Gate.Kill()
 	n.healthcert(t, "down").Must(t)
 
 	fix := n.says(t, "checkers", "fail", "the node is down")
-	rig.Contains(t, strings.Split(n.healthcert(t, "verify").Exits(t, 1).Stdout, "\n")[1], "the node is down")
+	summary := n.healthcert(t, "verify").Exits(t, 1, "this node has 1 problem, and fails").Stdout
+	first, _, _ := strings.Cut(summary, "\n\n")
+	rig.Equal(t, first, "FAIL  disk, checkers: the node is down: "+
+		`"healthcert down" has removed its checkers' files`+"\n  fix: "+fix)
+	rig.Lacks(t, summary, "haproxy.cfg is missing", "UNKNOWN")
+	n.healthcert(t, "verify", "--all").Exits(t, 1, "RESULT", "the node is down", "haproxy.cfg is missing", "\npass ")
 	rig.Equal(t, n.says(t, "compare haproxy.cfg", "fail"), fix)
 	rig.Equal(t, n.says(t, "GET /v1/agent/health", "unknown"), fix)
 	n.runFix(t, fix)
@@ -78,6 +85,7 @@ func testNoChecker(t *testing.T, n *node) {
 	n.healthcert(t, "down", "--checker", "haproxy").Must(t)
 	n.healthcert(t, "renew", "--once").Must(t) // the identity no longer has the checker's group
 	n.says(t, "checkers", "skipped", "note:", "has no checker", "--checker KIND")
+	n.healthcert(t, "verify").Exits(t, 0, "note  disk, checkers: the node has no checker", "This node is well")
 }
 
 func TestTheScrapeAndADeadAgent(t *testing.T) {

@@ -29,7 +29,7 @@ func TestAPublisherOnAnOpenPortCanBeMoved(t *testing.T) {
 	host.setUp(t, "--node", "lb-1", "--delegate", newDelegate(t, rig.SecondRelease, gate.Nomad.CA, "lb-1"),
 		"--checker", "jwks", "--gate", gate.GateAddress, "--relay-listen", rig.Addr(t))
 	host.upgrade(t)
-	host.healthcert("verify").Exits(t, 1, "any local user can take", "--relay-listen 127.0.0.1:653")
+	host.healthcert("verify", "--all").Exits(t, 1, "any local user can take", "--relay-listen 127.0.0.1:653")
 	host.healthcert("up", "--no-start").Exits(t, 1, "any local user can take")
 	host.healthcert("up", "--no-start", "--checker", "jwks", "--relay-listen", moved).Must(t)
 	host.start(t)

@@ -182,7 +182,7 @@ func (p *packageTest) upgrade(t *testing.T, script string) {
 
 func (p *packageTest) troubleshoot(t *testing.T) {
 	output := p.Sh(t, rig.OpenPage(t, "troubleshooting.md", p.ca).Block(t, "Where to look", "sh"))
-	rig.Contains(t, output, "refused in the handshake", "valid", "msg=serving")
+	rig.Contains(t, output, "This node is well", "valid", "msg=serving")
 }
 
 func (p *packageTest) hook(t *testing.T) {

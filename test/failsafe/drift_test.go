@@ -51,7 +51,7 @@ func TestWithNoServiceOfItsOwnTheHeartbeatCannotTell(t *testing.T) {
 	cannotTell := rig.All(n.ownService("warning", "cannot tell"), dnsIs(consul, clients, address))
 	rig.Eventually(t, "the heartbeat cannot tell", cannotTell)
 	holds(t, 3*time.Second, "and stays so", cannotTell)
-	n.Healthcert(t, "verify").Exits(t, 1, elsewhere)
+	n.Healthcert(t, "verify", "--all").Exits(t, 1, elsewhere)
 }
 
 // The agent binds every interface, so the bind address answers for the old service as well as for the new one.

@@ -180,7 +180,8 @@ func TestAgentCARotation(t *testing.T) {
 	n.Healthcert(t, "renew", "--once").Must(t)
 	page.Follow(t, "Check the node", "Retire the old CRL")
 	n.Healthcert(t, "renew", "--once").Must(t)
-	page.Command(t, "Check the node").Exits(t, 0, "it has CRL number 1")
+	page.Command(t, "Check the node").Exits(t, 0, "This node is well")
+	n.Healthcert(t, "verify", "--all").Exits(t, 0, "it has CRL number 1")
 }
 
 func TestRevocation(t *testing.T) {

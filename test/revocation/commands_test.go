@@ -60,7 +60,7 @@ func TestVerifyFailsUntilASourceHasGivenACRL(t *testing.T) {
 	t.Parallel()
 	f, _ := startGate(t)
 	n, late := f[0], filepath.Join(rig.Dir(t), "late.crl")
-	n.Healthcert(t, "verify").Exits(t, 0, "it has CRL number 1")
+	n.Healthcert(t, "verify", "--all").Exits(t, 0, "it has CRL number 1")
 	n.Bootstrap(t, "--crl", late).Exits(t, 0, "do not reach this node")
 	n.Healthcert(t, "verify").Exits(t, 1, "never given a usable CRL")
 
@@ -68,7 +68,7 @@ func TestVerifyFailsUntilASourceHasGivenACRL(t *testing.T) {
 	n.Healthcert(t, "renew", "--once").Must(t)
 	rig.Must(t, os.Remove(late))
 	n.Healthcert(t, "renew", "--once").Must(t)
-	n.Healthcert(t, "verify").Exits(t, 0, "warning: the CRL from")
+	n.Healthcert(t, "verify").Exits(t, 0, "warning  renewer, fetch", "the CRL from")
 
 	files, err := filepath.Glob(filepath.Join(n.StateDir, ".crl", "*.revoked"))
 	rig.Must(t, err)
@@ -82,7 +82,7 @@ func TestVerifyFailsUntilASourceHasGivenACRL(t *testing.T) {
 	n.Healthcert(t, "verify").Exits(t, 1, "limit of 500000 entries")
 	rig.Must(t, os.Remove(files[0]))
 	n.Healthcert(t, "renew", "--once").Must(t)
-	n.Healthcert(t, "verify").Exits(t, 0, "it has CRL number 3")
+	n.Healthcert(t, "verify", "--all").Exits(t, 0, "it has CRL number 3")
 }
 
 func TestRevokeOnAHostWithNoGateReplacesFirstAndNeverClaimsSuccess(t *testing.T) {

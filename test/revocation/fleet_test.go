@@ -140,7 +140,7 @@ func TestOneRevocationReachesEveryGate(t *testing.T) {
 	for _, n := range f {
 		rig.Eventually(t, "the node has all three CRLs", hasCRLs(n, `^\d+,\d+,1$`))
 	}
-	f[0].Healthcert(t, "verify").Exits(t, 0, "it has CRL number 1 of")
+	f[0].Healthcert(t, "verify", "--all").Exits(t, 0, "it has CRL number 1 of")
 	stop := rig.Throughout(t, "another load balancer is admitted", f[:1].admits(agent.CA.Delegate(t, "lb-2").Identity(t, rig.Name(t, "lb-2", policy.Health)), true))
 	defer stop()
 
@@ -214,7 +214,7 @@ func TestOneRevocationReachesEveryGate(t *testing.T) {
 		f[4].StartGate(t)
 		rig.Must(t, f[4:].admits(rig.LoadIdentity(t, byDelegate.Identity), false)())
 		rig.Eventually(t, "status warns", func() error { return has(f[4].Healthcert(t, "status").Must(t), "stays in force") })
-		f[4].Healthcert(t, "verify").Exits(t, 0, "warning: the CRL from")
+		f[4].Healthcert(t, "verify", "--all").Exits(t, 0, "warning: the CRL from")
 	})
 }
 

@@ -71,7 +71,7 @@ func TestVerifyNotesAnEarlierDelegateWithTheCommandThatSeals(t *testing.T) {
 	ca, installed := n.Nomad.CA, filepath.Join(n.StateDir, "delegate")
 	n.Bootstrap(t, "--checker", "blackbox", "--delegate", makeDelegate(t, released(t), ca, "--node", "node-1")).Must(t)
 	n.StartGate(t)
-	report := n.Healthcert(t, "verify").Exits(t, 0, "note: the delegate is not sealed").Stdout
+	report := n.Healthcert(t, "verify", "--all").Exits(t, 0, "note: the delegate is not sealed").Stdout
 
 	commands := regexp.MustCompile(`run "(healthcert delegate .*)" with a new DIR, and run (.*) here`).
 		FindStringSubmatch(report)

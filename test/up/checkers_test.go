@@ -18,7 +18,7 @@ func testSeveralCheckers(t *testing.T, m *machine) {
 	// A third comes and goes, and the other two run on.
 	m.healthcert(t, "up", "--checker", "prometheus").Exits(t, 1, "--group", "Nothing was written")
 	m.healthcert(t, "up", "--checker", "prometheus", "--group", "64003").Exits(t, 0, "the checkers consul, http and prometheus")
-	m.healthcert(t, "verify").Exits(t, 0, "identity prometheus", "compare prometheus.yml", "compare relay.env")
+	m.healthcert(t, "verify", "--all").Exits(t, 0, "identity prometheus", "compare prometheus.yml", "compare relay.env")
 	m.healthcert(t, "down", "--checker", "prometheus").Exits(t, 0, "the checkers consul and http")
 	rig.Lacks(t, m.files(t)+rig.Read(t, m.path("etc/healthcert/healthcert.hcl")), "prometheus")
 	rig.Equal(t, fmt.Sprint(m.pid(heartbeat), m.pid(relay)), fmt.Sprint(beating, relaying))

@@ -30,7 +30,7 @@ func testAHostWithNoAgent(t *testing.T, m *machine) {
 	rig.Equal(t, m.units(), "enabled "+renewer+"\nrunning "+renewer)
 	rig.Command(rig.Peer(t, "haproxy"), "-c", "-f", rig.Write(t, filepath.Join(m.Dir, "frontend.cfg"), "frontend in\n  bind "+dead+"\n"), "-f", m.path("etc/healthcert/haproxy.cfg")).Must(t)
 	rig.Equal(t, runJSON(t, m.healthcert(t, "up"), 0).Changed, false)
-	m.healthcert(t, "verify").Exits(t, 1, "UNKNOWN", dead, "403 refused")
+	m.healthcert(t, "verify", "--all").Exits(t, 1, "UNKNOWN", dead, "403 refused")
 	m.healthcert(t, "up", "--gate", n.GateAddress).Must(t)
 	m.healthcert(t, "verify").Must(t)
 

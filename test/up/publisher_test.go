@@ -29,7 +29,7 @@ func testThePublisherBesideAChecker(t *testing.T, m *machine) {
 	rig.Equal(t, m.pid(heartbeat), beating)
 	rig.Contains(t, m.units(), "enabled "+keysSocket, "running "+publisher)
 	rig.Equal(t, runJSON(t, m.healthcert(t, "up"), 0).Changed, false)
-	m.healthcert(t, "verify").Exits(t, 0, "200, with Nomad's keys", "compare jwks.env")
+	m.healthcert(t, "verify", "--all").Exits(t, 0, "200, with Nomad's keys", "compare jwks.env")
 	m.healthcert(t, "config", "jwks").Exits(t, 0, rig.Read(t, m.path("etc/healthcert/jwks.env")))
 
 	m.run(t, "systemctl", "stop", publisher).Must(t)

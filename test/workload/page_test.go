@@ -17,7 +17,7 @@ func TestAJobReadsASecretWithVerifyHTTPSClientOn(t *testing.T) {
 	c.startPublisher(t)
 	c.page.Follow(t, "Point Vault at it", "Let jobs read a secret")
 	rig.Equal(t, c.runJob(t), "bonjour")
-	c.host.Healthcert(t, "verify").Exits(t, 0, "200, with Nomad's keys", "gate "+c.servers[2].GateAddress)
+	c.host.Healthcert(t, "verify", "--all").Exits(t, 0, "200, with Nomad's keys", "gate "+c.servers[2].GateAddress)
 
 	for _, step := range []struct {
 		name string

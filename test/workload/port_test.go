@@ -148,8 +148,8 @@ func TestSetUpRefusesAPortOnWhichThePublisherWouldNotStart(t *testing.T) {
 	rig.Equal(t, rig.Snapshot(t, n.Dir), before)
 
 	rig.Lacks(t, setUp(usual).Exits(t, 0).Output(), "any local user")
-	rig.Lacks(t, usual.Inside(t, n.Healthcert(t, "verify")).Run(t).Output(), "any local user")
-	open.Inside(t, n.Healthcert(t, "verify")).Exits(t, 1, "ip_unprivileged_port_start is 0")
+	rig.Lacks(t, usual.Inside(t, n.Healthcert(t, "verify", "--all")).Run(t).Output(), "any local user")
+	open.Inside(t, n.Healthcert(t, "verify", "--all")).Exits(t, 1, "ip_unprivileged_port_start is 0")
 	open.Inside(t, n.Healthcert(t, "down", "--purge")).Must(t)
 }
 
