@@ -11,6 +11,7 @@ import (
 // runCheck asks once, prints the result, and returns the exit code that Consul expects for it.
 func runCheck(args []string) (code int) {
 	f := newFlags("check")
+	f.addExpectFlags()
 	report := func(result probe.Result) int {
 		fmt.Println(result)
 		return int(result.Outcome.Or(f.onUnknown.For(f.checker)))

@@ -60,6 +60,19 @@ func newFlags(command string) *flags {
 	return f
 }
 
+// addExpectFlags adds the flags that say which answers of an HTTP server are healthy.
+func (f *flags) addExpectFlags() {
+	expect := &f.checker.Expect
+	f.Func("expect-status", "", func(list string) (err error) {
+		expect.Statuses, err = probe.ParseStatuses(list)
+		return err
+	})
+	f.Func("expect-body", "", func(text string) (err error) {
+		expect.Body, err = probe.ParseBodyPattern(text)
+		return err
+	})
+}
+
 // appendTo returns a flag function that only stores each value. Headers are validated
 // later, because package flag would print a bad one, and it may hold a secret.
 func appendTo(lines *[]string) func(string) error {

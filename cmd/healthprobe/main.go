@@ -46,6 +46,10 @@ grpc://HOST:PORT.
   --version               print the version
   --help                  print this text
 
+check and relay, for an https or http target:
+  --expect-status LIST    the healthy statuses, such as 200,429; default, any 2xx
+  --expect-body REGEXP    the body must also match this, in its first 64 KiB
+
 relay:
   --listen ADDR           HOST:PORT or :PORT; required
   --liveness-path PATH    answer this one path as --liveness does

@@ -14,6 +14,7 @@ import (
 
 func runRelay(args []string) int {
 	f := newFlags("relay")
+	f.addExpectFlags()
 	listen := f.String("listen", "", "")
 	livenessPath := f.String("liveness-path", "", "")
 	err := f.parse(args)

@@ -36,6 +36,8 @@ type Checker struct {
 	HeaderFile string
 	// Service is the gRPC service to ask about. The empty one is the whole server.
 	Service string
+	// Expect says which answers of an http or https target are healthy.
+	Expect  Expectation
 	Timeout time.Duration
 	// Liveness counts any answer as healthy, and asks an agent in a way that does not involve its leader.
 	Liveness bool
@@ -91,6 +93,19 @@ func (c *Checker) Validate() error {
 	case !c.Target.secure && hasTLSFlags:
 		return errors.New("the target is plaintext, so the TLS flags would do nothing; " +
 			"use https:// or grpcs://, or leave them out")
+	}
+	return c.validateExpectation()
+}
+
+func (c *Checker) validateExpectation() error {
+	switch {
+	case !c.Expect.isSet():
+		return nil
+	case c.Target.scheme != httpScheme:
+		return errors.New("--expect-status and --expect-body are for https:// and http:// targets; leave them out")
+	case c.Liveness:
+		return errors.New("--liveness takes any answer, so it would ignore --expect-status and --expect-body; " +
+			"give one or the other, or give a relay --liveness-path")
 	}
 	return nil
 }

@@ -38,6 +38,7 @@ func NewRelay(c Checker, onUnknown OnUnknown, livenessPath string, log *slog.Log
 	r := &Relay{longest: c.Timeout + FallbackTimeout, livenessPath: livenessPath}
 	r.health = newSharedCheck(c, onUnknown, log)
 	c.Liveness = true
+	c.Expect = Expectation{}
 	r.liveness = newSharedCheck(c, onUnknown, log.With("path", livenessPath))
 	return r
 }

@@ -27,9 +27,14 @@ func startRelay(
 	t.Cleanup(upstream.Close)
 	parsed, err := probe.ParseTarget(upstream.URL + "/fixed")
 	rig.Must(t, err)
+	return startRelayOf(t, probe.Checker{Target: parsed, Timeout: rig.Patience, HeaderFile: headerFile}, onUnknown)
+}
+
+func startRelayOf(t *testing.T, check probe.Checker, onUnknown probe.OnUnknown) (address string, stop func() error) {
+	t.Helper()
 	ln, err := net.Listen("tcp", rig.Addr(t))
 	rig.Must(t, err)
-	r := probe.NewRelay(probe.Checker{Target: parsed, Timeout: rig.Patience, HeaderFile: headerFile}, onUnknown, "/live", slog.New(slog.DiscardHandler))
+	r := probe.NewRelay(check, onUnknown, "/live", slog.New(slog.DiscardHandler))
 	ctx, cancel := context.WithCancel(t.Context())
 	ended := make(chan error, 1)
 	go func() { ended <- r.Serve(ctx, ln) }()

@@ -83,10 +83,11 @@ type Result struct {
 	Agent string
 }
 
-// Resultf returns a result whose cause is one line, whatever the arguments hold.
+// Resultf returns a result whose cause is one line of text, whatever the arguments hold.
 func Resultf(outcome Outcome, format string, args ...any) Result {
 	isSeparator := func(r rune) bool { return unicode.IsSpace(r) || !unicode.IsPrint(r) }
-	words := strings.FieldsFunc(fmt.Sprintf(format, args...), isSeparator)
+	text := strings.ToValidUTF8(fmt.Sprintf(format, args...), string(unicode.ReplacementChar))
+	words := strings.FieldsFunc(text, isSeparator)
 	return Result{Outcome: outcome, Cause: strings.Join(words, " ")}
 }
 
