@@ -66,7 +66,7 @@ func (i Issuer) Describe(policy.Profile) issuer.Description {
 	d := issuer.Description{
 		Name: "the CA in " + i.CertFile,
 		Fix: `Make a delegate for this node from the agent CA with "healthcert delegate", ` +
-			`and install it with "healthcert bootstrap --delegate"`,
+			`and install it with "healthcert bootstrap --delegate", or in a pod by replacing its Secret`,
 	}
 	if certs, err := pemfile.Certificates(i.CertFile); err == nil {
 		d.ID = fmt.Sprintf("local %x", sha256.Sum256(pemfile.EncodeCertificates(certs...)))

@@ -62,3 +62,12 @@ func (c cluster) pod(t *testing.T, deployment string) rig.Fields {
 	spec["nodeName"] = nodeName
 	return rig.Fields{"apiVersion": "v1", "kind": "Pod", "metadata": rig.Fields{"name": deployment}, "spec": spec}
 }
+
+func (c cluster) put(t *testing.T, kind, name string, data rig.Fields) {
+	field := map[string]string{"Secret": "stringData", "ConfigMap": "data"}[kind]
+	c.apply(t, rig.Fields{"apiVersion": "v1", "kind": kind, "metadata": rig.Fields{"name": name}, field: data}).Must(t)
+}
+
+func (c cluster) putTLS(t *testing.T, name string, cert, ca rig.Cert) {
+	c.put(t, "Secret", name, rig.Fields{"tls.crt": rig.Read(t, cert.CertFile), "tls.key": rig.Read(t, cert.KeyFile), "ca.crt": rig.Read(t, ca.CertFile)})
+}

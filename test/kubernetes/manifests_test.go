@@ -12,9 +12,11 @@ import (
 )
 
 type container struct {
-	Name, Image  string
-	Command      []string
-	VolumeMounts []struct{ Name, MountPath string }
+	Name, Image     string
+	Command         []string
+	VolumeMounts    []struct{ Name, MountPath string }
+	ReadinessProbe  struct{ Exec struct{ Command []string } }
+	SecurityContext struct{ RunAsUser, RunAsGroup uint32 }
 }
 
 func (c cluster) containers(t *testing.T, pod, field string) (list []container) {
@@ -77,6 +79,7 @@ func TestManifests(t *testing.T) {
 		rig.Equal(t, c.get(t, "pod/plain", "{.spec.initContainers[*].name}"), "copy-healthcert trust-repo-server copyutil")
 		rig.Equal(t, c.get(t, "pod/plain", `{.spec.volumes[?(@.name=="ca-sources")].projected.sources[*].*.optional}`), "true true true")
 	})
+	t.Run("a first identity", c.firstIdentity)
 	t.Run("cert-manager", c.actAsCertManager)
 	t.Run("the renewer's config", func(t *testing.T) {
 		conf, err := config.Parse(config.DefaultPath, []byte(c.get(t, "configmap/orders-healthcert", `{.data.healthcert\.hcl}`)))

@@ -28,14 +28,18 @@ func inSandbox() bool { return os.Getenv(sandboxVariable) != "" }
 // A stage is a copy of the parts of the repository that the test needs, which the sandbox's user can read.
 type stage string
 
+// newStage also holds the programs of a cluster and a node, any further peers, and our own programs.
 func newStage(t *testing.T, peers ...string) stage {
+	rig.NeedRoot(t)
 	s := stage(rig.Dir(t))
 	rig.Write(t, s.path("go.mod"), "") // for rig.Root
-	for _, name := range peers {
+	for _, name := range slices.Concat(nodePrograms, []string{"etcd", "kube-apiserver", "kubectl"}, peers) {
 		s.add(t, locate(t, name), ".peers", "bin", name)
 	}
-	rig.Must(t, os.CopyFS(s.path("deploy", "kubernetes"), os.DirFS(manifest(""))))
-	rig.Must(t, os.CopyFS(s.path(argoBase), os.DirFS(filepath.Join(rig.Root(), argoBase))))
+	for _, dir := range []string{"deploy/kubernetes", "docs", "test/kubernetes/testdata"} {
+		rig.Must(t, os.CopyFS(s.path(dir), os.DirFS(filepath.Join(rig.Root(), dir))))
+	}
+	rig.Command("go", "build", "-o", s.path("programs")+"/", "./testdata/orders", "../../cmd/...").With("CGO_ENABLED=0").Must(t)
 	return s
 }
 

@@ -27,10 +27,7 @@ const readyPath = `{.status.conditions[?(@.type=="Ready")].status}`
 // TestSystemPods runs the manifests as they are. It supplies only what their comments ask for.
 func TestSystemPods(t *testing.T) {
 	if !inSandbox() {
-		rig.NeedRoot(t)
-		s := newStage(t, append(nodePrograms, "etcd", "kube-apiserver", "kubectl", "vault")...)
-		rig.Command("go", "build", "-o", s.path("programs")+"/", "./testdata/orders", "../../cmd/...").With("CGO_ENABLED=0").Must(t)
-		s.rerun(t)
+		newStage(t, "vault").rerun(t)
 		return
 	}
 	prepareSandbox(t)
@@ -78,20 +75,27 @@ type site struct {
 	debian, alpine, redHat rig.Cert
 }
 
+// files maps each path in an image to its content.
+type files = map[string]string
+
+// withPrograms returns the content with the staged programs added.
+func withPrograms(t *testing.T, content files, programs ...string) files {
+	content = maps.Clone(content)
+	for _, program := range programs {
+		content["usr/bin/"+program] = rig.Read(t, filepath.Join(rig.Root(), "programs", program))
+	}
+	if slices.Contains(programs, "orders") {
+		for _, tool := range []string{"toggle", "cat", "cp", "pidof", "pause", "argocd-cmp-server"} {
+			content["usr/bin/"+tool] = "-> orders"
+		}
+	}
+	return content
+}
+
 // images returns healthcert's image, and stand-ins for the others with their roots where each distribution keeps them.
 func (s site) images(t *testing.T) []string {
-	type files = map[string]string
 	build := func(name string, content files, command string, programs ...string) string {
-		content = maps.Clone(content)
-		for _, program := range programs {
-			content["usr/bin/"+program] = rig.Read(t, filepath.Join(rig.Root(), "programs", program))
-		}
-		if slices.Contains(programs, "orders") {
-			for _, tool := range []string{"toggle", "cat", "cp", "pause", "argocd-cmp-server"} {
-				content["usr/bin/"+tool] = "-> orders"
-			}
-		}
-		return image(t, "registry.example.com/"+name, content, command)
+		return image(t, "registry.example.com/"+name, withPrograms(t, content, programs...), command)
 	}
 	const extracted = "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem"
 	debian := files{"etc/ssl/certs/ca-certificates.crt": rig.Read(t, s.debian.CertFile)}
@@ -109,15 +113,6 @@ func (s site) images(t *testing.T) []string {
 		build("cue-plugin:1.0", alpine, "pause", "orders"),
 		build("tanka-plugin:1.0", redHat, "pause", "orders"),
 	}
-}
-
-func (s site) put(t *testing.T, kind, name string, data rig.Fields) {
-	field := map[string]string{"Secret": "stringData", "ConfigMap": "data"}[kind]
-	s.apply(t, rig.Fields{"apiVersion": "v1", "kind": kind, "metadata": rig.Fields{"name": name}, field: data}).Must(t)
-}
-
-func (s site) putTLS(t *testing.T, name string, cert, ca rig.Cert) {
-	s.put(t, "Secret", name, rig.Fields{"tls.crt": rig.Read(t, cert.CertFile), "tls.key": rig.Read(t, cert.KeyFile), "ca.crt": rig.Read(t, ca.CertFile)})
 }
 
 func (s site) supply(t *testing.T) {

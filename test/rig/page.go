@@ -22,10 +22,16 @@ type Page struct {
 	text     string
 }
 
+// ReadPage reads a page under docs/, for a test that supplies the files and the PATH itself.
+func ReadPage(t testing.TB, name string) *Page {
+	t.Helper()
+	return &Page{Dir: Dir(t), text: Read(t, filepath.Join(Root(), "docs", name))}
+}
+
 // OpenPage reads a page under docs/. Its commands run beside the two files of the agent CA.
 func OpenPage(t testing.TB, name string, ca Cert) *Page {
 	t.Helper()
-	p := &Page{Dir: Dir(t), text: Read(t, filepath.Join(Root(), "docs", name))}
+	p := ReadPage(t, name)
 	Write(t, filepath.Join(p.Dir, "nomad-agent-ca.pem"), Read(t, ca.CertFile))
 	Write(t, filepath.Join(p.Dir, "nomad-agent-ca-key.pem"), Read(t, ca.KeyFile))
 	path := filepath.Dir(Binary(t, "healthcert")) + ":" + filepath.Dir(Peer(t, "nomad")) + ":" + filepath.Join(Root(), ".peers", "bin") + ":" + os.Getenv("PATH")

@@ -2,23 +2,26 @@
 // client certificates and is its own gate. SIGUSR1 turns SERVING off and on.
 //
 // Under other names it is the few tools that the test's images need: toggle
-// sends that signal to its container's server, cat and cp do as usual, and any
-// other name waits.
+// sends that signal to the server, cat and cp do as usual, pidof prints the ID of
+// the process with a name, and any other name waits.
 package main
 
 import (
 	"crypto/tls"
 	"crypto/x509"
+	"fmt"
 	"log"
 	"net"
 	"os"
 	"os/signal"
 	"path/filepath"
+	"strconv"
 	"syscall"
 	"time"
 
 	"google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/reflection"
 
 	"github.com/healthcert/healthcert/guard"
 	"github.com/healthcert/healthcert/guard/grpcguard"
@@ -30,7 +33,9 @@ func main() {
 	case "orders":
 		serve()
 	case "toggle":
-		check(syscall.Kill(1, syscall.SIGUSR1))
+		check(syscall.Kill(pidOf("orders"), syscall.SIGUSR1))
+	case "pidof":
+		fmt.Print(pidOf(os.Args[1]))
 	case "cat":
 		must(os.Stdout.Write(must(os.ReadFile(os.Args[1]))))
 	case "cp":
@@ -38,6 +43,16 @@ func main() {
 	default:
 		time.Sleep(24 * time.Hour)
 	}
+}
+
+func pidOf(name string) int {
+	for _, path := range must(filepath.Glob("/proc/[0-9]*/comm")) {
+		if comm, _ := os.ReadFile(path); string(comm) == name+"\n" {
+			return must(strconv.Atoi(filepath.Base(filepath.Dir(path))))
+		}
+	}
+	log.Fatalf("no process is named %s", name)
+	return 0
 }
 
 func serve() {
@@ -52,6 +67,7 @@ func serve() {
 	server := must(grpcguard.NewServer(guard.Config{CAFile: dir + "ca.crt", Allow: []policy.Name{prober}}, base))
 	status := health.NewServer()
 	healthpb.RegisterHealthServer(server, status)
+	reflection.Register(server)
 
 	toggles := make(chan os.Signal, 1)
 	signal.Notify(toggles, syscall.SIGUSR1)
