@@ -98,6 +98,7 @@ func setupFlags() []cli.Flag {
 			DefaultText: config.DefaultGateListen,
 		},
 		relayListenFlag(),
+		switchFlag("stage", "allow for a Nomad that has verify_https_client off, until an up sees it on"),
 		dryRunFlag(),
 	}
 }
@@ -114,7 +115,7 @@ func setupRequest(c *cli.Context, goal node.Goal) (r node.Request, err error) {
 		return r, err
 	}
 	r = node.Request{
-		Goal: goal, ConfigPath: configPath(c), DryRun: c.Bool("dry-run"), CommandLine: os.Args,
+		Goal: goal, ConfigPath: configPath(c), DryRun: c.Bool("dry-run"), Stage: c.Bool("stage"), CommandLine: os.Args,
 		Node: c.String("node"), StateDir: c.Path("state-dir"), NomadConfig: c.StringSlice("nomad-config"),
 		AgentCA: c.Path("agent-ca"), Region: c.String("region"),
 		Issuer: node.IssuerFlags{

@@ -25,6 +25,7 @@ func All() []node.Check {
 	inConsul := []string{downCheck, configCheck, filesCheck, consulCheck, tokenCheck, registrationCheck}
 	return []node.Check{
 		{Name: "Nomad's settings", When: static, Run: nomadSettings},
+		{Name: "staging", When: static, Run: mayBeOpen},
 		{Name: "issuer", When: static, Run: issuerSettings},
 		{Name: "allow", When: static, Run: allowedHosts},
 		{Name: "writable", When: static, Run: canWriteChanges},
@@ -34,6 +35,7 @@ func All() []node.Check {
 		{Name: filesCheck, When: after, Run: filesAreCurrent, Causes: []string{downCheck}},
 		{Name: "agent", When: before, Run: agentAnswers},
 		{Name: "confinement", When: after, Run: allVital(Confinement), Causes: []string{downCheck, configCheck}},
+		{Name: "verify_https_client", When: after, Run: settingStaysOn},
 		{Name: "scrape", When: after, Run: ownGateCanBeScraped},
 		{Name: "other gates", When: after, Run: otherGates},
 		// The remedy for a token runs "up" again, so it must come after the remedies that open files.
@@ -42,6 +44,7 @@ func All() []node.Check {
 		{Name: consulCheck, When: before | after, Run: allVital(consulAnswers), Causes: []string{tokenCheck}},
 		{Name: registrationCheck, When: before | after, Run: nomadIsRegistered, Causes: []string{tokenCheck}},
 		{Name: "checks in Consul", When: after, Run: checksInConsul, Causes: inConsul},
+		{Name: "Nomad's own check", When: after, Run: noStaleNomadCheck},
 		{Name: "heartbeat", When: after, Run: heartbeatRuns, Causes: inConsul},
 		{Name: "catalog", When: after, Run: catalogAgrees, Causes: inConsul},
 		{Name: "unchecked", When: after, Run: withoutHeartbeat},

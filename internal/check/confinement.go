@@ -10,6 +10,7 @@ import (
 
 	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/node"
+	"github.com/healthcert/healthcert/internal/nomad"
 )
 
 const (
@@ -57,9 +58,7 @@ func Confinement(ctx context.Context, p node.Plan) (findings []node.Finding) {
 		findings = append(findings, routes...)
 		ownRoute := routes[0]
 		for i, port := range ports {
-			r := who.ask(port.target, port.request)
-			err := port.try(ctx, who)
-			findings = append(findings, rateAgentRefusal(r, err, controls[i].Result, ownRoute.Result))
+			findings = append(findings, port.rate(who, port.try(ctx, who), controls[i].Result, ownRoute.Result))
 		}
 	}
 	nobody, _ := anonymous(c) // asAgent has read the same file
@@ -73,6 +72,9 @@ type agentPort struct {
 	request string
 	// try makes the request, and returns nil if the agent gave any answer.
 	try func(context.Context, caller) error
+	// mayAnswer is true if the port need not refuse an identity yet. Otherwise leakRemedy makes it refuse.
+	mayAnswer  bool
+	leakRemedy string
 }
 
 func agentPorts(p node.Plan) []agentPort {
@@ -82,9 +84,15 @@ func agentPorts(p node.Plan) []agentPort {
 	}
 	tryRPC := func(ctx context.Context, who caller) error { return who.ping(ctx, p.Facts.Agent.Local.RPC) }
 
-	ports := []agentPort{{toAgentHTTP, "GET " + agentRoute, tryHTTP}}
+	ports := []agentPort{{
+		target: toAgentHTTP, request: "GET " + agentRoute, try: tryHTTP,
+		mayAnswer: p.IsStaged() && p.Facts.RunsWithVerify != nomad.On, leakRemedy: openPortRemedy(p),
+	}}
 	if p.Facts.Agent.Server { // a client has no RPC port
-		ports = append(ports, agentPort{toAgentRPC, "Status.Ping", tryRPC})
+		ports = append(ports, agentPort{
+			target: toAgentRPC, request: "Status.Ping", try: tryRPC,
+			leakRemedy: "turn on rpc and verify_server_hostname in Nomad's tls block, and restart Nomad",
+		})
 	}
 	return ports
 }
@@ -99,14 +107,17 @@ func (port agentPort) control(ctx context.Context, agent caller) node.Finding {
 	return r.pass("answered (the control)")
 }
 
-// rateAgentRefusal rates err, the outcome of an identity's request to the agent. A refusal
+// rate rates err, the outcome of an identity's request to the agent. A refusal
 // counts only if that port answered the control, and the gate accepted the same identity.
-func rateAgentRefusal(r row, err error, control, atGate node.Result) node.Finding {
+func (port agentPort) rate(who caller, err error, control, atGate node.Result) node.Finding {
 	const fixOthers = "correct the other rows first"
+	r := who.ask(port.target, port.request)
 	isRefused := (network.IsAlert(err) || network.IsGone(err)) && !errors.Is(err, syscall.ECONNREFUSED)
 	switch {
+	case err == nil && port.mayAnswer:
+		return r.skip("the agent answered, as it does anyone while the node is staged")
 	case err == nil:
-		return r.leak("turn on verify_https_client and rpc in Nomad's tls block", "the agent answered")
+		return r.leak(port.leakRemedy, "the agent answered")
 	case control != node.Pass || !isRefused:
 		return r.unknown(fixOthers, "%v", err)
 	case atGate != node.Pass:

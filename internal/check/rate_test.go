@@ -85,7 +85,7 @@ func TestTheAgentsRefusalCountsOnlyWithBothControls(t *testing.T) {
 		"the agent stays silent":               {os.ErrDeadlineExceeded, pass, pass, unknown},
 	} {
 		t.Run(name, func(t *testing.T) {
-			rig.Equal(t, rateAgentRefusal(row{}, c.err, c.control, c.atGate).Result, c.want)
+			rig.Equal(t, agentPort{}.rate(caller{}, c.err, c.control, c.atGate).Result, c.want)
 		})
 	}
 }

@@ -29,10 +29,6 @@ func nomadSettings(_ context.Context, p node.Plan) (findings []node.Finding) {
 		add(r.note("", "%s runs with the -config paths %q, which count in place of --nomad-config",
 			node.NomadUnit, p.Facts.Launch.Config))
 	}
-	if !agent.TLS.VerifyHTTPSClient {
-		add(r.note(`"healthcert verify" will fail until it is on`,
-			"Nomad has verify_https_client off, so it answers anyone, with or without a certificate"))
-	}
 	if !p.Spec.Has(render.Consul) {
 		return findings
 	}

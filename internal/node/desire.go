@@ -86,6 +86,7 @@ func (want *State) recordChoices(s Spec, f Facts) {
 	r.ConsulTokenFile = s.ConsulTokenFile
 	r.CopiedIdentityCA = ""
 	r.Up = r.Up || s.Goal == Up || s.Goal == FirstBoot
+	r.Staged = isStaged(s, f.AgentFacts)
 	if s.needsConsul() {
 		r.Consul = consulVariables(f.Agent.Consul.Access)
 		r.ConsulIsUnconfirmed = s.Stored.Exists() && f.Consul.IsUnconfirmed

@@ -58,13 +58,17 @@ type RenewerFacts struct {
 // isRunning reports whether the renewer is known to be running.
 func (r RenewerFacts) isRunning() bool { return !r.State.LastActive.IsZero() }
 
-// Observe reads the node: Nomad's settings, our files, the units and Consul. It changes nothing.
+// Observe reads the node: Nomad and its settings, our files, the units and Consul. It changes nothing.
 func (h Host) Observe(ctx context.Context, s Spec) (Facts, error) {
 	f, err := h.observeMachine(ctx, s)
-	if err == nil && s.needsConsul() {
+	if err != nil {
+		return f, err
+	}
+	f.RunsWithVerify = loadedSetting(ctx, s, f.AgentFacts)
+	if s.needsConsul() {
 		h.observeConsul(ctx, s, &f)
 	}
-	return f, err
+	return f, nil
 }
 
 // observeMachine is the part of Observe that asks no server.

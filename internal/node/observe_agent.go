@@ -37,6 +37,8 @@ type AgentFacts struct {
 	Roots pemfile.Roots
 	// ServerName is the name in the agent's certificate, or "" if it has one of the usual names.
 	ServerName string
+	// RunsWithVerify is the verify_https_client that the running agent has loaded. Only up and verify ask for it.
+	RunsWithVerify nomad.Switch
 }
 
 // KnowsNomad reports whether Agent comes from Nomad's own settings.

@@ -95,6 +95,8 @@ func (a *applier) preview() {
 // proof says what the checks after a set-up have shown.
 func (p Plan) proof() string {
 	switch {
+	case p.IsStaged():
+		return "the agent answers through the gate, which lets the identity ask nothing else"
 	case p.Spec.HasAgent:
 		return "the agent answers through the gate, and the identity can ask nothing else"
 	case slices.ContainsFunc(p.Spec.Checkers, func(c Checker) bool { return len(c.Gates) > 0 }):

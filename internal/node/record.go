@@ -40,6 +40,8 @@ type Record struct {
 	Files []string `json:"files"`
 	// Up is true from "healthcert up" until "healthcert down": the node's programs should be running.
 	Up bool `json:"up,omitempty"`
+	// Staged is true from "--stage" until an "up" sees verify_https_client on: Nomad may have that setting off.
+	Staged bool `json:"staged,omitempty"`
 	// Outdated are the units that were running when their arguments changed, and that set-up has not restarted since.
 	Outdated []Unit `json:"outdated_units,omitempty"`
 	// FormerNames are other names of this node, under which a heartbeat may have left checks in Consul.

@@ -43,6 +43,8 @@ type Request struct {
 	DryRun     bool
 	// NoStart leaves the programs to another supervisor than the packaged units.
 	NoStart bool
+	// Stage allows for a Nomad that has verify_https_client off.
+	Stage bool
 	// Wait limits how long Up waits for the programs to work. Zero means DefaultWait.
 	Wait time.Duration
 	// CommandLine is how the command was started. A remedy may repeat it.

@@ -188,6 +188,7 @@ func (s *Spec) refuseAgentFlags() error {
 	given := map[string]bool{
 		"nomad-config":      len(s.NomadConfig) > 0,
 		"node-ca":           s.Issuer.NodeCA,
+		"stage":             s.Stage,
 		"allow":             len(s.Allow) > 0,
 		"gate-listen":       s.GateListen != "",
 		"consul-config-dir": s.ConsulConfigDir != "",

@@ -78,7 +78,7 @@ func (p Plan) steps() (steps []string) {
 	if !s.ManagesUnits {
 		steps = append(steps, "Prove it: "+s.Command("healthcert", "verify"))
 	}
-	return steps
+	return append(steps, p.stepsForStaging()...)
 }
 
 // stepsFor returns the steps for one checker. Bootstrap always gives them all. Other commands give

@@ -240,6 +240,11 @@ func TestSystemAnsibleArgumentsOfUp(t *testing.T) {
 		play(allow).Must(t)
 		rig.Equal(t, rig.Read(t, path("healthcert.args")), "up --json --node node-1"+want+"\n")
 	}
+	for stage, want := range map[string]string{"true": " --stage", "false": ""} {
+		vars["healthcert_stage"] = stage // a string, as "-e" on the command line gives it
+		play(`{}`).Must(t)
+		rig.Equal(t, rig.Read(t, path("healthcert.args")), "up --json --node node-1"+want+"\n")
+	}
 	play(`{"health": "lb-1", "jwks": null}`).Exits(t, 2, "allow.health must be a list", "allow.jwks must be a list")
 
 	// On a node with no config, up with no issuer flag would make a node CA.

@@ -15,6 +15,7 @@ locals {
     [for path in var.nomad_config : "--nomad-config=${path}"],
     [for path in compact([var.consul_token_file]) : "--consul-token-file=${path}"],
     [for source in var.crl : "--crl=${source}"],
+    var.stage ? ["--stage"] : [],
     var.crl_signers_pem == null ? [] : ["--crl-signer=${local.signers_file}"],
   )
 

@@ -94,6 +94,13 @@ variable "group" {
   default     = null
 }
 
+variable "stage" {
+  description = "Stage a new node whose Nomad has verify_https_client off. It does nothing where the setting is on."
+  type        = bool
+  default     = false
+  nullable    = false
+}
+
 variable "nomad_config" {
   description = "Each -config path of the Nomad agent, in its order."
   type        = list(string)

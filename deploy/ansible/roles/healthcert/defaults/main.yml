@@ -5,6 +5,7 @@ healthcert_package: ""
 healthcert_node: "{{ inventory_hostname }}"
 healthcert_consul_token: ""
 healthcert_allow: {}
+healthcert_stage: false
 healthcert_up_args: []
 healthcert_issuer: delegate
 

@@ -15,6 +15,9 @@ argument_specs:
       healthcert_allow:
         description: For each role, the list of other nodes that the gate admits. A role that is not named is left alone.
         type: dict
+      healthcert_stage:
+        description: Stage the node, whose Nomad may then have verify_https_client off. docs/client-certificates.md has the steps.
+        type: bool
       healthcert_up_args:
         description: More arguments for "healthcert up".
         type: list

@@ -5,6 +5,7 @@
     argv: >-
       {{ [healthcert_installed_program, 'up', '--json', '--node', healthcert_node] + healthcert_issuer_args
          + (['--consul-token-file', healthcert_token_path] if healthcert_consul_token else [])
+         + (['--stage'] if healthcert_stage | bool else [])
          + (['--dry-run'] if ansible_check_mode else []) + healthcert_allow_args + healthcert_up_args }}
   register: healthcert_up
   check_mode: false
