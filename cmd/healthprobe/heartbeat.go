@@ -24,6 +24,7 @@ func runHeartbeat(args []string) int {
 	o := heartbeat.Options{Consul: consul.FromEnvironment(os.Getenv)}
 	f.DurationVar(&o.Interval, "interval", heartbeat.DefaultInterval, "")
 	f.DurationVar(&o.TTL, "ttl", 0, "")
+	f.DurationVar(&o.ReportEvery, "report-every", heartbeat.DefaultReportEvery, "")
 	f.Func("metrics-listen", "", hostPort(&o.MetricsListen))
 	f.Bool("fail-safe", true, "") // a stored heartbeat.env may hold this and --on-unknown, which change nothing
 	f.StringVar(&o.Node, "node", "", "")

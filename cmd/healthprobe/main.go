@@ -58,6 +58,8 @@ heartbeat, which finds Consul by the usual CONSUL_* variables:
   --interval DURATION     between checks; default 1s
   --ttl DURATION          the service "healthcert" turns critical after this silence;
                           default 10s. The checks on Nomad's services never run out.
+  --report-every DURATION the least time between two reports that only tell
+                          "healthcert fleet" the date; default 10m
   --metrics-listen ADDR   serve Prometheus metrics at HOST:PORT
   --node NAME             this node's name; default, that in the identity
   --rpc-address ADDR      where this machine reaches a server's RPC port,

@@ -1,5 +1,73 @@
-# Alerts on the metrics of "healthcert renew", healthgate and the heartbeat. docs/monitoring.md lists the metrics.
+# Alerts on the metrics of "healthcert fleet --listen", and of the programs on each node. docs/monitoring.md lists the metrics.
 groups:
+  # Each "for" is longer than the restart of an agent, or an election.
+  - name: fleet
+    interval: 15s
+    rules:
+      - alert: NomadAgentUnhealthy
+        expr: healthcert_fleet_cause{state="unhealthy", cause!="no-leader"}
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: The Nomad agent on {{ $labels.node }} is unhealthy ({{ $labels.cause }}).
+          action: &ask Run "healthcert fleet NODE", which says what to do.
+
+      - alert: NomadHasNoLeader
+        expr: healthcert_fleet_cause{cause="no-leader"}
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: The Nomad server on {{ $labels.node }} has no leader, so it schedules nothing.
+          action: Run "healthcert fleet", and bring back a majority of the servers.
+
+      - alert: NomadCertificateExpiring
+        expr: healthcert_fleet_cause{cause=~".+-expiring|not-reloaded"}
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: A certificate on {{ $labels.node }} will expire unless someone acts ({{ $labels.cause }}).
+          action: *ask
+
+      - alert: HealthcertNodeUnwatched
+        expr: healthcert_fleet_cause{state="unwatched"}
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: Nothing says how the agent on {{ $labels.node }} is, so it could fail unnoticed ({{ $labels.cause }}).
+          action: *ask
+
+      - alert: HealthcertNodeWarning
+        expr: healthcert_fleet_cause{state="warning", cause!~".+-expiring|not-reloaded"}
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: The agent on {{ $labels.node }} is healthy, but something there needs fixing ({{ $labels.cause }}).
+          action: *ask
+
+      - alert: HealthcertNodeUnchecked
+        expr: healthcert_fleet_cause{state="unchecked"}
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: The agent on {{ $labels.node }} has no health check, so it would stay in DNS after it died.
+          action: *ask
+
+      - alert: HealthcertFleetUnknown
+        expr: healthcert_fleet_up == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: Consul does not show the whole fleet to {{ $labels.instance }}, so the other alerts cannot fire.
+          action: Read the exporter's log, which says why.
+
+      - alert: HealthcertFleetExporterDown
+        expr: up == 0 and on (job, instance) last_over_time(healthcert_fleet_up[1d])
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: The exporter at {{ $labels.instance }} does not answer, so the other alerts cannot fire.
+          action: Start "healthcert fleet --listen" again.
+
   - name: healthcert
     rules:
       - alert: HealthcertIdentityInvalid
@@ -58,6 +126,14 @@ groups:
 
   - name: heartbeat
     rules:
+      - alert: HealthprobeAgentUnhealthy
+        expr: healthprobe_agent_healthy == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: The Nomad {{ $labels.type }} on {{ $labels.instance }} is dead, frozen or unhealthy, as with no leader.
+          action: Run "healthcert verify" there.
+
       - alert: HealthprobeConsulRefusesWrites
         expr: max_over_time(healthprobe_consul_refused[1m]) == 1
         for: 2m

@@ -17,14 +17,30 @@ const HeartbeatService = "healthcert"
 // HeartbeatID returns the ID of a node's HeartbeatService. The service's TTL check has the same ID.
 func HeartbeatID(node string) string { return CheckPrefix + "heartbeat-" + node }
 
-// The keys in the Meta of a HeartbeatService. Do not trust the values: any node can write anything there.
+// The keys in the Meta of a HeartbeatService, which holds a heartbeat.Report. Times are in RFC 3339, and
+// a certificate's life is FROM/UNTIL. Do not trust the values: any node can write anything there.
 const (
-	MetaVersion        = "version"
-	MetaExpires        = "expires" // of the identity, in RFC 3339
-	MetaDelegateSerial = "delegate_serial"
-	MetaCRLNumber      = "crl_number" // of each stored CRL, with commas between
+	MetaDate    = "reported"
+	MetaVersion = "version"
 	// MetaSettings is a digest of the heartbeat's flags. It lets verify notice that they are out of date.
 	MetaSettings = "settings"
+
+	MetaReceived       = "received" // of the identity
+	MetaExpires        = "expires"  // of the identity
+	MetaDelegateLife   = "delegate_life"
+	MetaDelegateSerial = "delegate_serial"
+	MetaDelegateKey    = "delegate_key"
+	MetaCALives        = "ca_lives"
+	MetaRenewer        = "renewer"
+	MetaCRLNumber      = "crl_number" // of each stored CRL, with commas between
+	MetaCRLPrefix      = "crl_of_"    // followed by the signer's key
+
+	MetaAgentLife         = "agent_life"
+	MetaAgentCALives      = "agent_ca_lives"
+	MetaAgentRenewed      = "agent_renewed"
+	MetaVerifyHTTPSClient = "verify_https_client"
+	MetaTrouble           = "trouble"
+	MetaWords             = "words"
 )
 
 // A CheckKind is one of the checks that a heartbeat registers for an agent's service.

@@ -23,6 +23,8 @@ type Options struct {
 	SystemCAFile, SystemCADir string
 	// Namespace and Partition are for Consul Enterprise.
 	Namespace, Partition string
+	// Datacenter is the catalog to read. It is "" for that of the Consul agent.
+	Datacenter string
 }
 
 // The variables with which Go programs, such as Nomad, are told where the system's CAs are.

@@ -53,7 +53,8 @@ func (t *transport) RoundTrip(request *http.Request) (*http.Response, error) {
 		request.SetBasicAuth(user, password)
 	}
 	query := request.URL.Query()
-	for parameter, value := range map[string]string{"ns": t.options.Namespace, "partition": t.options.Partition} {
+	scope := map[string]string{"ns": t.options.Namespace, "partition": t.options.Partition, "dc": t.options.Datacenter}
+	for parameter, value := range scope {
 		query.Del(parameter)
 		if value != "" {
 			query.Set(parameter, value)

@@ -13,11 +13,12 @@ func FuzzTextIsPrintableAndJSONKeepsIt(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, claim string) {
-		cell := Text(claim).String()
+		cell, phrase := Text(claim).cell(longestCell), Text(claim).phrase(longestCell)
 		encoded, err := json.Marshal(Text(claim))
 		rig.Must(t, err)
-		if strings.ContainsFunc(cell+string(encoded), func(r rune) bool { return r < ' ' || r > '~' }) || cell == "" || len(cell) > longestCell+len("...") {
-			t.Errorf("%q is shown as %q, and in JSON as %q", claim, cell, encoded)
+		if strings.ContainsFunc(cell+phrase+string(encoded), func(r rune) bool { return r < ' ' || r > '~' }) ||
+			min(len(cell), len(phrase)) == 0 || max(len(cell), len(phrase)) > longestCell || strings.Contains(phrase, "  ") {
+			t.Errorf("%q is shown as %q and %q, and in JSON as %q", claim, cell, phrase, encoded)
 		}
 		var decoded string
 		rig.Must(t, json.Unmarshal(encoded, &decoded))

@@ -28,7 +28,10 @@ func (g *Gate) listen(c gateconfig.Gate) error {
 	if err := shareSocket(c); err != nil {
 		return err
 	}
-	return g.metrics.Set(c.MetricsListen, g.stats.write)
+	if err := g.metrics.Set(c.MetricsListen, g.stats.write); err != nil {
+		return fmt.Errorf("gate.metrics_listen: %w", err)
+	}
+	return nil
 }
 
 func (g *Gate) stopListening() {

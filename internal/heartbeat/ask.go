@@ -4,7 +4,6 @@ import (
 	"context"
 	"log/slog"
 	"net"
-	"slices"
 	"sync"
 	"time"
 
@@ -106,10 +105,7 @@ func askLife(gate *asker, t target) life {
 // date, so it also tries this host's other addresses. It tries no other host, since a load balancer there may lead
 // to another agent.
 func probeListeners(ctx context.Context, t target) (found life) {
-	httpService := agentService{listener: nomad.HTTP} // if the agent's HTTP port has changed, it has no such service
-	if i := slices.IndexFunc(t.own, func(s agentService) bool { return s.listener == nomad.HTTP }); i >= 0 {
-		httpService = t.own[i]
-	}
+	httpService := t.httpService()
 	bound, isKnown := t.agent.bindAddress(httpService)
 	if !isKnown {
 		return found

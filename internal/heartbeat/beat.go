@@ -28,6 +28,7 @@ type keeper struct {
 	log     *slog.Logger
 	stats   *stats
 	watcher *watcher
+	facts   *gatherer
 	report  *reporter
 	// sent and memory go into the next observation.
 	sent   map[string]sentCheck
@@ -58,7 +59,8 @@ func (k *keeper) beat(ctx context.Context, client *consul.Client) error {
 		node: k.Node, modes: k.modes(), grace: k.Grace, agent: k.locate(ctx, local),
 		local: local, seenAs: client.SeenAs(), sent: k.sent, previous: k.memory, now: time.Now(),
 	}
-	o.life, o.health = k.watcher.latest()
+	found := k.watcher.latest()
+	o.life, o.health = found.life, found.health
 
 	d := decide(o)
 	k.memory = d.next
@@ -71,8 +73,8 @@ func (k *keeper) beat(ctx context.Context, client *consul.Client) error {
 	k.logProblems(summary(d.problems))
 	unresolved := summary(append(d.problems, d.pending...))
 	k.stats.cannotTell.Store(unresolved != "")
-	reportErr := k.report.update(ctx, client, local, unresolved)
-	return errors.Join(err, reportErr)
+	report := k.facts.gather(found, summary(d.problems), o.now)
+	return errors.Join(err, k.report.update(ctx, client, local, report, unresolved))
 }
 
 // logProblems logs what keeps the heartbeat from watching the agent, when that changes.

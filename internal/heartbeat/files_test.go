@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/healthcert/healthcert/internal/consul"
 	"github.com/healthcert/healthcert/internal/probe"
@@ -48,20 +49,21 @@ func TestABeatGoesOnWhileAFileHangs(t *testing.T) {
 	rig.Must(t, c.open())
 	rig.Equal(t, c.token, "a")
 
-	r := newReporter(Options{}, slog.New(slog.DiscardHandler))
-	r.meta.Read = func(map[string]string) (map[string]string, error) { <-release; return nil, nil }
-	rig.Equal(t, r.currentMeta()[consul.MetaSettings], r.Digest())
+	g := newGatherer(Options{})
+	g.files.Read = func(identityFiles) (identityFiles, error) { <-release; return identityFiles{}, nil }
+	rig.Equal(t, g.gather(findings{}, "", time.Now()).Settings, Options{}.Digest())
 }
 
-func TestMetaLosesOnlyWhatAnUnreadableIdentityHeld(t *testing.T) {
+func TestAReportLosesOnlyWhatAnUnreadableIdentityHeld(t *testing.T) {
 	identity := rig.NewCA(t).Identity(t, rig.Name(t, "a", policy.Health))
-	credentials := probe.Credentials{CertFile: identity.CertFile, KeyFile: identity.KeyFile}
-	r := newReporter(Options{Checker: probe.Checker{Credentials: credentials}}, slog.New(slog.DiscardHandler))
-	rig.Equal(t, r.currentMeta()[consul.MetaExpires] != "", true)
+	o := Options{Checker: probe.Checker{Credentials: probe.Credentials{CertFile: identity.CertFile, KeyFile: identity.KeyFile}}}
+	g := newGatherer(o)
+	rig.Equal(t, g.gather(findings{}, "", time.Now()).Identity.Until, identity.Leaf().NotAfter)
 
 	rig.Must(t, os.Remove(identity.CertFile))
 	rig.Must(t, syscall.Mkfifo(identity.CertFile, 0o600))
-	meta := r.currentMeta()
-	rig.Equal(t, meta[consul.MetaExpires], "")
-	rig.Equal(t, meta[consul.MetaSettings], r.Digest())
+	g.files.Invalidate()
+	report := g.gather(findings{}, "", time.Now())
+	rig.Equal(t, report.Identity.IsZero(), true)
+	rig.Equal(t, report.Settings, o.Digest())
 }

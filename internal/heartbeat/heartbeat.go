@@ -7,6 +7,7 @@
 //
 // watcher.go and ask.go gather evidence about the agent. agent.go, verdict.go and decide.go are pure: they say which
 // services are the agent's, what the evidence means, and what to write to Consul. beat.go ties these together.
+// facts.go and trouble.go make the Report for "healthcert fleet", which reporter.go keeps in Consul.
 package heartbeat
 
 import (
@@ -31,6 +32,8 @@ const (
 	DefaultInterval = time.Second
 	// DefaultTTL is for the heartbeat's own service. Its expiry takes no agent out of DNS.
 	DefaultTTL = 10 * time.Second
+	// DefaultReportEvery leaves "healthcert fleet" two dates within its half hour.
+	DefaultReportEvery = 10 * time.Minute
 )
 
 const (
@@ -46,6 +49,8 @@ const (
 type Options struct {
 	Checker       probe.Checker
 	Interval, TTL time.Duration
+	// ReportEvery is the least time between two Reports that differ only in their date. The most is half as much again.
+	ReportEvery   time.Duration
 	Consul        consul.Options
 	MetricsListen network.HostPort
 	// Node names this heartbeat in Consul.
@@ -64,6 +69,8 @@ func (o Options) Validate() error {
 	switch {
 	case o.Interval <= 0:
 		return fmt.Errorf("--interval must be above zero, not %s", o.Interval)
+	case o.ReportEvery <= 0:
+		return fmt.Errorf("--report-every must be above zero, not %s", o.ReportEvery)
 	case o.Grace[nomad.Server] < 0 || o.Grace[nomad.Client] < 0:
 		return errors.New("--server-grace and --client-grace cannot be negative")
 	case o.TTL < shortest:
@@ -105,11 +112,11 @@ func Run(ctx context.Context, o Options, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
-	var counts stats
+	counts := stats{modes: o.modes(), watcher: startWatcher(ctx, o, log)}
 	var listener metrics.Listener
 	if err := listener.Set(o.MetricsListen, counts.write); err != nil {
 		// Metrics are not worth an unchecked agent.
-		log.Error("cannot serve metrics", "error", err)
+		log.Error("going on without metrics", "error", err)
 	}
 	defer listener.Close()
 	log.Info("beating", "consul", client.Address())
@@ -121,8 +128,8 @@ func Run(ctx context.Context, o Options, log *slog.Logger) error {
 	running.Go(func() { loops.Run(ctx, log) })
 
 	k := &keeper{
-		Options: o, log: log, stats: &counts, watcher: startWatcher(ctx, o, log),
-		report: newReporter(o, log), sent: map[string]sentCheck{},
+		Options: o, log: log, stats: &counts, watcher: counts.watcher,
+		facts: newGatherer(o), report: &reporter{Options: o, log: log}, sent: map[string]sentCheck{},
 	}
 	conn := newConnection(o.Consul, log, &counts, k.registerAgain)
 	defer conn.close()

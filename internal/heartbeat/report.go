@@ -1,170 +1,170 @@
 package heartbeat
 
 import (
-	"context"
-	"fmt"
-	"log/slog"
 	"maps"
-	"net/http"
-	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/healthcert/healthcert/internal/consul"
-	"github.com/healthcert/healthcert/internal/daemon"
-	"github.com/healthcert/healthcert/internal/file/watch"
-	"github.com/healthcert/healthcert/internal/pki/identitydir"
+	"github.com/healthcert/healthcert/internal/nomad"
 	"github.com/healthcert/healthcert/internal/pki/revocation"
-	"github.com/healthcert/healthcert/internal/probe"
-	"github.com/healthcert/healthcert/policy"
+	"github.com/healthcert/healthcert/internal/pki/validity"
 )
 
+// Consul refuses a whole service whose Meta has a value of over 512 bytes, or over 64 keys.
 const (
-	// retryRefusal is how long the reporter waits before it tries a refused registration again.
-	retryRefusal = time.Minute
-	// updatesPerTTL is how often the check is updated within its TTL while nothing changes.
-	updatesPerTTL = 3
+	maxMetaValue = 512
+	maxCAs       = 8
+	maxSigners   = 32
 )
 
-// A reporter keeps the heartbeat's own service in Consul. The service passes while every verdict
-// is known, warns while one is not, and turns critical when the heartbeat is gone.
-type reporter struct {
-	Options
-	log *slog.Logger
-	// meta is the service's Meta, which is read from the identity's files.
-	meta watch.Value[map[string]string]
-
-	registered bool
-	// refusedAt is when Consul last refused to register the service, or zero.
-	refusedAt time.Time
-	// output and updatedAt describe the last update of the service's check.
-	output    string
-	updatedAt time.Time
+// A Report is what a heartbeat says of its node, in the Meta of its own service. "healthcert fleet" reads it.
+// A field is zero where the heartbeat does not know. Any node can claim anything here.
+type Report struct {
+	// Date is when the heartbeat last wrote the report. One that has lost its token cannot move it on.
+	Date              time.Time
+	Version, Settings string
+	IdentityFacts
+	AgentFacts
+	// RenewerHasStopped is true if the renewer ran as a service, and no longer does.
+	RenewerHasStopped bool
 }
 
-func newReporter(o Options, log *slog.Logger) *reporter {
-	r := &reporter{Options: o, log: log}
-	r.meta.Paths = r.metaFiles
-	r.meta.Read = func(map[string]string) (map[string]string, error) { return r.readMeta() }
-	r.meta.Partial = true
-	return r
+// IdentityFacts are the part of a Report that comes from the identity's directory.
+type IdentityFacts struct {
+	// Identity runs from when the identity was received to the earliest end in its chain.
+	Identity validity.Period
+	// Delegate is the life of the delegate or node CA that has signed the identity.
+	Delegate       validity.Period
+	DelegateSerial string
+	// OwnKey is the delegate's key, unless the delegate serves a whole region. No other node should have it.
+	OwnKey revocation.KeyID
+	// CAs are the other CAs above the identity.
+	CAs       []validity.Period
+	CRLNumber string
+	CRLs      map[revocation.KeyID]revocation.Arrivals
 }
 
-// registerAgain makes the next update register the service again.
-func (r *reporter) registerAgain() {
-	r.registered = false
-	r.refusedAt = time.Time{}
+// AgentFacts are the part of a Report that comes from asking the agent.
+type AgentFacts struct {
+	// Agent is the life of the certificate that the agent showed last, and AgentCAs those of the CAs above it.
+	Agent             validity.Period
+	AgentCAs          []validity.Period
+	VerifyHTTPSClient nomad.Switch
+	// RenewedSince is since when a certificate that ends later has been on disk, and not loaded.
+	RenewedSince time.Time
+	Trouble      Trouble
+	// Words say more about Trouble: they are the agent's own, or the heartbeat's if it cannot tell.
+	Words string
 }
 
-// update registers the service or updates its check, if either is due.
-// problems says what keeps the agent from being fully watched, and is "" if nothing does.
-func (r *reporter) update(ctx context.Context, client *consul.Client, local consul.Registry, problems string) error {
-	if time.Since(r.refusedAt) < retryRefusal {
-		return nil
+// Meta returns the report as the Meta of a service.
+func (r Report) Meta() map[string]string {
+	meta := map[string]string{
+		consul.MetaDate:              formatTime(r.Date),
+		consul.MetaVersion:           r.Version,
+		consul.MetaSettings:          r.Settings,
+		consul.MetaReceived:          formatTime(r.Identity.From),
+		consul.MetaExpires:           formatTime(r.Identity.Until),
+		consul.MetaDelegateLife:      formatPeriods(r.Delegate),
+		consul.MetaDelegateSerial:    r.DelegateSerial,
+		consul.MetaDelegateKey:       string(r.OwnKey),
+		consul.MetaCALives:           formatPeriods(r.CAs...),
+		consul.MetaCRLNumber:         r.CRLNumber,
+		consul.MetaAgentLife:         formatPeriods(r.Agent),
+		consul.MetaAgentCALives:      formatPeriods(r.AgentCAs...),
+		consul.MetaAgentRenewed:      formatTime(r.RenewedSince),
+		consul.MetaVerifyHTTPSClient: string(r.VerifyHTTPSClient),
+		consul.MetaTrouble:           string(r.Trouble),
+		consul.MetaWords:             r.Words,
 	}
-	result := probe.Resultf(probe.Healthy, "watching the agent")
-	if problems != "" {
-		result = probe.Resultf(probe.Unknown, "%.2000s", problems)
+	if r.RenewerHasStopped {
+		meta[consul.MetaRenewer] = renewerStopped
 	}
-	status, output := result.Outcome.State(), result.String()
-	id := consul.HeartbeatID(r.Node)
-	meta := r.currentMeta()
-	current := local.Checks[id]
-
-	mustRegister := !r.registered || current.CheckID == "" || !maps.Equal(local.Services[id].Meta, meta)
-	isUpToDate := !isOutdated(current, r.output, status, output) && time.Since(r.updatedAt) < r.TTL/updatesPerTTL
-	if !mustRegister && isUpToDate {
-		return nil
+	signers := slices.DeleteFunc(slices.Sorted(maps.Keys(r.CRLs)), func(k revocation.KeyID) bool { return !k.IsValid() })
+	for _, signer := range signers[:min(len(signers), maxSigners)] {
+		meta[consul.MetaCRLPrefix+string(signer)] = r.CRLs[signer].String()
 	}
-	if mustRegister {
-		err := client.RegisterService(ctx, r.defineService(meta, status))
-		if consul.StatusOf(err) == http.StatusForbidden && hasVerdict(r.Node, local.Checks) {
-			r.noteRefusal()
-			return nil
-		}
-		if err != nil {
-			return fmt.Errorf("registering the service %s: %w", consul.HeartbeatService, err)
-		}
-		r.registered = true
+	for key, value := range meta {
+		// Consul would change bytes that are not UTF-8, and every beat would then register the service again.
+		meta[key] = strings.ToValidUTF8(value[:min(len(value), maxMetaValue)], "")
 	}
-	now := time.Now()
-	if err := client.Update(ctx, id, status, output); err != nil {
-		return fmt.Errorf("updating the service %s: %w", consul.HeartbeatService, err)
-	}
-	r.output, r.updatedAt = output, now
-	return nil
-}
-
-func (r *reporter) defineService(meta map[string]string, status string) *consul.ServiceDefinition {
-	id := consul.HeartbeatID(r.Node)
-	check := &consul.ServiceCheck{
-		CheckID: id,
-		Name:    "healthcert heartbeat",
-		TTL:     r.TTL.String(),
-		Status:  status,
-		Notes:   consul.CheckNotes(r.Node, time.Now(), ""),
-	}
-	return &consul.ServiceDefinition{ID: id, Name: consul.HeartbeatService, Meta: meta, Check: check}
-}
-
-// noteRefusal records that the token may write Nomad's services but not the heartbeat's own, like a token
-// that was made for the retired checker consul-ttl. Such a token is enough for the verdicts.
-func (r *reporter) noteRefusal() {
-	if r.refusedAt.IsZero() {
-		r.log.Warn("the token may not write the service "+consul.HeartbeatService+
-			`, so the agent has its verdicts but no TCP check, and "healthcert fleet" cannot see it`,
-			"fix", `"healthcert verify" prints the command that makes a new token`)
-	}
-	r.refusedAt = time.Now()
-}
-
-// hasVerdict reports whether a node's heartbeat has registered any verdict.
-func hasVerdict(node string, checks map[string]consul.Check) bool {
-	for _, check := range checks {
-		if check.CheckID == consul.VerdictCheck.ID(check.ServiceID) && consul.Owns(node, check) {
-			return true
-		}
-	}
-	return false
-}
-
-// currentMeta returns as much of the service's Meta as is known.
-func (r *reporter) currentMeta() map[string]string {
-	meta, _ := r.meta.Refresh(filePatience) // the checks through the gate report an unreadable identity
-	if meta == nil {                        // the first read has not ended yet
-		return r.fixedMeta()
-	}
+	maps.DeleteFunc(meta, func(_, value string) bool { return value == "" })
 	return meta
 }
 
-// fixedMeta returns the part of the Meta that comes from no file.
-func (r *reporter) fixedMeta() map[string]string {
-	return map[string]string{consul.MetaVersion: daemon.Version(), consul.MetaSettings: r.Digest()}
+const renewerStopped = "stopped"
+
+// ParseReport is the inverse of Report.Meta. It leaves a field zero if it cannot read it.
+func ParseReport(meta map[string]string) Report {
+	r := Report{
+		Date: parseTime(meta[consul.MetaDate]), Version: meta[consul.MetaVersion], Settings: meta[consul.MetaSettings],
+		RenewerHasStopped: meta[consul.MetaRenewer] == renewerStopped,
+		IdentityFacts: IdentityFacts{
+			Identity:       parsePeriod(meta[consul.MetaReceived] + "/" + meta[consul.MetaExpires]),
+			Delegate:       parsePeriod(meta[consul.MetaDelegateLife]),
+			DelegateSerial: meta[consul.MetaDelegateSerial],
+			OwnKey:         revocation.KeyID(meta[consul.MetaDelegateKey]),
+			CAs:            parsePeriods(meta[consul.MetaCALives]),
+			CRLNumber:      meta[consul.MetaCRLNumber],
+			CRLs:           map[revocation.KeyID]revocation.Arrivals{},
+		},
+		AgentFacts: AgentFacts{
+			Agent:        parsePeriod(meta[consul.MetaAgentLife]),
+			AgentCAs:     parsePeriods(meta[consul.MetaAgentCALives]),
+			RenewedSince: parseTime(meta[consul.MetaAgentRenewed]),
+			Trouble:      Trouble(meta[consul.MetaTrouble]),
+			Words:        meta[consul.MetaWords],
+		},
+	}
+	if setting := nomad.Switch(meta[consul.MetaVerifyHTTPSClient]); setting == nomad.On || setting == nomad.Off {
+		r.VerifyHTTPSClient = setting
+	}
+	for key, value := range meta {
+		if signer, isCRL := strings.CutPrefix(key, consul.MetaCRLPrefix); isCRL {
+			r.CRLs[revocation.KeyID(signer)] = revocation.ParseArrivals(value)
+		}
+	}
+	return r
 }
 
-func (r *reporter) identityDir() identitydir.Dir {
-	return identitydir.Dir{Path: filepath.Dir(r.Checker.Credentials.CertFile)}
+func formatTime(t time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	return t.UTC().Format(time.RFC3339)
 }
 
-func (r *reporter) metaFiles() []string {
-	crlNumberFile := filepath.Join(r.identityDir().Path, identitydir.CRLNumberFile)
-	return []string{r.Checker.Credentials.Current().CertFile, crlNumberFile}
+func parseTime(text string) time.Time {
+	t, _ := time.Parse(time.RFC3339, text) // zero on an error
+	return t
 }
 
-// readMeta returns the service's Meta. If the identity cannot be read, the rest comes with the error.
-func (r *reporter) readMeta() (map[string]string, error) {
-	meta := r.fixedMeta()
-	// Consul would change bytes that are not UTF-8, and every beat would then register the service again.
-	if number := strings.ToValidUTF8(r.identityDir().CRLNumber(), "?"); number != "" {
-		meta[consul.MetaCRLNumber] = number
+// formatPeriods returns FROM/UNTIL for each, with commas between. Of too many, it keeps those that end first.
+func formatPeriods(periods ...validity.Period) string {
+	var parts []string
+	for _, p := range slices.SortedFunc(slices.Values(periods), validity.ByEnd) {
+		if !p.IsZero() && len(parts) < maxCAs {
+			parts = append(parts, formatTime(p.From)+"/"+formatTime(p.Until))
+		}
 	}
-	pair, err := r.Checker.Credentials.ReadPair()
-	if err != nil {
-		return meta, err
+	return strings.Join(parts, ",")
+}
+
+func parsePeriod(text string) validity.Period {
+	from, until, _ := strings.Cut(text, "/")
+	if from == "" {
+		return validity.Period{}
 	}
-	meta[consul.MetaExpires] = policy.Verified{Chain: pair.Chain}.NotAfter().UTC().Format(time.RFC3339)
-	if len(pair.Chain) > 1 {
-		meta[consul.MetaDelegateSerial] = string(revocation.SerialOf(pair.Chain[1]))
+	return validity.Period{From: parseTime(from), Until: parseTime(until)}
+}
+
+func parsePeriods(text string) (periods []validity.Period) {
+	for part := range strings.SplitSeq(text, ",") {
+		if p := parsePeriod(part); !p.IsZero() {
+			periods = append(periods, p)
+		}
 	}
-	return meta, nil
+	return periods
 }

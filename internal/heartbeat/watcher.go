@@ -1,6 +1,7 @@
 package heartbeat
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"maps"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/healthcert/healthcert/internal/daemon"
 	"github.com/healthcert/healthcert/internal/nomad"
+	"github.com/healthcert/healthcert/internal/pki/identitydir"
 	"github.com/healthcert/healthcert/internal/probe"
 )
 
@@ -18,6 +20,18 @@ type target struct {
 	agent Agent
 	own   []agentService
 }
+
+// httpService returns the service of the agent's HTTP listener. If there is none,
+// as after a change of that port, the result has no address.
+func (t target) httpService() agentService {
+	if i := slices.IndexFunc(t.own, func(s agentService) bool { return s.listener == nomad.HTTP }); i >= 0 {
+		return t.own[i]
+	}
+	return agentService{listener: nomad.HTTP}
+}
+
+// greetEvery is how often the watcher looks at the certificate that the agent has loaded, while nothing else changes.
+const greetEvery = 10 * time.Second
 
 // A watcher asks again and again whether the agent runs, and whether each of its modes is healthy.
 // It runs apart from the beats, which would otherwise wait seconds for a server that has no leader.
@@ -29,16 +43,16 @@ type watcher struct {
 	target target
 	// servicesChanged is closed, and replaced, when the agent's services change.
 	servicesChanged chan struct{}
-	life            life
-	health          map[nomad.Mode]probe.Result
+	findings
 }
 
-// startWatcher watches until ctx ends. It asks nothing while the agent has no service.
+// startWatcher watches until ctx ends. It asks the gate nothing while the agent has no service.
 func startWatcher(ctx context.Context, o Options, log *slog.Logger) *watcher {
 	w := &watcher{
 		findingChanged:  make(chan struct{}, 1),
 		servicesChanged: make(chan struct{}),
-		health:          map[nomad.Mode]probe.Result{},
+		target:          target{agent: o.Agent},
+		findings:        findings{health: map[nomad.Mode]probe.Result{}},
 	}
 	checker := o.Checker
 	checker.Fallback = "" // the watcher makes its own handshakes
@@ -51,6 +65,9 @@ func startWatcher(ctx context.Context, o Options, log *slog.Logger) *watcher {
 	checker.Liveness = true
 	gate := newAsker(checker, log.With("asking", "liveness"))
 	go w.repeat(ctx, o.Interval, func(t target) { w.watchLife(gate, t) })
+	var last greeted
+	go w.repeat(ctx, o.Interval, func(t target) { last = w.watchCertificate(ctx, t, last) })
+	go w.repeat(ctx, renewerPatience/5, func(target) { w.watchRenewer(identityDirOf(o.Checker.Credentials)) })
 	return w
 }
 
@@ -66,10 +83,12 @@ func (w *watcher) follow(t target) {
 }
 
 // latest returns the findings of the last rounds.
-func (w *watcher) latest() (life, map[nomad.Mode]probe.Result) {
+func (w *watcher) latest() findings {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.life, maps.Clone(w.health)
+	found := w.findings
+	found.health = maps.Clone(w.health)
+	return found
 }
 
 // repeat starts a round at each interval, and at once when the services change.
@@ -128,7 +147,7 @@ func (w *watcher) watchHealth(gate *asker, t target, mode nomad.Mode) {
 		delete(w.health, mode)
 		return
 	}
-	_, before := w.latest()
+	before := w.latest().health
 	paused := daemon.WatchForPause()
 	found := askHealth(gate, before[mode].Outcome == probe.Unhealthy)
 	if paused() && found.Stage < probe.Answered {
@@ -140,4 +159,44 @@ func (w *watcher) watchHealth(gate *asker, t target, mode nomad.Mode) {
 		w.announce()
 	}
 	w.health[mode] = found
+	w.onDisk = cmp.Or(found.GateCertificate, w.onDisk)
+}
+
+// greeted says when the last handshake for the agent's certificate was made, and how the agent stood then.
+type greeted struct {
+	at       time.Time
+	state    probe.AgentState
+	services int
+}
+
+// watchCertificate shakes hands with the agent if that is due, or if the agent may have restarted. It decides no verdict.
+func (w *watcher) watchCertificate(ctx context.Context, t target, last greeted) greeted {
+	now := greeted{time.Now(), w.latest().life.state(), len(t.own)}
+	isDue := now.at.Sub(last.at) >= greetEvery || now.state != last.state || now.services != last.services
+	bound, isKnown := t.agent.bindAddress(t.httpService())
+	if !isDue || !isKnown {
+		return last
+	}
+	ctx, cancel := context.WithTimeout(ctx, silenceLimit)
+	defer cancel()
+	found := probe.Handshake(ctx, bound.String())
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if found.VerifyHTTPSClient == "" { // the handshake did not get far enough to show the rest
+		w.greeting.State = found.State
+		return now
+	}
+	if found.VerifyHTTPSClient != w.greeting.VerifyHTTPSClient {
+		w.announce()
+	}
+	w.greeting = found
+	return now
+}
+
+func (w *watcher) watchRenewer(dir identitydir.Dir) {
+	isGone := dir.RenewerHasStopped()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.renewerIsGone = isGone
 }

@@ -5,12 +5,15 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
+	"io/fs"
 	"net/http"
+	"syscall"
 
 	"github.com/healthcert/healthcert/internal/gate/protocol"
 	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/network/httpclient"
 	"github.com/healthcert/healthcert/internal/nomad"
+	"github.com/healthcert/healthcert/internal/pki/validity"
 	"github.com/healthcert/healthcert/policy"
 )
 
@@ -25,7 +28,8 @@ const (
 // A gateLink is a link to a healthgate.
 type gateLink struct {
 	httpclient.Client
-	checker *Checker
+	checker     *Checker
+	certificate validity.Period
 }
 
 func (s *Session) dialGate(ctx context.Context) (link, Result) {
@@ -39,7 +43,7 @@ func (s *Session) dialGate(ctx context.Context) (link, Result) {
 		return nil, c.gateFailure(err)
 	}
 	s.expireWithServerCertificate(conn)
-	return gateLink{clientOn(conn), c}, Result{}
+	return gateLink{clientOn(conn), c, validity.Of(serverChain(conn)[0])}, Result{}
 }
 
 func (l gateLink) ask(ctx context.Context) (Result, bool, error) {
@@ -59,6 +63,7 @@ func (l gateLink) ask(ctx context.Context) (Result, bool, error) {
 	}
 	result := gateResult(reply)
 	result.Agent = reply.Header.Get(protocol.AgentHeader)
+	result.GateCertificate = l.certificate
 	return result, !reply.Close, nil
 }
 
@@ -76,6 +81,12 @@ func (c *Checker) gateNames(identity *x509.Certificate) ([]string, error) {
 // gateFailure describes a gate that gave no answer. The outcome is always Unknown,
 // because that says nothing about the agent.
 func (c *Checker) gateFailure(err error) Result {
+	result := c.describeGateFailure(err)
+	result.GateIsDown = network.IsTimeout(err) || errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, fs.ErrNotExist)
+	return result
+}
+
+func (c *Checker) describeGateFailure(err error) Result {
 	at := c.Target.address
 	unverified, isUnverified := errors.AsType[*tls.CertificateVerificationError](err)
 	switch {
@@ -115,5 +126,9 @@ func gateResult(reply httpclient.Reply) Result {
 	case http.StatusInternalServerError:
 		outcome = Unhealthy
 	}
-	return Resultf(outcome, "the agent answered %d %.400s", reply.Status, reply.Body).at(Answered)
+	result := Resultf(outcome, "the agent answered %d %.400s", reply.Status, reply.Body).at(Answered)
+	if outcome == Unhealthy {
+		result.Complaint = nomad.Complaint(reply.Body)
+	}
+	return result
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"strings"
 	"unicode"
+
+	"github.com/healthcert/healthcert/internal/pki/validity"
 )
 
 // An Outcome is a check's verdict. Its value is the exit code that Consul expects for it.
@@ -81,6 +83,12 @@ type Result struct {
 	Stage   Stage
 	// Agent is the address at which a gate says that it asked its agent.
 	Agent string
+	// Complaint is what an unhealthy agent has said through its gate, such as "No cluster leader".
+	Complaint string
+	// GateIsDown is true if nothing answers at the gate's address.
+	GateIsDown bool
+	// GateCertificate is the life of the certificate with which a gate has answered.
+	GateCertificate validity.Period
 }
 
 // Resultf returns a result whose cause is one line of text, whatever the arguments hold.

@@ -3,6 +3,8 @@ package renewer
 import (
 	"context"
 	"errors"
+	"fmt"
+	"io"
 	"log/slog"
 	"os"
 	"reflect"
@@ -16,6 +18,7 @@ import (
 	"github.com/healthcert/healthcert/internal/daemon"
 	"github.com/healthcert/healthcert/internal/daemon/metrics"
 	"github.com/healthcert/healthcert/internal/file/watch"
+	"github.com/healthcert/healthcert/internal/pki/identitydir"
 	"github.com/healthcert/healthcert/renew"
 )
 
@@ -115,7 +118,7 @@ func (s *service) apply(file configFile) error {
 	s.current.CompareAndSwap(nil, ids)
 	writeMetrics := func(p *metrics.Page) { s.current.Load().writeMetrics(p) }
 	if err := s.listener.Set(ids.config.Renew.MetricsListen, writeMetrics); err != nil {
-		return err
+		return fmt.Errorf("renew.metrics_listen: %w", err)
 	}
 	s.current.Store(ids)
 	s.state = State{Config: file.digest}
@@ -191,6 +194,9 @@ func (s *service) runUntilReloaded(ctx context.Context, reload <-chan os.Signal)
 		reportAlive := watchdog.Add(stuckAfter + 2*r.OnRenewTimeout)
 		loops.Go(func() { r.Run(ctx, reportAlive) })
 	}
+	for _, id := range ids.config.Identities {
+		loops.Go(func() { keepMarked(ctx, identitydir.Dir{Path: id.Dir, Group: id.Group}) })
+	}
 	loops.Go(func() { followCRLs(ctx, ids) })
 	loops.Go(func() { s.runHousekeeping(ctx, ids) })
 	reportAlive := watchdog.Add(stuckAfter)
@@ -216,6 +222,23 @@ func (s *service) runUntilReloaded(ctx context.Context, reload <-chan os.Signal)
 			return // restart the loops, so that they retry now and skip their backoff
 		}
 	}
+}
+
+// keepMarked shows the heartbeat that the service runs, until ctx ends. The directory may appear later, or be replaced.
+func keepMarked(ctx context.Context, dir identitydir.Dir) {
+	var held io.Closer = io.NopCloser(nil)
+	for ctx.Err() == nil {
+		// A directory that cannot be written fails the renewal too, which reports that.
+		if mark, _ := dir.MarkRenewer(); mark != nil {
+			_ = held.Close() // nothing is written to a mark
+			held = mark
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(configPollInterval):
+		}
+	}
+	_ = held.Close()
 }
 
 // followCRLs keeps the store up to date until ctx ends. When a new entry revokes an identity of this node, the gate

@@ -16,6 +16,7 @@ import (
 
 	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/file/readfile"
+	"github.com/healthcert/healthcert/internal/pki/identitydir"
 )
 
 // StateFile is the file in the state directory by which verify knows how a node renews.
@@ -144,10 +145,14 @@ func (w *stateWriter) close() {
 // NoteOnce records that "renew --once" renews this node, unless the service is running.
 // If there is no state file, it makes one only if create is true.
 func NoteOnce(c *config.Config, create bool) error {
-	if _, err := os.Stat(filepath.Join(c.StateDir, StateFile)); err != nil && !create {
-		return nil
+	var errs []error
+	for _, id := range c.Identities {
+		errs = append(errs, identitydir.Dir{Path: id.Dir}.ForgetStoppedRenewer())
 	}
-	var w stateWriter
-	defer w.close()
-	return w.write(c.StateDir, State{Once: true})
+	if _, err := os.Stat(filepath.Join(c.StateDir, StateFile)); err == nil || create {
+		var w stateWriter
+		defer w.close()
+		errs = append(errs, w.write(c.StateDir, State{Once: true}))
+	}
+	return errors.Join(errs...)
 }

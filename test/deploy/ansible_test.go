@@ -94,7 +94,10 @@ func (r rollout) inDNS() error {
 func (r rollout) shows(t *testing.T, server, client string) func() error {
 	return func() error {
 		table := r.lan.Inside(t, rig.Program(t, "healthcert", "fleet").With(r.Env...)).Run(t).Output()
-		if !regexp.MustCompile(`\nnode-1 +` + server + ` .*\nnode-2 +` + client + ` `).MatchString(table) {
+		has := func(node, state string) bool {
+			return regexp.MustCompile(`\n` + node + ` +` + state + ` `).MatchString(table)
+		}
+		if !has("node-1", server) || !has("node-2", client) {
 			return fmt.Errorf("want %s and %s in:\n%s", server, client, table)
 		}
 		return nil

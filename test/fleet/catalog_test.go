@@ -104,8 +104,8 @@ func TestACatalogWithNoACLs(t *testing.T) {
 	// Whatever a node says, it has one row, and its checks decide its state.
 	claims := map[string]string{"version": "1\nnode-x  ok\x1b[2J\u009b\u202e", "expires": "1970-01-01T00:00:00Z", "crl_number": strings.Repeat("9", 512), "state": "unhealthy"}
 	rig.Must(t, c.addClient("a\tliar", claims))
-	table := fleet(t, consul.Address, "").Exits(t, 0, `"a\tliar"`, `"1\nnode-x  ok\x1b[2J\u009b\u202e"`).Stdout
-	rig.Equal(t, strings.Count(table, "\n"), 1+101)
+	table := fleet(t, consul.Address, "").Exits(t, 0, `"a\tliar"`, `"1\nnode-x  ok\x1b[2J...`, "101 of 101 nodes are ok.").Stdout
+	rig.Equal(t, strings.Count(table, "\n"), 1+101+2)
 	rig.Lacks(t, table+fleet(t, consul.Address, "", "--json").Must(t), "\x1b", "\u009b", "\u202e", "\t")
 	rig.Equal(t, survey(t, consul.Address).Nodes[0], row{Node: "a\tliar", State: "ok", Version: claims["version"], Expires: claims["expires"], CRLNumber: claims["crl_number"]})
 

@@ -13,9 +13,12 @@ import (
 )
 
 type row struct {
-	Node, State, Version, Expires string
-	DelegateSerial                string `json:"delegate_serial"`
-	CRLNumber                     string `json:"crl_number"`
+	Node, State, Why, Version, Expires string
+	AgentExpires                       string `json:"agent_expires"`
+	CAExpires                          string `json:"ca_expires"`
+	VerifyHTTPSClient                  string `json:"verify_https_client"`
+	DelegateSerial                     string `json:"delegate_serial"`
+	CRLNumber                          string `json:"crl_number"`
 }
 
 type report struct {
@@ -30,9 +33,9 @@ func fleet(t testing.TB, address, token string, flags ...string) rig.Cmd {
 }
 
 // survey also checks that the exit code and "ok" agree.
-func survey(t testing.TB, address string) (r report) {
+func survey(t testing.TB, address string, flags ...string) (r report) {
 	t.Helper()
-	result := fleet(t, address, "", "--json").Run(t)
+	result := fleet(t, address, "", append(flags, "--json")...).Run(t)
 	decoder := json.NewDecoder(strings.NewReader(result.Stdout))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(&r); err != nil {
@@ -118,7 +121,7 @@ func TestTheStatesOfARealCluster(t *testing.T) {
 		agent.Start(t)
 		return agent
 	}
-	killed, silent := check(t, join("killed", "batch")), check(t, join("silent", "nomad-client"))
+	killed, silent := check(t, join("killed", "batch"), "--crl", list), check(t, join("silent", "nomad-client"), "--crl", list)
 	join("untouched", "gpu")
 	rig.Eventually(t, "the clients join, whatever their services are called", shows("consul-1=ok killed=ok silent=ok untouched=unchecked"))
 

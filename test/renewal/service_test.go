@@ -116,6 +116,11 @@ func TestMetricsAndAlerts(t *testing.T) {
 		rig.Must(t, err)
 		page += own
 	}
+	exporter := rig.Addr(t)
+	rig.Program(t, "healthcert", "fleet", "--listen", exporter).With("CONSUL_HTTP_ADDR="+rig.Addr(t)).Start(t).Await(t, "it serves metrics", rig.Listening(exporter))
+	fleet, err := rig.Client{Base: "http://" + exporter}.Get("/metrics")
+	rig.Must(t, err)
+	page += fleet
 	rig.Cmd{Args: []string{promtool, "check", "metrics"}, Stdin: page}.Must(t)
 
 	for _, name := range regexp.MustCompile(`health(cert|gate|probe)_\w+`).FindAllString(rig.Read(t, rules), -1) {

@@ -222,7 +222,7 @@ func serialOf(cert *x509.Certificate) string { return string(revocation.SerialOf
 
 // hasCRLs returns a check that the CRL numbers which a node reports match a pattern.
 func hasCRLs(n *rig.Node, pattern string) func() error {
-	return func() error { return has(identitydir.Dir{Path: n.Identity}.CRLNumber(), pattern) }
+	return func() error { return has(identitydir.Dir{Path: n.Identity}.CRLs().Numbers, pattern) }
 }
 
 func has(text, pattern string) error {

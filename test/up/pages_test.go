@@ -54,6 +54,13 @@ func TestThePagesOnSettingUp(t *testing.T) {
 		rig.Lacks(t, m.units(), relay)
 		rig.Must(t, m.attached())
 
+		listeners := []string{rig.Addr(t), rig.Addr(t), rig.Addr(t)}
+		m.openPage(t, "monitoring.md").Command(t, "Turn on a node's own metrics",
+			"127.0.0.1:4650", listeners[0], "127.0.0.1:4651", listeners[1], "127.0.0.1:4653", listeners[2]).Must(t)
+		for i, sample := range []string{"healthgate_denied_serials 0", `healthcert_identity_valid{identity="consul"} 1`, `healthprobe_agent_healthy{type="server"} 1`} {
+			rig.Eventually(t, "each program serves its metrics", rig.Client{Base: "http://" + listeners[i]}.Answers("/metrics", sample))
+		}
+
 		page.Follow(t, "Turn it off")
 		rig.Eventually(t, "Consul has nothing of ours", m.detached)
 	})

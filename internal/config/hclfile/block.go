@@ -243,7 +243,8 @@ func (b *Block) Block(kind string, labels ...string) *Block {
 		return nil
 	}
 	for _, extra := range children[1:] {
-		extra.Reject("there may be only one %s block; the first is at line %d", kind, children[0].line)
+		extra.Reject("there may be only one %s block; the first is at line %d, so move these settings there",
+			kind, children[0].line)
 	}
 	return children[0]
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"time"
 
 	"golang.org/x/sync/singleflight"
 
@@ -28,7 +29,7 @@ func (l *Listener) Set(address network.HostPort, fill func(*Page)) error {
 	server.SetKeepAlivesEnabled(false)
 	serve := func(ln net.Listener) { _ = server.Serve(ln) }
 	if err := l.Move(network.TCP(address.String()), serve); err != nil {
-		return fmt.Errorf("metrics_listen: %w; free the address or choose another", err)
+		return fmt.Errorf("cannot serve metrics: %w; free the address or choose another", err)
 	}
 	return nil
 }
@@ -44,6 +45,7 @@ func handler(fill func(*Page)) http.HandlerFunc {
 		}
 		page := daemon.Await(r.Context(), pages.DoChan("", func() (any, error) {
 			var page Page
+			page.Timeout, _ = time.ParseDuration(r.Header.Get("X-Prometheus-Scrape-Timeout-Seconds") + "s")
 			fill(&page)
 			return page.Bytes(), nil
 		}))

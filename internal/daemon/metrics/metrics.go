@@ -29,7 +29,9 @@ type Label struct{ Name, Value string }
 // A Page is one scrape's text.
 type Page struct {
 	bytes.Buffer
-	family string
+	// Timeout is how long the scraper says that it will wait, or zero.
+	Timeout time.Duration
+	family  string
 }
 
 // Family starts a metric. Its samples follow.

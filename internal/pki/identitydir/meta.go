@@ -4,9 +4,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"time"
 
+	"github.com/healthcert/healthcert/internal/file/atomicdir"
 	"github.com/healthcert/healthcert/internal/file/readfile"
 	"github.com/healthcert/healthcert/internal/pki/revocation"
 )
@@ -27,6 +29,12 @@ type meta struct {
 	Roots          string             `json:"roots_sha256"`
 	Earlier        []revocation.Entry `json:"earlier,omitempty"`
 	ForgottenUntil time.Time          `json:"forgotten_until,omitzero"`
+}
+
+// Received returns when the current certificate was received, or zero if that is unknown.
+func (d Dir) Received() time.Time {
+	m, _ := readMeta(filepath.Join(d.Path, atomicdir.Current, metaFile))
+	return m.Received
 }
 
 func readMeta(path string) (meta, error) {

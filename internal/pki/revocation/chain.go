@@ -45,7 +45,7 @@ func chooseTarget(chain []*x509.Certificate) (*x509.Certificate, error) {
 		return nil, errors.New("which is neither a delegate nor an identity; " +
 			"only gates read this CRL, so Nomad would still accept it")
 	}
-	if isLeaf && hasIntermediate(chain) && servesOneNode(chain[1]) {
+	if isLeaf && hasIntermediate(chain) && ServesOneNode(chain[1]) {
 		chain = chain[1:]
 	}
 	if hasIntermediate(chain) && chain[0].SerialNumber.BitLen() <= maxCollidingBits {
@@ -84,7 +84,7 @@ func ChainUpTo(ca, cert *x509.Certificate, others []*x509.Certificate) []*x509.C
 	return nil
 }
 
-// servesOneNode reports whether a CA's name constraints allow the identities of a single node.
-func servesOneNode(ca *x509.Certificate) bool {
+// ServesOneNode reports whether a CA's name constraints allow the identities of a single node.
+func ServesOneNode(ca *x509.Certificate) bool {
 	return len(ca.PermittedURIDomains) == 1 && !strings.HasPrefix(ca.PermittedURIDomains[0], ".")
 }

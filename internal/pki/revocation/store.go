@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"crypto/x509"
 	"encoding/base64"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -44,6 +45,12 @@ type KeyID string
 // KeyIDOf returns the KeyID of a certificate's key.
 func KeyIDOf(cert *x509.Certificate) KeyID {
 	return KeyID(fmt.Sprintf("%x", sha256.Sum256(cert.RawSubjectPublicKeyInfo)))
+}
+
+// IsValid reports whether the text has the form of a KeyID.
+func (k KeyID) IsValid() bool {
+	digest, err := hex.DecodeString(string(k))
+	return err == nil && len(digest) == sha256.Size
 }
 
 // A Signer is a CA's key, with all that it has revoked. It never changes once it has been read.

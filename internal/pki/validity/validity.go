@@ -27,6 +27,9 @@ type Period struct {
 // Of returns the life that a certificate states.
 func Of(cert *x509.Certificate) Period { return Period{cert.NotBefore.UTC(), cert.NotAfter.UTC()} }
 
+// ByEnd orders periods by their ends.
+func ByEnd(a, b Period) int { return a.Until.Compare(b.Until) }
+
 // IsZero reports whether the period is unknown.
 func (p Period) IsZero() bool { return p.Until.IsZero() }
 

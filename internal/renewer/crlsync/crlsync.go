@@ -102,8 +102,7 @@ func (m *Mirror) follow(ctx context.Context, index int, changed func()) {
 		if _, added := m.update(ctx, source); added > 0 {
 			changed()
 		}
-		m.Tidy(ctx)
-		warning := m.Statuses()[index].Warning()
+		warning := m.Tidy(ctx)[index].Warning()
 		switch {
 		case ctx.Err() != nil: // the fetch was cut short, so there is nothing to report
 		case warning != "" && !hadWarning:

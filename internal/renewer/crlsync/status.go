@@ -21,6 +21,8 @@ type Status struct {
 	Fault, Fix string
 	// gap says why the node may lack a full CRL, although the source answers.
 	gap string
+	// fullCRLs holds the node's newest full CRL of each signer in use, from whichever source.
+	fullCRLs []seenCRL
 }
 
 // Statuses describes each source, in the config's order, from the files on disk.
@@ -93,7 +95,7 @@ func isBaseNewer(delta, full seenCRL) bool {
 
 func (r record) rate(node nodeFacts) Status {
 	newest, latest := node.applicable(r.Newest), node.applicable(r.LastGiven)
-	s := Status{record: r, gap: node.gap(newest, latest)}
+	s := Status{record: r, gap: node.gap(newest, latest), fullCRLs: node.applicable(node.fullCRLs)}
 	if len(newest) > 0 {
 		s.Edition = slices.MaxFunc(newest, fullFirstThenByDate).Edition
 	}

@@ -40,32 +40,38 @@ func (m *Mirror) Migrate(ctx context.Context) error {
 	return nil
 }
 
-// Tidy migrates what is left to migrate, drops the records of sources that the config no
-// longer names, and tells the heartbeat which CRLs the node has. A failure is only a warning.
-func (m *Mirror) Tidy(ctx context.Context) {
+// Tidy migrates what is left to migrate, drops the records of sources that the config no longer
+// names, and tells the heartbeat which CRLs the node has. A failure is only a warning. It returns Statuses.
+func (m *Mirror) Tidy(ctx context.Context) []Status {
 	errs := []error{m.Migrate(ctx)}
 	for _, path := range m.orphanedRecords() {
 		if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
 			errs = append(errs, err)
 		}
 	}
-	errs = append(errs, m.publishNumbers())
+	statuses := m.Statuses()
+	errs = append(errs, m.publish(statuses))
 	if err := errors.Join(errs...); err != nil && ctx.Err() == nil {
 		m.log.Warn("cannot tidy the stored CRLs", "error", err)
 	}
+	return statuses
 }
 
-// publishNumbers writes the number of each source's CRL into every identity directory, where the heartbeat reads it.
-func (m *Mirror) publishNumbers() error {
+// publish writes which CRLs the node has into every identity directory, where the heartbeat reads it.
+func (m *Mirror) publish(statuses []Status) error {
 	var numbers []string
-	for _, s := range m.Statuses() {
+	newest := map[revocation.KeyID]revocation.Edition{}
+	for _, s := range statuses {
 		if s.Number != nil {
 			numbers = append(numbers, s.Number.String())
+		}
+		for _, c := range s.fullCRLs {
+			newest[c.Signer] = c.Edition
 		}
 	}
 	var errs []error
 	for _, id := range m.config.Identities {
-		errs = append(errs, identitydir.Dir{Path: id.Dir}.SetCRLNumber(strings.Join(numbers, ",")))
+		errs = append(errs, identitydir.Dir{Path: id.Dir}.NoteCRLs(strings.Join(numbers, ","), newest))
 	}
 	return errors.Join(errs...)
 }

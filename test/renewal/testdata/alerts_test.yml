@@ -83,3 +83,24 @@ tests:
           - { labels: '{alertname="HealthprobeConsulRefusesWrites",instance="refused"}', value: 1 }
           - { labels: '{alertname="HealthprobeCannotTell",instance="no-gate"}', value: 1 }
           - { labels: '{alertname="HealthprobeKeysNotServed",instance="no-keys"}', value: 1 }
+
+  # test/fleet fires the other alerts on the fleet's metrics, on a real cluster. These take longer.
+  - interval: 15s
+    input_series:
+      - { series: 'healthcert_fleet_cause{instance="new",state="unchecked"}', values: _x70 1x50 }
+      - { series: 'healthcert_fleet_cause{instance="forgotten",state="unchecked"}', values: 1x120 }
+      - { series: 'healthcert_fleet_up{instance="blip"}', values: 1x117 0x2 }
+      - { series: 'healthcert_fleet_up{instance="no-consul"}', values: 1x110 0x10 }
+      - { series: 'healthcert_fleet_up{instance="dead"}', values: 1x100 stale }
+      - { series: 'up{instance="dead"}', values: 1x100 0x20 }
+      - { series: 'up{instance="another-job"}', values: 0x120 }
+      - { series: 'healthprobe_agent_healthy{instance="restarted"}', values: 1x117 0x2 }
+      - { series: 'healthprobe_agent_healthy{instance="killed"}', values: 1x100 0x20 }
+    promql_expr_test:
+      - expr: count by (instance, alertname) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples:
+          - { labels: '{alertname="HealthcertNodeUnchecked",instance="forgotten"}', value: 1 }
+          - { labels: '{alertname="HealthcertFleetUnknown",instance="no-consul"}', value: 1 }
+          - { labels: '{alertname="HealthcertFleetExporterDown",instance="dead"}', value: 1 }
+          - { labels: '{alertname="HealthprobeAgentUnhealthy",instance="killed"}', value: 1 }

@@ -3,6 +3,7 @@ package fleet
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/healthcert/healthcert/internal/consul"
 	"github.com/healthcert/healthcert/test/rig"
@@ -57,16 +58,16 @@ func TestStates(t *testing.T) {
 		"a stand-in with a heartbeat":      {all{instance(file, "healthcert-verdict-"+file+"=passing"), beat("passing")}, OK, ""},
 		"a TTL":                            {all{instance(own, ttl+"passing")}, OK, ""},
 		"a TTL that has run out":           {all{instance(own, ttl+"critical=TTL expired (last output before timeout follows): healthy")}, Unwatched, "silent"},
-		"a TTL that fails":                 {all{instance(own, ttl+"critical=unhealthy")}, Unhealthy, "health check"},
+		"a TTL that fails":                 {all{instance(own, ttl+"critical=unhealthy: No cluster leader")}, Unhealthy, "health check: No cluster leader"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			found := catalog{nodes: map[string]registrations{}}
 			for _, i := range c.has {
 				found.add(i)
 			}
-			got := found.nodes["a"].assess()
-			rig.Equal(t, got.state, c.want)
-			rig.Contains(t, got.reason, c.why)
+			got := found.assess(time.Now(), DefaultSilentAfter).Nodes[0]
+			rig.Equal(t, got.State, c.want)
+			rig.Contains(t, string(got.Why), c.why)
 		})
 	}
 }

@@ -1,0 +1,140 @@
+package heartbeat
+
+import (
+	"cmp"
+	"crypto/x509"
+	"errors"
+	"path/filepath"
+	"time"
+
+	"github.com/healthcert/healthcert/internal/daemon"
+	"github.com/healthcert/healthcert/internal/file/watch"
+	"github.com/healthcert/healthcert/internal/pki/delegate"
+	"github.com/healthcert/healthcert/internal/pki/identitydir"
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
+	"github.com/healthcert/healthcert/internal/pki/revocation"
+	"github.com/healthcert/healthcert/internal/pki/validity"
+	"github.com/healthcert/healthcert/internal/probe"
+	"github.com/healthcert/healthcert/policy"
+)
+
+const (
+	// renewerPatience is how long the renewer may be gone before it counts as stopped. It restarts in 2 s.
+	renewerPatience = 10 * time.Second
+	// rewordEvery is how often the words for one trouble may change. They can quote
+	// an error that differs each time, and each change is a write to Consul's catalog.
+	rewordEvery = time.Minute
+)
+
+// A gatherer puts together the Report, apart from its date.
+type gatherer struct {
+	credentials       probe.Credentials
+	dir               identitydir.Dir
+	version, settings string
+	files             watch.Value[identityFiles]
+
+	// last is the previous Report.
+	last Report
+	// wordedAt is when last.Words were chosen, and renewerGoneSince when the renewer was first missed.
+	wordedAt, renewerGoneSince time.Time
+	// agentLeaf is the certificate that last.AgentCAs are above.
+	agentLeaf *x509.Certificate
+}
+
+// identityFiles is the content of the identity's directory.
+type identityFiles struct {
+	IdentityFacts
+	trusted []*x509.Certificate
+}
+
+func newGatherer(o Options) *gatherer {
+	c := o.Checker.Credentials
+	g := &gatherer{credentials: c, dir: identityDirOf(c), version: daemon.Version(), settings: o.Digest()}
+	g.files.Paths = func() []string {
+		current := g.credentials.Current()
+		return []string{current.CertFile, current.CAFile, filepath.Join(g.dir.Path, identitydir.CRLFile)}
+	}
+	g.files.Read = func(identityFiles) (identityFiles, error) { return g.readFiles() }
+	g.files.Partial = true
+	return g
+}
+
+func identityDirOf(c probe.Credentials) identitydir.Dir {
+	return identitydir.Dir{Path: filepath.Dir(c.CertFile)}
+}
+
+// gather returns as much of the Report as is known. problems say what keeps the heartbeat from watching the agent.
+func (g *gatherer) gather(found findings, problems string, now time.Time) Report {
+	files, _ := g.files.Refresh(filePatience) // the checks through the gate report an unreadable identity
+	r := Report{Version: g.version, Settings: g.settings, IdentityFacts: files.IdentityFacts}
+	r.AgentFacts = g.agentFacts(found, files.trusted, now)
+
+	r.Trouble, r.Words = found.trouble(problems)
+	if r.Trouble == g.last.Trouble && now.Sub(g.wordedAt) < rewordEvery {
+		r.Words = g.last.Words
+	} else if r.Words != g.last.Words {
+		g.wordedAt = now
+	}
+
+	if found.renewerIsGone {
+		g.renewerGoneSince = cmp.Or(g.renewerGoneSince, now)
+		r.RenewerHasStopped = now.Sub(g.renewerGoneSince) >= renewerPatience
+	} else {
+		g.renewerGoneSince = time.Time{}
+	}
+	g.last = r
+	return r
+}
+
+// agentFacts describes the certificate that the agent showed last. The gate serves the one that is on disk.
+func (g *gatherer) agentFacts(found findings, trusted []*x509.Certificate, now time.Time) (facts AgentFacts) {
+	chain := found.greeting.Chain
+	if len(chain) == 0 {
+		return facts
+	}
+	facts.Agent, facts.VerifyHTTPSClient = validity.Of(chain[0]), found.greeting.VerifyHTTPSClient
+	facts.AgentCAs = g.last.AgentCAs
+	if chain[0] != g.agentLeaf { // each handshake gives a new value, so signatures are not checked at every beat
+		g.agentLeaf, facts.AgentCAs = chain[0], lives(validity.CAsInUse(chain, trusted))
+	}
+	if found.onDisk.Until.After(facts.Agent.Until) {
+		facts.RenewedSince = cmp.Or(g.last.RenewedSince, now)
+	}
+	return facts
+}
+
+// readFiles returns what it could read, even with an error.
+func (g *gatherer) readFiles() (files identityFiles, err error) {
+	crls := g.dir.CRLs()
+	files.CRLNumber, files.CRLs = crls.Numbers, crls.BySigner
+	trusted, caErr := pemfile.Certificates(g.credentials.Current().CAFile)
+	files.trusted = trusted
+	pair, err := g.credentials.ReadPair()
+	if err != nil {
+		return files, errors.Join(err, caErr)
+	}
+	files.Identity = validity.Period{
+		From:  cmp.Or(g.dir.Received(), pair.Leaf().NotBefore),
+		Until: policy.Verified{Chain: pair.Chain}.NotAfter(),
+	}
+	if len(pair.Chain) > 1 {
+		files.DelegateSerial = string(revocation.SerialOf(pair.Chain[1]))
+	}
+	above := validity.CAsInUse(pair.Chain, trusted)
+	if len(above) > 0 && delegate.Is(above[0]) {
+		files.Delegate = validity.Of(above[0])
+		if revocation.ServesOneNode(above[0]) {
+			files.OwnKey = revocation.KeyIDOf(above[0])
+		}
+		above = above[1:]
+	}
+	files.CAs = lives(above)
+	return files, caErr
+}
+
+func lives(certs []*x509.Certificate) (periods []validity.Period) {
+	for _, cert := range certs {
+		periods = append(periods, validity.Of(cert))
+	}
+	return periods
+}
