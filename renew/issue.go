@@ -52,6 +52,7 @@ func (r *Renewer) issue(ctx context.Context, w *identitydir.Writer, s snapshot) 
 	return w.Write(identitydir.Identity{
 		Pair:           pemfile.Pair{Chain: chainToPresent(v), Key: key},
 		Roots:          s.roots.Certs,
+		Anchor:         v.Chain[len(v.Chain)-1].Raw,
 		Received:       received,
 		IssuerID:       ca.ID,
 		Earlier:        earlier,

@@ -120,7 +120,7 @@ func (g *gatherer) readFiles() (files identityFiles, err error) {
 	if len(pair.Chain) > 1 {
 		files.DelegateSerial = string(revocation.SerialOf(pair.Chain[1]))
 	}
-	above := validity.CAsInUse(pair.Chain, trusted)
+	above := validity.CAsInUse(pair.Chain, append(g.dir.Anchor(), trusted...))
 	if len(above) > 0 && delegate.Is(above[0]) {
 		files.Delegate = validity.Of(above[0])
 		if revocation.ServesOneNode(above[0]) {

@@ -68,7 +68,7 @@ func (f findings) trouble(problems string) (trouble Trouble, words string) {
 		healthy, known := f.isHealthy(mode)
 		health := f.health[mode]
 		switch {
-		case health.GateIsDown:
+		case health.GateIsDown && !f.life.answers: // a gate that answers the other question is only slow
 			return GateDown, ""
 		case healthy || !known:
 			continue

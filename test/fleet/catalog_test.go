@@ -11,9 +11,14 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/healthcert/healthcert/internal/heartbeat"
+	"github.com/healthcert/healthcert/internal/nomad"
+	"github.com/healthcert/healthcert/internal/pki/revocation"
+	"github.com/healthcert/healthcert/internal/pki/validity"
 	"github.com/healthcert/healthcert/test/rig"
 )
 
@@ -52,15 +57,24 @@ func (c catalog) addClient(node string, meta map[string]string) error {
 		c.add(node, service{ID: beat, Service: "healthcert", Meta: meta}, beat))
 }
 
+// soundReport returns all that a heartbeat says on a sound node with a CRL.
+func soundReport(node int) heartbeat.Report {
+	now := time.Now()
+	life := validity.Period{From: now, Until: now.Add(year)}
+	r := heartbeat.Report{Date: now, Version: "1.2.0", Settings: "0123456789abcdef"}
+	r.Identity, r.Delegate, r.Agent, r.CAs, r.AgentCAs = life, life, life, []validity.Period{life}, []validity.Period{life}
+	r.DelegateSerial, r.OwnKey, r.VerifyHTTPSClient = fmt.Sprintf("%040x", node), revocation.KeyID(fmt.Sprintf("%064x", node)), nomad.On
+	r.CRLNumber, r.CRLs = "7", map[revocation.KeyID]revocation.Arrivals{revocation.KeyID(strings.Repeat("a", 64)): revocation.ParseArrivals("6@1700000000,7@1700001000")}
+	return r
+}
+
 func (c catalog) addClients(t testing.TB, count int) {
 	t.Helper()
 	var writes errgroup.Group
 	writes.SetLimit(32)
 	for i := range count {
 		writes.Go(func() error {
-			return c.addClient(fmt.Sprintf("node-%04d", i), map[string]string{
-				"version": "1.2.0", "expires": "2026-01-08T00:00:00Z", "delegate_serial": fmt.Sprintf("%040x", i), "crl_number": "7",
-			})
+			return c.addClient(fmt.Sprintf("node-%04d", i), soundReport(i).Meta())
 		})
 	}
 	rig.Must(t, writes.Wait())
@@ -108,6 +122,11 @@ func TestACatalogWithNoACLs(t *testing.T) {
 	rig.Equal(t, strings.Count(table, "\n"), 1+101+2)
 	rig.Lacks(t, table+fleet(t, consul.Address, "", "--json").Must(t), "\x1b", "\u009b", "\u202e", "\t")
 	rig.Equal(t, survey(t, consul.Address).Nodes[0], row{Node: "a\tliar", State: "ok", Version: claims["version"], Expires: claims["expires"], CRLNumber: claims["crl_number"]})
+
+	for i, name := range []string{"a//b", "a/../b", ".", "a?b#c%zz", "a\x01b", "é b", "nomad/", strings.Repeat("x", 100_000)} {
+		rig.Must(t, c.add("jobs", service{ID: fmt.Sprint("_nomad-task-odd-", i), Service: name, Tags: []string{"http"}}))
+	}
+	fleet(t, consul.Address, "").Exits(t, 0, "101 of 101 nodes are ok.")
 
 	rig.Must(t, c.add("by-hand", service{ID: "nomad-client", Service: "nomad-client"}))
 	rig.Contains(t, survey(t, consul.Address).states(), "by-hand=unchecked")

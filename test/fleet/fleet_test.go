@@ -3,12 +3,15 @@ package fleet_test
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/healthcert/healthcert/internal/pki/revocation"
 	"github.com/healthcert/healthcert/test/rig"
 )
 
@@ -136,4 +139,53 @@ func TestTheStatesOfARealCluster(t *testing.T) {
 
 	server.Stop(t)
 	rig.Eventually(t, "a stopped agent keeps its row", shows("consul-1=unhealthy killed=unwatched silent=unwatched untouched=unchecked"))
+}
+
+func TestANodeAtRestWritesToTheCatalogOnlyToDateItsReport(t *testing.T) {
+	t.Parallel()
+	// Consul would otherwise put off the write of a check's changed output for minutes.
+	consul := rig.StartConsul(t, rig.ConsulOptions{ACL: true, Extra: `check_update_interval = "100ms"`})
+	n := rig.NewNode(t, rig.StartNomad(t, rig.NomadOptions{Consul: consul, ConsulToken: consul.NomadToken(t)}))
+	token := rig.Write(t, filepath.Join(n.Dir, "token"), consul.RootToken)
+	steps := n.Bootstrap(t, "--checker", "consul", "--consul-token-file", token).Must(t)
+	n.StartGate(t)
+	const every = 4 * time.Second
+	rig.StartPrinted(t, steps, "heartbeat", "--report-every", every.String())
+	rig.Eventually(t, "it is ok", fleet(t, consul.Address, "").ExitsWith(t, 0))
+
+	date := func() time.Time {
+		body, err := consul.API().Get("/v1/catalog/service/healthcert")
+		rig.Must(t, err)
+		var services []struct{ ServiceMeta struct{ Reported time.Time } }
+		rig.Must(t, json.Unmarshal([]byte(body), &services))
+		return services[0].ServiceMeta.Reported
+	}
+	nextDate := func(last time.Time) (next time.Time) {
+		rig.Eventually(t, "the report gets a new date", func() error {
+			if next = date(); next.Equal(last) {
+				return errors.New("it has the same")
+			}
+			return nil
+		})
+		return next
+	}
+	// Consul's agent logs each write to the catalog, even one that changes nothing there.
+	ourWrite := regexp.MustCompile(`Synced \w+: \w+=healthcert-`)
+	writes := func() int { return len(ourWrite.FindAllString(consul.Log(), -1)) }
+	first := nextDate(date())
+	time.Sleep(every / 4) // for the log line
+	before := writes()
+	last := nextDate(nextDate(nextDate(first)))
+	time.Sleep(every / 4)
+	rig.Equal(t, writes()-before, 3)
+	rig.Equal(t, last.Sub(first) >= 3*every, true)
+
+	// The node CA ends later than the agent's CA.
+	got := survey(t, consul.Address).Nodes[0]
+	rig.Equal(t, got.AgentExpires, n.Nomad.Cert.Leaf().NotAfter.UTC().Format(time.RFC3339))
+	rig.Equal(t, got.CAExpires, n.Nomad.CA.Leaf().NotAfter.UTC().Format(time.RFC3339))
+	rig.Equal(t, got.VerifyHTTPSClient, "on")
+	nodeCA := rig.Load(t, filepath.Join(n.StateDir, "delegate/cert.pem"), filepath.Join(n.StateDir, "delegate/key.pem")).Leaf()
+	fleet(t, consul.Address, "", "node-1").Exits(t, 0, nodeCA.NotAfter.UTC().Format(time.RFC3339))
+	rig.Must(t, consul.API().Answers("/v1/catalog/service/healthcert", string(revocation.KeyIDOf(nodeCA)))())
 }

@@ -58,6 +58,9 @@ type Dir struct {
 type Identity struct {
 	pemfile.Pair
 	Roots []*x509.Certificate
+	// Anchor is the trusted CA to which the chain leads, in DER. A node CA
+	// is in no other file here, and the heartbeat reports on it.
+	Anchor []byte
 	// Received is when the CA answered. The certificate's NotBefore cannot serve for this,
 	// because CAs backdate it.
 	Received time.Time
@@ -105,6 +108,7 @@ func (d Dir) read() (Identity, error) {
 	_, hookErr := os.Lstat(in(hookFile))
 	m, metaErr := readMeta(in(metaFile))
 	id := Identity{
+		Anchor:         m.Anchor,
 		Received:       m.Received,
 		IssuerID:       m.Issuer,
 		Earlier:        m.Earlier,
@@ -186,6 +190,7 @@ func (d Dir) files(id Identity) ([]atomicfile.File, error) {
 		Received:       id.Received.UTC(),
 		Issuer:         id.IssuerID,
 		Roots:          digest(id.Roots),
+		Anchor:         id.Anchor,
 		Earlier:        id.Earlier,
 		ForgottenUntil: id.ForgottenUntil,
 	})

@@ -1,6 +1,7 @@
 package identitydir
 
 import (
+	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -26,7 +27,9 @@ type meta struct {
 	Received time.Time `json:"received"`
 	Issuer   string    `json:"issuer,omitempty"`
 	// Roots is a digest of ca.pem. No signature check would reveal damage to that file.
-	Roots          string             `json:"roots_sha256"`
+	Roots string `json:"roots_sha256"`
+	// Anchor is Identity.Anchor in DER.
+	Anchor         []byte             `json:"anchor,omitempty"`
 	Earlier        []revocation.Entry `json:"earlier,omitempty"`
 	ForgottenUntil time.Time          `json:"forgotten_until,omitzero"`
 }
@@ -35,6 +38,13 @@ type meta struct {
 func (d Dir) Received() time.Time {
 	m, _ := readMeta(filepath.Join(d.Path, atomicdir.Current, metaFile))
 	return m.Received
+}
+
+// Anchor returns the Identity.Anchor of the current certificate, as a list of one. It is empty if that is unknown.
+func (d Dir) Anchor() []*x509.Certificate {
+	m, _ := readMeta(filepath.Join(d.Path, atomicdir.Current, metaFile))
+	anchor, _ := x509.ParseCertificates(m.Anchor)
+	return anchor
 }
 
 func readMeta(path string) (meta, error) {

@@ -2,11 +2,12 @@
 package validity
 
 import (
-	"bytes"
 	"crypto/x509"
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/healthcert/healthcert/internal/pki/pemfile"
 )
 
 const (
@@ -79,8 +80,8 @@ func Rounded(d time.Duration) string {
 func CAsInUse(chain, trusted []*x509.Certificate) (above []*x509.Certificate) {
 	candidates := slices.Concat(chain[1:], trusted)
 	slices.SortStableFunc(candidates, func(a, b *x509.Certificate) int { return b.NotAfter.Compare(a.NotAfter) })
-	for cert := chain[0]; !hasSigned(cert, cert); {
-		i := slices.IndexFunc(candidates, func(ca *x509.Certificate) bool { return hasSigned(ca, cert) })
+	for cert := chain[0]; !pemfile.HasSigned(cert, cert); {
+		i := slices.IndexFunc(candidates, func(ca *x509.Certificate) bool { return pemfile.HasSigned(ca, cert) })
 		if i < 0 {
 			break
 		}
@@ -89,8 +90,4 @@ func CAsInUse(chain, trusted []*x509.Certificate) (above []*x509.Certificate) {
 		candidates = slices.Delete(candidates, i, i+1) // CAs that have signed each other must not form a loop
 	}
 	return above
-}
-
-func hasSigned(ca, cert *x509.Certificate) bool {
-	return bytes.Equal(ca.RawSubject, cert.RawIssuer) && cert.CheckSignatureFrom(ca) == nil
 }
