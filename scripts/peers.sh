@@ -15,14 +15,28 @@ have() { command -v "$1" >/dev/null; }
 
 # Each installer takes a package and then its programs.
 
+# The first argument may name several packages, with commas between. They share the prefix of the first.
 install_conda() {
-  local name=${1%%=*} program
+  local name=${1%%[=,]*} program
   have micromamba || return 0
   create_prefix "$1" "$peers/conda/$name" || return
   shift
   for program; do
-    ln -sfn "../conda/$name/bin/$program" "$peers/bin/$program"
+    if [[ $program == firefox ]]; then
+      wrap_firefox "$peers/conda/$name"
+    else
+      ln -sfn "../conda/$name/bin/$program" "$peers/bin/$program"
+    fi
   done
+}
+
+# conda-forge repackages Mozilla's build, which looks for GTK among the system's libraries.
+# Its own NSS must come before the prefix's, which is older.
+wrap_firefox() {
+  local prefix=$1 app=$1/bin/FirefoxApp wrapper=$peers/bin/firefox
+  printf '#!/usr/bin/env bash\nLD_LIBRARY_PATH=%q exec %q "$@"\n' "$app:$prefix/lib" "$app/firefox" >"$wrapper.$$"
+  chmod +x "$wrapper.$$"
+  mv "$wrapper.$$" "$wrapper"
 }
 
 # Another version of a conda package lies beside the usual one, and stays off PATH.
@@ -31,11 +45,12 @@ install_version() {
 }
 
 create_prefix() {
-  local package=$1 prefix=$2
+  local package=$1 prefix=$2 specs
+  IFS=, read -r -a specs <<<"$package"
   [[ -e $prefix/.installed-$package ]] && return
   echo "installing $package"
   rm -rf "$prefix"
-  micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "$package" >/dev/null || return
+  micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "${specs[@]}" >/dev/null || return
   touch "$prefix/.installed-$package"
 }
 
