@@ -23,8 +23,8 @@ func statusCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "status",
 		Usage: "show each identity",
-		Description: "Exits 1 unless all are valid. Warns if Nomad's config has changed since set-up.\n" +
-			"It writes nothing and asks no server.",
+		Description: "Exits 1 unless all are valid. Warns if the agent's certificate file ends soon, or Nomad's\n" +
+			"config has changed since set-up. It writes nothing and asks no server; \"verify\" checks the live node.",
 		Flags:  []cli.Flag{jsonFlag()},
 		Action: runStatus,
 	}
@@ -43,7 +43,8 @@ func runStatus(c *cli.Context) error {
 	}
 	statuses := identities.Status()
 	// Warnings about the whole node go with the first identity.
-	statuses[0].Warnings = slices.Concat(statuses[0].Warnings, drift(c), identities.CRLs().Warnings())
+	statuses[0].Warnings = slices.Concat(statuses[0].Warnings,
+		check.AgentFileWarnings(identities.Config()), drift(c), identities.CRLs().Warnings())
 	problem := checkAllValid(statuses)
 	if c.Bool("json") {
 		truncateTimes(statuses)

@@ -12,17 +12,24 @@ import (
 const (
 	downCheck         = "down"
 	configCheck       = "config"
+	expiredCheck      = "expired"
+	gateCheck         = "gate"
+	agentCheck        = "agent"
 	signerCheck       = "signer"
 	filesCheck        = "files"
 	consulCheck       = "Consul answers"
 	tokenCheck        = "token"
 	registrationCheck = "registration"
+	heartbeatCheck    = "heartbeat"
 )
 
 // All returns every check. Each comes after its Causes, the checks that can explain its failure.
 func All() []node.Check {
 	const static, before, after = node.Static, node.Before, node.After
 	inConsul := []string{downCheck, configCheck, filesCheck, consulCheck, tokenCheck, registrationCheck}
+	throughGate := []string{downCheck, configCheck, expiredCheck, gateCheck, agentCheck}
+	unregistered := []string{agentCheck, tokenCheck}
+	unrenewed := []string{downCheck, configCheck, expiredCheck, signerCheck}
 	return []node.Check{
 		{Name: "Nomad's settings", When: static, Run: nomadSettings},
 		{Name: "staging", When: static, Run: mayBeOpen},
@@ -33,19 +40,23 @@ func All() []node.Check {
 		{Name: "checkers", When: after, Run: hasChecker},
 		{Name: configCheck, When: after, Run: configIsCurrent},
 		{Name: filesCheck, When: after, Run: filesAreCurrent, Causes: []string{downCheck}},
-		{Name: "agent", When: before, Run: agentAnswers},
-		{Name: "confinement", When: after, Run: allVital(Confinement), Causes: []string{downCheck, configCheck}},
+		{Name: expiredCheck, When: after, Run: identitiesHaveNotExpired},
+		{Name: gateCheck, When: after, Run: gateAnswers, Causes: []string{downCheck, configCheck}, MayWait: true},
+		{Name: agentCheck, When: before | after, Run: agentAnswers, Causes: []string{configCheck}, MayWait: true},
+		{Name: "Nomad", When: before, Run: agentIsNomad, Causes: []string{agentCheck}},
+		{Name: "health", When: after, Run: agentIsHealthy, Causes: []string{agentCheck}, MayWait: true},
+		{Name: "confinement", When: after, Run: allVital(Confinement), Causes: throughGate},
 		{Name: "verify_https_client", When: after, Run: settingStaysOn},
 		{Name: "scrape", When: after, Run: ownGateCanBeScraped},
-		{Name: "other gates", When: after, Run: otherGates},
+		{Name: "other gates", When: after, Run: otherGates, Causes: []string{expiredCheck}},
 		// The remedy for a token runs "up" again, so it must come after the remedies that open files.
 		{Name: "access", When: static | after, Run: knownUsersCanRead},
 		{Name: tokenCheck, When: static | after, Run: heartbeatToken},
 		{Name: consulCheck, When: before | after, Run: allVital(consulAnswers), Causes: []string{tokenCheck}},
-		{Name: registrationCheck, When: before | after, Run: nomadIsRegistered, Causes: []string{tokenCheck}},
+		{Name: registrationCheck, When: before | after, Run: nomadIsRegistered, Causes: unregistered},
+		{Name: heartbeatCheck, When: after, Run: heartbeatRuns, Causes: inConsul},
 		{Name: "checks in Consul", When: after, Run: checksInConsul, Causes: inConsul},
 		{Name: "Nomad's own check", When: after, Run: noStaleNomadCheck},
-		{Name: "heartbeat", When: after, Run: heartbeatRuns, Causes: inConsul},
 		{Name: "catalog", When: after, Run: catalogAgrees, Causes: inConsul},
 		{Name: "unchecked", When: after, Run: withoutHeartbeat},
 		{Name: "stand-in", When: after, Run: standInStatus},
@@ -59,13 +70,14 @@ func All() []node.Check {
 		{Name: "boot", When: after, Run: startsAtBoot},
 		{Name: "hooks", When: after, Run: hooksCanRun},
 		{Name: "renewer", When: after, Run: renewerRuns, Causes: []string{downCheck}},
-		{Name: signerCheck, When: after, Run: signerCanSign},
+		{Name: signerCheck, When: after, Run: signerCanSign, Causes: []string{expiredCheck}},
 		{Name: "seal", When: after, Run: delegateIsSealed},
 		{Name: "new CRLs", When: before, Run: newSourcesAnswer},
 		{Name: "revocations", When: after, Run: storeIsSound},
 		{Name: "gate's release", When: after, Run: gateReadsTheStore},
 		{Name: "CRLs", When: after, Run: sourcesDeliver},
-		{Name: "renewals", When: after, Run: renewalsAreOnTime, Causes: []string{downCheck, configCheck, signerCheck}},
+		{Name: "renewals", When: after, Run: renewalsAreOnTime, Causes: unrenewed},
+		{Name: "expiry", When: after, Run: nothingEndsSoon, MayWait: true},
 	}
 }
 

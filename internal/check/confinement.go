@@ -43,8 +43,12 @@ func Confinement(ctx context.Context, p node.Plan) (findings []node.Finding) {
 	}
 	ports := agentPorts(p)
 	var controls []node.Finding
-	for _, port := range ports {
-		controls = append(controls, port.control(ctx, agent))
+	for i, port := range ports {
+		err := port.try(ctx, agent)
+		if network.IsTimeout(err) { // each identity would wait as long, and prove nothing
+			ports[i].try = func(context.Context, caller) error { return err }
+		}
+		controls = append(controls, port.control(agent, err))
 	}
 
 	ownGate := gate{toGate, c.Gate.Listen.Local()}
@@ -97,11 +101,11 @@ func agentPorts(p node.Plan) []agentPort {
 	return ports
 }
 
-// control checks that the port answers the agent's own certificate.
+// control rates err, the outcome of a request with the agent's own certificate, which the port must answer.
 // A port that refuses everyone proves nothing by refusing an identity.
-func (port agentPort) control(ctx context.Context, agent caller) node.Finding {
+func (port agentPort) control(agent caller, err error) node.Finding {
 	r := agent.ask(port.target, port.request)
-	if err := port.try(ctx, agent); err != nil {
+	if err != nil {
 		return r.unknown("see that Nomad runs, with TLS on this port", "the control failed: %v", err)
 	}
 	return r.pass("answered (the control)")
@@ -118,11 +122,13 @@ func (port agentPort) rate(who caller, err error, control, atGate node.Result) n
 		return r.skip("the agent answered, as it does anyone while the node is staged")
 	case err == nil:
 		return r.leak(port.leakRemedy, "the agent answered")
-	case control != node.Pass || !isRefused:
-		return r.unknown(fixOthers, "%v", err)
-	case atGate != node.Pass:
+	case control != node.Pass:
+		return effect(r.unknown(fixOthers, "%v", err))
+	case !isRefused:
+		return r.unknown(nomadLog, "%v", err)
+	case atGate.IsProblem():
 		// The agent also refuses an expired certificate, which says nothing about a valid one.
-		return r.unknown(fixOthers, "refused, but the gate did not show that the identity is valid")
+		return effect(r.unknown(fixOthers, "refused, but the gate did not show that the identity is valid"))
 	}
 	return r.pass(refusedInHandshake)
 }

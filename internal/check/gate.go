@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/http"
 	"slices"
 	"syscall"
@@ -25,6 +26,7 @@ const (
 	// gatesAtOnce keeps a few silent gates from holding up the report on hundreds.
 	gatesAtOnce = 32
 	gateLog     = "journalctl -u healthgate"
+	startGate   = "see that healthgate is running: systemctl restart healthgate; " + gateLog
 	notOurGate  = "see that healthgate is what listens there"
 )
 
@@ -32,6 +34,23 @@ const (
 type gate struct {
 	target  target
 	address network.Address
+}
+
+// gateAnswers finds that this node's gate is stopped or frozen. Confinement rates what a running gate answers.
+func gateAnswers(ctx context.Context, p node.Plan) []node.Finding {
+	who, err := anonymous(p.Config())
+	if !p.Config().HasAgent() || err != nil { // agentAnswers reports the error
+		return nil
+	}
+	r, at := ask(toGate, "running"), p.Config().Gate.Listen.Local()
+	_, err = who.request(ctx, at, http.MethodGet, policy.Health.Path())
+	switch {
+	case errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, fs.ErrNotExist):
+		return one(r.unknown(startGate, "the gate is not running: nothing listens at %s", at))
+	case network.IsTimeout(err):
+		return one(r.unknown(startGate, "the gate at %s does not answer within %s", at, who.timeout))
+	}
+	return nil
 }
 
 // routes checks that the gate serves an identity its role's route, and refuses
@@ -59,22 +78,26 @@ func (g gate) routes(ctx context.Context, who caller, role policy.Role) []node.F
 	return findings
 }
 
-// rateOwnRoute passes an answer that is Nomad's, even an unhealthy one.
+// rateOwnRoute finds no problem in an answer that is Nomad's, even an unhealthy one.
 func rateOwnRoute(r row, role policy.Role, reply httpclient.Reply, err error) node.Finding {
 	result := protocol.ResultOf(reply.Header)
 	isDown := result == protocol.AgentDown
+	unverified, isUnverified := errors.AsType[*tls.CertificateVerificationError](err)
 	switch {
 	case network.IsAlert(err):
 		return r.fail(`see the gate's log, and "healthcert status"`, "the gate refused the identity (%v)", err)
-	case errors.As(err, new(*tls.CertificateVerificationError)):
+	case errors.Is(err, protocol.ErrExpired):
+		return r.unknown(onGatesNode(r, "give the agent a new certificate, and run "+reloadNomad),
+			"the gate presents its agent's certificate, and %v", errors.Unwrap(unverified))
+	case isUnverified:
 		return r.unknown("see that this is the right gate, and that its agent's certificate is valid", "%v", err)
 	case errors.Is(err, syscall.ECONNREFUSED) && r.target != toGate:
 		return r.unknown("see that healthgate is running on that node; "+
 			"it may listen on loopback only, which --gate-listen there changes", "%v", err)
 	case err != nil:
-		return r.unknown("see that healthgate is running: "+gateLog, "%v", err)
+		return r.unknown(startGate, "%v", err)
 	case isDown && bytes.Contains(reply.Body, []byte(protocol.ErrExpired.Error())):
-		return r.fail(onGatesNode(r, "systemctl reload nomad"), "%d %.200s", reply.Status, reply.Body)
+		return r.fail(onGatesNode(r, reloadNomad), "%d %.200s", reply.Status, reply.Body)
 	case isDown:
 		return r.fail(onGatesNode(r, startNomad), "the Nomad agent is not running: %d %.200s", reply.Status, reply.Body)
 	case result == protocol.AgentTimeout:
@@ -84,8 +107,20 @@ func rateOwnRoute(r row, role policy.Role, reply httpclient.Reply, err error) no
 	case !isFromNomad(role, reply):
 		return r.fail("see that agent.address in that node's config is Nomad's HTTP port",
 			"%d from behind the gate, which is not how Nomad answers: %.200q", reply.Status, reply.Body)
+	case reply.Status != http.StatusOK:
+		return rateUnhealthy(r, reply)
 	}
 	return r.pass("%d from the agent", reply.Status)
+}
+
+// rateUnhealthy rates an agent's error, which shows that its gate works. agentIsHealthy fails this node's own
+// agent. Another node's is only a note: this host is well if its checker learns the truth about that agent.
+func rateUnhealthy(r row, reply httpclient.Reply) node.Finding {
+	if r.target == toGate {
+		return r.skip("the gate works, and the agent says %.200q", complaint(reply))
+	}
+	return r.note(onGatesNode(r, healthRemedy(reply)),
+		"the gate works, and its agent is not healthy: %.200q", complaint(reply))
 }
 
 // onGatesNode says where to apply a remedy, if the row is about another node's gate.
@@ -151,7 +186,7 @@ func (g gate) scrape(ctx context.Context, who caller) []node.Finding {
 		return one(r.fail(onGatesNode(r, fix),
 			"%d from the agent: its Prometheus metrics are off, so every scrape fails", reply.Status))
 	case reply.Status != http.StatusOK:
-		return one(r.fail(onGatesNode(r, "journalctl -u nomad"), "%d from the agent: %.200q", reply.Status, reply.Body))
+		return one(r.fail(onGatesNode(r, nomadLog), "%d from the agent: %.200q", reply.Status, reply.Body))
 	}
 	return one(r.pass("%d from the agent", reply.Status))
 }
@@ -212,7 +247,8 @@ func askGatesOf(ctx context.Context, p node.Plan, c node.Checker) []node.Finding
 	_ = requests.Wait() // each failure is in a finding
 
 	// In a large fleet some node is always down. So up rolls back only for a leak, or if no gate answers.
-	anyAnswers := slices.ContainsFunc(byGate, func(routes []node.Finding) bool { return routes[0].Result == node.Pass })
+	answers := func(routes []node.Finding) bool { return !routes[0].Result.IsProblem() }
+	anyAnswers := slices.ContainsFunc(byGate, answers)
 	findings := slices.Concat(byGate...)
 	for i, f := range findings {
 		findings[i].IsVital = !anyAnswers || f.Result == node.Leak

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/healthcert/healthcert/internal/consul"
+	"github.com/healthcert/healthcert/internal/heartbeat"
 	"github.com/healthcert/healthcert/internal/node"
 	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
 	"github.com/healthcert/healthcert/internal/probe"
@@ -56,13 +57,15 @@ func rateChecks(r row, serviceID string, checks map[string]consul.Check) node.Fi
 	case !hasVerdict:
 		return vital(transient(r.fail(restartHeartbeat,
 			"%s is registered without our verdict, and could stay in DNS after the agent died", serviceID)))
+	case strings.Contains(verdict.Output, heartbeat.HasStopped):
+		return vital(transient(dueTo(r.fail(restartHeartbeat, "its verdict is %.300s", verdict.Output), heartbeatCheck)))
 	case strings.HasPrefix(verdict.Output, probe.Unknown.String()):
 		// In Consul this verdict passes, so that a fault of healthcert's does not take the agent out of DNS.
 		what := fmt.Sprintf("its verdict is %.300s", heartbeatReason(verdict))
 		if tcp.Status == consul.Critical {
 			what += fmt.Sprintf(". It is out of DNS, since its TCP check fails: %.200s", tcp.Output)
 		}
-		return vital(transient(r.fail("correct that, or "+restartHeartbeat, "%s", what)))
+		return vital(transient(cannotTell(r.fail("correct that, or "+restartHeartbeat, "%s", what))))
 	case !hasTCP && len(unreachable) > 0: // the verdict works without it
 		return transient(r.fail("open the way from Consul to the agent",
 			"Consul cannot connect to %s, so it has no TCP check, "+
@@ -81,7 +84,7 @@ func rateChecks(r row, serviceID string, checks map[string]consul.Check) node.Fi
 // heartbeatReason quotes what the heartbeat has written in a check that warns or cannot tell.
 func heartbeatReason(check consul.Check) string {
 	const discarded = "the heartbeat cannot tell; Consul discards its reason, which is in its log"
-	return cmp.Or(check.Output, discarded)
+	return cmp.Or(strings.ReplaceAll(check.Output, heartbeat.RunVerify, ""), discarded)
 }
 
 // heartbeatRuns checks the heartbeat by the service that it keeps for itself.
@@ -119,7 +122,10 @@ func rateOwnService(own consul.Check) node.Finding {
 	case consul.Passing:
 		return r.pass("the heartbeat is watching the agent")
 	case consul.Warning:
-		return transient(r.fail("correct that, or "+restartHeartbeat, "%.400s", heartbeatReason(own)))
+		if strings.Contains(own.Output, heartbeat.HasStopped) {
+			return transient(r.fail(restartHeartbeat, "%s, so a frozen agent would stay in DNS", heartbeat.HasStopped))
+		}
+		return transient(cannotTell(r.fail("correct that, or "+restartHeartbeat, "%.400s", heartbeatReason(own))))
 	case consul.Critical:
 		return vital(r.fail(restartHeartbeat, "the heartbeat is silent, so a frozen agent would stay in DNS"))
 	}

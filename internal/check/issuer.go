@@ -89,8 +89,7 @@ func signerCanSign(_ context.Context, p node.Plan) []node.Finding {
 // delegateIsSealed notes a delegate on this host that has no seal. That is no failure:
 // the delegate works, and only the holder of the CA's key can replace it.
 func delegateIsSealed(_ context.Context, p node.Plan) []node.Finding {
-	c := p.Config()
-	local := c.Issuer.Local
+	local := p.Config().Issuer.Local
 	if local == nil {
 		return nil
 	}
@@ -98,11 +97,6 @@ func delegateIsSealed(_ context.Context, p node.Plan) []node.Finding {
 	if !slices.ContainsFunc(certs, delegate.LacksSeal) {
 		return nil
 	}
-	install := "run " + p.SetUpAgain() + " --delegate DIR here"
-	if p.Spec.Stored.IsByHand() {
-		install = "put its files in place of " + local.CertFile + " and " + local.KeyFile
-	}
-	fix := "to seal it, " + node.MakeDelegate(c.Node, c.Agent.Region.String()) + " with a new DIR, and " + install
-	return one(ask(toIssuer, "seal").note(fix,
+	return one(ask(toIssuer, "seal").note("to seal it, "+replaceDelegate(p),
 		"the delegate is not sealed, so a Java server that trusts its CA would accept a client certificate from it"))
 }

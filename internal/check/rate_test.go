@@ -99,7 +99,7 @@ func TestTheGatesAnswers(t *testing.T) {
 		ownRoute, forbiddenRoute, forbiddenCaller node.Result
 	}{
 		"a healthy agent":     {200, protocol.FromAgent, nil, pass, leak, leak},
-		"an unhealthy agent":  {500, protocol.FromAgent, nil, pass, leak, leak},
+		"an unhealthy agent":  {500, protocol.FromAgent, nil, node.Note, leak, leak},
 		"the agent's own 403": {403, protocol.FromAgent, nil, fail, leak, leak},
 		"the gate's 403":      {403, protocol.Refused, nil, fail, pass, leak},
 		"the agent is down":   {502, protocol.AgentDown, nil, fail, leak, leak},
@@ -125,7 +125,7 @@ func TestWhatNomadAnswersOnTheOtherRoutes(t *testing.T) {
 }
 
 func TestRateRelay(t *testing.T) {
-	expect(t, rateRelay("there", reply(503, "unhealthy\n"), nil), pass, "unhealthy")
+	expect(t, rateRelay("there", reply(503, "unhealthy\n"), nil), skipped, "unhealthy")
 	expect(t, rateRelay("there", reply(200, "cannot tell\n"), nil), fail, "cannot tell")
 	expect(t, rateRelay("there", reply(200, "<html>"), nil), fail, "another program")
 }
@@ -161,14 +161,15 @@ func TestRateRenewer(t *testing.T) {
 func TestRateRenewal(t *testing.T) {
 	now := time.Now()
 	late := func(by time.Duration, isFromCron bool) node.Finding {
+		const halfALife = 84 * time.Hour
 		due := now.Add(-by)
-		id := renew.Status{State: renew.Valid, NextRenewal: due, Expires: due.Add(80 * time.Hour)}
+		id := renew.Status{State: renew.Valid, Issued: due.Add(-halfALife), NextRenewal: due, Expires: due.Add(halfALife)}
 		return rateRenewal(id, isFromCron, "", now)
 	}
 	expect(t, late(20*time.Minute, false), pass, "not overdue")
 	expect(t, late(time.Hour, false), fail, "has been due")
 	expect(t, late(24*time.Hour, true), pass, "not overdue")
-	expect(t, late(41*time.Hour, true), fail, "has been due")
+	expect(t, late(29*time.Hour, true), fail, "less than a third")
 	expect(t, rateRenewal(renew.Status{State: renew.Valid, LastError: "sealed"}, false, "", now), fail, "sealed")
 }
 

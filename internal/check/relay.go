@@ -30,11 +30,13 @@ func rateRelay(address string, reply httpclient.Reply, err error) node.Finding {
 		return r.fail(fix, "no answer at %s, so even a healthy agent fails its check: %v", address, err)
 	}
 	switch word := strings.TrimSpace(string(reply.Body)); word {
-	case probe.Healthy.String(), probe.Unhealthy.String():
+	case probe.Healthy.String():
 		return r.pass("%d: the agent is %s", reply.Status, word)
+	case probe.Unhealthy.String(): // other checks say why
+		return r.skip("the relay works, and says that the agent is %s", word)
 	case probe.Unknown.String():
-		return r.fail(fix, "the relay cannot tell how the agent is, and its log says why. "+
-			"If the gate's rows pass, it cannot read the identity or has old settings")
+		return cannotTell(r.fail(fix, "the relay cannot tell how the agent is, and its log says why. "+
+			"If the gate works, the relay cannot read the identity or has old settings"))
 	}
 	return r.fail("stop it and run "+fix+", or choose another address with --relay-listen",
 		"another program answers at %s, with status %d", address, reply.Status)

@@ -69,6 +69,8 @@ func rerunFor(p node.Plan, kind render.Kind, f flag, value string) string {
 
 const (
 	startNomad   = "systemctl start nomad"
+	nomadLog     = "journalctl -u nomad"
+	reloadNomad  = "systemctl reload nomad"
 	restartNomad = "systemctl restart nomad"
 )
 

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/healthcert/healthcert/internal/node"
+	"github.com/healthcert/healthcert/internal/pki/validity"
 	"github.com/healthcert/healthcert/internal/render"
 	"github.com/healthcert/healthcert/internal/renewer"
 	"github.com/healthcert/healthcert/renew"
@@ -85,20 +86,18 @@ func renewalsAreOnTime(_ context.Context, p node.Plan) (findings []node.Finding)
 }
 
 func rateRenewal(id renew.Status, isFromCron bool, renewNow string, now time.Time) node.Finding {
-	// Cron may run seldom, so it gets half of the time between the due date and the expiry.
-	grace := max(id.Expires.Sub(id.NextRenewal)/2, 0)
-	if !isFromCron {
-		grace = min(grace, overdueAfter)
-	}
+	life := validity.Period{From: id.Issued, Until: id.Expires}
 	r := ask(toRenewer, "identity "+id.Name)
+	keepRenewing := "run " + renewNow + ", and see that the renewer, its timer or cron runs"
 	switch {
 	case id.State != renew.Valid:
 		return r.fail("run "+renewNow, "it is %s: %.300s", id.State, id.Problem)
 	case id.LastError != "":
 		return r.fail("correct that, and run "+renewNow, "the last attempt failed: %.300s", id.LastError)
-	case now.After(id.NextRenewal.Add(grace)):
-		return r.fail("run "+renewNow+", and see that the renewer, its timer or cron runs",
-			"its renewal has been due since %s", id.NextRenewal.Format(time.RFC3339))
+	case !id.Issued.IsZero() && life.IsInLastThird(now):
+		return r.fail(keepRenewing, "it has less than a third of its life left, and %s", ending(life, now))
+	case !isFromCron && now.After(id.NextRenewal.Add(overdueAfter)): // cron may run more seldom
+		return r.fail(keepRenewing, "its renewal has been due since %s", id.NextRenewal.Format(time.RFC3339))
 	}
 	return r.pass("its renewal is not overdue")
 }

@@ -15,6 +15,7 @@ const (
 	toAgent     target = "agent"
 	toAgentHTTP target = "agent HTTP"
 	toAgentRPC  target = "agent RPC"
+	toCA        target = "CA"
 	toConsul    target = "Consul"
 	toDisk      target = "disk"
 	toGate      target = "gate"
@@ -80,6 +81,21 @@ func transient(f node.Finding) node.Finding {
 	f.IsTransient = true
 	return f
 }
+
+// effect marks a problem that another finding of the same check explains.
+func effect(f node.Finding) node.Finding {
+	f.IsEffect = true
+	return f
+}
+
+// dueTo names earlier checks that can explain this one problem, though not all that its check finds.
+func dueTo(f node.Finding, causes ...string) node.Finding {
+	f.Causes = causes
+	return f
+}
+
+// cannotTell marks a checker's report that it gets no verdict, as when its identity or the gate is at fault.
+func cannotTell(f node.Finding) node.Finding { return dueTo(f, expiredCheck, gateCheck, agentCheck) }
 
 // vital marks a problem with which the node does not work, so that up rolls back.
 func vital(f node.Finding) node.Finding {

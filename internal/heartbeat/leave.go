@@ -21,7 +21,7 @@ func Clear(ctx context.Context, o Options) error {
 	if err != nil {
 		return err
 	}
-	output := probe.Resultf(probe.Unknown, "the heartbeat has stopped").String()
+	output := probe.Resultf(probe.Unknown, HasStopped).String()
 	var verdicts, others []write
 	for id, check := range checks {
 		switch {

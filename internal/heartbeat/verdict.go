@@ -11,6 +11,9 @@ import (
 // RunVerify ends a sentence about a fault that verify can explain.
 const RunVerify = `; run "healthcert verify"`
 
+// HasStopped is the reason that a heartbeat leaves in its checks when it stops.
+const HasStopped = "the heartbeat has stopped"
+
 // life is what one round has learnt about whether the agent runs.
 type life struct {
 	// asked is when the round began, and zero before the first.

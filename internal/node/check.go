@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/healthcert/healthcert/internal/network"
@@ -33,6 +34,8 @@ type Check struct {
 	// Causes names earlier checks whose failure can make this check fail too.
 	// This check's failures then get the earlier check's remedy.
 	Causes []string
+	// MayWait marks a check that can wait seconds for an answer. It runs beside the others, to save that time.
+	MayWait bool
 }
 
 // A Result is how a check came out.
@@ -67,7 +70,9 @@ type Finding struct {
 	What, Fix string
 	// IsVital marks a problem with which the node does not work, so that up rolls back.
 	IsVital bool
-	// IsEffect marks a problem that an earlier finding explains. Fix is then the earlier finding's remedy.
+	// Causes adds to the check's Causes, for this finding alone.
+	Causes []string
+	// IsEffect marks a problem that another finding explains. If that is an earlier check's, Fix is its remedy.
 	IsEffect bool
 	// IsTransient marks a problem that often goes away by itself within seconds, as just after a restart.
 	IsTransient bool
@@ -81,26 +86,42 @@ func (f Finding) String() string {
 	return f.What + "; " + f.Fix
 }
 
-// runChecks runs the checks of the given phases, in order.
+// runChecks runs the checks of the given phases, and returns their findings in the checks' order.
 func (h Host) runChecks(ctx context.Context, phases Phase, p Plan) (all []Finding) {
-	for _, check := range h.Checks {
-		if check.When&phases == 0 {
-			continue
+	checks := slices.DeleteFunc(slices.Clone(h.Checks), func(c Check) bool { return c.When&phases == 0 })
+	found := make([][]Finding, len(checks))
+	var waiting sync.WaitGroup
+	for i, check := range checks {
+		if check.MayWait {
+			waiting.Go(func() { found[i] = check.Run(ctx, p) })
 		}
-		cause := slices.IndexFunc(all, func(f Finding) bool {
-			return f.Result == Fail && slices.Contains(check.Causes, f.Check)
-		})
-		for _, f := range check.Run(ctx, p) {
+	}
+	for i, check := range checks {
+		if !check.MayWait {
+			found[i] = check.Run(ctx, p)
+		}
+	}
+	waiting.Wait()
+	for i, check := range checks {
+		earlier := all
+		for _, f := range found[i] {
 			f.Check = check.Name
-			if cause >= 0 && (f.Result == Fail || f.Result == Unknown) {
-				f.IsEffect = true
-				f.Fix = all[cause].Fix
-				f.IsTransient = all[cause].IsTransient
-			}
-			all = append(all, f)
+			all = append(all, f.explainedBy(earlier, slices.Concat(check.Causes, f.Causes)))
 		}
 	}
 	return all
+}
+
+// explainedBy returns the finding as an effect of the first earlier failure from one of the named checks, if any.
+func (f Finding) explainedBy(earlier []Finding, causes []string) Finding {
+	hasFailed := func(f Finding) bool { return f.Result == Fail || f.Result == Unknown }
+	i := slices.IndexFunc(earlier, func(e Finding) bool { return hasFailed(e) && slices.Contains(causes, e.Check) })
+	if i >= 0 && hasFailed(f) {
+		f.IsEffect = true
+		f.Fix = earlier[i].Fix
+		f.IsTransient = earlier[i].IsTransient
+	}
+	return f
 }
 
 const (

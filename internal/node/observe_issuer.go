@@ -16,6 +16,7 @@ import (
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/internal/pki/pemfile/keyfile"
 	"github.com/healthcert/healthcert/internal/pki/revocation"
+	"github.com/healthcert/healthcert/internal/pki/validity"
 	"github.com/healthcert/healthcert/policy"
 )
 
@@ -188,10 +189,11 @@ func (s *signerSearch) canSign(ca pemfile.Pair, moreRoots ...*x509.Certificate) 
 	return cmp.Or(err, s.denied.Check(ca.Chain), s.store.Check(v.Chain))
 }
 
-// nodeCA keeps the installed node CA if that can still sign for this node, and otherwise makes one.
+// nodeCA keeps the installed node CA if that can sign for this node and does not end soon. Otherwise it makes one.
 func (s *signerSearch) nodeCA() (pemfile.Pair, error) {
 	old := s.installed
-	if old.Key != nil && delegate.IsNodeCA(old.Leaf()) && s.canSign(old, old.Leaf()) == nil {
+	isNodeCA := old.Key != nil && delegate.IsNodeCA(old.Leaf())
+	if isNodeCA && s.canSign(old, old.Leaf()) == nil && !validity.Of(old.Leaf()).EndsSoon(time.Now()) {
 		return old, nil
 	}
 	return delegate.NewNodeCA(s.agent.Name, time.Now())

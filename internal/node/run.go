@@ -106,7 +106,8 @@ func (a *applier) preflight(ctx context.Context) error {
 		phases |= Before
 	}
 	errs := []error{a.plan.Facts.Issuer.Err}
-	for _, f := range slices.Compact(a.runChecks(ctx, phases, a.plan)) {
+	saysTheSame := func(a, b Finding) bool { return a.String() == b.String() }
+	for _, f := range slices.CompactFunc(a.runChecks(ctx, phases, a.plan), saysTheSame) {
 		if f.Result.IsProblem() && !f.IsEffect {
 			errs = append(errs, &Problem{What: f.What, Fix: f.Fix})
 		} else if f.Result == Note {
@@ -140,7 +141,7 @@ func (a *applier) applyAndCheck(ctx context.Context) (undo []Change, err error) 
 	}
 	// Any other problem was there before, or lies elsewhere. It must not block a change that may be urgent.
 	for _, f := range findings {
-		if f.Result.IsProblem() || f.Result == Note {
+		if (f.Result.IsProblem() && !f.IsEffect) || f.Result == Note {
 			a.Log.Warn(f.Target + ": " + f.String())
 		}
 	}

@@ -293,10 +293,14 @@ func testNotNomad(t *testing.T, n *node) {
 		n.editNomad(t, `ports { http = %d }`, server.Listener.Addr().(*net.TCPAddr).Port)
 		n.bootstrap(t, "--checker", "haproxy").Must(t)
 		n.startGate(t)
-		if c.isNomad {
+		switch {
+		case c.isNomad && c.status == http.StatusOK:
 			n.says(t, "GET /v1/agent/health", "pass", "from the agent")
 			accepts(t, n.dryRun(t))
-		} else {
+		case c.isNomad:
+			n.says(t, "health", "fail", "No cluster leader")
+			accepts(t, n.dryRun(t))
+		default:
 			n.says(t, "GET /v1/agent/health", "fail", "not how Nomad answers")
 			refuses(t, n.dryRun(t), "not how Nomad answers")
 		}
