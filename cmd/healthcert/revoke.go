@@ -107,7 +107,7 @@ func revokeHere(c *cli.Context, conf *config.Config, serials []revocation.Serial
 	}
 	errs := []error{missed, issueErr}
 	for _, entries := range revocations {
-		errs = append(errs, tellCA(c, conf, entries))
+		errs = append(errs, tellCA(c, conf, serialsOf(entries)))
 	}
 	isFromAgentCA := conf.Issuer.Local != nil && conf.NodeCAFile == ""
 	if name != "" && isFromAgentCA {
@@ -132,23 +132,42 @@ func issueSuccessor(c *cli.Context, conf *config.Config) error {
 	return printOutcomes(identities.Issue(c.Context))
 }
 
-// tellCA asks the CA to revoke each entry. Only a failure for the first is an error,
-// because an earlier issuer may have signed the others.
-func tellCA(c *cli.Context, conf *config.Config, entries []revocation.Entry) error {
-	for i, e := range entries {
-		told, err := renewer.RevokeAtCA(c.Context, conf, e.Serial, logger())
+// An untoldSerial is one that the CA has not revoked. err is nil if the issuer records no revocations.
+type untoldSerial struct {
+	serial revocation.Serial
+	err    error
+}
+
+// revokeEachAtCA asks the CA to revoke each serial, and returns those that it did not. If that includes the first,
+// it returns only the first, and asks no further. An earlier issuer may have signed any of the others.
+func revokeEachAtCA(c *cli.Context, conf *config.Config, serials []revocation.Serial) (untold []untoldSerial) {
+	for i, serial := range serials {
+		told, err := renewer.RevokeAtCA(c.Context, conf, serial, logger())
+		if told {
+			fmt.Printf("revoked %s at the CA\n", serial)
+			continue
+		}
+		untold = append(untold, untoldSerial{serial, err})
+		if i == 0 {
+			break
+		}
+	}
+	return untold
+}
+
+// tellCA asks the CA to revoke what this node's gate refuses already. Only a failure for the first serial is an error.
+func tellCA(c *cli.Context, conf *config.Config, serials []revocation.Serial) error {
+	for _, u := range revokeEachAtCA(c, conf, serials) {
 		switch {
-		case err != nil && i == 0:
-			step := fmt.Sprintf(`Try again with "healthcert revoke%s"`, asFlags("serial", serialsOf(entries)))
-			if _, isDenied := errors.AsType[*issuer.RevokeDeniedError](err); isDenied {
-				step = "Other nodes' gates may still admit it. " + adminStep(conf, serialsOf(entries))
+		case u.err != nil && u.serial == serials[0]:
+			step := fmt.Sprintf(`Try again with "healthcert revoke%s"`, asFlags("serial", serials))
+			if _, isDenied := errors.AsType[*issuer.RevokeDeniedError](u.err); isDenied {
+				step = "Other nodes' gates may still admit it. " + adminStep(conf, serials)
 			}
-			return fmt.Errorf("this node's gate refuses %s, but the CA was not told: %w. %s", e.Serial, err, step)
-		case err != nil:
+			return fmt.Errorf("this node's gate refuses %s, but the CA was not told: %w. %s", u.serial, u.err, step)
+		case u.err != nil:
 			logger().Warn("this node's gate refuses the certificate, but the CA did not revoke it; "+
-				"an earlier issuer may have signed it", "serial", e.Serial, "error", err)
-		case told:
-			fmt.Printf("revoked %s at the CA\n", e.Serial)
+				"an earlier issuer may have signed it", "serial", u.serial, "error", u.err)
 		}
 	}
 	return nil
@@ -168,18 +187,13 @@ func revokeAtOtherGates(c *cli.Context, conf *config.Config, entries []revocatio
 	}
 	var untold []revocation.Serial
 	var refusal error
-	for i, serial := range serials {
-		told, err := renewer.RevokeAtCA(c.Context, conf, serial, logger())
-		switch {
-		case told:
-			fmt.Printf("revoked %s at the CA\n", serial)
-		case i == 0:
-			return errors.Join(err, fmt.Errorf("this host has no gate, and no CA has been told, "+
+	for _, u := range revokeEachAtCA(c, conf, serials) {
+		if u.serial == serials[0] {
+			return errors.Join(u.err, fmt.Errorf("this host has no gate, and no CA has been told, "+
 				"so every gate still admits what it has denied. %s", adminStep(conf, serials)))
-		default:
-			untold = append(untold, serial)
-			refusal = err
 		}
+		untold = append(untold, u.serial)
+		refusal = u.err
 	}
 	if untold != nil {
 		return fmt.Errorf("%w\nThe CA did not revoke them all; an earlier issuer may have signed the rest. %s",

@@ -14,11 +14,10 @@ func TestEveryRuleOfRevocationIsHeldByATest(t *testing.T) {
 			mutant{"errors.Is(err, x509.ErrUnsupportedAlgorithm)", "false"},
 		)},
 		group{"internal/pki/revocation/store.go", lists, "AnEntryReaches|Damage|Copies", append(off(
-			"cert.SerialNumber.BitLen() <= maxCollidingBits", "!isInChain", "signer.Damage != nil && known != nil",
+			"isShort(chain[0].SerialNumber)", "!isInChain", "signer.Damage != nil && known != nil",
 			"s.old.lists(serial, key)", "hasNewline && ", "signer != nil && signer.Damage != nil"),
 			mutant{"keys := slices.Collect(maps.Keys(s.signers))", "var keys []KeyID"},
-			mutant{"maxCollidingBits = 64", "maxCollidingBits = 65"},
-			mutant{"above := chain[i+1:]", "above := chain[i:]"},
+			mutant{"above := chain[1:]", "above := chain"},
 			mutant{" && pemfile.HasSigned(signer.Cert, top)", " && (pemfile.HasSigned(signer.Cert, top) || true)"},
 			mutant{"!bytes.Equal(data[len(body):], digestLine(body))", "body == nil"},
 		)},
@@ -27,6 +26,7 @@ func TestEveryRuleOfRevocationIsHeldByATest(t *testing.T) {
 			{"max(limit-stored.Len(), 0)", "limit"},
 		}},
 		group{"internal/pki/revocation/serial.go", lists, "WhichEntries", off("n.BitLen() > maxSerialBits")},
+		group{"internal/pki/revocation/serial.go", lists, "AnEntryReaches", []mutant{{"maxCollidingBits = 64", "maxCollidingBits = 65"}}},
 		group{"internal/pki/revocation/migrate.go", lists, "Copies", append(off(
 			"bytes.Contains(migrated, []byte(digest))", "s.wasRead && !s.old.isMigrated"),
 			mutant{"KeyIDOf(stored.signer) == key", "true"},

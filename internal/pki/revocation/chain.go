@@ -48,7 +48,8 @@ func chooseTarget(chain []*x509.Certificate) (*x509.Certificate, error) {
 	if isLeaf && hasIntermediate(chain) && ServesOneNode(chain[1]) {
 		chain = chain[1:]
 	}
-	if hasIntermediate(chain) && chain[0].SerialNumber.BitLen() <= maxCollidingBits {
+	ca := chain[len(chain)-1]
+	if !slices.Contains(revokersOf(chain), ca) {
 		return nil, fmt.Errorf("whose serial is too short for any CRL but that of its own CA, %q; revoke it there",
 			chain[1].Subject.CommonName)
 	}

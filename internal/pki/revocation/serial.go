@@ -69,8 +69,14 @@ func (s *Serial) UnmarshalText(text []byte) (err error) {
 	return err
 }
 
+// maxCollidingBits is the size up to which two CAs may have given out the same serial, as "openssl ca" counts from 1.
+// A longer serial is random, and names one certificate whoever signed it.
+const maxCollidingBits = 64
+
 // IsShort reports whether only the CRL of a certificate's own CA can revoke the serial.
-func (s Serial) IsShort() bool { return s.Int().BitLen() <= maxCollidingBits }
+func (s Serial) IsShort() bool { return isShort(s.Int()) }
+
+func isShort(serial *big.Int) bool { return serial.BitLen() <= maxCollidingBits }
 
 // Int returns the serial as a number.
 func (s Serial) Int() *big.Int {

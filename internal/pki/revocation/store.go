@@ -35,10 +35,6 @@ const (
 	maxSignerFile readfile.Limit = 512 << 20
 )
 
-// maxCollidingBits is the size up to which two CAs may have given out the same serial, as "openssl ca" counts from 1.
-// A longer serial is random, and names one certificate whoever signed it.
-const maxCollidingBits = 64
-
 // A KeyID is the SHA-256 of a CA's public key, in hex.
 type KeyID string
 
@@ -221,15 +217,10 @@ func (s Store) Check(chain []*x509.Certificate) error {
 	return CheckChain(s.extend(chain), s.HasRevoked)
 }
 
-// CheckChain returns an error for a certificate of a verified chain that a CA above it has revoked. A short serial
-// counts only from the certificate's own CA. No CA can revoke what is not below it, such as another node's identity.
+// CheckChain returns an error for a certificate of a verified chain that one of its revokers has listed.
 func CheckChain(chain []*x509.Certificate, isListed func(serial *big.Int, ca *x509.Certificate) bool) error {
 	for i, cert := range chain {
-		above := chain[i+1:]
-		if cert.SerialNumber.BitLen() <= maxCollidingBits {
-			above = above[:min(len(above), 1)]
-		}
-		for _, ca := range above {
+		for _, ca := range revokersOf(chain[i:]) {
 			if isListed(cert.SerialNumber, ca) {
 				return fmt.Errorf("%w: the serial %s of %q is on its CA's CRL",
 					ErrRevoked, SerialOf(cert), cert.Subject.CommonName)
@@ -237,6 +228,16 @@ func CheckChain(chain []*x509.Certificate, isListed func(serial *big.Int, ca *x5
 		}
 	}
 	return nil
+}
+
+// revokersOf returns the CAs that can revoke the first certificate of a chain: those above it, or for a short
+// serial only its own. No CA can revoke what is not below it, such as another node's identity.
+func revokersOf(chain []*x509.Certificate) []*x509.Certificate {
+	above := chain[1:]
+	if isShort(chain[0].SerialNumber) {
+		return above[:min(len(above), 1)]
+	}
+	return above
 }
 
 // extend continues a chain upward through the stored signers. A verified chain ends at the
