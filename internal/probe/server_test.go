@@ -3,6 +3,7 @@ package probe_test
 import (
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -12,6 +13,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -177,6 +179,31 @@ func TestHTTPGoesByTheStatus(t *testing.T) {
 	}
 	check := checker(t, "http://"+rig.Addr(t), probe.Credentials{})
 	expect(t, check.Check(), probe.Unhealthy, "refuses connections")
+}
+
+func TestACertificateThatExpiresDuringACheckIsOurFault(t *testing.T) {
+	t.Parallel()
+	ca := rig.NewCA(t)
+	config := showing(ca.Agent(t, "api.example.com"))
+	config.ClientAuth = tls.RequireAnyClientCert
+	var asked atomic.Bool
+	address := serve(t, config, func(w http.ResponseWriter, r *http.Request) {
+		asked.Store(true)
+		if r.URL.Path == "/late" {
+			time.Sleep(time.Until(r.TLS.PeerCertificates[0].NotAfter.Add(10 * time.Millisecond)))
+		}
+		w.WriteHeader(http.StatusForbidden)
+	})
+	rig.Eventually(t, "a check starts before the certificate ends", func() error {
+		check := checker(t, "https://"+address+"/late", files(ca, ca.Agent(t, "client", valid(-time.Hour, 2*time.Second))))
+		expect(t, check.Check(), probe.Unknown, "renew it")
+		if !asked.Load() {
+			return errors.New("the certificate ended first")
+		}
+		return nil
+	})
+	check := checker(t, "https://"+address, files(ca, ca.Agent(t, "client")))
+	expect(t, check.Check(), probe.Unhealthy, "answered 403")
 }
 
 // echo fails, so that the result quotes the request.

@@ -89,6 +89,14 @@ func (s *Session) ask() Result {
 	readingTook := time.Since(start)
 	result := s.askTarget(ctx, start)
 
+	// A server may have refused a certificate that expired during the check. A gate would have said so itself.
+	if result.Outcome == Unhealthy && !c.Target.IsGate() {
+		if err := c.checkValidity(s.loaded.pair, time.Now()); err != nil {
+			s.Close()
+			return Resultf(Unknown, "%v", err)
+		}
+	}
+
 	// Do not blame a target for its silence if it had less than half of the timeout.
 	hadLittleTime := readingTook > c.Timeout/2 && c.ConnectTimeout == 0
 	if hadLittleTime && ctx.Err() != nil && result.isUnansweredFailure() {
