@@ -112,10 +112,7 @@ func (s *signerSearch) choose(found *IssuerFacts) (err error) {
 	case found.IsNodeCA:
 		found.Signer, err = s.nodeCA()
 	case s.hadSigner():
-		// This is only a warning, since it must not block a change that may be urgent.
-		if err := s.canSign(s.installed); err != nil {
-			s.warnings = append(s.warnings, "the delegate cannot sign for this node: "+err.Error())
-		}
+		err = s.keepDelegate()
 	case s.hadIssuer():
 		// The stored issuer block stays.
 	case s.canSign(s.installed) == nil:
@@ -128,6 +125,20 @@ func (s *signerSearch) choose(found *IssuerFacts) (err error) {
 		found.Signer, err = s.nodeCA()
 	}
 	return err
+}
+
+// keepDelegate handles a set-up that names no issuer, on a node that has a delegate.
+func (s *signerSearch) keepDelegate() error {
+	err := s.canSign(s.installed)
+	name, oldName := s.agent.Name, s.Stored.Config.Node
+	switch {
+	case err != nil && name.Node() != oldName: // the new name needs a new identity at once
+		return problemf(remakeDelegate(name),
+			"the delegate cannot sign for this node, which was %s and is now %s", oldName, name.Node())
+	case err != nil: // this is only a warning, since it must not block a change that may be urgent
+		s.warnings = append(s.warnings, "the delegate cannot sign for this node: "+err.Error())
+	}
+	return nil
 }
 
 // checkInstalledSigner checks that the next renewal can work. An identity that is valid now does not prove that.

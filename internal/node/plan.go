@@ -29,6 +29,8 @@ type Plan struct {
 	Facts   Facts
 	Want    State
 	Changes []Change
+	// Leftovers are what the changes leave to the operator to remove.
+	Leftovers Leftovers
 	// DesireErr, under Inspect, says why there is no Want. Under any other goal, Host.Plan returns the error.
 	DesireErr error
 	// Systemd is the host's, for a check that must ask about another program's unit.
@@ -64,6 +66,7 @@ func (h Host) plan(ctx context.Context, r Request, observe observer) (p Plan, er
 	switch {
 	case err == nil:
 		p.Changes = Diff(p.Facts.Have, p.Want)
+		p.Leftovers = findLeftovers(ctx, p)
 	case r.Goal == Inspect:
 		p.DesireErr = err
 	default:

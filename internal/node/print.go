@@ -138,7 +138,12 @@ func (a *applier) printSummary() {
 	for _, warning := range p.warningsForDown() {
 		a.Log.Warn(warning)
 	}
-	a.steps = append(a.steps, p.steps()...)
+	a.printSteps(slices.Concat(p.steps(), p.Leftovers.Token, p.Leftovers.Other))
+}
+
+// printSteps adds steps to those that the changes have left, and prints them all.
+func (a *applier) printSteps(steps []string) {
+	a.steps = append(a.steps, steps...)
 	if len(a.steps) > 0 {
 		fmt.Fprintln(a.Out, "\nRemaining steps:")
 	}

@@ -93,6 +93,9 @@ func (a *applier) run(ctx context.Context, r Request) (afterword string, err err
 	case err == nil:
 		a.printSummary()
 		return "", nil
+	case r.Goal == Purge && errors.Is(err, ErrStillAttached): // the next purge will no longer know the delegate
+		a.printSteps(append(a.plan.stepsForDown(), a.plan.Leftovers.Other...))
+		return "", err
 	case r.Goal.takesDown():
 		return "", err
 	}

@@ -98,7 +98,7 @@ func (p Plan) stepsFor(c Checker) (steps []string) {
 	if s.Goal != Provision && s.Stored.Has(c.Kind) && !p.Writes(path) {
 		return steps
 	}
-	if !s.HasAgent || len(c.Gates) > 0 {
+	if s.asksOtherGates(c) {
 		steps = append(steps, fmt.Sprintf("On each node whose gate this host asks, add to healthcert up: --allow %s=%s",
 			c.Kind.Role(), in.Config.Node))
 	}
@@ -111,18 +111,27 @@ func (p Plan) stepsFor(c Checker) (steps []string) {
 	return append(steps, c.Kind.Steps(in)...)
 }
 
+func (s Spec) asksOtherGates(c Checker) bool { return !s.HasAgent || len(c.Gates) > 0 }
+
 // removedKinds returns the checkers whose files the plan removes.
 func (p Plan) removedKinds() []render.Kind {
 	stays := func(kind render.Kind) bool { return !p.does(Remove, p.Spec.filePath(kind)) }
 	return slices.DeleteFunc(render.Kinds(), stays)
 }
 
+// drops reports whether the node loses a checker. The checker may have no file to remove: an
+// earlier "down" has removed it, or the operator has made its config with "healthcert config".
+func (p Plan) drops(kind render.Kind) bool {
+	return p.Spec.Stored.Has(kind) && !p.Want.Record.Has(kind)
+}
+
 func (p Plan) stepsForDown() (steps []string) {
 	var running []string
-	for _, kind := range p.removedKinds() {
-		if d := kind.Daemon(); d != nil {
+	for _, kind := range render.Kinds() {
+		d, losesFile := kind.Daemon(), slices.Contains(p.removedKinds(), kind)
+		if d != nil && losesFile {
 			running = append(running, `"healthprobe `+d.Command+`"`)
-		} else {
+		} else if d == nil && (losesFile || p.drops(kind)) {
 			steps = append(steps, "Take what came from "+kind.FileName()+" out of the checker's own config")
 		}
 	}
@@ -148,7 +157,7 @@ func (p Plan) warningsForDown() (warnings []string) {
 			"remove that check, or the node leaves the pool")
 	}
 	erasesIdentity := slices.ContainsFunc(p.Changes, func(c Change) bool { return c.Action == Erase })
-	if slices.Contains(p.removedKinds(), render.HAProxy) && erasesIdentity {
+	if p.drops(render.HAProxy) && erasesIdentity {
 		warnings = append(warnings, "HAProxy cannot reload or restart while its config names the identity's files")
 	}
 	if slices.Contains(p.removedKinds(), render.JWKS) {

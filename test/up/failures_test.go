@@ -29,11 +29,15 @@ func TestAPurgeErasesTheKeysEvenIfTheChecksMustStay(t *testing.T) {
 
 	// Consul shows a token with no rights an empty list, and no error.
 	rig.Write(t, m.tokenFile, m.consul.Token(t, `key "unrelated" { policy = "read" }`))
+	var output string
 	for range 2 {
-		m.healthcert(t, "down", "--purge").Exits(t, 1, "Consul hides them", "CONSUL_HTTP_TOKEN")
+		output += m.healthcert(t, "down", "--purge").Exits(t, 1, "Consul hides them", "CONSUL_HTTP_TOKEN").Stdout
 		rig.Lacks(t, rig.Snapshot(t, m.StateDir), "key.pem")
 	}
-	m.healthcert(t, "down", "--purge").With("CONSUL_HTTP_TOKEN=" + m.consul.RootToken).Must(t)
+	// Only the first run can name the delegate, and the token is needed until the last.
+	rig.Contains(t, output, "healthcert revoke")
+	rig.Lacks(t, output, "token delete")
+	m.healthcert(t, "down", "--purge").With("CONSUL_HTTP_TOKEN="+m.consul.RootToken).Exits(t, 0, "consul acl token delete -id")
 	rig.Eventually(t, "nothing is left", m.endedAs(t, "purge"))
 }
 

@@ -24,7 +24,8 @@ const (
 	DefaultPath         = "/etc/healthcert/healthcert.hcl"
 	PathVariable        = "HEALTHCERT_CONFIG" // in the environment, it overrides DefaultPath
 	DefaultStateDir     = "/var/lib/healthcert"
-	DefaultPort         = 4649 // the one in DefaultListen
+	DefaultDenyFile     = "denied" // in the state directory
+	DefaultPort         = 4649     // the one in DefaultListen
 	DefaultListen       = "127.0.0.1:4649"
 	DefaultAgentTimeout = 6 * time.Second
 	MaxAgentTimeout     = time.Minute

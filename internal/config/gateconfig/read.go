@@ -101,7 +101,7 @@ func (c *Settings) readNode(root *hclfile.Block) {
 
 func (c *Settings) readGate(b *hclfile.Block) {
 	c.Gate.SocketGroup = b.Text("socket_group", "")
-	c.Gate.DenyFile = b.Path("deny_file", filepath.Join(c.StateDir, "denied"))
+	c.Gate.DenyFile = b.Path("deny_file", filepath.Join(c.StateDir, DefaultDenyFile))
 	c.Gate.MetricsListen = b.HostPort("metrics_listen")
 	var err error
 	if c.Gate.Listen, err = network.ParseAddress(b.Text("listen", DefaultListen)); err != nil {
