@@ -65,7 +65,8 @@ func (m *machine) path(name string) string { return filepath.Join(m.root, name) 
 // run returns a command that runs on the machine.
 func (m *machine) run(t *testing.T, args ...string) rig.Cmd {
 	t.Helper()
-	const script = `mount --bind "$0/etc" /etc && mount --bind "$0/systemd" /run/systemd && exec "$@"`
+	const script = `mount --bind "$0/etc" /etc && mount --bind "$0/systemd" /run/systemd &&
+		mount -t tmpfs tmpfs /var/lib && exec "$@"`
 	return rig.Command(slices.Concat([]string{rig.Peer(t, "unshare"), "--mount", "sh", "-c", script, m.root}, args)...).
 		With(pathWith(t, m.bin, filepath.Join(rig.Root(), "test/up/testdata")), "UNITS="+m.path("units"))
 }
