@@ -134,7 +134,9 @@ func newToken(p node.Plan) string {
 		create = append(create, "-service-identity", service)
 	}
 	const printSecret = `echo "$token" | awk '/^SecretID/ {print $2}'` //nolint:gosec // a command, not a credential
-	return fmt.Sprintf("token=$(%s) && %s | %s", render.Shell(create...), printSecret, installToken(p, "/dev/stdin"))
+	// By its description the token can be found and deleted once the node is gone.
+	return fmt.Sprintf(`token=$(%s -description "healthcert on $(uname -n)") && %s | %s`,
+		render.Shell(create...), printSecret, installToken(p, "/dev/stdin"))
 }
 
 // installToken returns the commands that copy a token beside the config,

@@ -11,7 +11,7 @@ import (
 	"testing"
 )
 
-// A Sandbox is a host with a network, an /etc and a /var/lib of its own, so a page's commands run with their default
+// A Sandbox is a host with a name, a network, an /etc and a /var/lib of its own, so a page's commands run with their default
 // paths and addresses. testdata/systemctl takes systemd's place. The package's TestMain must be RunIsolated.
 type Sandbox struct {
 	Host
@@ -55,8 +55,9 @@ func (s *Sandbox) Path(name string) string { return filepath.Join(s.root, name) 
 // Sh returns a command that runs a script as root in the sandbox.
 func (s *Sandbox) Sh(t testing.TB, script string) Cmd {
 	t.Helper()
-	const enter = `for dir in /var/lib /run/systemd /etc; do mount --bind "$0$dir" $dir || exit; done; exec "$@"`
-	launcher := []string{Peer(t, "unshare"), "--mount", "sh", "-c", enter, s.root}
+	const enter = `for dir in /var/lib /run/systemd /etc; do mount --bind "$0$dir" $dir || exit; done
+		hostname "$1" && shift && exec "$@"`
+	launcher := []string{Peer(t, "unshare"), "--mount", "--uts", "sh", "-c", enter, s.root, s.Name}
 	shell := []string{"bash", "-euo", "pipefail", "-c", script}
 	return s.Inside(t, Command(slices.Concat(launcher, shell)...)).In(s.workDir).With(s.Env...)
 }

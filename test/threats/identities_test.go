@@ -34,7 +34,7 @@ var deniedSerial = regexp.MustCompile(`(?m)^denied (\w+)`)
 func stealAllowedElsewhere(t *testing.T, c *cluster) {
 	c.server.Sh(t, "healthcert up --allow health=lb-1 --allow health=lb-2 --allow health=node-2").Must(t)
 	stolen := c.client.identity(t, "consul")
-	output := c.client.Sh(t, c.respond(t, "An identity on a node").next(t, "on that node")).Must(t)
+	output := c.client.Sh(t, c.respond(t, "An identity on a node").Next(t, "on that node")).Must(t)
 	rig.Must(t, c.admitted(stolen, c.server)())
 
 	printed := ""
@@ -42,7 +42,7 @@ func stealAllowedElsewhere(t *testing.T, c *cluster) {
 		printed += " --serial " + match[1]
 	}
 	r := c.respond(t, "An identity on a host with no gate", " --serial A --serial B", printed)
-	r.next(t, onThatHost) // the node's own response has taken the place of this step
+	r.Next(t, onThatHost) // the node's own response has taken the place of this step
 	r.run(t, atTheCA, c.operator)
 	r.run(t, onEachNode, c.nodes()...)
 
@@ -115,8 +115,8 @@ func (theft identityTheft) fromBalancer(t *testing.T, c *cluster) {
 	rig.Must(t, c.admitted(stolen[0], c.nodes()...)())
 
 	r := c.respond(t, "An identity on a host with no gate", "haproxy", theft.onBalancer)
-	output := c.balancer.Sh(t, r.next(t, onThatHost)).Exits(t, 1).Output()
-	commands := serialFlags.ReplaceAllString(r.next(t, atTheCA), serialFlags.FindString(output))
+	output := c.balancer.Sh(t, r.Next(t, onThatHost)).Exits(t, 1).Output()
+	commands := serialFlags.ReplaceAllString(r.Next(t, atTheCA), serialFlags.FindString(output))
 	printed, _, _ := strings.Cut(commands, "\n")
 	rig.Contains(t, output, printed)
 	c.operator.Sh(t, commands).Must(t)

@@ -142,7 +142,7 @@ func stealIdentityCA(t *testing.T, c *cluster) {
 	rig.Write(t, filepath.Join(c.page.Dir, "new-ca-key.pem"), rig.Read(t, next.KeyFile))
 	r := c.respond(t, "A CA in identity_ca_file")
 	r.run(t, "on each host", c.hosts()...)
-	makeDelegate, install := r.next(t, "where the new CA's key lives"), r.next(t, "on each host")
+	makeDelegate, install := r.Next(t, "where the new CA's key lives"), r.Next(t, "on each host")
 	for _, host := range c.hosts() {
 		c.operator.Sh(t, strings.ReplaceAll(makeDelegate, "lb-1", host.Name)).Must(t)
 		host.Sh(t, strings.ReplaceAll(install, "lb-1", host.Name)).Must(t)
