@@ -23,11 +23,11 @@ type Sandbox struct {
 	workDir string
 }
 
-// NewSandbox adds a sandbox to a LAN. It has the users that the package makes, and prometheus.
+// NewSandbox adds a sandbox to a LAN. It has the users that the package makes, prometheus, and nobody for Nomad's tasks.
 func NewSandbox(t testing.TB, lan *LAN, name, workDir string) *Sandbox {
 	t.Helper()
 	s := &Sandbox{Host: lan.Join(t), Name: name, root: Dir(t), workDir: workDir}
-	users, groups := "root:x:0:0::/:\n", "root:x:0:\n"
+	users, groups := "root:x:0:0::/:\nnobody:x:65534:65534::/:\n", "root:x:0:\nnogroup:x:65534:\n"
 	for i, user := range []string{"healthgate", "healthprobe", "prometheus"} {
 		users += fmt.Sprintf("%s:x:%[2]d:%[2]d::/:\n", user, 64001+i)
 		groups += fmt.Sprintf("%s:x:%d:\n", user, 64001+i)
