@@ -40,3 +40,9 @@ func TestFirstBootReadsARetiredCheckerAsConsulAndIgnoresItsGroup(t *testing.T) {
 		rig.Equal(t, fmt.Sprint(r.Kinds, " ", r.Group), want)
 	}
 }
+
+func TestFirstBootCanStage(t *testing.T) {
+	r, err := firstBootRequest([]string{"--stage"})
+	rig.Must(t, err)
+	rig.Equal(t, r.Stage, true)
+}

@@ -31,7 +31,8 @@ type rollout struct {
 const onClient = "--limit=node-2"
 
 // startRollout follows the page up to the canary. The test fails if an agent ever restarts or leaves DNS.
-func startRollout(t *testing.T) rollout {
+// Each of changes is made to each machine before it boots.
+func startRollout(t *testing.T, changes ...func(*rig.Machine)) rollout {
 	t.Helper()
 	r := rollout{lan: rig.NewLAN(t), ca: rig.NomadCA(t), pkg: release(t, "1.0.0")}
 	r.Page, r.server, r.client = rig.OpenPage(t, "rollout.md", r.ca), rig.NewMachine(t, r.lan, "node-1"), rig.NewMachine(t, r.lan, "node-2")
@@ -50,6 +51,9 @@ func startRollout(t *testing.T) rollout {
 	makeServer(t, r.server)
 	makeClient(t, r.client, r.server)
 	for _, m := range r.machines() {
+		for _, change := range changes {
+			change(m)
+		}
 		m.Boot(t)
 		m.Sh(t, "systemctl start ssh consul")
 	}
@@ -214,6 +218,19 @@ func TestSystemAnsibleAllow(t *testing.T) {
 	rig.Lacks(t, config(), "lb-1", "lb-2")
 	rig.Contains(t, config(), "prom-1")
 	rig.Equal(t, play(`{"health": []}`), "")
+}
+
+func TestSystemAnsibleStages(t *testing.T) {
+	r := startRollout(t, func(m *rig.Machine) {
+		rig.Edit(t, m.Path("/etc/nomad.d/nomad.hcl"), "verify_https_client    = true", "verify_https_client    = false")
+	})
+	r.run(t, r.playbook(onClient), 2, "verify_https_client off", "--stage", "Nothing was written")
+	rig.Equal(t, r.play(t, "-e", "healthcert_stage=true"), "node-1 node-2")
+	rig.Eventually(t, "fleet warns of both", r.shows(t, "warning", "warning"))
+	for _, m := range r.machines() {
+		rig.Contains(t, m.Sh(t, "healthcert verify"), "the node is staged")
+	}
+	r.writesNothing(t, "", onClient) // it stays staged without the variable
 }
 
 // This runs the role on this machine, against a stand-in for healthcert that records its arguments.

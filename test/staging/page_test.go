@@ -4,9 +4,11 @@ import (
 	"errors"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
+	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/test/rig"
 )
 
@@ -49,7 +51,7 @@ func (c *cluster) turnItOnFirst(t *testing.T) {
 	setEverywhere(true)
 	since := time.Now()
 	rig.Must(t, c.vault.takesTheLastJobsToken()) // as the page warns, the fault stays hidden until the keys rotate
-	rig.Fails(t, c.vault.runJobUnderANewKey(t), "certificate required")
+	rig.Fails(t, c.vault.runJobUnderANewKey(t), "failed to derive", "jwks.json")
 	rig.Eventually(t, "Prometheus is refused", c.prometheus.each(func(_ *node, at target) bool {
 		return at.Health == "down" && at.LastScrape.After(since)
 	}))
@@ -106,13 +108,13 @@ func (c *cluster) turnItOn(t *testing.T) {
 			rig.Lacks(t, afterUp, "staged")
 		})
 		rig.Eventually(t, "fleet shows the progress", n.fleetShows(t, "ok", "on"))
-		rig.Fails(t, n.answersAnyone(), "tls")
+		assertRefused(t, n.answersAnyone())
 		rig.Must(t, c.vault.runJobUnderANewKey(t))
 	})
 	c.follow(t, c.operator, "See how far you are").Must(t)
 	rig.Eventually(t, "HAProxy has every server", c.balancer.allPass("4652"))
 	rig.Must(t, c.balancer.passesThrough(c.ca.NomadCert(t, "cli")))
-	rig.Fails(t, c.balancer.passesThrough(rig.Cert{}), "tls")
+	assertRefused(t, c.balancer.passesThrough(rig.Cert{}))
 	c.prometheus.awaitScrapes(t, "4649")
 }
 
@@ -138,4 +140,13 @@ func (c *cluster) remove(t *testing.T) {
 	}
 	rig.Must(t, c.vault.runJobUnderANewKey(t))
 	rig.Must(t, c.balancer.passesThrough(rig.Cert{}))
+}
+
+// assertRefused demands the end of a handshake with no certificate. The server's close can overtake its alert.
+func assertRefused(t *testing.T, err error) {
+	t.Helper()
+	hungUp := network.IsGone(err) && !errors.Is(err, syscall.ECONNREFUSED)
+	if !network.IsAlert(err) && !hungUp {
+		t.Fatalf("a caller with no certificate got %v, want a refusal", err)
+	}
 }
