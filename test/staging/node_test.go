@@ -2,6 +2,7 @@ package staging_test
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -120,5 +121,15 @@ func every(interval time.Duration, check func() error) func() error {
 		}
 		last = time.Now()
 		return check()
+	}
+}
+
+// fails returns a check that another one fails.
+func fails(check func() error) func() error {
+	return func() error {
+		if check() == nil {
+			return errors.New("what should fail still works")
+		}
+		return nil
 	}
 }

@@ -48,6 +48,8 @@ func (c *cluster) turnItOnFirst(t *testing.T) {
 	c.prometheus.awaitScrapes(t, "4646")
 	rig.Must(t, c.vault.runJobUnderANewKey(t))
 
+	c.client.Sh(t, "systemctl stop nomad").Must(t)
+	rig.Eventually(t, "the watch on DNS notices a stopped agent", fails(c.staysInDNS))
 	setEverywhere(true)
 	since := time.Now()
 	rig.Must(t, c.vault.takesTheLastJobsToken()) // as the page warns, the fault stays hidden until the keys rotate
@@ -56,12 +58,7 @@ func (c *cluster) turnItOnFirst(t *testing.T) {
 		return at.Health == "down" && at.LastScrape.After(since)
 	}))
 	rig.Fails(t, c.prometheus.scrapesAll(), "certificate required")
-	rig.Eventually(t, "HAProxy has no server", func() error {
-		if c.balancer.hasAServer() == nil {
-			return errors.New("it has one")
-		}
-		return nil
-	})
+	rig.Eventually(t, "HAProxy has no server", fails(c.balancer.hasAServer))
 	rig.Fails(t, c.balancer.hasAServer(), "all 3 servers are down")
 
 	setEverywhere(false)

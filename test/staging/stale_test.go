@@ -55,12 +55,7 @@ func (n *node) findAndCureStaleCheck(t *testing.T) {
 	consul := n.nomad.Consul
 	rig.Eventually(t, "the agent is healthy, and out of DNS through Nomad's own checks alone", rig.All(
 		n.nomad.API().Answers("/v1/agent/health"),
-		func() error {
-			if n.answersAnyone() == nil {
-				return errors.New("the setting is still off")
-			}
-			return nil
-		},
+		fails(n.answersAnyone),
 		consul.Passing(9), consul.Resolves("http.nomad"), consul.Resolves("nomad-client"),
 	))
 
