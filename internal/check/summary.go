@@ -30,11 +30,11 @@ func Summary(findings []node.Finding) string {
 func Verdict(findings []node.Finding) string {
 	problems := len(filter(findings, func(f node.Finding) bool { return f.Result.IsProblem() }))
 	causes := len(filter(findings, isCause))
-	switch {
-	case problems == 0:
+	switch problems {
+	case 0:
 		passed := len(filter(findings, func(f node.Finding) bool { return f.Result == node.Pass }))
 		return fmt.Sprintf("This node is well: %s passed.", count(passed, "check"))
-	case problems == causes:
+	case causes:
 		return "this node has " + count(causes, "problem")
 	}
 	return fmt.Sprintf("this node has %s, and fails %s as a result (--all lists every check)",
