@@ -113,8 +113,11 @@ type finding struct {
 	why   string
 }
 
-// inOrder sorts findings as meanings does, and keeps the first of each cause.
+// inOrder sorts findings as meanings does, and keeps the first of each cause. An expiry replaces its warning.
 func inOrder(findings []finding) []finding {
+	if slices.ContainsFunc(findings, func(f finding) bool { return f.cause == agentExpired }) {
+		findings = slices.DeleteFunc(findings, func(f finding) bool { return f.cause == agentExpiring })
+	}
 	slices.SortStableFunc(findings, func(a, b finding) int { return a.cause.rank() - b.cause.rank() })
 	return slices.CompactFunc(findings, func(a, b finding) bool { return a.cause == b.cause })
 }

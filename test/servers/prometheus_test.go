@@ -82,14 +82,14 @@ func TestPrometheus(t *testing.T) {
 		rig.Must(t, h.passes()())
 
 		h.endCertificateIn(t, -time.Minute)
-		rig.Eventually(t, "the relay cannot tell", relayAnswers(h.listen, 429, "cannot tell"))
+		rig.Eventually(t, "the relay cannot tell", relayAnswers(h.listen, 200, "cannot tell"))
 		h.relay.Await(t, "the log says why", h.relay.Logged("renew it"))
-		lenient, listen := h.unitCommand(t), rig.Addr(t)
-		for i, arg := range lenient.Args {
-			lenient.Args[i] = strings.NewReplacer(h.listen, listen, h.address, rig.Addr(t)).Replace(arg)
+		ofStopped, listen := h.unitCommand(t), rig.Addr(t)
+		elsewhere := strings.NewReplacer(h.listen, listen, h.address, rig.Addr(t))
+		for i, arg := range ofStopped.Args {
+			ofStopped.Args[i] = elsewhere.Replace(arg)
 		}
-		lenient.Args = append(lenient.Args, "--on-unknown", "passing")
-		lenient.Start(t).Await(t, "with --on-unknown, even a stopped server passes", relayAnswers(listen, 200, "cannot tell"))
+		ofStopped.Start(t).Await(t, "a stopped server still fails", relayAnswers(listen, 503, "unhealthy"))
 
 		h.page.Follow(t, "Sign the request", "Install the certificate", "Renew the certificate")
 		h.relay.Await(t, "the same process passes again", h.passes())
