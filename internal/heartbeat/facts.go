@@ -39,6 +39,8 @@ type gatherer struct {
 	wordedAt, renewerGoneSince time.Time
 	// agentLeaf is the certificate that last.AgentCAs are above.
 	agentLeaf *x509.Certificate
+	// formerAgent is the life of the certificate that the agent had before. A kept-alive connection to the gate shows it.
+	formerAgent validity.Period
 }
 
 // identityFiles is the content of the identity's directory.
@@ -97,7 +99,10 @@ func (g *gatherer) agentFacts(found findings, trusted []*x509.Certificate, now t
 	if chain[0] != g.agentLeaf { // each handshake gives a new value, so signatures are not checked at every beat
 		g.agentLeaf, facts.AgentCAs = chain[0], lives(validity.CAsInUse(chain, trusted))
 	}
-	if found.onDisk.Until.After(facts.Agent.Until) {
+	if facts.Agent != g.last.Agent {
+		g.formerAgent = g.last.Agent
+	}
+	if found.onDisk != g.formerAgent && found.onDisk.Until.After(facts.Agent.Until) {
 		facts.RenewedSince = cmp.Or(g.last.RenewedSince, now)
 	}
 	return facts

@@ -125,6 +125,11 @@ func TestWhatLastsOnlyAMomentIsNotReported(t *testing.T) {
 	rig.Equal(t, at(2*time.Hour, renewed, "").RenewedSince, start.Add(2*time.Hour))
 	rig.Equal(t, at(3*time.Hour, renewed, "").RenewedSince, start.Add(2*time.Hour))
 	rig.Equal(t, at(4*time.Hour, loaded, "").RenewedSince.IsZero(), true)
+
+	shorter := *agent
+	shorter.NotAfter = agent.NotAfter.Add(-time.Hour)
+	loaded.greeting.Chain = []*x509.Certificate{&shorter}
+	rig.Equal(t, at(5*time.Hour, loaded, "").RenewedSince.IsZero(), true)
 }
 
 func TestTheAgentsHealthIsKnownOnlyFromItsOwnAnswer(t *testing.T) {
