@@ -90,10 +90,11 @@ func (h reporter) ownFindings() []finding {
 
 // withNoService is for a node with none of Nomad's services. Nomad takes them away when it stops,
 // and Consul drops a killed agent's after a minute. A heartbeat passes only while its Consul
-// agent has those services, so with a passing heartbeat it is only the catalog that lacks them.
+// agent has those services, so a heartbeat that still passes in the catalog is not getting through.
 func (h reporter) withNoService(now time.Time) []finding {
 	if h.status() == consul.Passing {
-		return []finding{{cannotTell, "the catalog does not show Nomad's services"}}
+		const why = "the catalog does not show Nomad's services; the heartbeat may have lost its token"
+		return []finding{{reportOverdue, why}}
 	}
 	return []finding{h.explain(finding{agentDown, "Nomad is not registered in Consul"}, now)}
 }

@@ -30,7 +30,7 @@ type findings struct {
 	health map[nomad.Mode]probe.Result
 	// greeting has the state from the last handshake with the agent, and the rest from the last that showed any.
 	greeting probe.Greeting
-	// onDisk is the life of the certificate that the gate showed last, which is the one in the agent's files.
+	// onDisk is the life of the certificate that the gate shows, which is the one in the agent's files.
 	onDisk        validity.Period
 	renewerIsGone bool
 }

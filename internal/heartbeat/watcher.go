@@ -1,7 +1,6 @@
 package heartbeat
 
 import (
-	"cmp"
 	"context"
 	"log/slog"
 	"maps"
@@ -159,7 +158,7 @@ func (w *watcher) watchHealth(gate *asker, t target, mode nomad.Mode) {
 		w.announce()
 	}
 	w.health[mode] = found
-	w.onDisk = cmp.Or(found.GateCertificate, w.onDisk)
+	w.onDisk = found.GateCertificate
 }
 
 // greeted says when the last handshake for the agent's certificate was made, and how the agent stood then.
