@@ -76,12 +76,15 @@ func (b *balancer) checksPort(port string) func() error {
 	return func() error {
 		const portColumn = 21 // srv_check_port
 		state, err := b.stats.Ask("show servers state")
+		if err != nil {
+			return err
+		}
 		for line := range strings.Lines(state) {
 			if fields := strings.Fields(line); len(fields) > portColumn && fields[portColumn] == port {
 				return nil
 			}
 		}
-		return fmt.Errorf("no server has the check port %s (%v):\n%s", port, err, state)
+		return fmt.Errorf("no server has the check port %s:\n%s", port, state)
 	}
 }
 

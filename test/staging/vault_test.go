@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"path/filepath"
-	"strings"
+	"slices"
 	"sync/atomic"
 	"testing"
 
@@ -107,7 +107,7 @@ func (v *vault) runJobUnderANewKey(t *testing.T) error {
 	}
 	rig.Eventually(t, "the job ends", func() error {
 		err := call(nomad, http.MethodGet, "/v1/job/"+dispatched.DispatchedJobID+"/allocations", &allocations)
-		if err == nil && (len(allocations) == 0 || !strings.Contains("complete failed", allocations[0].ClientStatus)) {
+		if err == nil && (len(allocations) == 0 || !slices.Contains([]string{"complete", "failed"}, allocations[0].ClientStatus)) {
 			err = fmt.Errorf("its allocations are %+v", allocations)
 		}
 		return err
