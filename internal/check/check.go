@@ -33,6 +33,7 @@ func All() []node.Check {
 	return []node.Check{
 		{Name: "Nomad's settings", When: static, Run: nomadSettings},
 		{Name: "staging", When: static, Run: mayBeOpen},
+		{Name: "RPC", When: before, Run: rpcHasTLS},
 		{Name: "issuer", When: static, Run: issuerSettings},
 		{Name: "allow", When: static, Run: allowedHosts},
 		{Name: "writable", When: static, Run: canWriteChanges},

@@ -37,6 +37,16 @@ func mayBeOpen(_ context.Context, p node.Plan) []node.Finding {
 	return one(r.note(`"healthcert verify" will fail until it is on, unless you add --stage`, answersAnyone))
 }
 
+// rpcHasTLS refuses a server on which up could not prove that an identity is confined. Staging does not excuse that.
+func rpcHasTLS(_ context.Context, p node.Plan) []node.Finding {
+	agent := p.Facts.Agent
+	if !p.Facts.KnowsNomad() || !agent.Server || agent.TLS.RPC {
+		return nil
+	}
+	return one(ask(toNomad, "settings").fail("set rpc = true in the tls block of every agent, and restart them",
+		"this server has TLS off on its RPC port, which gives anyone what verify_https_client would deny"))
+}
+
 // settingStaysOn says what is left on a staged node. On any other, it checks that a restart
 // of Nomad would not turn verify_https_client off. Confinement finds an agent that has it off now.
 func settingStaysOn(_ context.Context, p node.Plan) []node.Finding {

@@ -28,15 +28,12 @@ func loadedSetting(ctx context.Context, s Spec, a AgentFacts) nomad.Switch {
 // isStaged reports whether the node is staged after a set-up.
 func isStaged(s Spec, a AgentFacts) bool {
 	isOnInFiles := a.Agent.TLS.VerifyHTTPSClient
-	switch {
-	case s.Goal != Up:
+	if s.Goal != Up {
 		// A launch template may keep --stage for long after its nodes have the setting on, and no "up" follows there.
 		return s.Stored.Staged || (s.Stage && !isOnInFiles)
-	case s.Stage:
-		return true
 	}
 	staysOn := isOnInFiles && a.RunsWithVerify == nomad.On
-	return s.Stored.Staged && !staysOn
+	return (s.Stage || s.Stored.Staged) && !staysOn
 }
 
 // IsStaged reports whether the node is staged once the command is done.

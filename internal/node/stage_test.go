@@ -15,7 +15,8 @@ func TestWhichSetUpLeavesANodeStaged(t *testing.T) {
 		want                       bool
 	}{
 		"up --stage":                       {goal: Up, flag: true, loaded: nomad.Off, want: true},
-		"up --stage before going back":     {goal: Up, flag: true, onInFiles: true, loaded: nomad.On, want: true},
+		"up --stage before going back":     {goal: Up, flag: true, loaded: nomad.On, want: true},
+		"up --stage with the setting on":   {goal: Up, flag: true, wasStaged: true, onInFiles: true, loaded: nomad.On},
 		"plain up":                         {goal: Up, loaded: nomad.Off},
 		"up on a staged node":              {goal: Up, wasStaged: true, loaded: nomad.Off, want: true},
 		"up before Nomad has loaded it":    {goal: Up, wasStaged: true, onInFiles: true, loaded: nomad.Off, want: true},

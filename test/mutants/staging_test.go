@@ -11,7 +11,7 @@ func TestEveryRuleOfStagingIsHeldByATest(t *testing.T) {
 		}},
 		group{"internal/node/stage.go", "./internal/node", "LeavesANodeStaged", []mutant{
 			{"s.Stage && !isOnInFiles", "s.Stage"},
-			{"s.Stored.Staged && !staysOn", "s.Stored.Staged || !staysOn"},
+			{"s.Stored.Staged) && !staysOn", "s.Stored.Staged) || !staysOn"},
 			{piece: "isOnInFiles && a.RunsWithVerify == nomad.On"},
 		}},
 	)

@@ -26,7 +26,8 @@ func TestFromOffToOnAndBack(t *testing.T) {
 	rig.Throughout(t, "HAProxy has a server", every(200*time.Millisecond, c.balancer.hasAServer))
 	rig.Throughout(t, "every agent is in DNS", every(500*time.Millisecond, c.staysInDNS))
 	rig.Throughout(t, "every agent is scraped", every(time.Second, c.prometheus.scrapesAll))
-	rig.Throughout(t, "a job can log in to Vault", every(time.Second, c.vault.takesTheLastJobsToken))
+	// This watch cannot notice a Vault that is cut off from Nomad's keys. The jobs under new keys do, after each step.
+	rig.Throughout(t, "Vault takes a running job's token", every(time.Second, c.vault.takesTheLastJobsToken))
 	part("staging", c.stage)
 	part("moving the consumers", c.moveConsumers)
 	part("turning it on", c.turnItOn)
@@ -85,6 +86,7 @@ func (c *cluster) gateJobs(t *testing.T) string {
 }
 
 func (c *cluster) moveConsumers(t *testing.T) {
+	rig.Equal(t, c.follow(t, c.operator, "Move the load balancer's check").Must(t), strings.Repeat("healthy\n", len(c.servers)))
 	c.balancer.use(t, c.page.Block(t, "Move the load balancer's check", "haproxy"), "4652")
 	c.follow(t, c.operator, "Make the other hosts' delegates").Must(t)
 	c.follow(t, c.prometheus.Sandbox, "Move Prometheus").Must(t)

@@ -69,6 +69,10 @@ func (m stagedMachine) plainUpRefuses(t *testing.T) {
 		m.healthcert(t, "up", append(m.firstFlags(), flag)...).Exits(t, 1, "--stage", "Nothing was written")
 	}
 	rig.Equal(t, runJSON(t, m.healthcert(t, "up", append(m.firstFlags(), "--stage", "--dry-run")...), 0).Changed, true)
+	tlsFile := filepath.Join(m.Nomad.ConfigDir, "tls.json")
+	rig.Edit(t, tlsFile, `"rpc": true`, `"rpc": false`)
+	m.healthcert(t, "up", append(m.firstFlags(), "--stage")...).Exits(t, 1, "TLS off on its RPC port", "Nothing was written")
+	rig.Edit(t, tlsFile, `"rpc": false`, `"rpc": true`)
 	m.healthcert(t, "up", "--stage", "--agent-ca", m.Nomad.CAFile).Exits(t, 2, "--stage is for a node with an agent")
 	rig.Equal(t, m.files(t), before)
 	rig.Equal(t, m.takeCalls(), "")
@@ -147,6 +151,7 @@ func (m stagedMachine) on(t *testing.T) {
 
 	rig.Lacks(t, m.healthcert(t, "up").Exits(t, 0, "and the identity can ask nothing else").Output(), "staged")
 	rig.Equal(t, m.isStaged(t), false)
+	m.healthcert(t, "up", "--stage").Must(t) // as from a playbook that keeps the flag
 	rig.Lacks(t, m.healthcert(t, "verify").Must(t), "staged")
 }
 
