@@ -20,6 +20,17 @@ groups:
           summary: The Nomad server on {{ $labels.node }} has no leader, so it schedules nothing.
           action: Run "healthcert fleet", and bring back a majority of the servers.
 
+      # A crash loop changes the cause, or lets the node pass for a moment, and either restarts the other alerts' "for".
+      - alert: NomadAgentUnsteady
+        expr: |
+          max by (job, instance, node) (max_over_time(healthcert_fleet_node{state=~"unhealthy|unwatched"}[1m]))
+          unless on (job, instance, node) ALERTS{alertstate="firing", severity="critical", cause!=""}
+        for: 4m
+        labels: { severity: critical }
+        annotations:
+          summary: The Nomad agent on {{ $labels.node }} keeps failing, or keeps going unwatched.
+          action: *ask
+
       - alert: NomadCertificateExpiring
         expr: healthcert_fleet_cause{cause=~".+-expiring|not-reloaded"}
         for: 1m

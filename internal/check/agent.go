@@ -102,7 +102,7 @@ func complaint(reply httpclient.Reply) string {
 }
 
 func healthRemedy(reply httpclient.Reply) string {
-	if strings.Contains(complaint(reply), "leader") { // Nomad has several wordings, and no code
+	if nomad.IsAboutLeader(complaint(reply)) {
 		return `start a majority of Nomad's servers, and let them reach each other; "nomad server members" lists them`
 	}
 	return nomadLog

@@ -114,7 +114,7 @@ func (c catalog) add(i consul.Instance) {
 	registered := c.nodes[i.Node]
 	switch {
 	case strings.HasPrefix(i.Service.ID, consul.HeartbeatID("")):
-		registered.heartbeats = append(registered.heartbeats, reporter{i, heartbeat.ParseReport(i.Service.Meta)})
+		registered.heartbeats = append(registered.heartbeats, heartbeatService{i, heartbeat.ParseReport(i.Service.Meta)})
 	case i.Service.Service == consul.HeartbeatService || strings.HasPrefix(i.Service.ID, consul.JobPrefix):
 		return // set-up's trial of a token, or a job that has taken one of the names
 	default:

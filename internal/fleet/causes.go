@@ -64,14 +64,11 @@ type meaning struct {
 	fix   string
 }
 
-const (
-	runVerify      = `run "healthcert verify" on the node`
-	newCertificate = `give the agent a new certificate, and run "systemctl reload nomad" on the node (docs/operating.md)`
-)
+const runVerify = `run "healthcert verify" on the node`
 
-// meanings is never changed. Its order is that in which a node's findings are shown: the worst, or the likelier root, first.
+// meanings has the causes in the order in which they are shown: the worst, or the likelier root of others, first.
 var meanings = []meaning{
-	{agentExpired, Unhealthy, newCertificate},
+	{agentExpired, Unhealthy, `renew it, unless that is done, and run "systemctl reload nomad" (docs/operating.md)`},
 	{agentDown, Unhealthy, `see "systemctl status nomad" on the node, and start it; ` +
 		`if the node is retired, run "healthcert down" there`},
 	{agentFrozen, Unhealthy, `see whether the node is out of memory or disk, and run "systemctl restart nomad" there`},
@@ -88,7 +85,7 @@ var meanings = []meaning{
 	{noCheck, Unchecked, `install healthcert on the node, and run "healthcert up --checker consul" there`},
 
 	{notReloaded, Warning, `run "systemctl reload nomad" on the node`},
-	{agentExpiring, Warning, newCertificate},
+	{agentExpiring, Warning, `renew it, and run "systemctl reload nomad" on the node (docs/operating.md)`},
 	{caExpiring, Warning, `rotate the CA (docs/ca-rotation.md)`},
 	{delegateExpiring, Warning, `replace it (docs/operating.md); "healthcert verify" on the node prints the commands`},
 	{renewerDown, Warning, `run "systemctl enable --now healthcert" on the node, and see its log`},

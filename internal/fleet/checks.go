@@ -11,34 +11,36 @@ import (
 	"github.com/healthcert/healthcert/internal/pki/validity"
 )
 
-// This file finds what is wrong now. A node's checks decide that, and its report only says why.
+// This file finds what is wrong now. A node's checks decide that. Its report says why, and can only add to it.
 
 // registrations are one node's entries in the catalog.
 type registrations struct {
 	// services are those of the node's Nomad agents. Several agents can share a Consul agent.
 	services   []consul.Instance
-	heartbeats []reporter
+	heartbeats []heartbeatService
 }
 
-// A reporter is a heartbeat's own service, with the report in its Meta.
-type reporter struct {
+// A heartbeatService is a heartbeat's own service, with the report in its Meta.
+type heartbeatService struct {
 	consul.Instance
 	heartbeat.Report
 }
 
 // name returns the node's name in its identity, which need not be Consul's.
-func (h reporter) name() string { return strings.TrimPrefix(h.Service.ID, consul.HeartbeatID("")) }
+func (h heartbeatService) name() string {
+	return strings.TrimPrefix(h.Service.ID, consul.HeartbeatID(""))
+}
 
 // identityEnd also knows the end that an older heartbeat reports, with no beginning.
-func (h reporter) identityEnd() End {
+func (h heartbeatService) identityEnd() End {
 	until, _ := time.Parse(time.RFC3339, h.Service.Meta[consul.MetaExpires]) // zero on an error
 	return End{validity.Period{Until: until}}
 }
 
-func (h reporter) status() string { return statusOf(h.Instance, h.Service.ID) }
+func (h heartbeatService) status() string { return statusOf(h.Instance, h.Service.ID) }
 
 // isRunning is false once the heartbeat's own check has run out. Its report is then out of date.
-func (h reporter) isRunning() bool {
+func (h heartbeatService) isRunning() bool {
 	return h.status() == consul.Passing || h.status() == consul.Warning
 }
 
@@ -64,8 +66,14 @@ func (r registrations) checkFindings(now time.Time) (findings []finding) {
 	if len(r.services) == 0 {
 		return r.heartbeats[0].withNoService(now)
 	}
+	allAreChecked := !slices.ContainsFunc(r.services, func(s consul.Instance) bool { return !isChecked(s) })
 	for _, h := range r.heartbeats {
-		findings = append(findings, h.ownFindings()...)
+		// Beside a service with no check, a heartbeat that finds no agent may only be asking at a former address.
+		if claim := h.explain(finding{}, now); claim.cause != "" && allAreChecked {
+			findings = append(findings, claim)
+		} else {
+			findings = append(findings, h.ownFindings()...)
+		}
 	}
 	for _, service := range r.services {
 		findings = append(findings, r.serviceFindings(service, now)...)
@@ -74,7 +82,7 @@ func (r registrations) checkFindings(now time.Time) (findings []finding) {
 }
 
 // ownFindings returns what the heartbeat's own check shows.
-func (h reporter) ownFindings() []finding {
+func (h heartbeatService) ownFindings() []finding {
 	switch {
 	case h.status() == consul.Passing:
 		return nil
@@ -82,7 +90,7 @@ func (h reporter) ownFindings() []finding {
 		return []finding{{heartbeatDown, "the heartbeat is silent"}}
 	case h.Trouble == heartbeat.GateDown:
 		return []finding{{gateDown, "the gate is down"}}
-	case h.Trouble == heartbeat.CannotTell && h.Words != "":
+	case h.Words != "":
 		return []finding{{cannotTell, "the heartbeat cannot tell: " + h.Words}}
 	}
 	return []finding{{cannotTell, "the heartbeat cannot tell, or has stopped"}}
@@ -91,7 +99,7 @@ func (h reporter) ownFindings() []finding {
 // withNoService is for a node with none of Nomad's services. Nomad takes them away when it stops,
 // and Consul drops a killed agent's after a minute. A heartbeat passes only while its Consul
 // agent has those services, so a heartbeat that still passes in the catalog is not getting through.
-func (h reporter) withNoService(now time.Time) []finding {
+func (h heartbeatService) withNoService(now time.Time) []finding {
 	if h.status() == consul.Passing {
 		const why = "the catalog does not show Nomad's services; the heartbeat may have lost its token"
 		return []finding{{reportOverdue, why}}
@@ -100,7 +108,7 @@ func (h reporter) withNoService(now time.Time) []finding {
 }
 
 // explain returns the heartbeat's reason why its agent fails, or else the finding that the checks alone have given.
-func (h reporter) explain(fromChecks finding, now time.Time) finding {
+func (h heartbeatService) explain(fromChecks finding, now time.Time) finding {
 	if !h.isRunning() {
 		return fromChecks
 	}
@@ -141,27 +149,34 @@ func (r registrations) serviceFindings(s consul.Instance, now time.Time) []findi
 		return []finding{{cannotTell, "the check cannot tell"}}
 	case answer.CheckID == consul.VerdictCheck.ID(s.Service.ID) && len(r.heartbeats) == 0:
 		return []finding{{cannotTell, "the heartbeat's own service is missing"}}
-	case h.VerifyHTTPSClient == nomad.On && failsNomadsHTTPCheck(s):
-		return []finding{{staleCheck, "out of DNS: Nomad's own HTTP check is left from when verify_https_client was off"}}
 	}
-	return nil
+	return nomadsCheckFindings(s, h.VerifyHTTPSClient)
+}
+
+// nomadsCheckFindings is for the HTTP check that Nomad registers while verify_https_client is off.
+func nomadsCheckFindings(s consul.Instance, verifyHTTPSClient nomad.Switch) []finding {
+	i := slices.IndexFunc(s.Checks, func(check consul.Check) bool {
+		return strings.HasPrefix(check.CheckID, consul.NomadCheckPrefix) && check.Status == consul.Critical
+	})
+	switch {
+	case i < 0 || heartbeat.ListenerOf(s.Service) != nomad.HTTP:
+		return nil
+	case verifyHTTPSClient == nomad.On:
+		return []finding{{staleCheck, "out of DNS: Nomad's own HTTP check is left from when verify_https_client was off"}}
+	case s.Checks[i].Output == "": // a new check is critical until it first runs
+		return nil
+	}
+	return []finding{{agentUnhealthy, "out of DNS: Nomad's own HTTP check fails: " + s.Checks[i].Output}}
 }
 
 // heartbeatOf returns the heartbeat that has registered a check. It is zero if the catalog has none.
-func (r registrations) heartbeatOf(check consul.Check) reporter {
+func (r registrations) heartbeatOf(check consul.Check) heartbeatService {
 	for _, h := range r.heartbeats {
 		if consul.Owns(h.name(), check) {
 			return h
 		}
 	}
-	return reporter{}
-}
-
-func failsNomadsHTTPCheck(s consul.Instance) bool {
-	isFailing := func(check consul.Check) bool {
-		return strings.HasPrefix(check.CheckID, consul.NomadCheckPrefix) && check.Status == consul.Critical
-	}
-	return heartbeat.ListenerOf(s.Service) == nomad.HTTP && slices.ContainsFunc(s.Checks, isFailing)
+	return heartbeatService{}
 }
 
 // answerOn returns the check that holds the agent's answer, whichever checker made it.

@@ -50,14 +50,14 @@ func (e *exporter) scrape(ctx context.Context, p *metrics.Page) {
 	ctx, cancel := context.WithTimeout(ctx, time.Duration(consulsShare*float64(timeout)))
 	defer cancel()
 	report, err := Survey(ctx, e.Options)
-	blindness := cmp.Or(err, report.blindness())
+	incomplete := cmp.Or(err, report.incomplete())
 	p.Single("healthcert_fleet_up", metrics.Gauge,
-		"1 if Consul has shown the whole fleet for this scrape.", metrics.Bool(blindness == nil))
+		"1 if Consul has shown the whole fleet for this scrape.", metrics.Bool(incomplete == nil))
 	report.writeMetrics(p)
 
 	complaint := report.Doubt
-	if blindness != nil {
-		complaint = blindness.Error()
+	if incomplete != nil {
+		complaint = incomplete.Error()
 	}
 	switch {
 	case complaint == e.logged:

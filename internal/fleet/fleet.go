@@ -56,7 +56,7 @@ type Node struct {
 
 	identityExpires End
 	findings        []finding
-	heartbeats      []reporter
+	heartbeats      []heartbeatService
 }
 
 // An End is when a certificate expires. It is zero if that is unknown.
@@ -97,7 +97,7 @@ func Survey(ctx context.Context, o Options) (Report, error) {
 func (c catalog) assess(now time.Time, silentAfter time.Duration) Report {
 	names := sortedKeys(c.nodes)
 	// A node whose Consul agent is down may be the former name of one that runs, so it is compared with no other.
-	var current []reporter
+	var current []heartbeatService
 	for _, name := range names {
 		if !c.nodes[name].consulIsDown() {
 			current = append(current, c.nodes[name].heartbeats...)
@@ -136,7 +136,7 @@ func describe(name string, registered registrations, all comparison) Node {
 
 // addClaims fills in what the heartbeats say. Where there are several, what ends first matters most.
 func (n *Node) addClaims() {
-	first := slices.MinFunc(n.heartbeats, func(a, b reporter) int {
+	first := slices.MinFunc(n.heartbeats, func(a, b heartbeatService) int {
 		return strings.Compare(a.Service.Meta[consul.MetaExpires], b.Service.Meta[consul.MetaExpires])
 	})
 	n.Version, n.Expires = Text(first.Version), Text(first.Service.Meta[consul.MetaExpires])
@@ -155,20 +155,20 @@ func (n *Node) addClaims() {
 func (r Report) Only(name string) (Report, error) {
 	i := slices.IndexFunc(r.Nodes, func(n Node) bool { return strings.EqualFold(string(n.Name), name) })
 	if i < 0 {
-		hasName := func(h reporter) bool { return strings.EqualFold(h.name(), name) }
+		hasName := func(h heartbeatService) bool { return strings.EqualFold(h.name(), name) }
 		i = slices.IndexFunc(r.Nodes, func(n Node) bool { return slices.ContainsFunc(n.heartbeats, hasName) })
 	}
 	if i < 0 {
 		unknown := fmt.Errorf(`Consul shows no Nomad agent on a node named %q; "healthcert fleet" lists the nodes`, name)
-		return Report{Nodes: []Node{}}, cmp.Or(r.blindness(), unknown)
+		return Report{Nodes: []Node{}}, cmp.Or(r.incomplete(), unknown)
 	}
 	r.Nodes = r.Nodes[i : i+1]
 	r.OK = r.Problem() == nil
 	return r, nil
 }
 
-// blindness returns why the report does not show the fleet, or nil.
-func (r Report) blindness() error {
+// incomplete returns why the report does not show the whole fleet, or nil.
+func (r Report) incomplete() error {
 	if r.partial {
 		return fmt.Errorf("Consul's ACLs hide nodes or services from this token, so the list may be incomplete; "+
 			"set CONSUL_HTTP_TOKEN to one with the policy %s", readPolicy)
@@ -185,7 +185,7 @@ var ErrNotOK = errors.New(`not every node is ok; "healthcert fleet NODE" says wh
 
 // Problem returns why the report is not OK, or nil.
 func (r Report) Problem() error {
-	if err := r.blindness(); err != nil {
+	if err := r.incomplete(); err != nil {
 		return err
 	}
 	if slices.ContainsFunc(r.Nodes, func(n Node) bool { return n.State != OK }) {

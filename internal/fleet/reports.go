@@ -19,7 +19,7 @@ type comparison struct {
 	now         time.Time
 	silentAfter time.Duration
 	// holders lists the heartbeats that report each delegate's key.
-	holders map[revocation.KeyID][]reporter
+	holders map[revocation.KeyID][]heartbeatService
 	// spread holds, for each signer, the newest CRL that every node should have by now.
 	spread map[revocation.KeyID]spreadCRL
 	// mostHaveACRL is true if over half of the heartbeats report one.
@@ -33,10 +33,10 @@ type spreadCRL struct {
 }
 
 // compare takes the heartbeats in a fixed order, so that each run names the same other nodes.
-func compare(heartbeats []reporter, now time.Time, silentAfter time.Duration) comparison {
+func compare(heartbeats []heartbeatService, now time.Time, silentAfter time.Duration) comparison {
 	c := comparison{
 		now: now, silentAfter: silentAfter,
-		holders: map[revocation.KeyID][]reporter{}, spread: map[revocation.KeyID]spreadCRL{},
+		holders: map[revocation.KeyID][]heartbeatService{}, spread: map[revocation.KeyID]spreadCRL{},
 	}
 	withCRL := 0
 	for _, h := range heartbeats {
@@ -57,15 +57,15 @@ func compare(heartbeats []reporter, now time.Time, silentAfter time.Duration) co
 	return c
 }
 
-func (h reporter) hasCRL() bool { return h.CRLNumber != "" || len(h.CRLs) > 0 }
+func (h heartbeatService) hasCRL() bool { return h.CRLNumber != "" || len(h.CRLs) > 0 }
 
 // reportFindings returns what one heartbeat's report shows.
-func (c comparison) reportFindings(h reporter) []finding {
+func (c comparison) reportFindings(h heartbeatService) []finding {
 	findings := slices.Concat(c.dateFindings(h), c.agentFindings(h), c.identityFindings(h), c.crlFindings(h))
 	if h.VerifyHTTPSClient == nomad.Off {
 		findings = append(findings, finding{settingOff, "verify_https_client is off"})
 	}
-	isAnother := func(other reporter) bool { return other.Node != h.Node || other.Service.ID != h.Service.ID }
+	isAnother := func(other heartbeatService) bool { return other.Node != h.Node || other.Service.ID != h.Service.ID }
 	if i := slices.IndexFunc(c.holders[h.OwnKey], isAnother); i >= 0 {
 		other := c.holders[h.OwnKey][i].Node
 		findings = append(findings, finding{cloned, "it has the same key as " + other + ", as after cloning"})
@@ -74,7 +74,7 @@ func (c comparison) reportFindings(h reporter) []finding {
 }
 
 // dateFindings notices a heartbeat whose writes no longer reach the catalog. An older heartbeat gives no date.
-func (c comparison) dateFindings(h reporter) []finding {
+func (c comparison) dateFindings(h heartbeatService) []finding {
 	age := c.now.Sub(h.Date)
 	switch {
 	case h.Service.Meta[consul.MetaDate] == "" || !h.isRunning():
@@ -91,7 +91,7 @@ func (c comparison) dateFindings(h reporter) []finding {
 	return nil
 }
 
-func (c comparison) agentFindings(h reporter) (findings []finding) {
+func (c comparison) agentFindings(h heartbeatService) (findings []finding) {
 	isRenewed := !h.RenewedSince.IsZero()
 	hasWaited := isRenewed && c.now.Sub(h.RenewedSince) > validity.ReloadPatience
 	switch {
@@ -110,11 +110,11 @@ func (c comparison) agentFindings(h reporter) (findings []finding) {
 }
 
 // allCAs returns the CAs above the agent's certificate and above the delegate, the first to end first.
-func (h reporter) allCAs() []validity.Period {
+func (h heartbeatService) allCAs() []validity.Period {
 	return slices.SortedFunc(slices.Values(slices.Concat(h.AgentCAs, h.CAs)), validity.ByEnd)
 }
 
-func (c comparison) identityFindings(h reporter) (findings []finding) {
+func (c comparison) identityFindings(h heartbeatService) (findings []finding) {
 	if h.Delegate.EndsSoon(c.now) {
 		findings = append(findings, finding{delegateExpiring, "its delegate or node CA " + h.Delegate.Ending(c.now)})
 	}
@@ -127,7 +127,7 @@ func (c comparison) identityFindings(h reporter) (findings []finding) {
 	return findings
 }
 
-func (c comparison) crlFindings(h reporter) (findings []finding) {
+func (c comparison) crlFindings(h heartbeatService) (findings []finding) {
 	if c.mostHaveACRL && !h.hasCRL() {
 		return []finding{{crlMissing, "it has no CRL, and most nodes have one"}}
 	}

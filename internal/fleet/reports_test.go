@@ -85,26 +85,27 @@ func TestWhatAReportShows(t *testing.T) {
 		state       State
 		causes, why string
 	}{
-		"nothing":                  {func(*report) {}, OK, "", ""},
-		"an older heartbeat":       {func(r *report) { *r = report{}; r.CRLNumber, r.Identity.Until = "1", now.Add(day) }, OK, "", ""},
-		"a shared delegate":        {func(r *report) { r.OwnKey = "" }, OK, "", ""},
-		"the agent's last days":    {func(r *report) { r.Agent = period(365*day, 18*day) }, Warning, "agent-expiring", "expires in 18 days"},
-		"a new one-day agent cert": {func(r *report) { r.Agent = period(day, 2*time.Hour) }, OK, "", ""},
-		"a reload on its way":      {func(r *report) { r.RenewedSince = now.Add(-time.Minute) }, OK, "", ""},
-		"a forgotten reload":       {func(r *report) { r.RenewedSince = now.Add(-6 * time.Minute) }, Warning, "not-reloaded", "on disk"},
-		"an urgent reload":         {func(r *report) { r.RenewedSince, r.Agent = now, period(365*day, day) }, Warning, "not-reloaded", "24 hours"},
-		"the delegate's last days": {func(r *report) { r.Delegate = period(1000*day, 29*day) }, Warning, "delegate-expiring", "29 days"},
-		"the agent CA's":           {func(r *report) { r.AgentCAs = append(r.AgentCAs, period(1825*day, 3*day)) }, Warning, "ca-expiring", "3 days"},
-		"a CA behind a short one":  {func(r *report) { r.CAs = []validity.Period{period(day, day), period(1825*day, 9*day)} }, Warning, "ca-expiring", "9 days"},
-		"an old identity":          {func(r *report) { r.Identity = period(7*day, 2*day) }, Warning, "renewal-overdue", "2 days"},
-		"a stopped renewer":        {func(r *report) { r.RenewerHasStopped = true }, Warning, "renewer-down", "renewer"},
-		"the setting off":          {func(r *report) { r.VerifyHTTPSClient = nomad.Off }, Warning, "client-certificates-off", "verify_https_client"},
-		"no CRL":                   {func(r *report) { r.CRLNumber, r.CRLs = "", nil }, Warning, "crl-missing", "no CRL"},
-		"an old CRL":               {func(r *report) { r.CRLs = crl(signer, 6, time.Second) }, Warning, "crl-behind", "number 6, and b has 7"},
-		"a CRL on its way to all":  {func(r *report) { r.CRLs = crl(signer, 8, 4*time.Minute) }, OK, "", ""},
-		"another signer's CRL":     {func(r *report) { r.CRLs = crl(keyID("another CA"), 1, time.Hour) }, OK, "", ""},
-		"an old report":            {func(r *report) { r.Date = now.Add(-31 * time.Minute) }, Unwatched, "report-overdue", "31 minutes"},
-		"a report from the future": {func(r *report) { r.Date = now.Add(365 * day) }, Unwatched, "report-overdue", "365 days ahead"},
+		"nothing":                       {func(*report) {}, OK, "", ""},
+		"an older heartbeat":            {func(r *report) { *r = report{}; r.CRLNumber, r.Identity.Until = "1", now.Add(day) }, OK, "", ""},
+		"a shared delegate":             {func(r *report) { r.OwnKey = "" }, OK, "", ""},
+		"the agent's last days":         {func(r *report) { r.Agent = period(365*day, 18*day) }, Warning, "agent-expiring", "expires in 18 days"},
+		"a new one-day agent cert":      {func(r *report) { r.Agent = period(day, 2*time.Hour) }, OK, "", ""},
+		"a reload on its way":           {func(r *report) { r.RenewedSince = now.Add(-time.Minute) }, OK, "", ""},
+		"a forgotten reload":            {func(r *report) { r.RenewedSince = now.Add(-6 * time.Minute) }, Warning, "not-reloaded", "on disk"},
+		"an urgent reload":              {func(r *report) { r.RenewedSince, r.Agent = now, period(365*day, day) }, Warning, "not-reloaded", "24 hours"},
+		"the delegate's last days":      {func(r *report) { r.Delegate = period(1000*day, 29*day) }, Warning, "delegate-expiring", "29 days"},
+		"the agent CA's":                {func(r *report) { r.AgentCAs = append(r.AgentCAs, period(1825*day, 3*day)) }, Warning, "ca-expiring", "3 days"},
+		"a CA behind a short one":       {func(r *report) { r.CAs = []validity.Period{period(day, day), period(1825*day, 9*day)} }, Warning, "ca-expiring", "9 days"},
+		"an old identity":               {func(r *report) { r.Identity = period(7*day, 2*day) }, Warning, "renewal-overdue", "2 days"},
+		"a stopped renewer":             {func(r *report) { r.RenewerHasStopped = true }, Warning, "renewer-down", "renewer"},
+		"the setting off":               {func(r *report) { r.VerifyHTTPSClient = nomad.Off }, Warning, "client-certificates-off", "verify_https_client"},
+		"no CRL":                        {func(r *report) { r.CRLNumber, r.CRLs = "", nil }, Warning, "crl-missing", "no CRL"},
+		"an old CRL":                    {func(r *report) { r.CRLs = crl(signer, 6, time.Second) }, Warning, "crl-behind", "number 6, and b has 7"},
+		"a CRL on its way to all":       {func(r *report) { r.CRLs = crl(signer, 8, 4*time.Minute) }, OK, "", ""},
+		"another signer's CRL":          {func(r *report) { r.CRLs = crl(keyID("another CA"), 1, time.Hour) }, OK, "", ""},
+		"no leader, in a time of grace": {func(r *report) { r.Trouble, r.Words = heartbeat.NoLeader, "no leader" }, Unhealthy, "no-leader", "no leader"},
+		"an old report":                 {func(r *report) { r.Date = now.Add(-31 * time.Minute) }, Unwatched, "report-overdue", "31 minutes"},
+		"a report from the future":      {func(r *report) { r.Date = now.Add(365 * day) }, Unwatched, "report-overdue", "365 days ahead"},
 		"two things": {
 			func(r *report) { r.VerifyHTTPSClient, r.Date = nomad.Off, now.Add(-time.Hour) },
 			Unwatched, "report-overdue client-certificates-off", "lost its token; verify_https_client is off",
@@ -153,9 +154,29 @@ func TestNomadsOwnCheckIsStaleOnlyWithTheSettingOn(t *testing.T) {
 	rig.Equal(t, assess(n).Nodes[0].causes(), "stale-check")
 	n.meta[consul.MetaVerifyHTTPSClient] = "off" // Nomad's check is critical until it first runs
 	rig.Equal(t, assess(n).Nodes[0].causes(), "client-certificates-off")
+	n.more = []string{"_nomad-check-1=critical=i/o timeout"}
+	rig.Equal(t, assess(n).Nodes[0].causes(), "agent-unhealthy client-certificates-off")
 	n = soundNode("a")
 	n.more = []string{"_nomad-check-1=passing"}
 	rig.Equal(t, assess(n).Nodes[0].State, OK)
+}
+
+func TestAHeartbeatThatFindsNoAgent(t *testing.T) {
+	beat := instance(consul.HeartbeatID("a"), consul.HeartbeatID("a")+"=warning")
+	beat.Service.Meta = heartbeat.Report{AgentFacts: heartbeat.AgentFacts{Trouble: heartbeat.AgentDown, Words: "no service at this address"}}.Meta()
+	beside := func(services ...consul.Instance) Node {
+		found := catalog{nodes: map[string]registrations{}}
+		for _, i := range append(services, beat) {
+			found.add(i)
+		}
+		return found.assess(now, DefaultSilentAfter).Nodes[0]
+	}
+	rig.Equal(t, beside().causes(), "agent-down")
+	neighbour := instance("_nomad-client-y", "healthcert-verdict-client-y=passing")
+	rig.Equal(t, beside(neighbour, instance(consul.HeartbeatID("b"), consul.HeartbeatID("b")+"=passing")).causes(), "agent-down")
+	moved := beside(instance("_nomad-client-x"))
+	rig.Equal(t, moved.causes(), "cannot-tell no-check")
+	rig.Contains(t, string(moved.Why), "no service at this address")
 }
 
 func TestTheFirstEndsAreShown(t *testing.T) {

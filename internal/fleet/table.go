@@ -84,7 +84,7 @@ func (r Report) PrintNodes(out io.Writer) error {
 }
 
 // print writes a heartbeat's report.
-func (h reporter) print(table io.Writer, now time.Time) {
+func (h heartbeatService) print(table io.Writer, now time.Time) {
 	fmt.Fprintln(table)
 	line := func(name, value string) { fmt.Fprintf(table, "%s\t%s\n", name, value) }
 	reported := "-"

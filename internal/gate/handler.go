@@ -147,6 +147,8 @@ type answer struct {
 	body        []byte
 	// asked is where the gate asked the agent, or "" if it did not.
 	asked string
+	// fileEnds is set together with asked.
+	fileEnds string
 }
 
 // text returns an answer of one line.
@@ -165,6 +167,7 @@ func (a answer) send(w http.ResponseWriter) {
 	w.Header().Set(protocol.ResultHeader, string(a.result))
 	if a.asked != "" {
 		w.Header().Set(protocol.AgentHeader, a.asked)
+		w.Header().Set(protocol.AgentFileHeader, a.fileEnds)
 	}
 	if a.status == http.StatusMethodNotAllowed {
 		w.Header().Set("Allow", "GET, HEAD")

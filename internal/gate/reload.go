@@ -125,7 +125,10 @@ func (g *Gate) publish(reconnect bool) {
 	changed := c != g.published
 	if changed || reconnect {
 		agent := c.config.Agent
-		g.upstream.use(&agentEndpoint{address: agent.Address.String(), timeout: agent.Timeout, tls: c.creds.client})
+		g.upstream.use(&agentEndpoint{
+			address: agent.Address.String(), timeout: agent.Timeout, tls: c.creds.client,
+			fileEnds: c.creds.pair.Leaf().NotAfter.UTC().Format(time.RFC3339),
+		})
 	}
 	if !changed {
 		return

@@ -46,6 +46,8 @@ type agentEndpoint struct {
 	address string
 	timeout time.Duration
 	tls     *tls.Config
+	// fileEnds is the value of protocol.AgentFileHeader.
+	fileEnds string
 }
 
 // A lane has one connection to the agent, and one request in flight for its target.
@@ -145,7 +147,7 @@ func (u *upstream) request(l lane) answer {
 		err = errors.New("the gate itself was paused")
 	}
 	a := translate(reply, err, endpoint)
-	a.asked = *client.dialled.Load()
+	a.asked, a.fileEnds = *client.dialled.Load(), endpoint.fileEnds
 	u.stats.asked(a, time.Since(start))
 	u.callers.makeRoom(len(a.body), u.stats.evicted) // callers who come meanwhile share this answer
 	return a

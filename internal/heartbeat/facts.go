@@ -39,8 +39,6 @@ type gatherer struct {
 	wordedAt, renewerGoneSince time.Time
 	// agentLeaf is the certificate that last.AgentCAs are above.
 	agentLeaf *x509.Certificate
-	// formerAgent is the life of the certificate that the agent had before. A kept-alive connection to the gate shows it.
-	formerAgent validity.Period
 }
 
 // identityFiles is the content of the identity's directory.
@@ -66,7 +64,7 @@ func identityDirOf(c probe.Credentials) identitydir.Dir {
 }
 
 // gather returns as much of the Report as is known. problems say what keeps the heartbeat from watching the agent.
-func (g *gatherer) gather(found findings, problems string, now time.Time) Report {
+func (g *gatherer) gather(found evidence, problems string, now time.Time) Report {
 	files, _ := g.files.Refresh(filePatience) // the checks through the gate report an unreadable identity
 	r := Report{Version: g.version, Settings: g.settings, IdentityFacts: files.IdentityFacts}
 	r.AgentFacts = g.agentFacts(found, files.trusted, now)
@@ -88,8 +86,8 @@ func (g *gatherer) gather(found findings, problems string, now time.Time) Report
 	return r
 }
 
-// agentFacts describes the certificate that the agent showed last. The gate serves the one that is on disk.
-func (g *gatherer) agentFacts(found findings, trusted []*x509.Certificate, now time.Time) (facts AgentFacts) {
+// agentFacts describes the certificate that the agent showed last.
+func (g *gatherer) agentFacts(found evidence, trusted []*x509.Certificate, now time.Time) (facts AgentFacts) {
 	chain := found.greeting.Chain
 	if len(chain) == 0 {
 		return facts
@@ -99,11 +97,12 @@ func (g *gatherer) agentFacts(found findings, trusted []*x509.Certificate, now t
 	if chain[0] != g.agentLeaf { // each handshake gives a new value, so signatures are not checked at every beat
 		g.agentLeaf, facts.AgentCAs = chain[0], lives(validity.CAsInUse(chain, trusted))
 	}
-	if facts.Agent != g.last.Agent {
-		g.formerAgent = g.last.Agent
-	}
-	if found.onDisk != g.formerAgent && found.onDisk.Until.After(facts.Agent.Until) {
+	fileEnds := found.fileEnds()
+	switch {
+	case fileEnds.After(facts.Agent.Until):
 		facts.RenewedSince = cmp.Or(g.last.RenewedSince, now)
+	case fileEnds.IsZero() && facts.Agent == g.last.Agent: // as while the gate restarts
+		facts.RenewedSince = g.last.RenewedSince
 	}
 	return facts
 }

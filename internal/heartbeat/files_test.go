@@ -51,19 +51,19 @@ func TestABeatGoesOnWhileAFileHangs(t *testing.T) {
 
 	g := newGatherer(Options{})
 	g.files.Read = func(identityFiles) (identityFiles, error) { <-release; return identityFiles{}, nil }
-	rig.Equal(t, g.gather(findings{}, "", time.Now()).Settings, Options{}.Digest())
+	rig.Equal(t, g.gather(evidence{}, "", time.Now()).Settings, Options{}.Digest())
 }
 
 func TestAReportLosesOnlyWhatAnUnreadableIdentityHeld(t *testing.T) {
 	identity := rig.NewCA(t).Identity(t, rig.Name(t, "a", policy.Health))
 	o := Options{Checker: probe.Checker{Credentials: probe.Credentials{CertFile: identity.CertFile, KeyFile: identity.KeyFile}}}
 	g := newGatherer(o)
-	rig.Equal(t, g.gather(findings{}, "", time.Now()).Identity.Until, identity.Leaf().NotAfter)
+	rig.Equal(t, g.gather(evidence{}, "", time.Now()).Identity.Until, identity.Leaf().NotAfter)
 
 	rig.Must(t, os.Remove(identity.CertFile))
 	rig.Must(t, syscall.Mkfifo(identity.CertFile, 0o600))
 	g.files.Invalidate()
-	report := g.gather(findings{}, "", time.Now())
+	report := g.gather(evidence{}, "", time.Now())
 	rig.Equal(t, report.Identity.IsZero(), true)
 	rig.Equal(t, report.Settings, o.Digest())
 }

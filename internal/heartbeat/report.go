@@ -55,7 +55,8 @@ type AgentFacts struct {
 	// RenewedSince is since when a certificate that ends later has been on disk, and not loaded.
 	RenewedSince time.Time
 	Trouble      Trouble
-	// Words say more about Trouble: they are the agent's own, or the heartbeat's if it cannot tell.
+	// Words say more about Trouble: they are the agent's own if it says that it is unhealthy,
+	// and otherwise why the heartbeat cannot tell.
 	Words string
 }
 

@@ -92,7 +92,7 @@ func TestOnlyAOneNodeDelegateIsANodesOwn(t *testing.T) {
 			}
 			rig.Must(t, w.Write(identitydir.Identity{Pair: c.signer.Identity(t, name).Pair, Roots: ca.Chain, Anchor: anchor.Raw}))
 			credentials := probe.IdentityDir(dir.Path)
-			r := newGatherer(Options{Checker: probe.Checker{Credentials: credentials}}).gather(findings{}, "", time.Now())
+			r := newGatherer(Options{Checker: probe.Checker{Credentials: credentials}}).gather(evidence{}, "", time.Now())
 			rig.Equal(t, r.OwnKey == revocation.KeyIDOf(c.signer.Leaf()), c.isOwn)
 			rig.Equal(t, r.OwnKey == "", !c.isOwn)
 			rig.Equal(t, r.Delegate == validity.Of(c.signer.Leaf()), c.isDelegate)
@@ -103,32 +103,30 @@ func TestOnlyAOneNodeDelegateIsANodesOwn(t *testing.T) {
 
 func TestWhatLastsOnlyAMomentIsNotReported(t *testing.T) {
 	g, start := newGatherer(Options{}), time.Now()
-	at := func(after time.Duration, found findings, problems string) Report {
+	at := func(after time.Duration, found evidence, problems string) Report {
 		return g.gather(found, problems, start.Add(after))
 	}
-	gone := findings{renewerIsGone: true}
+	gone := evidence{renewerIsGone: true}
 	rig.Equal(t, at(0, gone, "").RenewerHasStopped, false)
-	rig.Equal(t, at(4*time.Second, findings{}, "").RenewerHasStopped, false)
+	rig.Equal(t, at(4*time.Second, evidence{}, "").RenewerHasStopped, false)
 	rig.Equal(t, at(11*time.Second, gone, "").RenewerHasStopped, false)
 	rig.Equal(t, at(21*time.Second, gone, "").RenewerHasStopped, true)
 
-	rig.Equal(t, at(30*time.Second, findings{}, "port 1 is reset").Words, "port 1 is reset")
-	rig.Equal(t, at(31*time.Second, findings{}, "port 2 is reset").Words, "port 1 is reset")
-	rig.Equal(t, at(90*time.Second, findings{}, "port 3 is reset").Words, "port 3 is reset")
-	rig.Equal(t, at(91*time.Second, findings{}, "").Words, "")
+	rig.Equal(t, at(30*time.Second, evidence{}, "port 1 is reset").Words, "port 1 is reset")
+	rig.Equal(t, at(31*time.Second, evidence{}, "port 2 is reset").Words, "port 1 is reset")
+	rig.Equal(t, at(90*time.Second, evidence{}, "port 3 is reset").Words, "port 3 is reset")
+	rig.Equal(t, at(91*time.Second, evidence{}, "").Words, "")
 
 	agent := rig.NewCA(t).Agent(t, "client.global.nomad").Leaf()
-	loaded := findings{greeting: probe.Greeting{Chain: []*x509.Certificate{agent}}, onDisk: validity.Of(agent)}
-	renewed := loaded
-	renewed.onDisk.Until = agent.NotAfter.Add(time.Second)
+	fileEnds := func(end time.Time) evidence {
+		health := map[nomad.Mode]probe.Result{nomad.Client: {AgentFileEnds: end}}
+		return evidence{greeting: probe.Greeting{Chain: []*x509.Certificate{agent}}, health: health}
+	}
+	loaded, renewed, noGate := fileEnds(agent.NotAfter), fileEnds(agent.NotAfter.Add(time.Second)), fileEnds(time.Time{})
 	rig.Equal(t, at(time.Hour, loaded, "").RenewedSince.IsZero(), true)
-	rig.Equal(t, at(2*time.Hour, renewed, "").RenewedSince, start.Add(2*time.Hour))
-	rig.Equal(t, at(3*time.Hour, renewed, "").RenewedSince, start.Add(2*time.Hour))
-	rig.Equal(t, at(4*time.Hour, loaded, "").RenewedSince.IsZero(), true)
-
-	shorter := *agent
-	shorter.NotAfter = agent.NotAfter.Add(-time.Hour)
-	loaded.greeting.Chain = []*x509.Certificate{&shorter}
+	for i, found := range []evidence{renewed, noGate, renewed} {
+		rig.Equal(t, at(time.Duration(2+i)*time.Hour, found, "").RenewedSince, start.Add(2*time.Hour))
+	}
 	rig.Equal(t, at(5*time.Hour, loaded, "").RenewedSince.IsZero(), true)
 }
 
@@ -138,18 +136,18 @@ func TestTheAgentsHealthIsKnownOnlyFromItsOwnAnswer(t *testing.T) {
 	server := func(r probe.Result) map[nomad.Mode]probe.Result { return map[nomad.Mode]probe.Result{nomad.Server: r} }
 	well := server(probe.Result{Outcome: probe.Healthy})
 	for name, c := range map[string]struct {
-		found           findings
+		found           evidence
 		metric, trouble string
 	}{
-		"nothing yet":          {findings{}, "absent", " "},
-		"healthy":              {findings{life: answers, health: well}, "1", " "},
-		"another agent's word": {findings{life: runs, health: well}, "absent", " "},
-		"frozen just now":      {findings{life: silent, health: well}, "0", "agent-frozen "},
-		"stopped":              {findings{greeting: probe.Greeting{State: probe.AgentExited}}, "0", "agent-down "},
-		"no leader":            {findings{life: answers, health: server(probe.Result{Outcome: probe.Unhealthy, Complaint: "no leader"})}, "0", "no-leader no leader"},
-		"no word of health":    {findings{life: answers, health: server(probe.Result{Outcome: probe.Unhealthy, Cause: "too slow"})}, "0", "agent-unhealthy too slow"},
-		"a slow gate":          {findings{life: answers, health: server(probe.Result{Outcome: probe.Unknown, GateIsDown: true})}, "absent", " "},
-		"no gate":              {findings{life: runs, health: server(probe.Result{Outcome: probe.Unknown, GateIsDown: true})}, "absent", "gate-down "},
+		"nothing yet":          {evidence{}, "absent", " "},
+		"healthy":              {evidence{life: answers, health: well}, "1", " "},
+		"another agent's word": {evidence{life: runs, health: well}, "absent", " "},
+		"frozen just now":      {evidence{life: silent, health: well}, "0", "agent-frozen "},
+		"stopped":              {evidence{greeting: probe.Greeting{State: probe.AgentExited}}, "0", "agent-down "},
+		"no leader":            {evidence{life: answers, health: server(probe.Result{Outcome: probe.Unhealthy, Complaint: "no leader"})}, "0", "no-leader no leader"},
+		"no word of health":    {evidence{life: answers, health: server(probe.Result{Outcome: probe.Unhealthy, Cause: "too slow"})}, "0", "agent-unhealthy too slow"},
+		"a slow gate":          {evidence{life: answers, health: server(probe.Result{Outcome: probe.Unknown, GateIsDown: true})}, "absent", " "},
+		"no gate":              {evidence{life: runs, health: server(probe.Result{Outcome: probe.Unknown, GateIsDown: true})}, "absent", "gate-down "},
 	} {
 		t.Run(name, func(t *testing.T) {
 			metric := "absent"

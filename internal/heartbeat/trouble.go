@@ -3,9 +3,9 @@ package heartbeat
 import (
 	"cmp"
 	"strings"
+	"time"
 
 	"github.com/healthcert/healthcert/internal/nomad"
-	"github.com/healthcert/healthcert/internal/pki/validity"
 	"github.com/healthcert/healthcert/internal/probe"
 )
 
@@ -24,27 +24,30 @@ const (
 	CannotTell     Trouble = "cannot-tell"
 )
 
-// findings are the results of the watcher's latest rounds.
-type findings struct {
+// evidence holds the results of the watcher's latest rounds.
+type evidence struct {
 	life   life
 	health map[nomad.Mode]probe.Result
 	// greeting has the state from the last handshake with the agent, and the rest from the last that showed any.
-	greeting probe.Greeting
-	// onDisk is the life of the certificate that the gate shows, which is the one in the agent's files.
-	onDisk        validity.Period
+	greeting      probe.Greeting
 	renewerIsGone bool
 }
 
 // state returns whether the agent runs. While it has no service in Consul, only the handshake shows that.
-func (f findings) state() probe.AgentState {
+func (f evidence) state() probe.AgentState {
 	if f.life.asked.IsZero() {
 		return f.greeting.State
 	}
 	return f.life.state()
 }
 
+// fileEnds returns when the certificate in the agent's file ends, or zero if the gate does not say.
+func (f evidence) fileEnds() time.Time {
+	return cmp.Or(f.health[nomad.Server].AgentFileEnds, f.health[nomad.Client].AgentFileEnds)
+}
+
 // isHealthy reports whether one mode of the agent is healthy, and whether that is known.
-func (f findings) isHealthy(mode nomad.Mode) (healthy, known bool) {
+func (f evidence) isHealthy(mode nomad.Mode) (healthy, known bool) {
 	if f.state().IsDown() {
 		return false, true
 	}
@@ -54,14 +57,15 @@ func (f findings) isHealthy(mode nomad.Mode) (healthy, known bool) {
 
 // trouble returns the most telling Trouble with its words, or "" if there is none.
 // problems say what keeps the heartbeat from watching the agent.
-func (f findings) trouble(problems string) (trouble Trouble, words string) {
+func (f evidence) trouble(problems string) (trouble Trouble, words string) {
+	problems = strings.ReplaceAll(problems, RunVerify, "")
 	switch f.state() {
 	case probe.AgentExited:
-		return AgentDown, ""
+		return AgentDown, problems
 	case probe.AgentSilent:
-		return AgentFrozen, ""
+		return AgentFrozen, problems
 	case probe.AgentExpired:
-		return AgentExpired, ""
+		return AgentExpired, problems
 	case probe.AgentRuns, probe.AgentUnknown:
 	}
 	for _, mode := range []nomad.Mode{nomad.Server, nomad.Client} {
@@ -72,13 +76,13 @@ func (f findings) trouble(problems string) (trouble Trouble, words string) {
 			return GateDown, ""
 		case healthy || !known:
 			continue
-		case strings.Contains(health.Complaint, "leader"): // Nomad has several wordings, and no code
+		case nomad.IsAboutLeader(health.Complaint):
 			return NoLeader, health.Complaint
 		}
 		return AgentUnhealthy, cmp.Or(health.Complaint, health.Cause)
 	}
 	if problems != "" {
-		return CannotTell, strings.ReplaceAll(problems, RunVerify, "")
+		return CannotTell, problems
 	}
 	return "", ""
 }

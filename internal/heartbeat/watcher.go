@@ -42,7 +42,7 @@ type watcher struct {
 	target target
 	// servicesChanged is closed, and replaced, when the agent's services change.
 	servicesChanged chan struct{}
-	findings
+	evidence
 }
 
 // startWatcher watches until ctx ends. It asks the gate nothing while the agent has no service.
@@ -51,7 +51,7 @@ func startWatcher(ctx context.Context, o Options, log *slog.Logger) *watcher {
 		findingChanged:  make(chan struct{}, 1),
 		servicesChanged: make(chan struct{}),
 		target:          target{agent: o.Agent},
-		findings:        findings{health: map[nomad.Mode]probe.Result{}},
+		evidence:        evidence{health: map[nomad.Mode]probe.Result{}},
 	}
 	checker := o.Checker
 	checker.Fallback = "" // the watcher makes its own handshakes
@@ -82,10 +82,10 @@ func (w *watcher) follow(t target) {
 }
 
 // latest returns the findings of the last rounds.
-func (w *watcher) latest() findings {
+func (w *watcher) latest() evidence {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	found := w.findings
+	found := w.evidence
 	found.health = maps.Clone(w.health)
 	return found
 }
@@ -158,7 +158,6 @@ func (w *watcher) watchHealth(gate *asker, t target, mode nomad.Mode) {
 		w.announce()
 	}
 	w.health[mode] = found
-	w.onDisk = found.GateCertificate
 }
 
 // greeted says when the last handshake for the agent's certificate was made, and how the agent stood then.

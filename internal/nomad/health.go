@@ -23,3 +23,6 @@ func Complaint(body []byte) string {
 	}
 	return strings.Join(slices.Compact(complaints), "; ")
 }
+
+// IsAboutLeader reports whether a Complaint means that a server has no leader. Nomad has several wordings, and no code.
+func IsAboutLeader(complaint string) bool { return strings.Contains(complaint, "leader") }

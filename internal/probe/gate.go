@@ -8,12 +8,12 @@ import (
 	"io/fs"
 	"net/http"
 	"syscall"
+	"time"
 
 	"github.com/healthcert/healthcert/internal/gate/protocol"
 	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/network/httpclient"
 	"github.com/healthcert/healthcert/internal/nomad"
-	"github.com/healthcert/healthcert/internal/pki/validity"
 	"github.com/healthcert/healthcert/policy"
 )
 
@@ -28,8 +28,7 @@ const (
 // A gateLink is a link to a healthgate.
 type gateLink struct {
 	httpclient.Client
-	checker     *Checker
-	certificate validity.Period
+	checker *Checker
 }
 
 func (s *Session) dialGate(ctx context.Context) (link, Result) {
@@ -43,7 +42,7 @@ func (s *Session) dialGate(ctx context.Context) (link, Result) {
 		return nil, c.gateFailure(err)
 	}
 	s.expireWithServerCertificate(conn)
-	return gateLink{clientOn(conn), c, validity.Of(serverChain(conn)[0])}, Result{}
+	return gateLink{clientOn(conn), c}, Result{}
 }
 
 func (l gateLink) ask(ctx context.Context) (Result, bool, error) {
@@ -63,7 +62,7 @@ func (l gateLink) ask(ctx context.Context) (Result, bool, error) {
 	}
 	result := gateResult(reply)
 	result.Agent = reply.Header.Get(protocol.AgentHeader)
-	result.GateCertificate = l.certificate
+	result.AgentFileEnds, _ = time.Parse(time.RFC3339, reply.Header.Get(protocol.AgentFileHeader)) // zero if absent
 	return result, !reply.Close, nil
 }
 

@@ -4,9 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 	"unicode"
-
-	"github.com/healthcert/healthcert/internal/pki/validity"
 )
 
 // An Outcome is a check's verdict. Its value is the exit code that Consul expects for it.
@@ -87,8 +86,8 @@ type Result struct {
 	Complaint string
 	// GateIsDown is true if nothing answers at the gate's address.
 	GateIsDown bool
-	// GateCertificate is the life of the certificate with which a gate has answered.
-	GateCertificate validity.Period
+	// AgentFileEnds is when a gate says that the certificate in its agent's file ends.
+	AgentFileEnds time.Time
 }
 
 // Resultf returns a result whose cause is one line of text, whatever the arguments hold.

@@ -154,19 +154,15 @@ func (s *Session) dial(ctx context.Context) (link, Result) {
 
 // expireWithServerCertificate keeps a link from outliving the certificates that its server showed.
 func (s *Session) expireWithServerCertificate(conn net.Conn) {
-	for _, cert := range serverChain(conn) {
+	var chain []*x509.Certificate
+	if secure, ok := conn.(*tls.Conn); ok {
+		chain = secure.ConnectionState().PeerCertificates
+	}
+	for _, cert := range chain {
 		if cert.NotAfter.Before(s.linkUntil) {
 			s.linkUntil = cert.NotAfter
 		}
 	}
-}
-
-// serverChain returns the certificates that a server has shown, or nil on a plaintext connection.
-func serverChain(conn net.Conn) []*x509.Certificate {
-	if secure, ok := conn.(*tls.Conn); ok {
-		return secure.ConnectionState().PeerCertificates
-	}
-	return nil
 }
 
 // logChange logs the first result, and each that differs from the last in its outcome or stage.

@@ -60,6 +60,11 @@ func TestStaging(t *testing.T) {
 }
 
 func (m stagedMachine) plainUpRefuses(t *testing.T) {
+	tlsFile := filepath.Join(m.Nomad.ConfigDir, "tls.json")
+	rig.Edit(t, tlsFile, `"rpc": true`, `"rpc": false`)
+	m.healthcert(t, "up", append(m.firstFlags(), "--stage")...).Exits(t, 1, "TLS off on its RPC port", "Nothing was written")
+	rig.Edit(t, tlsFile, `"rpc": false`, `"rpc": true`)
+
 	before := m.files(t)
 	refusal := runJSON(t, m.healthcert(t, "up", m.firstFlags()...), 1)
 	rig.Equal(t, len(refusal.Problems), 1)
@@ -69,10 +74,6 @@ func (m stagedMachine) plainUpRefuses(t *testing.T) {
 		m.healthcert(t, "up", append(m.firstFlags(), flag)...).Exits(t, 1, "--stage", "Nothing was written")
 	}
 	rig.Equal(t, runJSON(t, m.healthcert(t, "up", append(m.firstFlags(), "--stage", "--dry-run")...), 0).Changed, true)
-	tlsFile := filepath.Join(m.Nomad.ConfigDir, "tls.json")
-	rig.Edit(t, tlsFile, `"rpc": true`, `"rpc": false`)
-	m.healthcert(t, "up", append(m.firstFlags(), "--stage")...).Exits(t, 1, "TLS off on its RPC port", "Nothing was written")
-	rig.Edit(t, tlsFile, `"rpc": false`, `"rpc": true`)
 	m.healthcert(t, "up", "--stage", "--agent-ca", m.Nomad.CAFile).Exits(t, 2, "--stage is for a node with an agent")
 	rig.Equal(t, m.files(t), before)
 	rig.Equal(t, m.takeCalls(), "")

@@ -22,6 +22,9 @@ const ResultHeader = "Healthgate-Result"
 // AgentHeader carries the address at which the gate asked the agent, as IP:PORT.
 const AgentHeader = "Healthgate-Agent"
 
+// AgentFileHeader carries the end of the certificate in the agent's file, in RFC 3339. Nomad may have loaded another.
+const AgentFileHeader = "Healthgate-Agent-File-Ends"
+
 // A Result says who an answer from the gate comes from.
 type Result string
 

@@ -94,6 +94,10 @@ tests:
       - { series: 'healthcert_fleet_up{instance="dead"}', values: 1x100 stale }
       - { series: 'up{instance="dead"}', values: 1x100 0x20 }
       - { series: 'up{instance="another-job"}', values: 0x120 }
+      - { series: 'healthcert_fleet_node{instance="crash-loop",state="unhealthy"}', values: _x100 1 1 stale 1 1 stale 1 1 stale 1 1 stale 1 1 stale 1 1 stale 1 1 }
+      - { series: 'healthcert_fleet_node{instance="restarted",state="unhealthy"}', values: _x112 1 1 1 stale }
+      - { series: 'healthcert_fleet_node{instance="down",state="unhealthy"}', values: 1x120 }
+      - { series: 'healthcert_fleet_cause{instance="down",state="unhealthy",cause="agent-down"}', values: 1x120 }
       - { series: 'healthprobe_agent_healthy{instance="restarted"}', values: 1x117 0x2 }
       - { series: 'healthprobe_agent_healthy{instance="killed"}', values: 1x100 0x20 }
     promql_expr_test:
@@ -104,3 +108,5 @@ tests:
           - { labels: '{alertname="HealthcertFleetUnknown",instance="no-consul"}', value: 1 }
           - { labels: '{alertname="HealthcertFleetExporterDown",instance="dead"}', value: 1 }
           - { labels: '{alertname="HealthprobeAgentUnhealthy",instance="killed"}', value: 1 }
+          - { labels: '{alertname="NomadAgentUnsteady",instance="crash-loop"}', value: 1 }
+          - { labels: '{alertname="NomadAgentUnhealthy",instance="down"}', value: 1 }
