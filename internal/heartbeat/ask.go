@@ -135,6 +135,12 @@ func probeListeners(ctx context.Context, t target) (found life) {
 			found.open = append(found.open, s.listener)
 		}
 	}
+	// An address that the host has just lost takes seconds to fail, and the agent may have started meanwhile.
+	brief, cancel := context.WithTimeout(context.WithoutCancel(ctx), briefWait)
+	defer cancel()
+	if probe.Handshake(brief, bound.String()).State == probe.AgentRuns {
+		return life{atBind: probe.AgentRuns}
+	}
 	return found
 }
 
