@@ -32,8 +32,10 @@ test-matrix: peers
 	go test -tags=matrix -count=1 -timeout 15m ./test/arm64
 
 # The heartbeat, "verify", "down" and "fleet", through the model of a current Consul that docs/testing.md describes.
+# It skips the slow tests that are about something other than Consul's replies.
+SLOW := AKillAtEachStep|Staging|ThePage|TheAgents|TheEndsOf|WaitsForItsQuorum|WhatHasStopped|TellEachFaultApart
 test-current-consul: peers
-	TEST_CONSUL=current go test -count=1 -p 4 -parallel 4 -timeout 15m \
+	TEST_CONSUL=current go test -count=1 -p 4 -parallel 4 -timeout 15m -skip '$(SLOW)' \
 		./test/failsafe ./test/up ./test/check ./test/fleet
 	TEST_CONSUL=current go test -count=1 -parallel 4 -timeout 15m -run '^TestConsul' ./test/checkers
 

@@ -25,7 +25,7 @@ func fleetCommand() *cli.Command {
 			jsonFlag(),
 			&cli.StringFlag{Name: "datacenter", Usage: "Consul's datacenter `NAME`", DefaultText: "the Consul agent's own"},
 			&cli.DurationFlag{
-				Name: "silent-after", Usage: "call a node unwatched once its report is older than this `DURATION`",
+				Name: "silent-after", Usage: "call a node unwatched once its report is older than this `DURATION`, such as 45m",
 				Value: fleet.DefaultSilentAfter,
 			},
 			&cli.StringFlag{Name: "listen", Usage: "keep running, and serve Prometheus metrics at `HOST:PORT`"},
@@ -80,7 +80,7 @@ func fleetProblem(c *cli.Context, report fleet.Report) error {
 func exportFleet(c *cli.Context, o fleet.Options) error {
 	at, err := network.ParseHostPort(c.String("listen"))
 	if err != nil {
-		return usagef(c, "--listen: %w", err)
+		return usagef(c, "--listen %q is not HOST:PORT, as in 127.0.0.1:4655", c.String("listen"))
 	}
 	if c.Bool("json") || c.Args().Present() {
 		return usagef(c, "--listen serves every node as metrics, so it takes neither --json nor a node")

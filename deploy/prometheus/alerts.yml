@@ -52,7 +52,7 @@ groups:
         for: 2m
         labels: { severity: warning }
         annotations:
-          summary: The agent on {{ $labels.node }} is healthy, but something there needs fixing ({{ $labels.cause }}).
+          summary: Something on {{ $labels.node }} needs fixing before it does harm ({{ $labels.cause }}).
           action: *ask
 
       - alert: HealthcertNodeUnchecked

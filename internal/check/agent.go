@@ -16,7 +16,6 @@ import (
 	"github.com/healthcert/healthcert/internal/node"
 	"github.com/healthcert/healthcert/internal/nomad"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
-	"github.com/healthcert/healthcert/internal/render"
 	"github.com/healthcert/healthcert/policy"
 )
 
@@ -127,22 +126,10 @@ func agentFailure(ctx context.Context, r row, p node.Plan, who caller, err error
 		KeyUsages:     []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 	})
 	if certErr != nil {
-		return r.fail(newCertificate(p),
-			"the Nomad agent refuses its own certificate, which the gate must present: %v. "+
-				"Replace %s and its key, and reload Nomad", certErr, agent.CertFile)
+		return r.fail(replaceAgentCertificate(p),
+			"the Nomad agent refuses its own certificate, which the gate must present: %v", certErr)
 	}
 	return r.fail(reloadNomad,
 		"the Nomad agent at %s refuses its own certificate, or shows another: %v. It may not have loaded %s and %s yet",
 		agent.Address, err, agent.CertFile, agent.CAFile)
-}
-
-// newCertificate returns the command that makes a new certificate for this agent. It needs the CA's key.
-func newCertificate(p node.Plan) string {
-	mode := "-client"
-	if p.Facts.Agent.Server {
-		mode = "-server"
-	}
-	agent := p.Config().Agent
-	region := agent.Region.String()
-	return render.Shell("nomad", "tls", "cert", "create", mode, "-region", region, "-ca", agent.CAFile)
 }

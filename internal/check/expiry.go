@@ -261,9 +261,13 @@ func chainOf(id config.Identity) []*x509.Certificate {
 }
 
 func replaceAgentCertificate(p node.Plan) string {
-	agent := p.Config().Agent
-	return fmt.Sprintf(`where the agent CA's key is, run "%s"; put the result in %s and %s, and run %s`,
-		newCertificate(p), agent.CertFile, agent.KeyFile, reloadNomad)
+	agent, mode := p.Config().Agent, "-client"
+	if p.Facts.Agent.Server {
+		mode = "-server"
+	}
+	create := render.Shell("nomad", "tls", "cert", "create", mode, "-region", agent.Region.String())
+	return fmt.Sprintf(`beside the agent CA's certificate and key, run "%s"; put the result in %s and %s, and run %s`,
+		create, agent.CertFile, agent.KeyFile, reloadNomad)
 }
 
 // replaceDelegate returns the remedy that gives the node's issuer a new delegate.

@@ -20,7 +20,7 @@ import (
 
 const (
 	// requestTimeout is long, because one answer can hold every node.
-	requestTimeout = time.Minute
+	requestTimeout = 20 * time.Second
 	requestsAtOnce = 4
 	// readPolicy lets a token see the whole fleet.
 	readPolicy = `node_prefix "" { policy = "read" } service_prefix "" { policy = "read" }`
@@ -56,10 +56,13 @@ func read(ctx context.Context, o consul.Options) (catalog, error) {
 	if failure, ok := errors.AsType[*url.Error](err); ok {
 		err = failure.Err // the URL only makes the message longer
 	}
-	if consul.IsSlow(err) {
-		err = fmt.Errorf("it does not answer in time: %w", err)
+	if o.Datacenter == "" { // Explain would take a datacenter that does not exist for one with no leader
+		err = client.Explain(ctx, err)
 	}
-	return found, client.Explain(ctx, err)
+	if consul.IsSlow(err) && !errors.Is(err, consul.ErrNoLeader) {
+		return found, errors.New("it does not answer in time")
+	}
+	return found, err
 }
 
 // readCatalog makes one request for each service name that agents may have.

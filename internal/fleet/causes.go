@@ -90,7 +90,8 @@ var meanings = []meaning{
 	{delegateExpiring, Warning, `replace it (docs/operating.md); "healthcert verify" on the node prints the commands`},
 	{renewerDown, Warning, `run "systemctl enable --now healthcert" on the node, and see its log`},
 	{renewalOverdue, Warning, `run "healthcert renew --once" on the node, which prints why renewal fails`},
-	{cloned, Warning, `give the clone a key of its own (docs/operating.md)`},
+	{cloned, Warning, `give the clone a key of its own: run "healthcert up --node NEW-NAME" there, ` +
+		`with a new --delegate if it has one (docs/operating.md)`},
 	{crlMissing, Warning, `run "healthcert up --crl SOURCE" on the node, with the source that the others have`},
 	{crlBehind, Warning, `run "healthcert status" on the node, which shows what each of its CRL sources gives`},
 	{settingOff, Warning, `turn verify_https_client on (docs/client-certificates.md)`},
@@ -110,10 +111,11 @@ type finding struct {
 	why   string
 }
 
-// inOrder sorts findings as meanings does, and keeps the first of each cause. An expiry replaces its warning.
+// inOrder sorts findings as meanings does, and keeps the first of each cause. An expiry replaces its warnings.
 func inOrder(findings []finding) []finding {
 	if slices.ContainsFunc(findings, func(f finding) bool { return f.cause == agentExpired }) {
-		findings = slices.DeleteFunc(findings, func(f finding) bool { return f.cause == agentExpiring })
+		isItsWarning := func(f finding) bool { return f.cause == agentExpiring || f.cause == notReloaded }
+		findings = slices.DeleteFunc(findings, isItsWarning)
 	}
 	slices.SortStableFunc(findings, func(a, b finding) int { return a.cause.rank() - b.cause.rank() })
 	return slices.CompactFunc(findings, func(a, b finding) bool { return a.cause == b.cause })

@@ -118,10 +118,14 @@ func (h heartbeatService) explain(fromChecks finding, now time.Time) finding {
 	case agentFrozen:
 		return finding{cause, "Nomad is frozen, and answers nothing"}
 	case agentExpired:
+		why := "the agent's certificate has expired"
 		if h.Agent.HasEnded(now) {
-			return finding{cause, "the agent's certificate " + h.Agent.Ending(now)}
+			why = "the agent's certificate " + h.Agent.Ending(now)
 		}
-		return finding{cause, "the agent's certificate has expired"}
+		if !h.RenewedSince.IsZero() {
+			why += "; it is renewed on disk, but not loaded"
+		}
+		return finding{cause, why}
 	case noLeader, agentUnhealthy:
 		return finding{cause, "Nomad is unhealthy: " + h.Words}
 	default:

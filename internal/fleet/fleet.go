@@ -84,7 +84,7 @@ func firstEnd(periods ...validity.Period) (first End) {
 func Survey(ctx context.Context, o Options) (Report, error) {
 	found, err := read(ctx, o.Consul)
 	if err != nil {
-		advice := "check CONSUL_HTTP_ADDR, CONSUL_HTTP_TOKEN and the other CONSUL_* variables"
+		advice := "check that it runs, and CONSUL_HTTP_ADDR, CONSUL_HTTP_TOKEN and the other CONSUL_* variables"
 		if o.Consul.Datacenter != "" {
 			advice += `, and that "consul catalog datacenters" lists ` + o.Consul.Datacenter
 		}

@@ -104,8 +104,14 @@ func TestWhatAReportShows(t *testing.T) {
 		"a CRL on its way to all":       {func(r *report) { r.CRLs = crl(signer, 8, 4*time.Minute) }, OK, "", ""},
 		"another signer's CRL":          {func(r *report) { r.CRLs = crl(keyID("another CA"), 1, time.Hour) }, OK, "", ""},
 		"no leader, in a time of grace": {func(r *report) { r.Trouble, r.Words = heartbeat.NoLeader, "no leader" }, Unhealthy, "no-leader", "no leader"},
-		"an old report":                 {func(r *report) { r.Date = now.Add(-31 * time.Minute) }, Unwatched, "report-overdue", "31 minutes"},
-		"a report from the future":      {func(r *report) { r.Date = now.Add(365 * day) }, Unwatched, "report-overdue", "365 days ahead"},
+		"a reload that came too late": {
+			func(r *report) {
+				r.Trouble, r.RenewedSince, r.Agent = heartbeat.AgentExpired, now, period(365*day, -time.Hour)
+			},
+			Unhealthy, "agent-expired", "expired 60 minutes ago; it is renewed on disk",
+		},
+		"an old report":            {func(r *report) { r.Date = now.Add(-31 * time.Minute) }, Unwatched, "report-overdue", "31 minutes"},
+		"a report from the future": {func(r *report) { r.Date = now.Add(365 * day) }, Unwatched, "report-overdue", "365 days ahead"},
 		"two things": {
 			func(r *report) { r.VerifyHTTPSClient, r.Date = nomad.Off, now.Add(-time.Hour) },
 			Unwatched, "report-overdue client-certificates-off", "lost its token; verify_https_client is off",

@@ -98,7 +98,9 @@ func (h heartbeatService) print(table io.Writer, now time.Time) {
 	line("agent's certificate", End{h.Agent}.whole(now))
 	line("first CA to end", firstEnd(h.allCAs()...).whole(now))
 	line("delegate or node CA", End{h.Delegate}.whole(now))
-	line("its serial", Text(h.DelegateSerial).cell(longestWhole))
+	if h.DelegateSerial != "" { // no other node can revoke a node CA
+		line("its serial", Text(h.DelegateSerial).cell(longestWhole))
+	}
 	line("identity", h.identityEnd().whole(now))
 	line("CRL number", Text(h.CRLNumber).cell(longestWhole))
 }

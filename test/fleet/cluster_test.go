@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"net/url"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -187,9 +186,6 @@ func (p prometheus) finds(query string, want ...string) func() error {
 }
 
 func TestFleetAndPrometheusTellEachFaultApart(t *testing.T) {
-	if os.Getenv("TEST_CONSUL") != "" {
-		t.Skip("the other tests make the same requests of the model, and this one takes minutes")
-	}
 	t.Parallel()
 	c := startCluster(t, "sound", "expired", "expiring", "unloaded", "no-gate", "no-renewer", "no-token", "no-crl", "original", "clone")
 	rig.Eventually(t, "all are ok", c.shows(t, nil))

@@ -86,7 +86,7 @@ func TestAnotherDatacenter(t *testing.T) {
 	rig.Equal(t, survey(t, here.Address, "--datacenter", "dc2").states(), "far=ok")
 	fleet(t, here.Address, "", "far", "--datacenter", "dc2").Exits(t, 0, "far: ok")
 	fleet(t, here.Address, "", "far").Exits(t, 1, `no Nomad agent on a node named "far"`)
-	fleet(t, here.Address, "", "--datacenter", "dc3").Exits(t, 1, "No path to datacenter", "consul catalog datacenters")
+	rig.Lacks(t, fleet(t, here.Address, "", "--datacenter", "dc3").Exits(t, 1, "No path to datacenter", "consul catalog datacenters").Stderr, "leader")
 	_, exporter := startExporter(t, here.Address, "", "--datacenter", "dc2")
 	rig.Contains(t, scrape(t, exporter), `healthcert_fleet_node{node="far",state="ok"} 1`)
 }

@@ -93,9 +93,8 @@ func (lb balancer) startHAProxy(t *testing.T, servers int) (*rig.Process, func()
 	stats := rig.Addr(t)
 	main := rig.Write(t, lb.path("main.cfg"), fmt.Sprintf(
 		"global\n  maxconn 100\nfrontend stats\n  mode http\n  timeout client 1m\n  bind %s\n  stats uri /\n", stats))
-	backend := strings.Replace(rig.Read(t, lb.path("haproxy.cfg")), "inter 2s", "inter 200ms", 1)
 	haproxy := rig.Command(rig.Peer(t, "haproxy"), "-W", "-db", "-p", lb.path("bin/haproxy.pid"),
-		"-f", main, "-f", rig.Write(t, lb.path("backend.cfg"), backend)).Start(t)
+		"-f", main, "-f", lb.path("haproxy.cfg")).Start(t)
 	return haproxy, func() error {
 		table, err := rig.Client{Base: "http://" + stats}.Get("/;csv")
 		if err == nil && strings.Count(table, ",L7OK,200,") != servers {
