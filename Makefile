@@ -15,9 +15,10 @@ peers:
 test: peers
 	go test -count=1 -p 4 -parallel 4 -timeout 15m ./...
 
-# The unit tests, which are all but those under test/.
+# The unit tests of what runs concurrently. The others are slow under the detector, and test-race-all has them.
+SEQUENTIAL := /(test|cmd|internal/(node|nomad|pki|trust))(/|$$)
 test-race: peers
-	CGO_ENABLED=1 go test -race -tags=$(NO_DATABASES) -count=1 -p 4 -parallel 4 -timeout 15m $$(go list ./... | grep -v /test/)
+	CGO_ENABLED=1 go test -race -tags=$(NO_DATABASES) -count=1 -p 4 -parallel 4 -timeout 15m $$(go list ./... | grep -Ev '$(SEQUENTIAL)')
 
 test-race-all: peers
 	CGO_ENABLED=1 go test -race -tags=$(NO_DATABASES) -count=1 -p 2 -parallel 4 -timeout 40m ./...

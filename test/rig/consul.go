@@ -147,7 +147,7 @@ func (c *Consul) Start(t testing.TB) {
 
 func (c *Consul) startProcess(t testing.TB) *Process {
 	t.Helper()
-	agent := c.Host.Inside(t, Command(Peer(t, "consul"), "agent", "-config-dir", c.ConfigDir))
+	agent := c.Host.Inside(t, Command(Peer(t, "consul"), "agent", "-config-dir", c.ConfigDir)).With(thrift(t)...)
 	if c.Current || consulIsModelled(t) {
 		return c.startBehindProxy(t, agent)
 	}

@@ -152,7 +152,7 @@ func StartNomad(t testing.TB, o NomadOptions) *Nomad {
 // Start starts the agent, for the first time or again, and waits until it answers.
 func (n *Nomad) Start(t testing.TB) {
 	t.Helper()
-	n.Process = n.Host.Inside(t, Command(Peer(t, "nomad"), "agent", "-config", n.ConfigDir)).Start(t)
+	n.Process = n.Host.Inside(t, Command(Peer(t, "nomad"), "agent", "-config", n.ConfigDir)).With(thrift(t)...).Start(t)
 	n.Await(t, "Nomad answers", func() error {
 		_, err := n.API().Do(http.MethodGet, "/v1/agent/members", "")
 		return err

@@ -82,6 +82,15 @@ type Process struct {
 	exited         chan struct{}
 }
 
+// thrift returns the settings with which Nomad and Consul use about a quarter less CPU, where dozens
+// of them share a few cores. A benchmark gets none, since it measures beside peers as users run them.
+func thrift(t testing.TB) []string {
+	if _, isBenchmark := t.(*testing.B); isBenchmark {
+		return nil
+	}
+	return []string{"GOMAXPROCS=1", "GOGC=300"}
+}
+
 func (c Cmd) start(t testing.TB) *Process {
 	t.Helper()
 	p := &Process{cmd: exec.Command(c.Args[0], c.Args[1:]...), exited: make(chan struct{})}

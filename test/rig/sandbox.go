@@ -45,6 +45,7 @@ func NewSandbox(t testing.TB, lan *LAN, name, workDir string) *Sandbox {
 	}
 	path = append(path, "/usr/bin", "/bin")
 	s.Env = []string{"PATH=" + strings.Join(path, ":"), "HOME=" + workDir, "UNITS=" + s.Path("/units")}
+	s.Env = append(s.Env, thrift(t)...) // for the Nomad that systemctl restarts
 	t.Cleanup(func() { s.stopUnits(t) })
 	return s
 }
