@@ -59,9 +59,9 @@ func (e *exporter) scrape(ctx context.Context, p *metrics.Page) {
 	if incomplete != nil {
 		complaint = incomplete.Error()
 	}
-	switch {
-	case complaint == e.logged:
-	case complaint == "":
+	switch complaint {
+	case e.logged:
+	case "":
 		e.log.Info("Consul shows the whole fleet again")
 	default:
 		e.log.Warn(complaint)

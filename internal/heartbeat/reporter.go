@@ -89,7 +89,8 @@ func (r *reporter) update(
 // noteRegistration sets the time for the next. That is random, so that nodes
 // which have started together do not write to Consul's catalog together.
 func (r *reporter) noteRegistration(now time.Time) {
-	r.registeredAt = now.Round(0)                                           // the wall clock, which also runs while the machine is suspended
+	// Round(0) leaves the wall clock, which also runs while the machine is suspended.
+	r.registeredAt = now.Round(0)
 	r.dueAt = r.registeredAt.Add(r.ReportEvery + rand.N(r.ReportEvery/2+1)) //nolint:gosec // this guards no secret
 }
 

@@ -167,7 +167,8 @@ type greeted struct {
 	services int
 }
 
-// watchCertificate shakes hands with the agent if that is due, or if the agent may have restarted. It decides no verdict.
+// watchCertificate shakes hands with the agent if that is due, or if the agent may have restarted.
+// It decides no verdict.
 func (w *watcher) watchCertificate(ctx context.Context, t target, last greeted) greeted {
 	now := greeted{time.Now(), w.latest().life.state(), len(t.own)}
 	isDue := now.at.Sub(last.at) >= greetEvery || now.state != last.state || now.services != last.services

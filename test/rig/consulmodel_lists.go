@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"unicode"
 )
 
 const filteredHeader = "X-Consul-Results-Filtered-By-ACLs"
@@ -33,6 +34,10 @@ func (m *consulModel) listServiceNames(c consulCall) Response {
 	for name := range all {
 		path := "/v1/catalog/service/" + url.PathEscape(name)
 		found := m.send(c.Context(), http.MethodGet, path+query, http.Header{"X-Consul-Token": {c.token()}}, nil)
+		if found.Status == http.StatusMovedPermanently || strings.ContainsFunc(name, unicode.IsControl) {
+			tagsByName[name] = all[name] // the real agent cannot be asked for this name, so it stays unfiltered
+			continue
+		}
 		var instances []struct{ ServiceTags []string }
 		if found.Status != http.StatusOK || json.Unmarshal([]byte(found.Body), &instances) != nil {
 			return found // such as the refusal of a malformed filter
