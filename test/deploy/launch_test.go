@@ -92,7 +92,7 @@ func (n liveNode) blamesTheStoppedAgentAlone(t *testing.T, port int) {
 	for _, row := range report.Checks {
 		switch {
 		case row.Result == "fail":
-			rig.Contains(t, row.Detail, fmt.Sprintf(":%d is down", port))
+			rig.Contains(t, row.Detail, fmt.Sprint(":", port), "systemctl start nomad")
 		case row.Target == "disk" && row.Result != "pass":
 			t.Errorf("%s: %s", row.Request, row.Detail)
 		}
