@@ -32,7 +32,7 @@ test-matrix: peers
 	done
 	go test -tags=matrix -count=1 -timeout 15m ./test/arm64
 
-# The heartbeat, "verify", "down" and "fleet", through the model of a current Consul that docs/testing.md describes.
+# The heartbeat, "verify", "down" and "fleet", through the model of a current Consul in test/rig/consulmodel.go.
 # It skips the slow tests that are about something other than Consul's replies.
 SLOW := AKillAtEachStep|Staging|ThePage|TheAgents|TheEndsOf|WaitsForItsQuorum|WhatHasStopped|TellEachFaultApart
 test-current-consul: peers
@@ -59,7 +59,8 @@ fuzz:
 mutants:
 	go test -count=1 -parallel 4 -timeout 60m -v ./test/mutants -mutate
 
-# docs/testing.md explains the variables. SEED=0 picks a new seed.
+# SHARDS clusters share the FAULTS, side by side. SEED=0 picks a new seed. KINDS, with commas between
+# them, limits the run to those kinds of fault in test/chaos/deck_test.go. test/chaos/doc_test.go has the method.
 SEED ?= 0
 FAULTS ?= 300
 SHARDS ?= 2
@@ -69,7 +70,9 @@ chaos: peers
 
 include $(wildcard deploy/*.mk)
 
-# Real systemd and a real kubelet. It needs root, and stays out of CI.
+# Real systemd and a real kubelet. It needs root, user namespaces and ID-mapped mounts, and stays out of CI.
+# It builds a Debian tree through scripts/confine.sh, which cuts a command off from the host,
+# and boots the tree in containers whose root is an unprivileged user outside.
 .PHONY: test-system
 test-system: peers
 	scripts/peers.sh dist release system

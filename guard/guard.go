@@ -4,7 +4,45 @@
 // verified and served as before.
 //
 // This package is for net/http, and grpcguard is for gRPC. Neither links a CA
-// client. They admit an identity by the same rule as healthgate.
+// client, and this one links no gRPC.
+//
+// # Who gets in
+//
+// The guard checks an identity with the same code as healthgate. It does so in every
+// handshake, resumed or not, and again for every request. So expiry and revocation
+// reach connections that are already open.
+//
+// An identity may come from a sealed delegate (see [policy.Seal]). Whatever else such a delegate
+// signs is refused, as by any Go server. The guard of release a32c414 refuses sealed
+// delegates, so rebuild such a server before you give its prober a new delegate.
+//
+// The guard confines the identity, and adds no authentication. If your config lets in clients
+// with no certificate, whoever holds the identity can connect as one of those clients.
+//
+// # Mistakes fail closed
+//
+//   - With [Guard.TLSConfig] on a server that is not an [http.Server], or whose outermost handler
+//     is not from [Guard.Handler], every handshake fails. The server's error log says why.
+//   - With Guard.Handler and no Guard.TLSConfig, the identity fails the handshake, as it did before.
+//   - If you set VerifyConnection on the config that Guard.TLSConfig has returned,
+//     every client with a certificate gets 403. Finish your config first.
+//
+// # Ordinary clients
+//
+// crypto/tls cannot verify a certificate for a private key usage. So the guard verifies all
+// clients in its place, and ordinary ones by the ClientAuth, ClientCAs and Time of your config.
+// Your VerifyPeerCertificate and VerifyConnection run for ordinary clients as before, and do not run
+// for a confined identity. A config from your GetConfigForClient is guarded too. Handlers
+// and interceptors find VerifiedChains filled in for both kinds of client.
+//
+// Three things differ from a server with no guard:
+//
+//   - A client whose certificate is refused gets the alert "bad certificate", in place of "unknown
+//     certificate authority" or "expired certificate". The server's error still has the cause.
+//   - The handshake also names the roots that CAFile had when the server started. Some probers, such as
+//     grpc-health-probe, choose their certificate by those names. For them, restart the server after a
+//     change of root, or put the new root in ClientCAs. healthprobe needs neither.
+//   - Over HTTP, only the request has VerifiedChains. The *tls.Conn from ConnState or a hijack has none.
 package guard
 
 import (
@@ -21,18 +59,18 @@ import (
 // Config says which confined identities may call. A change to either file
 // takes effect within a second. If a file becomes invalid, its last good content stays in use.
 type Config struct {
-	// CAFile holds the roots that the identities chain to. They are not used to verify other clients.
+	// CAFile holds the roots that the identities chain to. They are not used to verify other clients. Required.
 	CAFile string
-	// Allow lists the identities. Each must have the role policy.Health.
+	// Allow lists the identities. Each must have the role policy.Health. Required.
 	Allow []policy.Name
-	// DenyFile, if set, lists revoked serial numbers, one a line. It may be missing.
+	// DenyFile, if set, lists revoked serial numbers in hex, one a line, as for healthgate. It may be missing.
 	DenyFile string
 	// Log receives an error when a file cannot be reloaded. Nil means slog.Default.
 	Log *slog.Logger
 }
 
 // A Guard protects HTTP servers. It is safe for concurrent use, and needs no closing.
-// Only New makes one that works: with a zero or nil Guard, every handshake and every request fails.
+// Only New makes one that works: with a zero or nil Guard, every handshake fails and every request gets 500.
 type Guard struct{ gate *selfgate.Gate }
 
 // New reads the files that c names.
@@ -83,7 +121,12 @@ func (g *Guard) TLSConfig(base *tls.Config) *tls.Config {
 // Handler wraps next, and limits a confined identity to GET and HEAD of the
 // given targets, such as "/healthz" or "/readyz?verbose". They are compared
 // byte for byte with the request's, and next does not see the identity's headers or body.
-// It must be the server's outermost handler. A nil next is http.DefaultServeMux.
+// A nil next is http.DefaultServeMux.
+//
+// The identity gets 403 for another target, and 405 for another method. If it has expired
+// or been revoked since the handshake, it gets 403 and its connection is closed.
+//
+// The result must be the server's outermost handler. Put logging and other middleware inside it.
 func (g *Guard) Handler(next http.Handler, targets ...string) http.Handler {
 	if !g.isMade() {
 		return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {

@@ -22,7 +22,11 @@ const (
 )
 
 // OID returns the private extended key usage that a confined identity has in
-// place of clientAuth. The arc is derived from a GUID.
+// place of clientAuth:
+//
+//	1.2.840.113556.1.8000.2554.60331.4034.19556.20337.35847.1132748.4666469.1
+//
+// The arc is derived from a GUID. The usual arc for that purpose is 2.25.<uuid>, which Go and Vault cannot parse.
 func OID() asn1.ObjectIdentifier {
 	return asn1.ObjectIdentifier{1, 2, 840, 113556, 1, 8000, 2554, 60331, 4034, 19556, 20337, 35847, 1132748, 4666469, 1}
 }

@@ -43,6 +43,9 @@ func (r Role) Path() string {
 }
 
 // Queries returns the query strings that may follow a path. A request may have one, and it must match exactly.
+//
+// The list is fixed because Nomad's health route forwards an RPC for ?region=, and answers 200 for an unknown
+// type. "type=none" uses that: the agent shows that it runs, without asking its leader.
 func (r Role) Queries() []string {
 	switch r {
 	case Health:

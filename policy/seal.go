@@ -9,6 +9,7 @@ import (
 )
 
 // Seal returns the critical extension that marks a CA as one for confined identities alone.
+// Its ID is [OID] with a 2 in place of the last 1, and its value is NULL.
 //
 // An X.509 verifier must refuse a chain with a critical extension that it does not know, and only Verify
 // knows this one. So nothing that a sealed CA signs is accepted elsewhere, even by a verifier

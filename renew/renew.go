@@ -1,6 +1,3 @@
-// Package renew keeps one confined identity valid in its directory: it decides
-// when to issue, checks the CA's answer, writes it and runs the reload hook.
-// Of the public packages it imports policy and issuer.
 package renew
 
 import (

@@ -1,6 +1,15 @@
 // Package grpcguard is package guard for gRPC: a confined identity may call
 // grpc.health.v1.Health and no other service. It is a package of its own so
-// that HTTP servers need not link gRPC.
+// that HTTP servers need not link gRPC. Package [guard] says who gets in, and what
+// changes for ordinary clients.
+//
+// The identity may call Check, List and Watch. Any other call gets PermissionDenied, whether it is
+// unary, a stream, reflection or unknown. Once the identity has expired or been revoked,
+// its calls get Unauthenticated, and an open Watch ends with that code.
+//
+// To probe such a server:
+//
+//	healthprobe check --identity DIR --server-name NAME grpcs://HOST:PORT
 package grpcguard
 
 import (
@@ -29,8 +38,10 @@ import (
 // the check of each call. Register a health service on it as usual.
 //
 // The check comes before every interceptor, and before a message is read. It
-// is a grpc.InTapHandle, and a server can have only one, so options must not hold
-// another. Any grpc.Creds in options is replaced.
+// is a grpc.InTapHandle, and a server can have only one, so another in options
+// causes a panic. Any grpc.Creds in options is replaced.
+//
+// Run the server with Serve. Its ServeHTTP method bypasses both the credentials and the check.
 func NewServer(c guard.Config, base *tls.Config, options ...grpc.ServerOption) (*grpc.Server, error) {
 	gate, err := selfgate.New(selfgate.Config(c))
 	if err != nil {

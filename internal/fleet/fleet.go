@@ -1,8 +1,3 @@
-// Package fleet is the command "healthcert fleet", which says from Consul's catalog alone
-// what is wrong with each node that has a Nomad agent, and what will be.
-//
-// catalog.go reads. checks.go and reports.go are pure, and find the causes that causes.go lists.
-// table.go shows the result to people, and exporter.go to Prometheus.
 package fleet
 
 import (

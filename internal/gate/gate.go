@@ -1,9 +1,3 @@
-// Package gate is the program healthgate: a TLS server that admits confined
-// identities, and answers each with the routes of its role.
-//
-// It holds the agent's certificate, so it stays small and imports no CA client.
-// handler.go decides, upstream.go asks the agent, callers.go bounds what clients can hold, reload.go
-// follows the files, parts.go reads them, and store.go applies what CRLs have revoked.
 package gate
 
 import (

@@ -67,6 +67,7 @@ type upstream struct {
 	endpoint *agentEndpoint
 	// accepted is the last TLS config that worked. Nomad reads new files only
 	// on SIGHUP, so until then it may refuse the endpoint's newer config.
+	// A reload of the gate keeps this config, and a restart loses it.
 	accepted *tls.Config
 	clients  map[lane]*agentClient
 	// inFlight holds when each busy lane's request began.

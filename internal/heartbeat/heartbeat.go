@@ -1,13 +1,3 @@
-// Package heartbeat keeps checks on the services that a Nomad agent registered
-// for itself in Consul. Each beat compares what Consul has with what it should
-// have, so a restart of Consul, Nomad or the heartbeat needs no special case.
-//
-// No fault in healthcert may take an agent out of DNS. So each service gets two checks: a TCP check, which
-// Consul runs, and a verdict, which the heartbeat sets and which never expires.
-//
-// watcher.go and ask.go gather evidence about the agent. agent.go, verdict.go and decide.go are pure: they say which
-// services are the agent's, what the evidence means, and what to write to Consul. beat.go ties these together.
-// facts.go and trouble.go make the Report for "healthcert fleet", which reporter.go keeps in Consul.
 package heartbeat
 
 import (

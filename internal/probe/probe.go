@@ -1,9 +1,3 @@
-// Package probe asks a target whether it is healthy, and tells a fault on our own side from a fault of the target's.
-// The target is a gate, an HTTP server or a gRPC server. A Checker asks once, a Session asks repeatedly, and a Relay
-// passes the result on to callers that have no certificate.
-//
-// healthprobe is started for every check, so it imports nothing that is slow to
-// initialise: no CA client, config parser or protobuf runtime.
 package probe
 
 import (

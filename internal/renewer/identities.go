@@ -1,6 +1,3 @@
-// Package renewer is the part of healthcert that runs a config's identities. It
-// builds the issuer and a renew.Renewer for each identity, and does the work of
-// the issue, renew, status and revoke commands.
 package renewer
 
 import (

@@ -1,6 +1,3 @@
-// Package trust is the "healthcert trust" command. It merges an image's own roots with
-// private CAs into a directory that OpenSSL, GnuTLS, Go and Java can use as their only trust
-// store. It needs no root privilege, runs no other program, and imports no CA client.
 package trust
 
 import (

@@ -1,11 +1,33 @@
 // Package stepca gets certificates from a step-ca server, through a JWK or an
-// X5C provisioner. The private key never leaves this machine. "healthcert config
-// step-template" prints the template that makes step-ca enforce the profile too.
+// X5C provisioner. The private key never leaves this machine.
 //
-// It uses the ca client of github.com/smallstep/certificates, which also links
-// step-ca's server. The build tags nobadger, nobbolt, nomysql and nopgx leave out
-// that server's databases. The client looks for an identity in $STEPPATH unless
-// the program sets ca.DisableIdentity, but this package never presents one.
+// # The template
+//
+// "healthcert config step-template" prints the template that makes step-ca enforce the profile too.
+// Two things can name a node: the provisioner, by templateData.node or --node, and the certificate
+// of an X5C credential. A JWK credential names none. The template signs for these nodes:
+//
+//	named by the provisioner   named by the certificate   the credential can get
+//	yes                        no                         the provisioner's node
+//	no                         yes                        the certificate's node
+//	yes                        yes                        that node, if the two agree
+//	no                         no                         none; with --any-node, any in the region
+//
+// # Importing this package
+//
+// It uses the ca package of github.com/smallstep/certificates 0.30.2. That needs go.step.sm/crypto 0.77.1
+// and does not compile with 0.92.1, so upgrade the two together. The ca package also links step-ca's
+// server, which no other public package of healthcert does. It has these effects on your program:
+//
+//   - It links four database drivers. One of them registers the flags of glog, including -v, with
+//     package flag. Build with -tags=nobadger,nobbolt,nomysql,nopgx to leave them out. The tags
+//     change nothing that this package does.
+//   - It registers /debug/pprof/, /debug/vars, /debug/requests and /debug/events on
+//     http.DefaultServeMux. Serve a mux of your own.
+//   - It reads $STEPPATH/config/identity.json for each new client. This package never presents
+//     that identity. Set ca.DisableIdentity to stop the read.
+//   - It panics at start-up if STEP_TLS_TUNNEL or STEP_CLIENT_ADDR is malformed.
+//     This package uses neither, so leave them unset.
 package stepca
 
 import (

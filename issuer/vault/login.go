@@ -15,12 +15,15 @@ import (
 
 // An Auth is a way to log in: Token, AppRole, Cert, AWS, Kubernetes, JWT, or your own. It has the method
 // of api.AuthMethod, so each login under github.com/hashicorp/vault/api/auth is one too.
+//
+// New settings of this package's logins make renewal due. A change to any other login does not.
 type Auth interface {
 	// Login is called for each Sign and Revoke, and again if a server fails, possibly from several goroutines
 	// at once. The client has the Issuer's address, namespace and CA, and no token.
 	//
 	// The Issuer uses the secret's Auth.ClientToken for one request. If Auth.Accessor is set, as it is in
 	// Vault's reply to a login, the Issuer then revokes the token. To keep a token, leave the accessor out.
+	// A token that cannot be revoked is logged as a warning, and lasts for its token_ttl.
 	Login(ctx context.Context, client *api.Client) (*api.Secret, error)
 }
 

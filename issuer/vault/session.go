@@ -51,7 +51,7 @@ func (i Issuer) open() (*session, error) {
 	}
 	config.HttpClient = &http.Client{
 		Transport: cahttp.Bounded(transport),
-		// Vault's client follows one redirect itself, and checks where it leads.
+		// Vault's client follows one redirect itself, and never from HTTPS to HTTP.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
 	client.SetNamespace(i.Namespace)

@@ -1,7 +1,5 @@
 //go:build chaos
 
-// Package chaos_test injects faults into a real cluster, and checks the two promises of the checker
-// "consul" against Consul's DNS throughout. docs/testing.md says what counts as a violation.
 package chaos_test
 
 import (

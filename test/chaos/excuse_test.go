@@ -29,19 +29,28 @@ const (
 	harmed        ruling = "out in violation of the first promise"
 )
 
-// limit returns how long an excuse may last without a break. docs/testing.md gives the reasons.
+// limit returns how long an excuse may last without a break.
 // The excuse unwell lasts as long as the fault does, and awaitHealthy limits it after that.
 func (r ruling) limit() (limit time.Duration, isLimited bool) {
 	limit, isLimited = map[ruling]time.Duration{
-		justBack:      backWithin,
-		othersCheck:   15 * time.Second,
+		// The heartbeat and the TCP check each run once a second.
+		justBack: backWithin,
+		// Nomad's checks start as critical, and run every 10 s.
+		othersCheck: 15 * time.Second,
+		// Nomad and a Consul agent each sync again within 30 s.
 		notRegistered: 35 * time.Second,
-		notRunYet:     1500 * time.Millisecond,
-		notSyncedYet:  syncPause + 500*time.Millisecond,
-		tokenIsLost:   2 * time.Minute,
-		cameBack:      time.Second,
-		consulIsDown:  20 * time.Second,
-		noAnswer:      10 * time.Second,
+		// Consul loads the check as critical, and runs it within a second.
+		notRunYet: 1500 * time.Millisecond,
+		// A Consul agent that has just found a server sends nothing for a while.
+		notSyncedYet: syncPause + 500*time.Millisecond,
+		// Consul drops the service within 90 s, and Nomad registers it again within 30 s.
+		tokenIsLost: 2 * time.Minute,
+		// DNS and the catalog are read one after the other.
+		cameBack: time.Second,
+		// The server is down for up to 6 s, and then elects itself.
+		consulIsDown: 20 * time.Second,
+		// A query times out after 5 s. TestCampaign also limits this excuse to 1% of all polls.
+		noAnswer: 10 * time.Second,
 	}[r]
 	return limit, isLimited
 }

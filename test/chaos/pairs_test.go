@@ -33,6 +33,9 @@ func pairsWith(ours lastingFault) []kind {
 }
 
 // pair begins the two faults in either order. The agent's ends first, so the agent must return to DNS beside ours.
+//
+// The promised times hold whatever our fault is, with one exception:
+// while no heartbeat runs, a frozen agent may stay in DNS or return to it.
 func pair(agents outage, ours lastingFault) func(*cluster, *node) {
 	return func(c *cluster, n *node) {
 		var endOurs func()

@@ -1,6 +1,14 @@
-// Package compat_test holds the promise of docs/upgrade.md. It sets nodes up with each earlier release, and
-// runs today's programs on the state that the release left. It also pins the documented JSON fields and
-// exit codes, and the public Go API. The tests run programs only, and assert no message's wording.
+// Package compat_test holds the promise that an upgrade loses nothing. It builds each earlier release from git
+// history, so it needs a full clone. It sets nodes up with that release, for each checker and each issuer, and
+// runs today's programs on the state that the release left:
+//
+//   - The state must open, no identity may be reissued without cause, and what was revoked must stay refused.
+//   - A node with a retired checker must keep working, and "up" must move it to the checker "consul".
+//   - The documented JSON fields and exit codes must hold.
+//   - apidiff must find no incompatible change in the public packages.
+//
+// The tests run programs only, and assert no message's wording. They do little to mix the programs of
+// different releases: the gate of a32c414 runs through the migration of its CRLs here, and beside today's in test/sealed.
 package compat_test
 
 import (

@@ -1,7 +1,5 @@
 //go:build soak
 
-// Package peers_test shows behaviour of Nomad and Consul that could be mistaken for a fault of healthcert's.
-// No program of healthcert's runs in these tests.
 package peers_test
 
 import (

@@ -14,7 +14,25 @@ import (
 )
 
 // A consulModel passes each request to the real Consul 1.7.3, and changes the reply to that of Consul 1.21.
-// The real agent still does all the work. docs/testing.md lists what the model changes, and what it cannot.
+// The real agent still does all the work. The model was written from the source of Consul 1.21.5, and has never
+// been compared with a running one. It shows that healthcert copes with the replies below, and says nothing about
+// any other change in Consul. consulmodel_test.go checks each reply beside the real one.
+//
+//   - An update of an unknown check gets 404, where 1.7.3 gives 500.
+//   - The removal of an unknown check or service gets 404, where 1.7.3 gives 200, or 500 with ACLs on.
+//   - A check for an unknown service gets 404, where 1.7.3 gives 500, or 403 if the token may not write the node.
+//   - "Permission denied" also names the token's accessor and the permission that it lacks.
+//   - On acl/token/self, "ACL not found" comes after "token does not exist: ".
+//   - On internal/acl/authorize, the 400 for over 64 entries loses its "Bad request: ".
+//   - catalog/services applies its filter, and leaves out a service whose nodes the token may not read.
+//   - If ACLs hide part of a list under agent, catalog or health, a caller with
+//     a token gets the header X-Consul-Results-Filtered-By-ACLs.
+//
+// A proxy cannot model what happens inside Consul or in its command line, so these differences are untested:
+//
+//   - A current agent removes services and checks from the catalog with its own token, whichever registered them.
+//   - With no leader, a write to a current agent waits about 7 s for each service or check not yet in the catalog.
+//   - "consul acl token update" has deprecated -id and -merge-policies, for -accessor-id and -append-policy-name.
 type consulModel struct {
 	base      string
 	transport *http.Transport

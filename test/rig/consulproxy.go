@@ -38,6 +38,7 @@ func (c *Consul) RealAPI() Client {
 
 // startBehindProxy starts the agent with its API on another port, and serves the model at the agent's address.
 // The proxy listens only while the agent runs, so a dead agent refuses connections.
+// It hangs while the agent is frozen. Every caller goes through it, Nomad too.
 func (c *Consul) startBehindProxy(t testing.TB, agent Cmd) *Process {
 	t.Helper()
 	if c.realPort == 0 {

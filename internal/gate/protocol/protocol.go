@@ -1,5 +1,18 @@
 // Package protocol is what the gate and its callers agree on: how an agent's
 // certificate is recognised, and how the gate labels its answers.
+//
+// These are the gate's answers:
+//
+//	status         Healthgate-Result  when
+//	the agent's    agent              the agent answered; the body is the agent's too
+//	502            agent-down         the agent refused the connection, or showed an expired certificate
+//	504            agent-timeout      the agent was silent for agent.timeout
+//	503            gate-error         TLS toward the agent failed; the agent hung up, as it does at its
+//	                                  connection limit; or the gate was paused or has a fault of its own
+//	403            refused            another path, or a certificate that has lapsed since the handshake
+//	405            refused            a method other than GET and HEAD
+//	400            refused            another query
+//	400, 431, 501  no header          a request that net/http cannot parse, or whose header is too large
 package protocol
 
 import (
@@ -23,6 +36,7 @@ const ResultHeader = "Healthgate-Result"
 const AgentHeader = "Healthgate-Agent"
 
 // AgentFileHeader carries the end of the certificate in the agent's file, in RFC 3339. Nomad may have loaded another.
+// The heartbeat compares the two to notice a renewed certificate that Nomad has not loaded.
 const AgentFileHeader = "Healthgate-Agent-File-Ends"
 
 // A Result says who an answer from the gate comes from.

@@ -1,6 +1,3 @@
-// Package nomadconf reads a Nomad agent's own config files, merged as Nomad
-// merges them and with Nomad's defaults. It never imports Nomad, whose licence
-// is BUSL.
 package nomadconf
 
 import (

@@ -1,6 +1,3 @@
-// Package identitydir reads and writes the directory that holds an identity, and checks
-// that its files are intact. Whether the certificate is acceptable is for package policy
-// to decide.
 package identitydir
 
 import (

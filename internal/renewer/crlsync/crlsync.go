@@ -1,7 +1,3 @@
-// Package crlsync fetches the CRLs that a config names, and adds their entries to the store that the gate reads.
-//
-// Nothing that a source sends can remove an entry. So a source that is forged, outdated, partial or out
-// of reach can only hold back new revocations, and status.go says when that may be happening.
 package crlsync
 
 import (
