@@ -152,7 +152,13 @@ func TestRateRenewer(t *testing.T) {
 	expect(t, onSystemd(renewer.State{}, node.GateUnit), fail, "neither")
 	expect(t, onSystemd(renewer.State{}, node.RenewerUnit), fail, "does not say on which config")
 	expect(t, onSystemd(renewer.State{Found: true}, node.RenewTimer), pass, "timer is on")
-	expect(t, onSystemd(renewer.State{Found: true, Once: true}, ""), pass, "cron")
+	fromCron := renewer.State{Found: true, Once: true, NextPassBy: now.Add(time.Hour)}
+	expect(t, onSystemd(fromCron, ""), pass, "cron")
+	expect(t, onSystemd(renewer.State{Found: true, Once: true}, ""), fail, "has stopped")
+	expect(t, rateRenewer(node.Plan{}, fromCron, "", now.Add(2*time.Hour)), fail, "has stopped")
+	var enabled node.Plan
+	enabled.Facts.Have.Units = map[node.Unit]node.UnitState{node.RenewerUnit: {Enabled: true}}
+	expect(t, rateRenewer(enabled, fromCron, "", now), fail, "has stopped")
 	expect(t, onSystemd(renewer.State{LastActive: now}, ""), unknown, "make room")
 	expect(t, onSystemd(renewer.State{Found: true, Config: "old", LastActive: now}, ""), fail, "another config")
 	expect(t, onSystemd(renewer.State{Found: true, Config: "current", LastActive: now}, ""), pass, "current config")

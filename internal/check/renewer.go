@@ -17,7 +17,7 @@ import (
 const (
 	// stuckAfter is how long the renewer's loop, which runs every 2 s, may stand still.
 	stuckAfter = 10 * time.Second
-	// overdueAfter allows for two runs of the packaged timer.
+	// overdueAfter is how late a renewal may be, unless a timer or cron sets the pace.
 	overdueAfter = 30 * time.Minute
 )
 
@@ -36,14 +36,14 @@ func rateRenewer(p node.Plan, state renewer.State, configDigest string, now time
 	isRunning := !state.LastActive.IsZero()
 	fix := restart(node.RenewerUnit)
 	start := `run "systemctl enable --now healthcert", or keep "` + p.Spec.Command("healthcert", "renew") +
-		`" running, or have cron run it with --once`
+		`" running, or have cron run it with --once, which counts from its second run`
 	switch {
 	case isRunning && now.Sub(state.LastActive) > stuckAfter:
 		return r.fail(fix, "it has been stuck since %s", state.LastActive.UTC().Format(time.RFC3339))
 	case isRunning && !state.Found:
 		return transient(r.unknown("make room there",
 			"it runs, but cannot write %s in %s to say on which config", renewer.StateFile, p.Spec.StateDir))
-	case state.Once:
+	case state.IsScheduled(now) && !units[node.RenewerUnit].Enabled: // an enabled service is meant to run
 		return r.pass(`the node renews with "renew --once", from a timer or cron`)
 	case isRunning && state.Error != "":
 		return transient(r.fail("correct the config",
@@ -77,7 +77,7 @@ func renewalsAreOnTime(_ context.Context, p node.Plan) (findings []node.Finding)
 	if err != nil {
 		return one(ask(toRenewer, "identities").unknown("correct the config", "%v", err))
 	}
-	isFromCron := p.Facts.Renewer.State.Once
+	isFromCron := p.Facts.Renewer.State.IsScheduled(time.Now())
 	renewNow := p.Spec.Command("healthcert", "renew", "--once")
 	for _, id := range identities.Status() {
 		findings = append(findings, rateRenewal(id, isFromCron, renewNow, time.Now()))

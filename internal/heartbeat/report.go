@@ -27,7 +27,7 @@ type Report struct {
 	Version, Settings string
 	IdentityFacts
 	AgentFacts
-	// RenewerHasStopped is true if the renewer ran as a service, and no longer does.
+	// RenewerHasStopped is true if a service, a timer or cron has renewed the identity, and none does now.
 	RenewerHasStopped bool
 }
 

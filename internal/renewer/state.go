@@ -14,9 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/file/readfile"
-	"github.com/healthcert/healthcert/internal/pki/identitydir"
 )
 
 // StateFile is the file in the state directory by which verify knows how a node renews.
@@ -32,6 +30,10 @@ const maxState = 1 << 20
 type State struct {
 	// Once is true if that was "renew --once", and false if it was the service.
 	Once bool `json:"once,omitempty"`
+	// Passes are the times of the latest runs of "renew --once" since the service last ran, oldest first.
+	Passes []time.Time `json:"passes,omitempty"`
+	// NextPassBy is when the timer or cron counts as stopped. It is zero if there is no sign of either.
+	NextPassBy time.Time `json:"next_pass_by,omitzero"`
 	// Config is the ConfigDigest of the config that the service has in force.
 	Config string `json:"config,omitempty"`
 	// Error says why the service could not apply the config that it last read.
@@ -140,19 +142,4 @@ func (w *stateWriter) open(path string) (err error) {
 func (w *stateWriter) close() {
 	_ = w.file.Close() // nothing is buffered
 	w.file = nil
-}
-
-// NoteOnce records that "renew --once" renews this node, unless the service is running.
-// If there is no state file, it makes one only if create is true.
-func NoteOnce(c *config.Config, create bool) error {
-	var errs []error
-	for _, id := range c.Identities {
-		errs = append(errs, identitydir.Dir{Path: id.Dir}.ForgetStoppedRenewer())
-	}
-	if _, err := os.Stat(filepath.Join(c.StateDir, StateFile)); err == nil || create {
-		var w stateWriter
-		defer w.close()
-		errs = append(errs, w.write(c.StateDir, State{Once: true}))
-	}
-	return errors.Join(errs...)
 }

@@ -1,6 +1,7 @@
 package renewer_test
 
 import (
+	"fmt"
 	"path/filepath"
 	"testing"
 
@@ -18,6 +19,6 @@ func TestAStateFileOfAnyReleaseOpensAndShowsNoServiceWithoutTheLock(t *testing.T
 	} {
 		got, err := renewer.ReadState(filepath.Dir(rig.Write(t, filepath.Join(t.TempDir(), renewer.StateFile), text)))
 		rig.Must(t, err)
-		rig.Equal(t, got, want)
+		rig.Equal(t, fmt.Sprint(got), fmt.Sprint(want))
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/healthcert/healthcert/internal/pki/identitydir"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/test/rig"
 )
@@ -169,6 +170,10 @@ func testRenewer(t *testing.T, n *node) {
 	renewer.Kill()
 	n.says(t, "running", "fail", "has stopped")
 	n.healthcert(t, "renew", "--once").Exits(t, 0, "not due")
+	n.says(t, "running", "fail", "has stopped")
+	rig.Equal(t, identitydir.Dir{Path: n.Identity}.RenewerHasStopped(), true) // as the heartbeat tells fleet
+	n.healthcert(t, "renew", "--once").Exits(t, 0, "not due")
+	rig.Equal(t, identitydir.Dir{Path: n.Identity}.RenewerHasStopped(), false)
 	n.says(t, "running", "pass", "timer or cron")
 }
 

@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -13,8 +14,8 @@ import (
 	"github.com/healthcert/healthcert/internal/file/stall"
 )
 
-// renewerFile tells the heartbeat whether the renewer's service still runs. The service locks the file, and the
-// kernel drops the lock however the service ends. An identity that a timer renews has no such file.
+// renewerFile tells the heartbeat whether anything still renews the identity. The service locks the file, and the
+// kernel drops the lock however the service ends. A timer or cron writes into it when its next pass is overdue.
 const renewerFile = "renewer.lock"
 
 // MarkRenewer shows that the renewer's service runs, until the returned mark is closed.
@@ -24,49 +25,73 @@ func (d Dir) MarkRenewer() (mark io.Closer, err error) {
 }
 
 func (d Dir) markRenewer() (io.Closer, error) {
-	if _, isLocked := d.renewerLock(); isLocked || !atomicdir.InUse(d.Path) {
+	if _, isLocked, _ := d.readRenewerFile(); isLocked || !atomicdir.InUse(d.Path) {
 		return nil, nil
 	}
-	groupID, err := atomicfile.LookupGroup(d.Group)
+	file, err := d.writeRenewerFile(nil)
 	if err != nil {
 		return nil, err
 	}
-	file, err := os.OpenFile(filepath.Join(d.Path, renewerFile), os.O_RDWR|os.O_CREATE|unix.O_NOFOLLOW, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	// Whoever can open the file can lock it and pass for the service, so it is as private as the key.
-	err = errors.Join(
-		unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB),
-		atomicfile.Fill(file, atomicfile.Private(renewerFile, nil, groupID)))
-	if err != nil {
+	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
 	return file, nil
 }
 
-// RenewerHasStopped reports whether a service has renewed this identity, and none does now.
+// ExpectPassBy shows that a timer or cron renews the identity, until the deadline.
+// It does nothing if the directory holds no identity yet.
+func (d Dir) ExpectPassBy(deadline time.Time) error {
+	_, err := stall.Call("mark "+d.Path, stall.Patience, func() (struct{}, error) {
+		if !atomicdir.InUse(d.Path) {
+			return struct{}{}, nil
+		}
+		file, err := d.writeRenewerFile([]byte(deadline.UTC().Format(time.RFC3339)))
+		if err != nil {
+			return struct{}{}, err
+		}
+		return struct{}{}, file.Close()
+	})
+	return err
+}
+
+// RenewerHasStopped reports whether a service, a timer or cron has renewed this identity, and none does now.
 func (d Dir) RenewerHasStopped() bool {
 	hasStopped, _ := stall.Call(renewerFile+" "+d.Path, stall.Patience, func() (bool, error) {
-		exists, isLocked := d.renewerLock()
-		return exists && !isLocked, nil
+		exists, isLocked, deadline := d.readRenewerFile()
+		return exists && !isLocked && time.Now().After(deadline), nil
 	})
 	return hasStopped
 }
 
-// ForgetStoppedRenewer is for a timer that has taken the service's place.
-func (d Dir) ForgetStoppedRenewer() error {
-	if !d.RenewerHasStopped() {
-		return nil
+// writeRenewerFile returns the file open. It writes in place, since a new file would not have the service's lock.
+func (d Dir) writeRenewerFile(text []byte) (*os.File, error) {
+	groupID, err := atomicfile.LookupGroup(d.Group)
+	if err != nil {
+		return nil, err
 	}
-	return os.Remove(filepath.Join(d.Path, renewerFile))
+	const flags = os.O_RDWR | os.O_CREATE | os.O_TRUNC | unix.O_NOFOLLOW
+	file, err := os.OpenFile(filepath.Join(d.Path, renewerFile), flags, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	// Whoever can open the file can lock it and pass for the service, so it is as private as the key.
+	if err := atomicfile.Fill(file, atomicfile.Private(renewerFile, text, groupID)); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return file, nil
 }
 
-func (d Dir) renewerLock() (exists, isLocked bool) {
+// readRenewerFile returns a zero deadline unless ExpectPassBy was the last to write the file.
+func (d Dir) readRenewerFile() (exists, isLocked bool, deadline time.Time) {
 	file, err := os.OpenFile(filepath.Join(d.Path, renewerFile), os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {
-		return false, false
+		return false, false, deadline
 	}
 	defer file.Close()
-	return true, unix.Flock(int(file.Fd()), unix.LOCK_SH|unix.LOCK_NB) != nil
+	if unix.Flock(int(file.Fd()), unix.LOCK_SH|unix.LOCK_NB) != nil {
+		return true, true, deadline
+	}
+	text, _ := io.ReadAll(io.LimitReader(file, int64(len(time.RFC3339))))
+	deadline, _ = time.Parse(time.RFC3339, string(text))
+	return true, false, deadline
 }
