@@ -92,7 +92,8 @@ var meanings = []meaning{
 	{renewalOverdue, Warning, `run "healthcert renew --once" on the node, which prints why renewal fails`},
 	{cloned, Warning, `give the clone a key of its own: run "healthcert up --node NEW-NAME" there, ` +
 		`with a new --delegate if it has one (docs/operating.md)`},
-	{crlMissing, Warning, `run "healthcert up --crl SOURCE" on the node, with the source that the others have`},
+	{crlMissing, Warning, `publish the current CA's CRL (docs/ca-rotation.md), ` +
+		`or run "healthcert up --crl SOURCE" on the node, with the source that the others have`},
 	{crlBehind, Warning, `run "healthcert status" on the node, which shows what each of its CRL sources gives`},
 	{settingOff, Warning, `turn verify_https_client on (docs/client-certificates.md)`},
 }

@@ -90,7 +90,7 @@ func Survey(ctx context.Context, o Options) (Report, error) {
 }
 
 func (c catalog) assess(now time.Time, silentAfter time.Duration) Report {
-	names := sortedKeys(c.nodes)
+	names := slices.Sorted(maps.Keys(c.nodes))
 	// A node whose Consul agent is down may be the former name of one that runs, so it is compared with no other.
 	var current []heartbeatService
 	for _, name := range names {
@@ -188,5 +188,3 @@ func (r Report) Problem() error {
 	}
 	return nil
 }
-
-func sortedKeys[K cmp.Ordered, V any](m map[K]V) []K { return slices.Sorted(maps.Keys(m)) }

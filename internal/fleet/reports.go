@@ -2,12 +2,14 @@ package fleet
 
 import (
 	"fmt"
+	"maps"
 	"math/big"
 	"slices"
 	"time"
 
 	"github.com/healthcert/healthcert/internal/consul"
 	"github.com/healthcert/healthcert/internal/nomad"
+	"github.com/healthcert/healthcert/internal/pki/identitydir"
 	"github.com/healthcert/healthcert/internal/pki/revocation"
 	"github.com/healthcert/healthcert/internal/pki/validity"
 )
@@ -22,8 +24,9 @@ type comparison struct {
 	holders map[revocation.KeyID][]heartbeatService
 	// spread holds, for each signer, the newest CRL that every node should have by now.
 	spread map[revocation.KeyID]spreadCRL
-	// mostHaveACRL is true if over half of the heartbeats report one.
-	mostHaveACRL bool
+	// withCRL counts the heartbeats that report any CRL, withCRLOf those that report each signer's, and total all.
+	withCRL, total int
+	withCRLOf      map[revocation.KeyID]int
 }
 
 // A spreadCRL is a CRL that a node has had for revocation.SpreadTime.
@@ -37,27 +40,31 @@ func compare(heartbeats []heartbeatService, now time.Time, silentAfter time.Dura
 	c := comparison{
 		now: now, silentAfter: silentAfter,
 		holders: map[revocation.KeyID][]heartbeatService{}, spread: map[revocation.KeyID]spreadCRL{},
+		total: len(heartbeats), withCRLOf: map[revocation.KeyID]int{},
 	}
-	withCRL := 0
 	for _, h := range heartbeats {
 		if h.OwnKey != "" {
 			c.holders[h.OwnKey] = append(c.holders[h.OwnKey], h)
 		}
 		if h.hasCRL() {
-			withCRL++
+			c.withCRL++
 		}
 		for signer, arrivals := range h.CRLs {
+			c.withCRLOf[signer]++
 			number, best := arrivals.Spread(now), c.spread[signer].number
 			if number != nil && (best == nil || number.Cmp(best) > 0) {
 				c.spread[signer] = spreadCRL{number, h.Node}
 			}
 		}
 	}
-	c.mostHaveACRL = 2*withCRL > len(heartbeats)
 	return c
 }
 
-func (h heartbeatService) hasCRL() bool { return h.CRLNumber != "" || len(h.CRLs) > 0 }
+func (c comparison) isMost(count int) bool { return 2*count > c.total }
+
+func (h heartbeatService) hasCRL() bool {
+	return h.CRLNumber != identitydir.NoCurrentCRL && (h.CRLNumber != "" || len(h.CRLs) > 0)
+}
 
 // reportFindings returns what one heartbeat's report shows.
 func (c comparison) reportFindings(h heartbeatService) []finding {
@@ -128,10 +135,19 @@ func (c comparison) identityFindings(h heartbeatService) (findings []finding) {
 }
 
 func (c comparison) crlFindings(h heartbeatService) (findings []finding) {
-	if c.mostHaveACRL && !h.hasCRL() {
-		return []finding{{crlMissing, "it has no CRL, and most nodes have one"}}
+	// Only the node's own CAs count, since other nodes may have further sources, or belong to another cluster.
+	lacksCRLOf := func(ca revocation.KeyID) bool {
+		return h.CRLs[ca] == nil && c.spread[ca].number != nil && c.isMost(c.withCRLOf[ca])
 	}
-	for _, signer := range sortedKeys(h.CRLs) {
+	switch {
+	case h.CRLNumber == identitydir.NoCurrentCRL:
+		return []finding{{crlMissing, "it has only a former signer's CRL, so it gets no new revocation"}}
+	case !h.hasCRL() && c.isMost(c.withCRL):
+		return []finding{{crlMissing, "it has no CRL, and most nodes have one"}}
+	case slices.ContainsFunc(h.CAKeys, lacksCRLOf):
+		findings = []finding{{crlMissing, "it lacks the CRL of a CA above its identity, which most nodes have"}}
+	}
+	for _, signer := range slices.Sorted(maps.Keys(h.CRLs)) {
 		has, others := h.CRLs[signer].Newest(), c.spread[signer]
 		if has != nil && others.number != nil && has.Cmp(others.number) < 0 {
 			why := fmt.Sprintf("its CRL is behind: it has number %s, and %s has %s", has, others.node, others.number)

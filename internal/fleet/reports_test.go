@@ -2,7 +2,9 @@ package fleet
 
 import (
 	"fmt"
+	"maps"
 	"math/big"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -12,6 +14,7 @@ import (
 	"github.com/healthcert/healthcert/internal/consul"
 	"github.com/healthcert/healthcert/internal/heartbeat"
 	"github.com/healthcert/healthcert/internal/nomad"
+	"github.com/healthcert/healthcert/internal/pki/identitydir"
 	"github.com/healthcert/healthcert/internal/pki/revocation"
 	"github.com/healthcert/healthcert/internal/pki/validity"
 	"github.com/healthcert/healthcert/test/rig"
@@ -39,6 +42,7 @@ func soundReport(node string) heartbeat.Report {
 	r.Identity, r.Delegate, r.Agent = period(7*day, 4*day), period(1000*day, 900*day), period(365*day, 19*day)
 	r.CAs, r.AgentCAs = []validity.Period{period(1825*day, 1000*day)}, []validity.Period{period(1825*day, 800*day)}
 	r.OwnKey, r.VerifyHTTPSClient = keyID(node), nomad.On
+	r.CAKeys = []revocation.KeyID{r.OwnKey, signer}
 	r.CRLNumber, r.CRLs = "7", crl(signer, 7, time.Hour)
 	return r
 }
@@ -102,7 +106,10 @@ func TestWhatAReportShows(t *testing.T) {
 		"no CRL":                        {func(r *report) { r.CRLNumber, r.CRLs = "", nil }, Warning, "crl-missing", "no CRL"},
 		"an old CRL":                    {func(r *report) { r.CRLs = crl(signer, 6, time.Second) }, Warning, "crl-behind", "number 6, and b has 7"},
 		"a CRL on its way to all":       {func(r *report) { r.CRLs = crl(signer, 8, 4*time.Minute) }, OK, "", ""},
-		"another signer's CRL":          {func(r *report) { r.CRLs = crl(keyID("another CA"), 1, time.Hour) }, OK, "", ""},
+		"another signer's CRL":          {func(r *report) { r.CRLs = crl(keyID("another CA"), 1, time.Hour) }, Warning, "crl-missing", "lacks the CRL"},
+		"no current CRL":                {func(r *report) { r.CRLNumber = identitydir.NoCurrentCRL }, Warning, "crl-missing", "former signer"},
+		"a further source":              {func(r *report) { maps.Copy(r.CRLs, crl(keyID("Vault"), 1, time.Hour)) }, OK, "", ""},
+		"another cluster":               {func(r *report) { r.CAKeys[1], r.CRLs = keyID("its CA"), crl(keyID("its CA"), 1, time.Hour) }, OK, "", ""},
 		"no leader, in a time of grace": {func(r *report) { r.Trouble, r.Words = heartbeat.NoLeader, "no leader" }, Unhealthy, "no-leader", "no leader"},
 		"a reload that came too late": {
 			func(r *report) {
@@ -154,6 +161,41 @@ func TestNodesAreComparedWithEachOther(t *testing.T) {
 	rig.Equal(t, causes(soundNode("a"), ahead), "a[crl-behind] b[] ")
 }
 
+func TestARotationWarnsOnlyOfANodeThatMissesTheNewCRL(t *testing.T) {
+	oldRoot, newRoot := keyID("the old root"), keyID("the new root")
+	type stage struct {
+		root revocation.KeyID
+		crls map[revocation.KeyID]revocation.Arrivals
+	}
+	causes := func(ofA, ofOthers stage) (all string) {
+		var nodes []testNode
+		for name, s := range map[string]stage{"a": ofA, "b": ofOthers, "c": ofOthers} {
+			n, report := soundNode(name), soundReport(name)
+			report.CAKeys, report.CRLs = []revocation.KeyID{s.root}, s.crls
+			n.meta = report.Meta()
+			nodes = append(nodes, n)
+		}
+		for _, n := range assess(nodes...).Nodes {
+			all += "[" + n.causes() + "]"
+		}
+		return all
+	}
+	onlyOld, onlyNew := crl(oldRoot, 7, day), crl(newRoot, 1, time.Hour)
+	both, justBoth := maps.Clone(onlyNew), crl(newRoot, 1, time.Minute)
+	maps.Copy(both, onlyOld)
+	maps.Copy(justBoth, onlyOld)
+
+	stages := []stage{{oldRoot, onlyOld}, {oldRoot, both}, {newRoot, both}, {newRoot, onlyNew}}
+	for i, next := range stages[1:] {
+		rig.Equal(t, causes(next, stages[i]), "[][][]")
+		rig.Equal(t, causes(stages[i], next), "[][][]")
+	}
+	missed := stage{newRoot, onlyOld}
+	rig.Equal(t, causes(missed, stage{newRoot, justBoth}), "[][][]")
+	rig.Equal(t, causes(missed, stage{newRoot, both}), "[crl-missing][][]")
+	rig.Equal(t, causes(missed, stage{newRoot, onlyNew}), "[crl-missing][][]")
+}
+
 func TestNomadsOwnCheckIsStaleOnlyWithTheSettingOn(t *testing.T) {
 	n := soundNode("a")
 	n.more = []string{"_nomad-check-1=critical"}
@@ -196,10 +238,11 @@ func TestNoClaimMakesAStateBetter(t *testing.T) {
 	everything := soundReport("a")
 	everything.RenewerHasStopped, everything.RenewedSince, everything.Trouble, everything.Words = true, now, heartbeat.NoLeader, "x"
 	values := []string{"", "0001-01-01T00:00:00Z", "9999-12-31T23:59:59Z/0001-01-02T00:00:00Z", "-1@-1,@,", "ok", "stale-check", "gate-down", "cannot-tell", "agent-expired"}
-	for _, key := range sortedKeys(everything.Meta()) {
+	keys := slices.Sorted(maps.Keys(everything.Meta()))
+	for _, key := range keys {
 		values = append(values, everything.Meta()[key])
 	}
-	claims := rapid.MapOf(rapid.SampledFrom(sortedKeys(everything.Meta())), rapid.OneOf(rapid.SampledFrom(values), rapid.String()))
+	claims := rapid.MapOf(rapid.SampledFrom(keys), rapid.OneOf(rapid.SampledFrom(values), rapid.String()))
 	rig.Property(t, func(t *rapid.T) {
 		silent := testNode{name: "a", own: statuses.Draw(t, "own"), verdict: statuses.Draw(t, "verdict")}
 		liar := silent

@@ -125,6 +125,9 @@ func (g *gatherer) readFiles() (files identityFiles, err error) {
 		files.DelegateSerial = string(revocation.SerialOf(pair.Chain[1]))
 	}
 	above := validity.CAsInUse(pair.Chain, append(g.dir.Anchor(), trusted...))
+	for _, ca := range above {
+		files.CAKeys = append(files.CAKeys, revocation.KeyIDOf(ca))
+	}
 	if len(above) > 0 && delegate.Is(above[0]) {
 		files.Delegate = validity.Of(above[0])
 		if revocation.ServesOneNode(above[0]) {

@@ -41,7 +41,9 @@ type IdentityFacts struct {
 	// OwnKey is the delegate's key, unless the delegate serves a whole region. No other node should have it.
 	OwnKey revocation.KeyID
 	// CAs are the other CAs above the identity.
-	CAs       []validity.Period
+	CAs []validity.Period
+	// CAKeys are the keys of the delegate and the CAs, whose CRLs can revoke the identity.
+	CAKeys    []revocation.KeyID
 	CRLNumber string
 	CRLs      map[revocation.KeyID]revocation.Arrivals
 }
@@ -72,6 +74,7 @@ func (r Report) Meta() map[string]string {
 		consul.MetaDelegateSerial:    r.DelegateSerial,
 		consul.MetaDelegateKey:       string(r.OwnKey),
 		consul.MetaCALives:           formatPeriods(r.CAs...),
+		consul.MetaCAKeys:            formatKeys(r.CAKeys),
 		consul.MetaCRLNumber:         r.CRLNumber,
 		consul.MetaAgentLife:         formatPeriods(r.Agent),
 		consul.MetaAgentCALives:      formatPeriods(r.AgentCAs...),
@@ -108,6 +111,7 @@ func ParseReport(meta map[string]string) Report {
 			DelegateSerial: meta[consul.MetaDelegateSerial],
 			OwnKey:         revocation.KeyID(meta[consul.MetaDelegateKey]),
 			CAs:            parsePeriods(meta[consul.MetaCALives]),
+			CAKeys:         parseKeys(meta[consul.MetaCAKeys]),
 			CRLNumber:      meta[consul.MetaCRLNumber],
 			CRLs:           map[revocation.KeyID]revocation.Arrivals{},
 		},
@@ -128,6 +132,23 @@ func ParseReport(meta map[string]string) Report {
 		}
 	}
 	return r
+}
+
+func formatKeys(keys []revocation.KeyID) string {
+	var parts []string
+	for _, key := range keys {
+		parts = append(parts, string(key))
+	}
+	return strings.Join(parts, ",")
+}
+
+func parseKeys(text string) (keys []revocation.KeyID) {
+	for part := range strings.SplitSeq(text, ",") {
+		if key := revocation.KeyID(part); key.IsValid() {
+			keys = append(keys, key)
+		}
+	}
+	return keys
 }
 
 func formatTime(t time.Time) string {

@@ -23,9 +23,12 @@ import (
 // each further line has a signer and its Arrivals.
 const CRLFile = "crl-number"
 
+// NoCurrentCRL stands in CRLs.Numbers on a node whose sources have only the CRLs of former signers.
+const NoCurrentCRL = "none"
+
 // CRLs describes the CRLs that a node has stored.
 type CRLs struct {
-	// Numbers holds the number of each source's CRL, with commas between.
+	// Numbers holds the number of each source's CRL, with commas between, or NoCurrentCRL.
 	Numbers  string
 	BySigner map[revocation.KeyID]revocation.Arrivals
 }

@@ -37,6 +37,8 @@ type record struct {
 	Newest []seenCRL `json:"newest,omitempty"`
 	// LastGiven is like Newest, but covers only the last fetch that gave a CRL.
 	LastGiven []seenCRL `json:"last_given,omitempty"`
+	// HasNewSigner is true once the source gives only CRLs of CAs that the node does not know, until it gives another.
+	HasNewSigner bool `json:"has_new_signer,omitempty"`
 
 	// failure is Error as a value. Only the fetch itself has it.
 	failure error
@@ -100,7 +102,9 @@ func (r record) updated(crls []seenCRL, failure error) record {
 		}
 	}
 	if given != nil {
-		r.LastGiven = given
+		r.LastGiven, r.HasNewSigner = given, false
+	} else if errors.Is(failure, revocation.ErrUnknownSigner) {
+		r.HasNewSigner = true
 	}
 	r.failure = failure
 	if failure == nil {

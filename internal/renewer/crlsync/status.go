@@ -21,6 +21,8 @@ type Status struct {
 	Fault, Fix string
 	// gap says why the node may lack a full CRL, although the source answers.
 	gap string
+	// isFormer is true if the source has worked, and what it has given is from a signer that has been replaced.
+	isFormer bool
 	// fullCRLs holds the node's newest full CRL of each signer in use, from whichever source.
 	fullCRLs []seenCRL
 }
@@ -102,6 +104,8 @@ func (r record) rate(node nodeFacts) Status {
 	isLost := func(c seenCRL) bool { return node.store.Signer(c.Signer) == nil }
 	hasFullCRL := func(c seenCRL) bool { return node.fullCRL(c) >= 0 }
 	latestIsUntrusted := len(latest) == 0 && len(r.LastGiven) > 0
+	isLeftBehind := r.HasNewSigner && len(r.Newest) > 0 && time.Since(r.LastSuccess) > revocation.SpreadTime
+	s.isFormer = latestIsUntrusted || isLeftBehind
 	const fetchNow = `run "healthcert renew --once"`
 	switch {
 	case r.NotStored != "":

@@ -69,6 +69,11 @@ func (m *Mirror) publish(statuses []Status) error {
 			newest[c.Signer] = c.Edition
 		}
 	}
+	isCurrent := func(s Status) bool { return !s.isFormer && len(s.Newest) > 0 }
+	isFormer := func(s Status) bool { return s.isFormer }
+	if slices.ContainsFunc(statuses, isFormer) && !slices.ContainsFunc(statuses, isCurrent) {
+		numbers = []string{identitydir.NoCurrentCRL}
+	}
 	var errs []error
 	for _, id := range m.config.Identities {
 		errs = append(errs, identitydir.Dir{Path: id.Dir}.NoteCRLs(strings.Join(numbers, ","), newest))
