@@ -204,8 +204,6 @@ func (s *service) runUntilReloaded(ctx context.Context, reload <-chan os.Signal)
 
 	// Follow the config without waiting for a signal: loops that ran on an outdated
 	// config would undo what bootstrap has just done.
-	tick := time.NewTicker(configPollInterval)
-	defer tick.Stop()
 	for s.current.Load() == ids {
 		reportAlive()
 		s.writeState()
@@ -213,7 +211,7 @@ func (s *service) runUntilReloaded(ctx context.Context, reload <-chan os.Signal)
 		select {
 		case <-ctx.Done():
 			return
-		case <-tick.C:
+		case <-daemon.NextTick(configPollInterval): // with keepMarked, so that the process wakes once
 		case <-reload:
 			signalled = true
 		}
@@ -235,7 +233,7 @@ func keepMarked(ctx context.Context, dir identitydir.Dir) {
 		}
 		select {
 		case <-ctx.Done():
-		case <-time.After(configPollInterval):
+		case <-daemon.NextTick(configPollInterval):
 		}
 	}
 	_ = held.Close()
