@@ -37,8 +37,9 @@ type gatherer struct {
 	last Report
 	// wordedAt is when last.Words were chosen, and renewerGoneSince when the renewer was first missed.
 	wordedAt, renewerGoneSince time.Time
-	// agentLeaf is the certificate that last.AgentCAs are above.
-	agentLeaf *x509.Certificate
+	// agentCAs were found from agentChain and trusted. Finding them takes signature checks, so they are kept.
+	agentCAs            []validity.Period
+	agentChain, trusted []*x509.Certificate
 }
 
 // identityFiles is the content of the identity's directory.
@@ -93,10 +94,10 @@ func (g *gatherer) agentFacts(found evidence, trusted []*x509.Certificate, now t
 		return facts
 	}
 	facts.Agent, facts.VerifyHTTPSClient = validity.Of(chain[0]), found.greeting.VerifyHTTPSClient
-	facts.AgentCAs = g.last.AgentCAs
-	if chain[0] != g.agentLeaf { // each handshake gives a new value, so signatures are not checked at every beat
-		g.agentLeaf, facts.AgentCAs = chain[0], lives(validity.CAsInUse(chain, trusted))
+	if !pemfile.SameCertificates(chain, g.agentChain) || !pemfile.SameCertificates(trusted, g.trusted) {
+		g.agentChain, g.trusted, g.agentCAs = chain, trusted, lives(validity.CAsInUse(chain, trusted))
 	}
+	facts.AgentCAs = g.agentCAs
 	fileEnds := found.fileEnds()
 	switch {
 	case fileEnds.After(facts.Agent.Until):
@@ -117,14 +118,15 @@ func (g *gatherer) readFiles() (files identityFiles, err error) {
 	if err != nil {
 		return files, errors.Join(err, caErr)
 	}
+	received, anchor := g.dir.Origin()
 	files.Identity = validity.Period{
-		From:  cmp.Or(g.dir.Received(), pair.Leaf().NotBefore),
+		From:  cmp.Or(received, pair.Leaf().NotBefore),
 		Until: policy.Verified{Chain: pair.Chain}.NotAfter(),
 	}
 	if len(pair.Chain) > 1 {
 		files.DelegateSerial = string(revocation.SerialOf(pair.Chain[1]))
 	}
-	above := validity.CAsInUse(pair.Chain, append(g.dir.Anchor(), trusted...))
+	above := validity.CAsInUse(pair.Chain, append(anchor, trusted...))
 	for _, ca := range above {
 		files.CAKeys = append(files.CAKeys, revocation.KeyIDOf(ca))
 	}

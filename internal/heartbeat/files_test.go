@@ -67,3 +67,18 @@ func TestAReportLosesOnlyWhatAnUnreadableIdentityHeld(t *testing.T) {
 	rig.Equal(t, report.Identity.IsZero(), true)
 	rig.Equal(t, report.Settings, o.Digest())
 }
+
+func TestTheAgentsCAsFollowItsCertificateAndTheTrustedCAs(t *testing.T) {
+	ca, other := rig.NewCA(t), rig.NewCA(t)
+	g := newGatherer(Options{})
+	countCAs := func(agent, trusted rig.Cert) int {
+		var found evidence
+		found.greeting.Chain = agent.Chain
+		return len(g.agentFacts(found, trusted.Chain, time.Now()).AgentCAs)
+	}
+	agent := ca.Delegate(t, "a")
+	rig.Equal(t, countCAs(agent, other), 0)
+	rig.Equal(t, countCAs(agent, ca), 1)
+	rig.Equal(t, countCAs(agent, ca), 1)
+	rig.Equal(t, countCAs(other.Delegate(t, "a"), ca), 0)
+}

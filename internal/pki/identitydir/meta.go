@@ -34,17 +34,12 @@ type meta struct {
 	ForgottenUntil time.Time          `json:"forgotten_until,omitzero"`
 }
 
-// Received returns when the current certificate was received, or zero if that is unknown.
-func (d Dir) Received() time.Time {
+// Origin returns when the current certificate was received, and its Identity.Anchor as a list of one.
+// Each is zero if it is unknown.
+func (d Dir) Origin() (received time.Time, anchor []*x509.Certificate) {
 	m, _ := readMeta(filepath.Join(d.Path, atomicdir.Current, metaFile))
-	return m.Received
-}
-
-// Anchor returns the Identity.Anchor of the current certificate, as a list of one. It is empty if that is unknown.
-func (d Dir) Anchor() []*x509.Certificate {
-	m, _ := readMeta(filepath.Join(d.Path, atomicdir.Current, metaFile))
-	anchor, _ := x509.ParseCertificates(m.Anchor)
-	return anchor
+	anchor, _ = x509.ParseCertificates(m.Anchor)
+	return m.Received, anchor
 }
 
 func readMeta(path string) (meta, error) {
