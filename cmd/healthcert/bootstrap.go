@@ -12,13 +12,13 @@ import (
 func bootstrapCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "bootstrap",
-		Usage: "provision this node from Nomad's own config",
+		Usage: "write the files that up writes, and start nothing",
 		Description: "Writes the config file, the delegate, the identity and the checker's config, and prints the\n" +
 			"remaining steps. Safe to run again: a flag that is left out keeps its earlier value.",
-		Flags: append(setupFlags(),
+		Flags: append(setupFlags(), flagGroup("Without setting up:",
 			switchFlag("undo", `do what "healthcert down" does`),
-			switchFlag("dev", "show the whole path on loopback, with a throwaway CA"),
-		),
+			switchFlag("dev", "run a demonstration on loopback, with a throwaway CA"),
+		)...),
 		Action: runBootstrap,
 	}
 }

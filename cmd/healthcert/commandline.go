@@ -30,11 +30,11 @@ type typedFlag struct {
 	lacksValue  bool // the flag takes a value, and was the last word
 }
 
-// sortWords sorts the words that follow the program's name.
+// sortWords sorts the words that follow the program's name. It reads "help COMMAND" as "COMMAND --help".
 func sortWords(app *cli.App, words []string) commandLine {
 	root := &cli.Command{Name: app.Name, Flags: app.Flags, Subcommands: app.Commands}
 	line := commandLine{path: []*cli.Command{root}}
-	acceptsFlags := true
+	acceptsFlags, wantsHelp := true, false
 	for len(words) > 0 {
 		word, used := words[0], 1
 		subcommand := line.command().Command(word)
@@ -48,6 +48,8 @@ func sortWords(app *cli.App, words []string) commandLine {
 		case subcommand != nil && len(line.arguments) == 0:
 			line.path = append(line.path, subcommand)
 			acceptsFlags = true
+		case line.command() == root && word == "help":
+			wantsHelp = true
 		case line.command() == root: // report the unknown command, and not its flags
 			line.arguments = words
 			return line
@@ -55,6 +57,10 @@ func sortWords(app *cli.App, words []string) commandLine {
 			line.arguments = append(line.arguments, word)
 		}
 		words = words[used:]
+	}
+	if wantsHelp {
+		help := typedFlag{name: "help", value: "true", words: []string{"--help"}, owner: line.command()}
+		line.flags = append(line.flags, help)
 	}
 	line.handFlagsToSubcommand()
 	return line

@@ -13,6 +13,8 @@ func TestEachFlagMovesToItsCommand(t *testing.T) {
 		"issue a -- --config f":                  "issue -- a --config f",
 		"issue status --help":                    "issue --help",
 		"issue --help --help=false a":            "issue --help --help=false -- a",
+		"help config haproxy":                    "config haproxy --help",
+		"issue help":                             "issue -- help",
 		"up --node --dry-run":                    "up --node --dry-run --",
 		"up --node -- --json":                    "up --node -- --json --",
 		"--node up --dry-run":                    "--node up --dry-run --",

@@ -32,7 +32,7 @@ func configKinds() []configKind {
 // configFlags returns the flags of every kind.
 func configFlags() []cli.Flag {
 	identity := &cli.StringFlag{
-		Name: "identity", Usage: "the identity's `NAME`", DefaultText: "the first with a fitting role",
+		Name: "identity", Usage: "use the identity `NAME`", DefaultText: "the checker's own; for a CA, all",
 	}
 	return slices.Concat([]cli.Flag{identity}, checkerFlags(), discoveryFlags(), issuerFlags())
 }

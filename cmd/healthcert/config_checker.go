@@ -21,25 +21,19 @@ import (
 )
 
 func checkerFlags() []cli.Flag {
-	return []cli.Flag{
-		nomadConfigFlag("by default, those that set-up read"),
-		&cli.PathFlag{
-			Name: "consul-token-file", Usage: "a `FILE` with a Consul token for the heartbeat or Prometheus's discovery",
-		},
+	return flagGroup("Checkers:",
+		nomadConfigFlag(),
+		&cli.PathFlag{Name: "consul-token-file", Usage: "the `FILE` with the heartbeat's or Prometheus's Consul token"},
 		relayListenFlag(),
 		&cli.StringSliceFlag{
-			Name:        "gate",
-			Usage:       "a gate's `HOST:PORT` for haproxy, blackbox, prometheus or jwks; repeatable",
-			DefaultText: "those that set-up recorded, or this node's",
-			Action:      func(c *cli.Context, gates []string) error { return checkHostPorts(c, "gate", gates...) },
+			Name: "gate", Usage: "ask the gate at `HOST:PORT`", DefaultText: "what up used",
+			Action: func(c *cli.Context, gates []string) error { return checkHostPorts(c, "gate", gates...) },
 		},
 		&cli.StringFlag{
-			Name:        "agent-type",
-			Usage:       "the `TYPE` of agent behind those gates, or for consul-policy: server or client",
-			DefaultText: "this node's, else server",
-			Action:      checkAgentType,
+			Name: "agent-type", Usage: "the agents' `TYPE`, server or client", DefaultText: "this node's, else server",
+			Action: checkAgentType,
 		},
-	}
+	)
 }
 
 func checkAgentType(c *cli.Context, text string) error {

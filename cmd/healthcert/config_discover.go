@@ -14,22 +14,17 @@ import (
 )
 
 func discoveryFlags() []cli.Flag {
-	return []cli.Flag{
-		switchFlag("discover", "have haproxy or prometheus find the gates through Nomad's services in Consul"),
+	return flagGroup("Discovery:",
+		switchFlag("discover", "have haproxy or prometheus find the gates in Consul"),
+		&cli.StringFlag{Name: "gate-port", Usage: "every gate's `PORT`", DefaultText: "what up used, else 4649"},
+		&cli.StringFlag{Name: "consul-service", Usage: "the agents' service `NAME`", DefaultText: "as in Nomad's config"},
 		&cli.StringFlag{
-			Name: "gate-port", Usage: "with --discover, the `PORT` of every gate",
-			DefaultText: "that of the recorded gates or this node's, else 4649",
-		},
-		&cli.StringFlag{
-			Name: "consul-service", Usage: "with --discover, the agents' service `NAME`",
-			DefaultText: "as in this node's Nomad config, else nomad or nomad-client",
-		},
-		&cli.StringFlag{
-			Name: "consul-dns", Usage: "with haproxy --discover, the `HOST:PORT` of Consul's DNS", Value: "127.0.0.1:8600",
+			Name: "consul-dns", Usage: "Consul's DNS `HOST:PORT`, for haproxy",
+			Value: "127.0.0.1:8600", DefaultText: "127.0.0.1:8600",
 			Action: func(c *cli.Context, address string) error { return checkHostPorts(c, "consul-dns", address) },
 		},
-		switchFlag("use-dns", "with prometheus --discover, ask the host's resolver and not Consul's API"),
-	}
+		switchFlag("use-dns", "have prometheus ask DNS instead of Consul's API"),
+	)
 }
 
 // readDiscovery returns nil without --discover.

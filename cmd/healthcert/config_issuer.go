@@ -16,31 +16,24 @@ import (
 )
 
 func issuerFlags() []cli.Flag {
-	const category = "for vault-role, vault-policy and step-template, " +
-		"each over the config file's value if there is a file:"
 	text := func(name, usage, defaultText string) cli.Flag {
-		return &cli.StringFlag{Category: category, Name: name, Usage: usage, DefaultText: defaultText}
+		return &cli.StringFlag{Name: name, Usage: usage, DefaultText: defaultText}
 	}
-	toggle := func(name, usage string) cli.Flag {
-		return &cli.BoolFlag{Category: category, Name: name, Usage: usage, DisableDefaultText: true}
-	}
-	return []cli.Flag{
+	return flagGroup("Vault and step-ca (the config file, if any, sets the defaults):",
 		&cli.StringSliceFlag{
-			Category: category, Name: "role", Usage: "a `ROLE` to allow: health, metrics or jwks; repeatable",
-			DefaultText: string(policy.Health),
+			Name: "role", Usage: "allow a `ROLE`: health, metrics or jwks", DefaultText: string(policy.Health),
 		},
-		text("region", "the Nomad `REGION`", "global"),
-		text("ttl", "the longest life that the Vault role grants, a `DURATION`", "7d"),
-		text("node", "allow only the node of this `NAME`", "the node that the CA knows the credential as"),
-		text("node-from", "the Vault identity `PARAMETER` that holds the node's name", caconfig.DefaultParameter),
-		toggle("any-node", "let a credential name any node of the region"),
+		text("region", "Nomad's `REGION`", "global"),
+		text("ttl", "the longest `DURATION` that Vault grants", "7d"),
+		text("node", "allow only the node `NAME`", "the credential's own node"),
+		text("node-from", "the Vault `PARAMETER` with the node's name", caconfig.DefaultParameter),
+		switchFlag("any-node", "let a credential name any node"),
 		text("mount", "the `PATH` of Vault's PKI engine", config.DefaultVaultMount),
-		text("vault-role", "the Vault role's `NAME`", "healthcert-<role>"),
-		text("issuer", "for vault-role, the issuer of the mount that signs, by name or ID (`REF`)",
-			"the mount's default"),
-		toggle("revoke", "for vault-policy, let every node revoke any certificate of the mount"),
-		toggle("no-revoke", "for vault-policy, do not let nodes revoke, which is the default"),
-	}
+		text("vault-role", "the Vault role's `NAME`", "healthcert-ROLE"),
+		text("issuer", "for vault-role, the `NAME` or ID of the issuer that signs", "the mount's"),
+		switchFlag("revoke", "for vault-policy, let every node revoke any certificate of the mount"),
+		&cli.BoolFlag{Name: "no-revoke", Hidden: true}, // the default, which scripts may still spell out
+	)
 }
 
 func issuerKinds() []configKind {

@@ -24,25 +24,19 @@ import (
 func delegateCommand() *cli.Command {
 	return &cli.Command{
 		Name:        "delegate",
-		Usage:       "make a CA that can sign confined identities and nothing else",
+		Usage:       "make a CA for a node, which can sign identities and nothing else",
 		Description: "Run it where the agent CA's key lives. It needs no config file.",
 		Flags: []cli.Flag{
 			&cli.PathFlag{Name: "ca-cert", Usage: "the agent CA's certificate `FILE` (required)"},
 			&cli.PathFlag{Name: "ca-key", Usage: "the agent CA's key `FILE` (required)"},
 			caKeyPasswordFlag(),
 			&cli.PathFlag{Name: "out", Usage: "the `DIR` for cert.pem and key.pem (required)"},
-			&cli.StringFlag{Name: "node", Usage: "the `NAME` of the one node that it may sign for"},
-			&cli.BoolFlag{Name: "all-nodes", Usage: "let it sign for every node of the region, as it does with --csr"},
-			&cli.StringFlag{Name: "region", Usage: "the Nomad `REGION`", Value: "global"},
+			&cli.StringFlag{Name: "node", Usage: "let it sign only for the node `NAME` (this or --all-nodes is required)"},
+			switchFlag("all-nodes", "let it sign for every node of the region (the default with --csr)"),
+			&cli.StringFlag{Name: "region", Usage: "Nomad's `REGION`", Value: "global", DefaultText: "global"},
 			&cli.StringFlag{Name: "ttl", Usage: "its lifetime, a `DURATION` such as 90d", DefaultText: "as long as the CA"},
-			&cli.PathFlag{
-				Name:  "csr",
-				Usage: "sign the request in this `FILE`, whose key stays in Vault or step-ca, and write only cert.pem",
-			},
-			&cli.StringSliceFlag{
-				Name:  "serve",
-				Usage: "a `HOST`, name or address, at which a step-ca with this delegate serves HTTPS; repeatable",
-			},
+			&cli.PathFlag{Name: "csr", Usage: "sign Vault's or step-ca's request in `FILE`, and write no key"},
+			&cli.StringSliceFlag{Name: "serve", Usage: "also let step-ca serve HTTPS at `HOST`"},
 		},
 		Action: runDelegate,
 	}

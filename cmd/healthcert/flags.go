@@ -27,17 +27,20 @@ func jsonFlag() cli.Flag { return switchFlag("json", "print JSON") }
 func dryRunFlag() cli.Flag { return switchFlag("dry-run", "show the changes and make none") }
 
 func caKeyPasswordFlag() cli.Flag {
-	return &cli.PathFlag{Name: "ca-key-password-file", Usage: "a `FILE` with the password of --ca-key"}
+	return &cli.PathFlag{Name: "ca-key-password-file", Usage: "the `FILE` with --ca-key's password"}
 }
 
-func nomadConfigFlag(usage string) cli.Flag {
-	return pathsFlag("nomad-config", "a `PATH` that Nomad has as -config, file or directory; "+usage)
+// nomadConfigFlag returns --nomad-config for a command that runs after up or bootstrap.
+func nomadConfigFlag() cli.Flag {
+	return &cli.StringSliceFlag{
+		Name: "nomad-config", Usage: "Nomad's -config `PATH`", DefaultText: "what up used", TakesFile: true, KeepSpace: true,
+	}
 }
 
 func relayListenFlag() cli.Flag {
 	return &cli.StringFlag{
-		Name: "relay-listen", Usage: "the relay's `HOST:PORT`, for http, or the key publisher's, for jwks",
-		DefaultText: "for http, port 4652 on Nomad's bind address; for jwks, " + render.DefaultPublisherAddress,
+		Name: "relay-listen", Usage: "the `HOST:PORT` where http or jwks listens",
+		DefaultText: "Nomad's address, port 4652; for jwks, " + render.DefaultPublisherAddress,
 		Action:      func(c *cli.Context, address string) error { return checkHostPorts(c, "relay-listen", address) },
 	}
 }

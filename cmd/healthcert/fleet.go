@@ -16,19 +16,19 @@ import (
 func fleetCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "fleet",
-		Usage:     "say what is wrong with each Nomad agent in Consul, and what will be",
+		Usage:     "list every Nomad agent in Consul, with its problems and warnings",
 		ArgsUsage: "[NODE]",
 		Description: "Each node is ok, warning (something will break), unchecked (it has no healthcert), unwatched\n" +
 			"(its heartbeat is silent or cannot tell) or unhealthy. With NODE, it shows that node and what to do.\n" +
 			"Exits 1 unless all are ok. It needs only the CONSUL_* variables, and changes nothing.",
 		Flags: []cli.Flag{
 			jsonFlag(),
-			&cli.StringFlag{Name: "datacenter", Usage: "Consul's datacenter `NAME`", DefaultText: "the Consul agent's own"},
+			&cli.StringFlag{Name: "datacenter", Usage: "read the Consul datacenter `NAME`", DefaultText: "the local one"},
 			&cli.DurationFlag{
-				Name: "silent-after", Usage: "call a node unwatched once its report is older than this `DURATION`, such as 45m",
+				Name: "silent-after", Usage: "call a node unwatched after this `DURATION` without a report; keep it above 15m",
 				Value: fleet.DefaultSilentAfter,
 			},
-			&cli.StringFlag{Name: "listen", Usage: "keep running, and serve Prometheus metrics at `HOST:PORT`"},
+			&cli.StringFlag{Name: "listen", Usage: "keep serving Prometheus metrics at `HOST:PORT`"},
 		},
 		Action: runFleet,
 	}

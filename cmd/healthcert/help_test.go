@@ -21,6 +21,7 @@ func TestEachKindOfConfigHasItsOwnHelp(t *testing.T) {
 			flags = append(flags, match[1])
 		}
 		slices.Sort(flags)
-		rig.Equal(t, strings.Join(flags, " "), strings.Join(slices.Sorted(slices.Values(append(kind.flags, "help"))), " "))
+		visible := slices.DeleteFunc(append(kind.flags, "help"), func(name string) bool { return name == "no-revoke" })
+		rig.Equal(t, strings.Join(flags, " "), strings.Join(slices.Sorted(slices.Values(visible)), " "))
 	}
 }

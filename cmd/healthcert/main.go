@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"slices"
 	"syscall"
 	"time"
 
@@ -78,38 +79,25 @@ func isService(line commandLine) bool {
 func newApp() *cli.App {
 	repeats := newRepeatCheck(nil)
 	app := &cli.App{
-		Name:        "healthcert",
-		Usage:       "issue a certificate that can check a Nomad agent's health and nothing else",
-		Description: "Exits 0 when done, 1 on a failure, 2 for wrong usage or config.",
-		Version:     daemon.Version(),
-		Flags:       []cli.Flag{configFlag(), repeats},
-		Before:      repeats.run,
-		Commands: []*cli.Command{
-			upCommand(),
-			downCommand(),
-			bootstrapCommand(),
-			delegateCommand(),
-			issueCommand(),
-			renewCommand(),
-			statusCommand(),
-			verifyCommand(),
-			fleetCommand(),
-			revokeCommand(),
-			configCommand(),
-			trustCommand(),
-			packageCommand(),
-		},
+		Name:  "healthcert",
+		Usage: "issue a certificate that can check a Nomad agent's health and nothing else",
+		Description: "\"healthcert help COMMAND\" lists a command's flags.\n" +
+			"Exits 0 when done, 1 on a failure, 2 for wrong usage or config.",
+		Version: daemon.Version(),
+		Flags:   []cli.Flag{configFlag(), repeats},
+		Before:  repeats.run,
+		Commands: slices.Concat(
+			[]*cli.Command{upCommand(), verifyCommand(), statusCommand(), fleetCommand(), downCommand(), packageCommand()},
+			commandGroup("Certificates", delegateCommand(), issueCommand(), renewCommand(), revokeCommand()),
+			commandGroup("Other set-up", bootstrapCommand(), configCommand(), trustCommand()),
+		),
 		Action: func(c *cli.Context) error {
-			switch name := c.Args().First(); name {
-			case "":
-				return usagef(c, "a command is required")
-			case "help":
-				return cli.ShowAppHelp(c)
-			default:
+			if name := c.Args().First(); name != "" {
 				return usagef(c, "unknown command %q", name)
 			}
+			return usagef(c, "a command is required")
 		},
-		HideHelpCommand:           true,
+		HideHelpCommand:           true, // sortWords has one that also knows subcommands
 		EnableBashCompletion:      true,
 		BashComplete:              printCompletions,
 		DisableSliceFlagSeparator: true, // a path may hold a comma

@@ -39,7 +39,12 @@ func manSection(program string, command *cli.Command) string {
 			fmt.Fprintf(&text, " (%s)", strings.Join(names, ", "))
 		}
 	}
+	heading := ""
 	for _, flag := range command.VisibleFlags() {
+		if grouped, ok := flag.(cli.CategorizableFlag); ok && grouped.GetCategory() != heading {
+			heading = grouped.GetCategory()
+			fmt.Fprintf(&text, "\n\n%s", heading)
+		}
 		name, usage, _ := strings.Cut(flag.String(), "\t")
 		fmt.Fprintf(&text, "\n\n**%s**\n: %s", name, usage)
 	}

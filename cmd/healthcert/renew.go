@@ -32,9 +32,9 @@ func issueCommand() *cli.Command {
 func renewCommand() *cli.Command {
 	return &cli.Command{
 		Name:        "renew",
-		Usage:       "issue what is missing, due or no longer right",
+		Usage:       "renew each identity that is missing, due or invalid",
 		Description: "Runs until SIGTERM, and reads the config again when it changes and on SIGHUP.",
-		Flags:       []cli.Flag{switchFlag("once", "make one pass and exit, for a timer or cron")},
+		Flags:       []cli.Flag{switchFlag("once", "make one pass and exit")},
 		Action:      runRenew,
 	}
 }

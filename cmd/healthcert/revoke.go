@@ -22,24 +22,22 @@ import (
 func revokeCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "revoke",
-		Usage:     "make this node's gate refuse a certificate and tell the CA, or add it to a CRL for every gate",
+		Usage:     "revoke a certificate on this node and at the CA, or in a CRL for every node",
 		ArgsUsage: "NAME | --serial SERIAL | --crl FILE | --forget SERIAL",
 		Description: "With NAME, it covers the identity's earlier certificates too, and issues a successor on a new key.\n" +
 			"On a host with no gate, it exits 1 unless a CA has been told, and prints the command that is left to run.\n" +
 			"With --crl, it runs where the agent CA's key lives, needs no config, and changes only that file.",
-		Flags: []cli.Flag{
-			&cli.StringSliceFlag{Name: "serial", Usage: "a leaf's or a delegate's `SERIAL`, in hex; repeatable"},
-			&cli.StringSliceFlag{
-				Name:  "forget",
-				Usage: "admit a revoked `SERIAL` again on this node, or with --crl take it off that file; repeatable",
-			},
-			&cli.PathFlag{Name: "crl", Usage: "the CRL `FILE` to add to"},
-			pathsFlag("cert", "with --crl, a delegate's or an identity's certificate `FILE`; repeatable"),
-			switchFlag("new", "with --crl, start the first CRL"),
-			&cli.PathFlag{Name: "ca-cert", Usage: "with --crl, the agent CA's certificate `FILE`"},
-			&cli.PathFlag{Name: "ca-key", Usage: "with --crl, the agent CA's key `FILE`"},
+		Flags: append([]cli.Flag{
+			&cli.StringSliceFlag{Name: "serial", Usage: "revoke an identity or delegate by its `SERIAL`, in hex"},
+			&cli.StringSliceFlag{Name: "forget", Usage: "undo the revocation of `SERIAL`"},
+		}, flagGroup("In a CRL, where the agent CA's key is:",
+			&cli.PathFlag{Name: "crl", Usage: "the CRL `FILE` to change"},
+			&cli.PathFlag{Name: "ca-cert", Usage: "the agent CA's certificate `FILE`"},
+			&cli.PathFlag{Name: "ca-key", Usage: "the agent CA's key `FILE`"},
 			caKeyPasswordFlag(),
-		},
+			pathsFlag("cert", "revoke the certificate in `FILE`, or the node's delegate that signed it"),
+			switchFlag("new", "create the CRL"),
+		)...),
 		Action: runRevoke,
 	}
 }

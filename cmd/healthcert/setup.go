@@ -5,6 +5,7 @@ import (
 	"io"
 	"log/slog"
 	"os"
+	"slices"
 
 	"github.com/urfave/cli/v2"
 
@@ -39,68 +40,78 @@ func inspect(c *cli.Context) (node.Plan, error) {
 	return localHost(io.Discard).PlanOffline(c.Context, r)
 }
 
-// setupFlags returns the flags that bootstrap and up share.
-func setupFlags() []cli.Flag {
-	const nomadConfigDefault = "those of nomad.service, else " + node.DefaultNomadConfig
-	return []cli.Flag{
-		nomadConfigFlag("repeat it in Nomad's order (default: " + nomadConfigDefault + ")"),
-		&cli.PathFlag{
-			Name: "ca-key", Usage: "the agent CA's key `FILE`, used once to make a delegate and never copied",
-		},
-		caKeyPasswordFlag(),
-		&cli.PathFlag{Name: "delegate", Usage: "a `DIR` made by \"healthcert delegate\""},
-		&cli.PathFlag{Name: "issuer-config", Usage: "a `FILE` with one issuer block"},
-		&cli.BoolFlag{
-			Name:        "node-ca",
-			Usage:       "make a CA here that only this node's gate trusts, so that no secret has to be brought",
-			DefaultText: "on for a new node that names no other issuer",
-		},
-		&cli.PathFlag{Name: "identity-ca", Usage: "a `FILE` of CAs that may sign identities besides the agent CA"},
+// setupFlags returns the flags that bootstrap and up share. The command's own common flags go after the shared ones.
+func setupFlags(common ...cli.Flag) []cli.Flag {
+	shared := []cli.Flag{
+		&cli.PathFlag{Name: "delegate", Usage: "install the delegate that \"healthcert delegate\" wrote to `DIR`"},
+		&cli.PathFlag{Name: "consul-token-file", Usage: "the `FILE` with the heartbeat's Consul token; \"\" forgets it"},
 		&cli.StringSliceFlag{
-			Name: "allow",
-			Usage: "let another host's identity through the gate, as `ROLE=NODE`; " +
-				"repeat it for all of a role's nodes, or give ROLE= for none",
+			Name: "checker", Usage: "add a `KIND` of checker: consul, http, haproxy, blackbox, prometheus or jwks",
+			DefaultText: "consul, or http without Consul",
 		},
-		pathsFlag("crl", "a `SOURCE` of CRLs, file or URL, for the gate to obey; repeatable"),
-		&cli.PathFlag{Name: "crl-signer", Usage: "a `FILE` of more CAs that sign those CRLs, such as Vault's delegates"},
-		&cli.PathFlag{Name: "agent-ca", Usage: "the agent CA's certificate `FILE`, on a host that has no agent"},
-		&cli.StringFlag{Name: "region", Usage: "with --agent-ca, the Nomad `REGION`", DefaultText: "global"},
-		&cli.StringSliceFlag{
-			Name:        "gate",
-			Usage:       "a gate for the checker to ask, as `HOST:PORT`; repeatable",
-			DefaultText: "this node's",
-		},
-		&cli.StringFlag{
-			Name: "node", Usage: "the node's `NAME` in its certificate", DefaultText: "Nomad's name, or the host's",
-		},
-		&cli.PathFlag{
-			Name:        "state-dir",
-			Usage:       "the `DIR` for the delegate and the identity",
-			DefaultText: config.DefaultStateDir,
-		},
-		&cli.StringFlag{
-			Name:        "group",
-			Usage:       "the checker's group, by `NAME` or number, which may read the identity's key",
-			DefaultText: "that of the checker's usual user",
-		},
-		&cli.StringSliceFlag{
-			Name: "checker", Usage: "a `KIND` of checker to add; repeatable",
-			DefaultText: "those that the node has, or else consul, or http where there is no sign of Consul",
-		},
-		&cli.PathFlag{
-			Name:  "consul-config-dir",
-			Usage: "Consul's config `DIR`, as a sign that the node has Consul; nothing is written there",
-		},
-		&cli.PathFlag{Name: "consul-token-file", Usage: "a `FILE` with the heartbeat's Consul token"},
-		&cli.StringFlag{
-			Name:        "gate-listen",
-			Usage:       "the gate's `ADDR`, HOST:PORT or unix:///PATH",
-			DefaultText: config.DefaultGateListen,
-		},
-		relayListenFlag(),
-		switchFlag("stage", "allow for a Nomad that has verify_https_client off, until an up sees it on"),
 		dryRunFlag(),
 	}
+	return slices.Concat(shared, common,
+		setupCheckerFlags(), setupIssuerFlags(), setupOtherHostFlags(), setupRevocationFlags(), setupNodeFlags())
+}
+
+func setupCheckerFlags() []cli.Flag {
+	return flagGroup("For the checkers that --checker names:",
+		&cli.StringSliceFlag{
+			Name: "gate", Usage: "ask the gate at `HOST:PORT`; replaces the checker's list", DefaultText: "this node's",
+		},
+		&cli.StringFlag{
+			Name: "group", Usage: "the `GROUP` that may read the checker's key", DefaultText: "the checker's usual group",
+		},
+		relayListenFlag(),
+	)
+}
+
+func setupIssuerFlags() []cli.Flag {
+	return flagGroup("Issuers other than --delegate:",
+		&cli.PathFlag{Name: "issuer-config", Usage: "use Vault or step-ca, with the issuer block in `FILE`"},
+		switchFlag("node-ca", "make a CA that only this node's gate trusts (default: on a new node)"),
+		&cli.PathFlag{Name: "ca-key", Usage: "make the delegate here, from the agent CA's key `FILE`"},
+		caKeyPasswordFlag(),
+	)
+}
+
+func setupOtherHostFlags() []cli.Flag {
+	return flagGroup("Other hosts:",
+		&cli.StringSliceFlag{
+			Name:  "allow",
+			Usage: "admit another host, as `ROLE=NODE`; replaces the role's list, and ROLE= empties it",
+		},
+		&cli.PathFlag{
+			Name:  "agent-ca",
+			Usage: "set up a host without Nomad, from the agent CA's certificate `FILE`; --checker defaults to haproxy",
+		},
+		&cli.StringFlag{Name: "region", Usage: "with --agent-ca, Nomad's `REGION`", DefaultText: "global"},
+	)
+}
+
+func setupRevocationFlags() []cli.Flag {
+	return flagGroup("Revocation:",
+		pathsFlag("crl", "obey the CRL at `SOURCE`, a file or URL; replaces the node's list"),
+		&cli.PathFlag{Name: "crl-signer", Usage: "also accept CRLs from the CAs in `FILE`"},
+	)
+}
+
+func setupNodeFlags() []cli.Flag {
+	return flagGroup("This node:",
+		&cli.StringSliceFlag{
+			Name: "nomad-config", Usage: "Nomad's -config `PATH`, in Nomad's order", TakesFile: true, KeepSpace: true,
+			DefaultText: "nomad.service's, else " + node.DefaultNomadConfig,
+		},
+		&cli.StringFlag{Name: "node", Usage: "the node's `NAME`", DefaultText: "Nomad's, else the host name"},
+		&cli.PathFlag{Name: "state-dir", Usage: "the `DIR` for keys and certificates", DefaultText: config.DefaultStateDir},
+		&cli.StringFlag{
+			Name: "gate-listen", Usage: "the gate's `ADDR`, HOST:PORT or unix:///PATH", DefaultText: config.DefaultGateListen,
+		},
+		&cli.PathFlag{Name: "identity-ca", Usage: "also accept identities from the CAs in `FILE`"},
+		&cli.PathFlag{Name: "consul-config-dir", Usage: "assume that Consul is installed; `DIR` is not read"},
+		switchFlag("stage", "set up although Nomad still has verify_https_client off"),
+	)
 }
 
 func warnPasswordIgnored(c *cli.Context) {

@@ -22,7 +22,7 @@ import (
 func statusCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "status",
-		Usage: "show each identity",
+		Usage: "show each identity's state and expiry",
 		Description: "Exits 1 unless all are valid. Warns if the agent's certificate file ends soon, or Nomad's\n" +
 			"config has changed since set-up. It writes nothing and asks no server; \"verify\" checks the live node.",
 		Flags:  []cli.Flag{jsonFlag()},

@@ -17,12 +17,12 @@ func trustCommand() *cli.Command {
 		Description: "Writes ca-certificates.crt, ca-bundle.crt, OpenSSL's hashed names and java/cacerts.\n" +
 			"Needs no config file and no root.",
 		Flags: []cli.Flag{
-			&cli.PathFlag{Name: "out", Usage: "the `DIR` to write"},
-			switchFlag("system", "include the roots of this image or host"),
-			pathsFlag("from", "a `PATH`, file or directory, that holds certificates"),
+			&cli.PathFlag{Name: "out", Usage: "the `DIR` to write (required)"},
+			switchFlag("system", "include this image's or host's roots"),
+			pathsFlag("from", "include the certificates in `PATH`, a file or directory"),
 			pathsFlag("optional", "like --from, but `PATH` may be missing or empty"),
-			pathsFlag("password-file", "a `FILE` with the password of a PKCS #12 store among the sources; repeatable"),
-			switchFlag("watch", "follow changes to the sources until SIGTERM"),
+			pathsFlag("password-file", "a `FILE` with a PKCS #12 store's password"),
+			switchFlag("watch", "follow changes until SIGTERM"),
 		},
 		Action: runTrust,
 	}

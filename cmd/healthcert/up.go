@@ -12,14 +12,11 @@ func upCommand() *cli.Command {
 		Usage: "put the health checks on this running node",
 		Description: "Checks the node, writes what bootstrap writes, starts the units and verifies them.\n" +
 			"If they do not work, the node is put back as it was. Nomad and Consul are not restarted.\n" +
-			"Safe to run again.",
-		Flags: append(setupFlags(),
+			"Safe to run again: a flag that is left out keeps its earlier value.",
+		Flags: append(setupFlags(jsonFlag()), flagGroup("Starting:",
 			switchFlag("no-start", "start nothing, and print each program's command line"),
-			&cli.DurationFlag{
-				Name: "wait", Usage: "the `DURATION` that starting and verifying may take", Value: node.DefaultWait,
-			},
-			jsonFlag(),
-		),
+			&cli.DurationFlag{Name: "wait", Usage: "the `DURATION` allowed for starting", Value: node.DefaultWait},
+		)...),
 		Action: runUp,
 	}
 }
@@ -44,14 +41,12 @@ func downCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "down",
 		Usage: "take the health checks off this node",
-		Description: "Stops the units, and takes our checks and our service out of Consul.\n" +
+		Description: "Stops the units, and takes healthcert's checks and service out of Consul.\n" +
 			"A healthy agent stays in DNS.",
 		Flags: []cli.Flag{
-			&cli.StringSliceFlag{
-				Name: "checker", Usage: "remove only this `KIND` of checker, and leave the rest running; repeatable",
-			},
-			switchFlag("purge", "also remove the config, the identities and the delegate"),
-			&cli.PathFlag{Name: "state-dir", Usage: "the state `DIR`, for when the config is broken or gone"},
+			&cli.StringSliceFlag{Name: "checker", Usage: "remove only this `KIND` of checker"},
+			switchFlag("purge", "also remove the config, identities and delegate"),
+			&cli.PathFlag{Name: "state-dir", Usage: "the state `DIR`, if the config is broken or gone"},
 			dryRunFlag(),
 			jsonFlag(),
 		},

@@ -13,14 +13,14 @@ import (
 func verifyCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "verify",
-		Usage: "say whether the live node is well",
+		Usage: "check that this node works, and say how to fix what does not",
 		Description: "Checks that the identities are confined, that the checker and the renewer work, and that the\n" +
 			"set-up still fits Nomad's config. Prints each problem with its fix, and changes nothing.\n" +
 			"Exits 1 on a leak or a fault, and when it cannot tell.",
 		Flags: []cli.Flag{
 			switchFlag("all", "print a table of every check"),
 			jsonFlag(),
-			nomadConfigFlag("by default, those that set-up read"),
+			nomadConfigFlag(),
 		},
 		Action: runVerify,
 	}

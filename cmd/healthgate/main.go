@@ -29,13 +29,6 @@ const usage = `Usage: healthgate [--config FILE] [--copy-from DIR | --copy-to DI
 Serves TLS with a Nomad agent's certificate, and lets confined identities ask
 the agent for its health, its metrics or its public signing keys, and for nothing
 else. It follows changes to its files by itself; SIGHUP reads them at once.
-
-  --config FILE     default $` + gateconfig.PathVariable + `, then ` + gateconfig.DefaultPath + `
-  --copy-from DIR   read the agent's certificate, key and CA from copies in DIR
-  --copy-to DIR     serve nothing; keep those copies in DIR, for our own group
-  --version         print the version
-  --help            print this text
-
 Exits 0 when stopped, 1 on a failure, 2 for wrong usage or config.
 `
 
@@ -51,10 +44,12 @@ func main() {
 func run(args []string) int {
 	flags := flag.NewFlagSet("healthgate", flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
-	path := flags.String("config", cmp.Or(os.Getenv(gateconfig.PathVariable), gateconfig.DefaultPath), "")
-	copyFrom := flags.String("copy-from", "", "")
-	copyTo := flags.String("copy-to", "", "")
-	showVersion := flags.Bool("version", false, "")
+	path := flags.String("config", "",
+		"the config `FILE` (default: $"+gateconfig.PathVariable+", else "+gateconfig.DefaultPath+")")
+	*path = cmp.Or(os.Getenv(gateconfig.PathVariable), gateconfig.DefaultPath) // set here, so that --help omits it
+	copyFrom := flags.String("copy-from", "", "read the agent's certificate, key and CA from copies in `DIR`")
+	copyTo := flags.String("copy-to", "", "serve nothing, and keep those copies in `DIR`")
+	showVersion := flags.Bool("version", false, "print the version")
 	conflict := daemon.RefuseRepeatedFlags(flags)
 	err := cmp.Or(flags.Parse(args), conflict())
 	if err == nil && flags.NArg() > 0 {
@@ -64,7 +59,7 @@ func run(args []string) int {
 	}
 	switch {
 	case errors.Is(err, flag.ErrHelp):
-		fmt.Print(usage)
+		fmt.Print(usage, daemon.FlagHelp(flags))
 		return 0
 	case err != nil:
 		fmt.Fprintf(os.Stderr, "healthgate: %v; see \"healthgate --help\"\n", err)

@@ -8,9 +8,15 @@ import (
 	"github.com/healthcert/healthcert/internal/probe"
 )
 
+const checkUsage = `Usage: healthprobe check [flags] TARGET
+
+Asks once, prints one line, and exits 0 (healthy), 1 (cannot tell) or 2 (unhealthy).
+With --liveness, "cannot tell" exits 0 unless --on-unknown says otherwise.
+` + targetHelp
+
 // runCheck asks once, prints the result, and returns the exit code that Consul expects for it.
 func runCheck(args []string) (code int) {
-	f := newFlags("check")
+	f := newFlags("check", checkUsage)
 	f.addExpectFlags()
 	report := func(result probe.Result) int {
 		fmt.Println(result)
@@ -23,7 +29,7 @@ func runCheck(args []string) (code int) {
 		}
 	}()
 	err := f.parse(args)
-	if printHelpOrVersion(err) {
+	if f.printHelpOrVersion(err) {
 		return 0
 	}
 	if err != nil {

@@ -25,34 +25,40 @@ type flags struct {
 	identity    string
 	headers     []string
 	showVersion bool
+
+	// --help prints usage, and then the flags. groups holds the headings that only this command has.
+	usage  string
+	groups []daemon.FlagGroup
 }
 
 // newConnectionFlags returns the flags that every command takes.
-func newConnectionFlags(command string, timeout time.Duration) *flags {
-	f := &flags{FlagSet: flag.NewFlagSet(command, flag.ContinueOnError)}
+func newConnectionFlags(command, usage string, timeout time.Duration) *flags {
+	f := &flags{FlagSet: flag.NewFlagSet(command, flag.ContinueOnError), usage: usage}
 	f.SetOutput(io.Discard)
 	c := &f.checker
-	f.StringVar(&f.identity, "identity", "", "")
-	f.StringVar(&c.Credentials.CAFile, "ca-file", "", "")
-	f.StringVar(&c.Credentials.CertFile, "cert-file", "", "")
-	f.StringVar(&c.Credentials.KeyFile, "key-file", "", "")
-	f.StringVar(&c.ServerName, "server-name", "", "")
-	f.DurationVar(&c.Timeout, "timeout", timeout, "")
-	f.BoolVar(&f.showVersion, "version", false, "")
+	f.StringVar(&f.identity, "identity", "",
+		"read the CA, certificate and key from `DIR`, an identity or a mounted Kubernetes Secret")
+	f.StringVar(&c.Credentials.CAFile, "ca-file", "", "trust the CAs in `FILE` (default: the system's)")
+	f.StringVar(&c.Credentials.CertFile, "cert-file", "", "the client certificate `FILE`")
+	f.StringVar(&c.Credentials.KeyFile, "key-file", "", "the client key `FILE`")
+	f.StringVar(&c.ServerName, "server-name", "", "the `NAME` required in the server's certificate")
+	f.DurationVar(&c.Timeout, "timeout", timeout, "the `DURATION` allowed for each answer")
+	f.BoolVar(&f.showVersion, "version", false, "") // the program's own help lists it
 	return f
 }
 
 // newFlags returns the flags of a command that checks one target's health.
-func newFlags(command string) *flags {
-	f := newConnectionFlags(command, probe.DefaultTimeout)
+func newFlags(command, usage string) *flags {
+	f := newConnectionFlags(command, usage, probe.DefaultTimeout)
 	c := &f.checker
-	f.BoolVar(&c.SkipVerify, "insecure-skip-verify", false, "")
-	f.Func("header", "", appendTo(&f.headers))
-	f.StringVar(&c.HeaderFile, "header-file", "", "")
-	f.StringVar(&c.Service, "service", "", "")
-	f.BoolVar(&c.Liveness, "liveness", false, "")
-	f.StringVar(&c.Fallback, "fallback", "", "")
-	f.Func("on-unknown", "", func(s string) error {
+	f.BoolVar(&c.SkipVerify, "insecure-skip-verify", false, "accept any server certificate, except a gate's")
+	f.Func("header", "send a `HEADER`, written 'NAME: VALUE' (repeatable)", appendTo(&f.headers))
+	f.StringVar(&c.HeaderFile, "header-file", "", "send each line of `FILE` as a header; use it for secrets")
+	f.StringVar(&c.Service, "service", "", "the gRPC service's `NAME` (default: the whole server)")
+	f.BoolVar(&c.Liveness, "liveness", false, "count any answer as healthy")
+	f.StringVar(&c.Fallback, "fallback", "", "if the gate does not answer, check whether Nomad runs at `HOST:PORT`")
+	const onUnknownUsage = "report \"cannot tell\" as this `STATE`: passing, warning or critical (default: warning)"
+	f.Func("on-unknown", onUnknownUsage, func(s string) error {
 		state, err := probe.ParseState(s)
 		f.onUnknown = probe.OnUnknown{Chosen: state, IsChosen: true}
 		return err
@@ -63,11 +69,12 @@ func newFlags(command string) *flags {
 // addExpectFlags adds the flags that say which answers of an HTTP server are healthy.
 func (f *flags) addExpectFlags() {
 	expect := &f.checker.Expect
-	f.Func("expect-status", "", func(list string) (err error) {
+	const statusUsage = "the `LIST` of healthy statuses, such as 200,429 (default: 2xx)"
+	f.Func("expect-status", statusUsage, func(list string) (err error) {
 		expect.Statuses, err = probe.ParseStatuses(list)
 		return err
 	})
-	f.Func("expect-body", "", func(text string) (err error) {
+	f.Func("expect-body", "a `REGEXP` that the body's first 64 KiB must match", func(text string) (err error) {
 		expect.Body, err = probe.ParseBodyPattern(text)
 		return err
 	})

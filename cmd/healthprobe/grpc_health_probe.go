@@ -21,21 +21,23 @@ const grpcUsage = `Usage: grpc_health_probe -addr ADDR [flags]
 
 This is healthprobe, with the flags and exit codes of grpc_health_probe.
 
-  -addr ADDR                 HOST:PORT, :PORT or unix:///PATH
-  -service NAME              default, the whole server
-  -connect-timeout DURATION  default 1s
-  -rpc-timeout DURATION      default 1s
-  -rpc-header 'NAME: VALUE'  repeatable
-  -user-agent TEXT           default grpc_health_probe
+  -addr ADDR                 the server: HOST:PORT, :PORT, dns:///HOST:PORT or unix:///PATH
+  -service NAME              the service to ask about (default: the whole server)
+  -connect-timeout DURATION  how long connecting may take (default: 1s)
+  -rpc-timeout DURATION      how long the call may take (default: 1s)
+  -rpc-header 'NAME: VALUE'  send this metadata (repeatable)
+  -user-agent TEXT           the user agent to send (default: grpc_health_probe)
   -gzip                      compress the request
-  -tls                       use TLS, and with it:
-  -tls-ca-cert FILE          default, the system's roots
-  -tls-client-cert FILE
-  -tls-client-key FILE
-  -tls-server-name NAME
-  -tls-no-verify
-  -v                         say more
-  -version
+  -v                         also print retries and the time taken
+  -version                   print the version
+
+TLS:
+  -tls                       use TLS; the other -tls-* flags need it
+  -tls-ca-cert FILE          the CAs to trust (default: the system's)
+  -tls-client-cert FILE      the client certificate
+  -tls-client-key FILE       the client key
+  -tls-server-name NAME      the name required in the server's certificate
+  -tls-no-verify             accept any server certificate
 
 GRPC_ENFORCE_ALPN_ENABLED=false accepts a TLS server that does not announce HTTP/2.
 
@@ -62,7 +64,8 @@ func runAsGRPCHealthProbe(args []string) int {
 	case errors.Is(err, flag.ErrHelp):
 		fmt.Fprint(os.Stderr, grpcUsage)
 		return exitArguments
-	case printHelpOrVersion(err):
+	case errors.Is(err, errVersion):
+		printVersion()
 		return exitServing
 	case err != nil:
 		fmt.Fprintln(os.Stderr, "error:", err)

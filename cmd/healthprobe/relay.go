@@ -12,16 +12,22 @@ import (
 	"github.com/healthcert/healthcert/internal/probe"
 )
 
+const relayUsage = `Usage: healthprobe relay --listen HOST:PORT [flags] TARGET
+
+Answers plain HTTP and gRPC health checks with TARGET's status:
+200 (healthy), 429 (cannot tell) or 503 (unhealthy).
+` + daemonExitHelp + targetHelp
+
 func runRelay(args []string) int {
-	f := newFlags("relay")
+	f := newFlags("relay", relayUsage)
 	f.addExpectFlags()
-	listen := f.String("listen", "", "")
-	livenessPath := f.String("liveness-path", "", "")
+	listen := f.String("listen", "", "serve at `HOST:PORT` (required)")
+	livenessPath := f.String("liveness-path", "", "answer `PATH` as --liveness does")
 	err := f.parse(args)
 	if err == nil {
 		err = validateRelayFlags(*listen, *livenessPath)
 	}
-	return serve(err, func(ctx context.Context, log *slog.Logger) error {
+	return f.serve(err, func(ctx context.Context, log *slog.Logger) error {
 		ln, err := net.Listen("tcp", *listen)
 		if err != nil {
 			return fmt.Errorf("--listen: %w; free the address or choose another", err)

@@ -25,8 +25,8 @@ func runDaemon(command func(args []string) int, args []string) int {
 
 // serve calls run with a context that ends on SIGINT or SIGTERM, and returns the exit code.
 // If usageErr is not nil, serve reports that instead.
-func serve(usageErr error, run func(context.Context, *slog.Logger) error) int {
-	if printHelpOrVersion(usageErr) {
+func (f *flags) serve(usageErr error, run func(context.Context, *slog.Logger) error) int {
+	if f.printHelpOrVersion(usageErr) {
 		return 0
 	}
 	if usageErr != nil {

@@ -16,24 +16,22 @@ func found(pattern, text string) []string {
 	return slices.Compact(slices.Sorted(slices.Values(regexp.MustCompile(pattern).FindAllString(text, -1))))
 }
 
-const flagPattern, defaultPattern = `--[a-z][a-z-]*`, `default \d\w*`
+const flagPattern = `--[a-z][a-z-]*`
 
-// The man pages and completions of these two programs are written by hand.
-func TestManualsAgreeWithHelp(t *testing.T) {
+// The completions of these two programs are written by hand. test/rules generates the flags in their man pages.
+func TestCompletionsAgreeWithHelp(t *testing.T) {
 	t.Parallel()
-	for program, commands := range map[string][]string{"healthgate": nil, "healthprobe": {"check", "relay", "heartbeat"}} {
-		help := rig.Program(t, program, "--help").Must(t)
-		rig.Contains(t, help, "Usage: "+program+" "+strings.Join(commands, "|"), "--version")
-		agrees := func(file, pattern string) {
-			text := strings.ReplaceAll(rig.Read(t, inRepo("deploy/"+file)), `\-`, "-")
-			if got, want := found(pattern, text), found(pattern, help); !slices.Equal(got, want) {
+	for program, commands := range map[string][]string{"healthgate": nil, "healthprobe": {"check", "relay", "heartbeat", "jwks"}} {
+		help := "--help " + rig.Program(t, program, "--help").Must(t)
+		for _, command := range commands {
+			help += rig.Program(t, program, command, "--help").Must(t)
+		}
+		for _, file := range []string{program + ".bash", program + ".fish", "_" + program} {
+			text := rig.Read(t, inRepo("deploy/completions/"+file))
+			if got, want := found(flagPattern, text), found(flagPattern, help); !slices.Equal(got, want) {
 				t.Errorf("%s has %q, and --help has %q", file, got, want)
 			}
 			rig.Contains(t, text, commands...)
-		}
-		agrees("man/"+program+".1", flagPattern+"|"+defaultPattern)
-		for _, file := range []string{program + ".bash", program + ".fish", "_" + program} {
-			agrees("completions/"+file, flagPattern)
 		}
 	}
 }

@@ -18,8 +18,6 @@ var (
 	link        = regexp.MustCompile(`\]\(([^)\s]+)`)
 	heading     = regexp.MustCompile(`(?m)^#+ (.+)$`)
 	notInAnchor = regexp.MustCompile(`[^\pL\pN_ -]`)
-	longFlag    = regexp.MustCompile(`--[a-z][a-z0-9-]*`)
-	subcommand  = regexp.MustCompile(`(?m)^   ([a-z-]+)  `)
 )
 
 // files returns the files with an extension under dir, apart from those in hidden directories such as .peers.
@@ -77,28 +75,5 @@ func TestEveryRelativeLinkLeadsSomewhere(t *testing.T) {
 	}
 	if checked == 0 {
 		t.Error("found no link to check")
-	}
-}
-
-func TestEveryFlagIsInTheDocs(t *testing.T) {
-	var documented []string
-	for _, page := range files(t, filepath.Join(rig.Root(), "docs"), ".md") {
-		documented = append(documented, longFlag.FindAllString(rig.Read(t, page), -1)...)
-	}
-	commands := [][]string{{"healthcert"}, {"healthgate"}, {"healthprobe"}}
-	for _, match := range subcommand.FindAllStringSubmatch(rig.Program(t, "healthcert", "--help").Must(t), -1) {
-		commands = append(commands, []string{"healthcert", match[1]})
-	}
-	if len(commands) == 3 {
-		t.Error("found no command in healthcert --help")
-	}
-	for _, command := range commands {
-		help := rig.Program(t, command[0], slices.Concat(command[1:], []string{"--help"})...).Must(t)
-		rig.Contains(t, help, command[0])
-		for _, flag := range longFlag.FindAllString(help, -1) {
-			if !slices.Contains(documented, flag) {
-				t.Errorf("no page under docs/ names %s of %s", flag, strings.Join(command, " "))
-			}
-		}
 	}
 }
