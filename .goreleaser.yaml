@@ -60,8 +60,9 @@ nfpms:
     # No config file is shipped, so no upgrade can touch one.
     contents:
       - { dst: /etc/healthcert, type: dir, file_info: { mode: 0755 } }
-      - { dst: /etc/healthcert/secrets, type: dir, file_info: { mode: 0700 } }
       - { dst: /var/lib/healthcert, type: dir, file_info: { mode: 0755 } }
+      # Secrets stay out of /etc, which Nomad puts in the chroot of each exec task.
+      - { dst: /var/lib/healthcert/secrets, type: dir, file_info: { mode: 0700 } }
       - { dst: /usr/lib/healthcert, type: dir, file_info: { mode: 0755 } }
       - { src: deploy/packages/first-boot, dst: /usr/lib/healthcert/first-boot, file_info: { mode: 0755 } }
       - { src: deploy/packages/healthcert.sysusers, dst: /usr/lib/sysusers.d/healthcert.conf, file_info: &text { mode: 0644 } }

@@ -4,6 +4,17 @@
 #
 # usage: check.sh [--root DIR] [ALLOWED...]
 # Each ALLOWED is a pattern for keys that may stay, such as '/opt/app/testdata/*'.
+# With --root, it checks a mounted disk in place of the running system.
+#
+# It fails for:
+# - any file in /var/lib/healthcert, which holds the identities, the Consul token and the issuer's secrets;
+# - /etc/healthcert/healthcert.hcl, and secrets where an earlier release kept them in /etc/healthcert;
+# - a private key in any file of up to 1 MiB: PEM, also as UTF-16 or inside JSON; DER as PKCS #8, encrypted or not,
+#   PKCS #1 or SEC 1; and a key in a PKCS #12, JKS or JCEKS store. A store of certificates alone passes.
+#
+# It skips /proc, /sys, /dev, /run, /snap, and /usr apart from /usr/local. It opens no archive, and knows a token
+# only by its place. SSH host keys and Debian's ssl-cert-snakeoil.key pass. If the image has no cloud-init to replace
+# the host keys, remove them yourself.
 set -eu
 export LC_ALL=C
 
@@ -19,7 +30,7 @@ fi
 set -- "$@" '/etc/ssh/ssh_host_*_key' /etc/ssl/private/ssl-cert-snakeoil.key
 
 node_files() {
-  for path in var/lib/healthcert etc/healthcert/secrets etc/healthcert/healthcert.hcl; do
+  for path in var/lib/healthcert etc/healthcert/healthcert.hcl etc/healthcert/secrets etc/healthcert/consul-token; do
     if [ -e "$path" ]; then
       find -H "./$path" ! -type d
     fi

@@ -67,6 +67,7 @@ func All() []node.Check {
 		{Name: "unknown users", When: static, Run: groupsCanRead},
 		{Name: "sandbox", When: static, Run: unitsSeeTheirFiles},
 		{Name: "token in the sandbox", When: static, Run: heartbeatSeesItsToken, Causes: []string{tokenCheck}},
+		{Name: "chroot", When: after, Run: secretsAreOutsideChroots},
 		{Name: "ports", When: before, Run: portsAreFree},
 		{Name: "boot", When: after, Run: startsAtBoot},
 		{Name: "hooks", When: after, Run: hooksCanRun},

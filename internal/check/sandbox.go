@@ -26,7 +26,9 @@ func homeDirs() []string { return []string{"/home", "/root", "/run/user"} }
 func unitFiles(p node.Plan) []unitFile {
 	temporary := []string{"/tmp", "/var/tmp"}
 	temporaryAndHomes := slices.Concat(temporary, homeDirs())
-	all := slices.Concat(temporaryAndHomes, []string{"/etc/healthcert/secrets", "/var/lib/healthcert/delegate"})
+	all := slices.Concat(temporaryAndHomes, []string{
+		"/var/lib/healthcert/secrets", "/etc/healthcert/secrets", "/var/lib/healthcert/delegate",
+	})
 
 	c := p.Config()
 	files := []unitFile{
@@ -112,7 +114,11 @@ func unhide(p node.Plan, path string) string {
 	case p.Spec.IdentityCA:
 		return copyFor(identityCAFlag)
 	}
-	return render.Shell("cp", "-RLp", path, configDir+"/") + ", and name the copy in the config that names it now"
+	const nameTheCopy = ", and name the copy in the config that names it now"
+	if slices.Contains(issuerSecrets(p.Config()), path) {
+		return render.Shell("install", "-D", "-m", "0600", "-t", p.Spec.SecretsDir(), path) + nameTheCopy
+	}
+	return render.Shell("cp", "-RLp", path, configDir+"/") + nameTheCopy
 }
 
 // hiddenBy returns the one of dirs that holds a path or its link's target, or "" if none does.

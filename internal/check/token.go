@@ -121,9 +121,8 @@ func tokenRemedy(p node.Plan) (fix, advice string) {
 }
 
 // usualTokenFile returns where the remedies put the heartbeat's token.
-func usualTokenFile(p node.Plan) string {
-	return filepath.Join(filepath.Dir(p.Spec.ConfigPath), "consul-token")
-}
+// That is not beside the config, because Nomad puts /etc in the chroots of its tasks.
+func usualTokenFile(p node.Plan) string { return filepath.Join(p.Spec.StateDir, "consul-token") }
 
 // newToken returns the commands that make a token, save it without printing it, and set
 // the node up with it. The token suits any kind of node. If none is made, no file is touched.
@@ -139,7 +138,7 @@ func newToken(p node.Plan) string {
 		render.Shell(create...), printSecret, installToken(p, "/dev/stdin"))
 }
 
-// installToken returns the commands that copy a token beside the config,
+// installToken returns the commands that copy a token to the state directory,
 // readable by the heartbeat's group, and set the node up with the copy.
 func installToken(p node.Plan, from string) string {
 	in, _ := p.InputFor(render.Consul)

@@ -3,6 +3,7 @@ package config
 import (
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -19,6 +20,9 @@ const maxIdentities = 1000
 
 // DelegateDir is the directory under state_dir in which bootstrap keeps the delegate.
 const DelegateDir = "delegate"
+
+// SecretsDir is the directory under state_dir in which the operator keeps the issuer's secrets.
+const SecretsDir = "secrets"
 
 var identityLabel = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]*$`)
 
@@ -96,8 +100,13 @@ func (c *Config) checkDir(b *hclfile.Block, id Identity) {
 		b.Fail("dir", "%s is where the delegate is kept; choose another dir", id.Dir)
 		return
 	}
+	isInDir := func(path string) bool { return filepath.Dir(path) == id.Dir }
+	if id.Dir == filepath.Join(c.StateDir, SecretsDir) && slices.ContainsFunc(b.Paths(), isInDir) {
+		b.Fail("dir", "%s is where the issuer's secrets are kept; choose another dir", id.Dir)
+		return
+	}
 	for _, path := range b.Paths() {
-		if filepath.Dir(path) == id.Dir && filepath.Ext(path) == ".pem" {
+		if isInDir(path) && filepath.Ext(path) == ".pem" {
 			b.Fail("dir", "%s also holds %s, which issuing could replace; give the identity a directory of its own",
 				id.Dir, filepath.Base(path))
 			return

@@ -210,14 +210,14 @@ func installSigner(ctx context.Context, c Change) error {
 	return dir.RemovePrevious()
 }
 
-// erase removes our files from a directory. The directory itself goes too if it is in the state directory.
+// erase removes our files from a directory. The directory itself goes too if it is ours alone.
 func (a *applier) erase(path string) error {
 	if atomicdir.InUse(path) {
 		if err := atomicdir.Clear(path); err != nil {
 			return err
 		}
 	}
-	if filepath.Dir(path) != a.plan.Spec.StateDir {
+	if !a.plan.Spec.ownsDir(path) {
 		return nil
 	}
 	return os.RemoveAll(path)

@@ -174,6 +174,7 @@ func (l *leftFiles) steps() []string {
 		l.removable("First boot will not run here, or on a clone, until you remove its mark", firstBootMark(s)),
 		l.removable("Remove the renewer's last metrics, which nothing updates now", c.Renew.MetricsTextfile),
 		l.removable("Your own files beside the config stay. If nothing else needs them", l.filesBesideConfig()...),
+		l.removable("The issuer's files stay. If nothing else needs them", l.issuerFiles()...),
 		l.kept("These are yours, and other programs may need them",
 			slices.Concat(filesNamedIn(c), entriesOf(s.StateDir))...),
 	)
@@ -226,13 +227,24 @@ func (p Plan) removes(path string) bool {
 		switch {
 		case c.Action == Erase: // a directory elsewhere only loses our files
 			isWithin := strings.HasPrefix(path+"/", c.Target+"/")
-			return isWithin && filepath.Dir(c.Target) == p.Spec.StateDir
+			return isWithin && p.Spec.ownsDir(c.Target)
 		case c.Action == Remove || c.Action == RemoveStandIn || (c.Action == SaveRecord && c.Text == nil):
 			halfWritten := filepath.Join(filepath.Dir(c.Target), "."+filepath.Base(c.Target))
 			return path == c.Target || strings.HasPrefix(path, halfWritten)
 		}
 		return false
 	})
+}
+
+// issuerFiles returns what is in the directory for the issuer's secrets. The
+// directory itself is the package's, so no step names it, unless an identity has used it too.
+func (l *leftFiles) issuerFiles() []string {
+	dir := l.Spec.SecretsDir()
+	if l.does(Erase, dir) {
+		return nil
+	}
+	l.take(dir)
+	return entriesOf(dir)
 }
 
 // filesBesideConfig returns the files under the package's config directory. Any other directory is not ours to list.

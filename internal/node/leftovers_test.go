@@ -75,6 +75,7 @@ func TestAPurgeThatLeavesNothingNamesNothing(t *testing.T) {
 	r.Issuer = IssuerFlags{NodeCA: true}
 	n.mustRun(t, r)
 	rig.Write(t, n.path("etc/.relay.env1234567890"), "half written")
+	rig.Must(t, os.Mkdir(n.path("state/secrets"), 0o700)) // as the package does
 	rig.Equal(t, fmt.Sprint(n.purge(t)), "[]")
 }
 
@@ -85,14 +86,14 @@ func TestAPurgeNamesEachFileThatItLeaves(t *testing.T) {
 	r := n.first(FirstBoot, render.HTTP)
 	r.Issuer = IssuerFlags{Delegate: n.path("it's $here")}
 	rig.Must(t, delegate.Save(r.Issuer.Delegate, given.Pair))
-	r.ConsulTokenFile = rig.Write(t, n.path("etc/consul-token"), "the-secret")
+	r.ConsulTokenFile = rig.Write(t, n.path("state/consul-token"), "the-secret")
 	r.IdentityCA = rig.Write(t, n.path("pki/identity-ca.pem"), rig.Read(t, n.ca.CertFile))
 	n.mustRun(t, r)
 
 	metrics := rig.Write(t, n.path("metrics/healthcert.prom"), "")
 	rig.Write(t, n.UnitConfig, rig.Read(t, n.UnitConfig)+fmt.Sprintf("renew {\n metrics_textfile = %q\n}\n", metrics))
 	rig.Must(t, revocation.Deny(t.Context(), n.config(t).Gate.DenyFile, revocation.Entry{Serial: "0badc0de"}))
-	for _, name := range []string{"state/.crl/a", "state/first-boot-done", "state/notes", "etc/secrets/a b", "etc/issuer.env"} {
+	for _, name := range []string{"state/.crl/a", "state/first-boot-done", "state/notes", "state/secrets/a b", "etc/secrets/a b", "etc/issuer.env"} {
 		rig.Write(t, n.path(name), "")
 	}
 	rig.Must(t, os.Remove(filepath.Join(r.Issuer.Delegate, delegate.CertFile)))
@@ -102,6 +103,21 @@ func TestAPurgeNamesEachFileThatItLeaves(t *testing.T) {
 	rig.Lacks(t, n.output.String(), "the-secret")
 	runRemovals(t, steps)
 	rig.Equal(t, fmt.Sprint(n.files(t)), fmt.Sprint([]string{r.IdentityCA, n.path("state/notes")}))
+}
+
+func TestAPurgeOfAnIdentityNamedSecretsKeepsTheOperatorsFiles(t *testing.T) {
+	t.Parallel()
+	n := newTestNode(t)
+	r := n.first(FirstBoot, render.HTTP)
+	r.Issuer = IssuerFlags{NodeCA: true}
+	n.mustRun(t, r)
+	rig.Write(t, n.UnitConfig, rig.Read(t, n.UnitConfig)+"identity \"secrets\" {}\n")
+	rig.Program(t, "healthcert", "--config", n.UnitConfig, "issue").Must(t)
+	secret := rig.Write(t, n.path("state/secrets/secret-id"), "a")
+	rig.Contains(t, fmt.Sprint(n.files(t)), n.path("state/secrets/key.pem"))
+
+	n.purge(t)
+	rig.Equal(t, fmt.Sprint(n.files(t)), fmt.Sprint([]string{secret}))
 }
 
 func TestAPurgeOffersToRemoveNoKeyThatOthersMayNeed(t *testing.T) {

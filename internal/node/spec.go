@@ -86,7 +86,7 @@ func (h Host) readSpec(r Request) (s Spec, err error) {
 		return s, err
 	}
 	if !s.ForgetsConsulToken {
-		s.ConsulTokenFile = cmp.Or(s.ConsulTokenFile, s.Stored.ConsulTokenFile)
+		s.ConsulTokenFile = cmp.Or(s.ConsulTokenFile, s.moved(s.Stored.ConsulTokenFile))
 	}
 	s.IdentityCA = cmp.Or(s.IdentityCA, s.storedIdentityCA())
 	return s, s.decideIfAgent()
@@ -206,6 +206,14 @@ func (s *Spec) refuseAgentFlags() error {
 // DelegateDir returns the directory of the delegate or the node CA.
 func (s Spec) DelegateDir() string { return filepath.Join(s.StateDir, config.DelegateDir) }
 
+// SecretsDir returns the directory for the issuer's secrets. They are the operator's, and no command removes one.
+func (s Spec) SecretsDir() string { return filepath.Join(s.StateDir, config.SecretsDir) }
+
+// ownsDir reports whether a directory with our keys holds nothing of the operator's, and so may be removed whole.
+func (s Spec) ownsDir(path string) bool {
+	return filepath.Dir(path) == s.StateDir && path != s.SecretsDir()
+}
+
 // nodeCAPath returns the file with the node CA's certificate. The gate may not enter the directory with its key.
 func (s Spec) nodeCAPath() string { return filepath.Join(s.StateDir, "node-ca.pem") }
 
@@ -217,7 +225,7 @@ func (s Spec) filePath(kind render.Kind) string {
 // moved follows a change of --state-dir. It maps an entry of the stored config's state directory
 // to the entry of that name in the new state directory. It returns any other path unchanged.
 func (s Spec) moved(path string) string {
-	if filepath.Dir(path) == s.Stored.Config.StateDir {
+	if c := s.Stored.Config; c != nil && filepath.Dir(path) == c.StateDir {
 		return filepath.Join(s.StateDir, filepath.Base(path))
 	}
 	return path

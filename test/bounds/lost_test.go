@@ -171,7 +171,7 @@ func TestTheCopierTakesOnlyAKeyWhoseCertificateVerifies(t *testing.T) {
 	rig.Equal(t, len(filesWith(t, n.path("copies"), "PRIVATE KEY")), 0)
 
 	// The config can name another CA too. So the unit must hide the keys that are not the agent's.
-	rig.Contains(t, rig.Read(t, filepath.Join(rig.Root(), "deploy/systemd/healthgate-keys.service")), "\nInaccessiblePaths=-/etc/healthcert/secrets -/var/lib/healthcert/delegate\n")
+	rig.Contains(t, rig.Read(t, filepath.Join(rig.Root(), "deploy/systemd/healthgate-keys.service")), "\nInaccessiblePaths=-/var/lib/healthcert/secrets -/etc/healthcert/secrets -/var/lib/healthcert/delegate\n")
 }
 
 func TestTheStatusFileOfAFormerSourceIsRemoved(t *testing.T) {

@@ -19,7 +19,7 @@ const (
 	heartbeatEnv = configDir + "/heartbeat.env"
 	stateDir     = "/var/lib/healthcert"
 	identityDir  = stateDir + "/consul"
-	tokenFile    = "/etc/consul-token"
+	tokenFile    = "/var/lib/consul-token" // outside stateDir, which one fault removes
 )
 
 // A machine is a host with its own /etc, /var/lib and /run/systemd, so that healthcert runs there as packaged.

@@ -118,6 +118,10 @@ func (c *cluster) testSandbox(t *testing.T) {
 		"the heartbeat cannot see /etc/healthcert/secrets/token, because its unit hides /etc/healthcert/secrets")
 	m.shell(t, fix).Must(t)
 
+	const amongSecrets = "healthcert/secrets/token"
+	refuses(t, m.withClosedDir(t, "/var/lib", amongSecrets, c.token).dryRun(t, "--consul-token-file", "/var/lib/"+amongSecrets),
+		"because its unit hides /var/lib/healthcert/secrets")
+
 	// A directory that is both hidden and closed gives one problem, whether or not the token is there.
 	for _, dir := range []string{"/home", "/var/tmp"} {
 		hidden := m.withClosedDir(t, dir, "token", c.token)
@@ -155,6 +159,11 @@ func testHiddenCA(t *testing.T, m machine) {
 	}
 	refuses(t, withVault("/home/ca.pem"), "the renewer cannot see /home/ca.pem")
 	accepts(t, withVault("/etc/healthcert/ca.pem"))
+
+	// The remedy for a secret keeps it out of /etc.
+	block := fmt.Sprintf("issuer \"vault\" {\naddress = \"https://%s\"\nauth \"token\" {\ntoken_file = \"/home/ca.pem\"\n}\n}", rig.Addr(t))
+	refuses(t, n.dryRun(t, "--checker", "haproxy", "--issuer-config", rig.Write(t, filepath.Join(rig.Dir(t), "vault.hcl"), block)),
+		"-t "+filepath.Join(n.StateDir, "secrets")+" /home/ca.pem")
 }
 
 func testPrometheusGroup(t *testing.T, m machine) {

@@ -43,6 +43,8 @@ func TestPreflight(t *testing.T) {
 	t.Run("Nomad's user names another address", c.testForeignAddress)
 	t.Run("the units' users", c.testUnitUsers)
 	t.Run("what the units hide", c.testSandbox)
+	t.Run("a token in the chroots of tasks", c.testTokenInChroots)
+	t.Run("an issuer's secret in the chroots of tasks", c.testIssuerInChroots)
 }
 
 func (c *cluster) testDryRun(t *testing.T) {

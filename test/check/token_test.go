@@ -60,21 +60,21 @@ func (c *cluster) testBootstrapToken(t *testing.T) {
 }
 
 func (c *cluster) testTokenRemedy(t *testing.T) {
-	// A token that lies beside the config is used. Only if it will not do is another made.
-	beside := newNode(t, c.server)
-	file := rig.Write(t, filepath.Join(beside.Dir, "consul-token"), rand.Text())
-	rerun := refuses(t, beside.up(t), "a caller with no token", "--consul-token-file "+file)
+	// A token that lies in the state directory is used. Only if it will not do is another made.
+	provided := newNode(t, c.server)
+	file := rig.Write(t, filepath.Join(provided.StateDir, "consul-token"), rand.Text())
+	rerun := refuses(t, provided.up(t), "a caller with no token", "--consul-token-file "+file)
 	rig.Lacks(t, rerun, "token create")
-	refuses(t, beside.shell(t, rerun), "does not know", "consul acl token create")
+	refuses(t, provided.shell(t, rerun), "does not know", "consul acl token create")
 	rig.Write(t, file, c.token)
-	accepts(t, beside.shell(t, rerun))
+	accepts(t, provided.shell(t, rerun))
 
 	for _, agent := range []*rig.Nomad{c.server, c.client} {
 		n := newNode(t, agent)
 		fix := refuses(t, n.up(t, tokenFlag(t, rand.Text())), "does not know")
 		remedy := n.shell(t, fix).With(consulVariables(c.consul)...).
 			With("CONSUL_CACERT="+c.consul.CA.CertFile, "PATH="+path(t)+":"+filepath.Dir(rig.Peer(t, "consul")))
-		tokenFile := filepath.Join(n.Dir, "consul-token")
+		tokenFile := filepath.Join(n.StateDir, "consul-token")
 		for range 2 {
 			output := remedy.With("CONSUL_HTTP_TOKEN="+c.consul.RootToken).Exits(t, 0).Output()
 			rig.Lacks(t, output, strings.TrimSpace(rig.Read(t, tokenFile)))

@@ -313,6 +313,29 @@ func TestSystemAnsibleWithVault(t *testing.T) {
 	r.Replacements = []string{"https://vault.example.com:8200", vault.URL}
 	rig.Write(t, filepath.Join(r.Dir, "host_vars", "node-2.yml"), r.Block(t, "With Vault or step-ca", "yaml"))
 	r.upAndAway(t)
+	r.movesSecretsOutOfEtc(t)
+}
+
+// movesSecretsOutOfEtc starts from a client that has its secrets where the role of an earlier release put them.
+func (r rollout) movesSecretsOutOfEtc(t *testing.T) {
+	t.Helper()
+	variables := filepath.Join(r.Dir, "host_vars", "node-2.yml")
+	current := rig.Read(t, variables)
+	rig.Write(t, variables, strings.ReplaceAll(current, "/var/lib/healthcert/secrets", "/etc/healthcert/secrets"))
+	r.run(t, r.playbook(onClient), 2, "write /var/lib/healthcert/secrets/secret-id in place of")
+	rig.Write(t, variables, current)
+
+	r.play(t, onClient)
+	r.client.Sh(t, `cd /var/lib/healthcert; cp -a consul-token secrets /etc/healthcert
+sed -i s,/var/lib/healthcert,/etc/healthcert, /etc/healthcert/issuer.hcl
+healthcert up --issuer-config /etc/healthcert/issuer.hcl --consul-token-file /etc/healthcert/consul-token
+rm -r consul-token secrets`)
+	r.client.Command(t, "healthcert", "verify").Exits(t, 1, "/etc/healthcert/consul-token", "/etc/healthcert/secrets/secret-id")
+	rig.Write(t, r.client.Path("/etc/healthcert/issuer.env"), "VAULT_CACERT=/etc/healthcert/secrets/vault-ca.pem\n")
+
+	rig.Equal(t, r.play(t, onClient), "node-2")
+	rig.Equal(t, r.client.Sh(t, "cd /etc/healthcert; find . -name consul-token -o -path './secrets/*'"), "./secrets/vault-ca.pem")
+	rig.Eventually(t, "verify passes", r.client.Command(t, "healthcert", "verify").ExitsWith(t, 0))
 }
 
 func TestSystemAnsibleWithANodeCAAndTheRPM(t *testing.T) {
@@ -330,7 +353,7 @@ func (r rollout) upAndAway(t *testing.T, args ...string) {
 
 	args = append(args, "-e", "healthcert_state=absent")
 	rig.Equal(t, r.play(t, args...), "node-2")
-	rig.Equal(t, r.client.Sh(t, `find /etc/healthcert /usr/bin/health* /var/cache/healthcert* -type f -not -name '*.lock' 2>/dev/null || true`), "")
+	rig.Equal(t, r.client.Sh(t, `find /etc/healthcert /var/lib/healthcert/consul-token /var/lib/healthcert/secrets /usr/bin/health* /var/cache/healthcert* -type f -not -name '*.lock' 2>/dev/null || true`), "")
 	rig.Must(t, r.shows(t, "unchecked", "unchecked")())
 	r.writesNothing(t, "", args...)
 }

@@ -42,7 +42,7 @@ func TestSystemFleet(t *testing.T) {
 	nodes := rig.Fields{"approle_nodes": []string{"node-1", "node-2", "node-3", "node-4", "node-5"}}
 	logins := output[map[string]rig.Fields](t, provisionVault(t, vault, ca, nodes), "approle")
 
-	const secretFile = "/etc/healthcert/secrets/" + odd
+	const secretFile = "/var/lib/healthcert/secrets/" + odd
 	cloneWith := func(t *testing.T, module workspace, name, kind string, variables rig.Fields) *rig.Machine {
 		m := image.Clone(t, lan, name)
 		m.Lend(t, vault.URL[len("https://"):])

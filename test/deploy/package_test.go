@@ -127,14 +127,14 @@ func (p *packageTest) gateIsConfined(t *testing.T) {
 	pid := property(t, p.Machine, "healthgate", "MainPID")
 	rig.Equal(t, p.Sh(t, `ps -o user:32= -p "$1"`, pid), "healthgate")
 	rig.Contains(t, p.Sh(t, `cat "/proc/$1/status"`, pid), "CapEff:\t0000000000000000", "CapBnd:\t0000000000000000", "Seccomp:\t2")
-	deliver(t, p.Machine, "/etc/healthcert/secrets/token", "secret")
+	deliver(t, p.Machine, "/var/lib/healthcert/secrets/token", "secret")
 	p.Sh(t, "healthcert revoke --serial 0badc0de")
 
 	asGate := func(script, path string) rig.Cmd {
 		return p.Command(t, "nsenter", "--target", pid, "--mount", "setpriv", "--reuid=healthgate", "--regid=healthgate", "--clear-groups", "sh", "-c", script, "sh", path)
 	}
 	const read, write = `cat "$1" >/dev/null`, `true >>"$1" || exit 1`
-	for _, path := range []string{"/var/lib/healthcert/delegate/key.pem", "/etc/healthcert/secrets/token", "/var/lib/healthcert/consul/key.pem", "/etc/nomad.d/tls/agent-key.pem"} {
+	for _, path := range []string{"/var/lib/healthcert/delegate/key.pem", "/var/lib/healthcert/secrets/token", "/var/lib/healthcert/consul/key.pem", "/etc/nomad.d/tls/agent-key.pem"} {
 		p.Sh(t, read, path)
 		asGate(read, path).Exits(t, 1, "Permission denied")
 	}

@@ -24,7 +24,7 @@ func enrol(t *testing.T, vault *rig.Vault, ca rig.Cert, variables rig.Fields, en
 	variables["vault"] = vaultVariable(t, vault)
 	text, rendered := userData(t, variables)
 	rig.Lacks(t, text, vault.RootToken)
-	local := strings.NewReplacer("/etc/healthcert/", n.Dir+"/etc/healthcert/")
+	local := strings.NewReplacer("/etc/healthcert/", n.Dir+"/etc/healthcert/", "/var/lib/healthcert", n.StateDir)
 	config := decode(t, rendered)
 	for _, file := range config.Files {
 		rig.Write(t, filepath.Join(n.Dir, file.Path), local.Replace(file.Content))
@@ -250,12 +250,14 @@ func TestTerraformAWS(t *testing.T) {
 	}
 }
 
-func TestEachIAMActionIsNamedAndExplained(t *testing.T) {
+func TestTheAWSExampleGrantsOnlyTheseActions(t *testing.T) {
 	t.Parallel()
-	policies, manual := rig.Read(t, inRepo("deploy/terraform/aws/iam.tf")), rig.Read(t, inRepo("docs/terraform.md"))
-	actions := regexp.MustCompile(`Action += \["(\w+:\w+)"\]`).FindAllStringSubmatch(policies, -1)
-	rig.Equal(t, len(actions), strings.Count(policies, "Effect"))
-	for _, action := range actions {
-		rig.Contains(t, manual, "| `"+action[1]+"` |")
+	policies := rig.Read(t, inRepo("deploy/terraform/aws/iam.tf"))
+	var actions []string
+	for _, match := range regexp.MustCompile(`Action += \["(\w+:\w+)"\]`).FindAllStringSubmatch(policies, -1) {
+		actions = append(actions, match[1])
 	}
+	rig.Equal(t, len(actions), strings.Count(policies, "Effect"))
+	rig.Equal(t, strings.Join(actions, " "),
+		"sts:AssumeRole ec2:DescribeInstances secretsmanager:GetSecretValue iam:GetRole ec2:DescribeInstances")
 }

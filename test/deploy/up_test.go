@@ -13,7 +13,7 @@ import (
 	"github.com/healthcert/healthcert/test/rig"
 )
 
-const tokenFile = "/etc/healthcert/consul-token"
+const tokenFile = "/var/lib/healthcert/consul-token"
 
 // An upTest tries two versions of the package on a live node.
 type upTest struct {
@@ -73,7 +73,9 @@ func TestSystemUp(t *testing.T) {
 // The last one runs "up" again. It returns the remedies.
 func (n liveNode) followRemedies(t *testing.T) (remedies string) {
 	t.Helper()
-	written := func() string { return n.agentFiles(t) + rig.Snapshot(t, n.Path("/etc/healthcert")) }
+	written := func() string {
+		return n.agentFiles(t) + rig.Snapshot(t, n.Path("/etc/healthcert"), n.Path("/var/lib/healthcert"))
+	}
 	before := written()
 	var refusal struct{ Problems []struct{ What, Fix string } }
 	r := n.healthcertUp(t, "--json").Exits(t, 1, "key.pem", "token")

@@ -31,6 +31,7 @@ func openPage(t *testing.T, name string, n *rig.Node) nodePage {
 	r := nodePage{Page: rig.OpenPage(t, name, n.Nomad.CA), node: n}
 	r.Replacements = []string{
 		"/etc/healthcert", n.Dir,
+		"/var/lib/healthcert/secrets", filepath.Join(n.Dir, "secrets"),
 		"healthcert bootstrap", onTheNode(n.Bootstrap(t)),
 		"healthcert up", onTheNode(n.Healthcert(t, "up", "--no-start")),
 		"healthcert issue", onTheNode(n.Healthcert(t, "issue")),

@@ -17,7 +17,7 @@ import (
 
 const (
 	stateDir  = "/var/lib/healthcert"
-	tokenFile = "/etc/healthcert/consul-token"
+	tokenFile = "/var/lib/healthcert/consul-token"
 	caFlags   = " --ca-cert nomad-agent-ca.pem --ca-key nomad-agent-ca-key.pem"
 	crlSource = "http://127.0.0.1:8500/v1/kv/healthcert/crl?raw"
 

@@ -45,7 +45,7 @@ func startStagedNode(t *testing.T) *node {
 	n.RunNomad(t, n.nomad)
 	n.awaitWell(t)
 	n.makeHeartbeatsToken(t)
-	n.Sh(t, "healthcert up --stage --consul-token-file /etc/healthcert/consul-token").Must(t)
+	n.Sh(t, "healthcert up --stage --consul-token-file /var/lib/healthcert/consul-token").Must(t)
 	rig.Lacks(t, n.Sh(t, "healthcert verify").Must(t), staleCheck) // with the setting off, Nomad's check belongs there
 	return n
 }

@@ -8,7 +8,7 @@ import (
 
 const (
 	stateDir  = "/var/lib/healthcert"
-	tokenFile = "/etc/healthcert/consul-token"
+	tokenFile = "/var/lib/healthcert/consul-token"
 )
 
 // A machine is one host of a cluster.

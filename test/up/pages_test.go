@@ -25,6 +25,7 @@ func (m *machine) openPage(t *testing.T, name string) *rig.Page {
 	page.Env = slices.Concat(shell.Env, []string{path, "CONSUL_HTTP_ADDR=" + m.consul.Address, "CONSUL_HTTP_TOKEN=" + m.consul.RootToken})
 	own := " --state-dir " + m.StateDir + " --gate-listen " + m.GateAddress
 	page.Replacements = []string{"healthcert up", "healthcert up" + own, "healthcert bootstrap", "healthcert bootstrap" + own}
+	page.Replacements = append(page.Replacements, "/var/lib/healthcert/consul-token", filepath.Join(m.StateDir, "consul-token"))
 	return page
 }
 
@@ -36,8 +37,8 @@ func TestThePagesOnSettingUp(t *testing.T) {
 
 	t.Run("up.md", func(t *testing.T) {
 		m := newMachine(t, agent)
-		page, tokenFile := m.openPage(t, "up.md"), m.path("etc/healthcert/consul-token")
-		page.Command(t, "Turn it on").Exits(t, 1, "/etc/healthcert/consul-token", "Nothing was written")
+		page, tokenFile := m.openPage(t, "up.md"), filepath.Join(m.StateDir, "consul-token")
+		page.Command(t, "Turn it on").Exits(t, 1, tokenFile, "Nothing was written")
 		makeToken(t, page, tokenFile)
 		// The one remaining step is for this test's own state directory.
 		output, _, _ := strings.Cut(page.Command(t, "Turn it on").Must(t), "\nRemaining steps:")

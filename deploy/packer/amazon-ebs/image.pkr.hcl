@@ -49,7 +49,7 @@ build {
     destination = "/tmp/healthcert.package"
   }
 
-  # The flags are for first boot. Where Consul's ACLs are on, add --consul-token-file=/etc/healthcert/consul-token.
+  # The flags are for first boot. Where Consul's ACLs are on, add --consul-token-file=/var/lib/healthcert/consul-token.
   provisioner "shell" {
     script          = "${path.root}/../install.sh"
     execute_command = "sudo sh {{ .Path }} /tmp/healthcert.package --issuer-config=/etc/healthcert/issuer.hcl && rm /tmp/healthcert.package"

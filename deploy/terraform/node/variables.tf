@@ -43,7 +43,7 @@ variable "approle" {
   type = object({
     mount             = string
     role_id           = string
-    secret_id_file    = optional(string, "/etc/healthcert/secrets/secret-id")
+    secret_id_file    = optional(string, "/var/lib/healthcert/secrets/secret-id")
     secret_id_wrapped = optional(bool, true)
   })
   default = null

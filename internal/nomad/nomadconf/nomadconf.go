@@ -27,6 +27,8 @@ type Agent struct {
 	BindHost string
 	TLS      TLS
 	Consul   Consul
+	// Chroot holds the paths that a client puts in the chroot of each task of the exec and java drivers.
+	Chroot []string
 	// Warnings name what the operator set and healthcert does not follow.
 	Warnings []string
 }
@@ -146,6 +148,9 @@ func (s settings) agent() (Agent, error) {
 	}
 	if !a.Server && !a.Client {
 		return Agent{}, errors.New("Nomad's config enables neither server nor client")
+	}
+	if a.Client {
+		a.Chroot = s.chroot()
 	}
 	var err error
 	if a.Region, err = nomad.ParseRegion(s.text("region", "global")); err != nil {

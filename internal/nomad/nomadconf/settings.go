@@ -137,6 +137,10 @@ const maxKey = 100
 func (s settings) add(path string, prefix key, item *ast.ObjectItem) {
 	k := prefix
 	for _, part := range item.Keys {
+		if k == chrootEnv { // a path keeps its case, and may be long
+			s[k+key("."+literal(part.Token))] = setting{text: literal(part.Token), file: path}
+			return
+		}
 		k += key("." + strings.ToLower(literal(part.Token)))
 		if len(k) > maxKey {
 			return

@@ -43,5 +43,5 @@ argument_specs:
       healthcert_issuer_config:
         description: For issuer-config, the text of one issuer block, for Vault or step-ca.
       healthcert_secrets:
-        description: For issuer-config, the content of each file that the block names in /etc/healthcert/secrets, by name.
+        description: For issuer-config, the content of each file that the block names in /var/lib/healthcert/secrets, by name.
         type: dict

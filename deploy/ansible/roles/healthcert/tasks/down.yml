@@ -28,7 +28,8 @@
         path: "{{ item }}"
         state: absent
       loop: >-
-        {{ [healthcert_token_path, healthcert_issuer_path] + ([healthcert_package_path] if healthcert_package else [])
+        {{ [healthcert_token_path, healthcert_old_token_path, healthcert_issuer_path] + healthcert_old_secret_paths
+           + ([healthcert_package_path] if healthcert_package else [])
            + [healthcert_secrets_path] | product(healthcert_secrets) | map('join', '/') | list }}
 
     - name: Remove the package

@@ -5,6 +5,15 @@
     fail_msg: Put the issuer block for Vault or step-ca in healthcert_issuer_config
     quiet: true
 
+- name: Check that the issuer block names the secrets where the role puts them
+  ansible.builtin.assert:
+    that: healthcert_issuer_config is not search('"(/etc/healthcert/|[.]/)?secrets/' ~ (item | regex_escape) ~ '"')
+    fail_msg: >-
+      In healthcert_issuer_config, write {{ healthcert_secrets_path }}/{{ item }} in place of /etc/healthcert/secrets/{{ item }}.
+      Whoever may run a job on a Nomad client can read its /etc, so replace each secret that was there
+    quiet: true
+  loop: "{{ healthcert_secrets | list }}"
+
 - name: Check that each role has a list of names
   ansible.builtin.assert:
     that: item.value is sequence and item.value is not string and item.value is not mapping
@@ -18,6 +27,17 @@
 - name: Install the package
   ansible.builtin.import_tasks: package.yml
   when: healthcert_package != ''
+
+- name: Make the directories for secrets, in case the package has not
+  ansible.builtin.file:
+    path: "{{ item.path }}"
+    state: directory
+    owner: root
+    mode: "{{ item.mode }}"
+  loop:
+    - { path: "{{ healthcert_token_path | dirname }}", mode: "0755" }
+    - { path: "{{ healthcert_secrets_path }}", mode: "0700" }
+  when: healthcert_consul_token != '' or healthcert_secrets | length > 0
 
 - name: Write the Consul token
   ansible.builtin.copy:
@@ -74,3 +94,6 @@
         healthcert_issuer_args: >-
           {{ {'delegate': [], 'node-ca': ['--node-ca'], 'issuer-config': ['--issuer-config', healthcert_issuer_path]}[healthcert_issuer] }}
       when: not healthcert_only_report | bool and not healthcert_needs_delegate
+
+- name: Remove the secrets that an earlier release kept in /etc
+  ansible.builtin.import_tasks: old_secrets.yml

@@ -1,12 +1,16 @@
 ---
 healthcert_installed_program: /usr/bin/healthcert
 healthcert_config_path: /etc/healthcert/healthcert.hcl
-healthcert_token_path: /etc/healthcert/consul-token
 healthcert_issuer_path: /etc/healthcert/issuer.hcl
-healthcert_secrets_path: /etc/healthcert/secrets
 healthcert_delegate_path: /var/lib/healthcert/delegate/cert.pem
 healthcert_package_format: "{{ healthcert_package | splitext | last }}"
 healthcert_package_path: /var/cache/healthcert{{ healthcert_package_format }}
+
+# Secrets stay out of /etc, which Nomad puts in the chroot of each exec task. An earlier release kept them there.
+healthcert_token_path: /var/lib/healthcert/consul-token
+healthcert_secrets_path: /var/lib/healthcert/secrets
+healthcert_old_token_path: /etc/healthcert/consul-token
+healthcert_old_secret_paths: "{{ ['/etc/healthcert/secrets'] | product(healthcert_secrets) | map('join', '/') | list }}"
 
 # Each name becomes "--allow ROLE=NAME", and an empty list "--allow ROLE=".
 healthcert_allow_pairs: "{{ healthcert_allow | dict2items | subelements('value') }}"
