@@ -1,5 +1,5 @@
 ---
-# docs/rollout.md explains this playbook and the role's variables.
+# roles/healthcert/meta/argument_specs.yml describes the role's variables.
 - name: Put healthcert on the Nomad nodes, or take it off
   hosts: nomad
   become: true

@@ -13,6 +13,7 @@ import (
 	"github.com/healthcert/healthcert/internal/pki/delegate"
 	"github.com/healthcert/healthcert/internal/pki/revocation"
 	"github.com/healthcert/healthcert/internal/render"
+	"github.com/healthcert/healthcert/internal/renewer"
 	"github.com/healthcert/healthcert/test/rig"
 )
 
@@ -112,7 +113,10 @@ func TestAPurgeOfAnIdentityNamedSecretsKeepsTheOperatorsFiles(t *testing.T) {
 	r.Issuer = IssuerFlags{NodeCA: true}
 	n.mustRun(t, r)
 	rig.Write(t, n.UnitConfig, rig.Read(t, n.UnitConfig)+"identity \"secrets\" {}\n")
-	rig.Program(t, "healthcert", "--config", n.UnitConfig, "issue").Must(t)
+	identities, err := renewer.New(n.config(t), n.Log)
+	rig.Must(t, err)
+	_, err = identities.Once(t.Context())
+	rig.Must(t, err)
 	secret := rig.Write(t, n.path("state/secrets/secret-id"), "a")
 	rig.Contains(t, fmt.Sprint(n.files(t)), n.path("state/secrets/key.pem"))
 

@@ -52,13 +52,13 @@ func TestAJobCannotReadTheNodesSecrets(t *testing.T) {
 }
 
 // startExecClient starts an agent that sees the node's /etc and /var/lib. Its /usr has
-// only sleep and the libraries, since Nomad copies that directory for each task.
+// only what it and the task need, since Nomad copies that directory for each task.
 func startExecClient(t *testing.T, node *rig.Sandbox) *rig.Nomad {
 	nomad := rig.NewNomad(t, rig.NomadOptions{AlsoClient: true, Host: node.Host})
 	rig.Edit(t, filepath.Join(nomad.ConfigDir, "nomad.hcl"), `= "raw_exec"`, `= "exec"`)
 	rig.Must(t, os.Symlink(nomad.ConfigDir, node.Path("/etc/nomad.d")))
 	script := fmt.Sprintf(`root=%s nomad=$(command -v nomad)
-		for file in /bin/sleep $(ldd /bin/sleep "$nomad" | grep -o '/\S* (' | tr -d ' ('); do
+		for file in /bin/{sleep,df} $(ldd /bin/{sleep,df} "$nomad" | grep -o '/\S* (' | tr -d ' ('); do
 			install -D "$file" "$root$(realpath "$(dirname "$file")")/$(basename "$file")"
 		done
 		mount --bind "$root/usr" /usr

@@ -5,7 +5,7 @@ resource "aws_iam_role" "nodes" {
   assume_role_policy = jsonencode({
     Version = "2012-10-17"
     Statement = [{
-      # EC2 hands the role's credentials to the instance.
+      # EC2 hands the role's credentials to the instance. Anyone else who could assume it could claim any instance's ID.
       Sid       = "RunAsThisRole"
       Effect    = "Allow"
       Action    = ["sts:AssumeRole"]
@@ -29,7 +29,7 @@ resource "aws_iam_role_policy" "nodes" {
     Version = "2012-10-17"
     Statement = [
       {
-        # Nomad finds its servers by tag. AWS cannot limit this action to a resource.
+        # Nomad's cloud auto-join finds its servers by the tag Cluster. AWS cannot limit this action to a resource.
         Sid      = "CloudAutoJoin"
         Effect   = "Allow"
         Action   = ["ec2:DescribeInstances"]
@@ -37,6 +37,7 @@ resource "aws_iam_role_policy" "nodes" {
       },
       {
         # The node fetches its agent's certificate and key, which user data must not hold.
+        # A secret under your own KMS key also needs kms:Decrypt on that key.
         Sid      = "ReadAgentSecret"
         Effect   = "Allow"
         Action   = ["secretsmanager:GetSecretValue"]
@@ -61,7 +62,7 @@ resource "aws_iam_role_policy" "vault" {
         Resource = [aws_iam_role.nodes.arn]
       },
       {
-        # Vault confirms that each login's instance is running.
+        # Vault confirms that each login's instance is running. AWS cannot limit this action to a resource.
         Sid      = "ConfirmInstances"
         Effect   = "Allow"
         Action   = ["ec2:DescribeInstances"]

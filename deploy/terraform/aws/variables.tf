@@ -42,7 +42,10 @@ variable "caller_cidrs" {
 }
 
 variable "agent_pem_secret" {
-  description = "The ARN of a Secrets Manager secret with the servers' certificate and key in one PEM."
+  description = <<-EOT
+    The ARN of a Secrets Manager secret with the servers' certificate and key in one PEM. If it is under your own KMS
+    key, also give the nodes' role kms:Decrypt on that key.
+  EOT
   type        = string
 }
 

@@ -78,7 +78,12 @@ locals {
 }
 
 output "user_data" {
-  description = "A cloud-config for an image that has healthcert-bootstrap.service enabled."
+  description = <<-EOT
+    A cloud-config for an image that has healthcert-bootstrap.service enabled. It writes the files that first boot
+    reads, and nothing in Nomad's or Consul's directory. Use an image with the same release of healthcert as this
+    module, since the defaults of first boot differ between releases. Paths and arguments stay text, whatever they
+    hold, but the plan fails for a path with a control character.
+  EOT
   value       = "#cloud-config\n${yamlencode(local.cloud_config)}"
 
   precondition {

@@ -1,5 +1,8 @@
 variable "name" {
-  description = "The node's name, as the Vault module has it. Without one, a node of an EC2 fleet takes its instance ID."
+  description = <<-EOT
+    The node's name in its certificate, as the Vault module has it. It may hold lower-case letters, digits, "-", "_"
+    and dots. It is required, except with a login from the Vault module's output ec2: that node takes its instance ID.
+  EOT
   type        = string
   default     = null
 
@@ -15,7 +18,11 @@ variable "name" {
 }
 
 variable "vault" {
-  description = "Where Vault is. ca_pem vouches for its address, if the system's roots do not. The two files are on the node, for a Vault that requires client certificates."
+  description = <<-EOT
+    Where Vault is. The address may hold no user, password, query or fragment. ca_pem vouches for Vault's own
+    certificate, if the system's roots do not. The two files are paths on the node, for a Vault that requires client
+    certificates.
+  EOT
   type = object({
     address   = string
     mount     = string
@@ -39,7 +46,11 @@ variable "vault" {
 }
 
 variable "approle" {
-  description = "An AppRole login. Something else must put the secret ID, or a wrapping token for it, in secret_id_file."
+  description = <<-EOT
+    An AppRole login, such as a value of the Vault module's output approle. Set this or aws. Something else must put a
+    wrapping token in secret_id_file, or with secret_id_wrapped = false the secret ID. Keep that file out of /etc,
+    which a job on a Nomad client can read. The plan fails for the secret in place of its path.
+  EOT
   type = object({
     mount             = string
     role_id           = string
@@ -55,7 +66,10 @@ variable "approle" {
 }
 
 variable "aws" {
-  description = "An AWS IAM login with the instance's role."
+  description = <<-EOT
+    An AWS IAM login with the instance's role, such as a value of the Vault module's output aws or ec2. Set this or
+    approle.
+  EOT
   type = object({
     mount     = string
     role      = string
@@ -66,7 +80,10 @@ variable "aws" {
 }
 
 variable "checker" {
-  description = "The checker that first boot sets up. By default, consul if the node has a sign of Consul, else http."
+  description = <<-EOT
+    The checker that first boot sets up: consul, http, haproxy, blackbox or prometheus. By default, consul if the node
+    has a sign of Consul, else http. The plan fails for a retired checker.
+  EOT
   type        = string
   default     = null
 
@@ -114,13 +131,20 @@ variable "consul_config_dir" {
 }
 
 variable "consul_token_file" {
-  description = "A file on the node with a Consul token, where ACLs are on. The checker's group must be able to read it."
+  description = <<-EOT
+    Where Consul's ACLs are on, a file on the node with the heartbeat's token, usually
+    /var/lib/healthcert/consul-token. The checker's group must be able to read it. Keep it out of /etc, which a job on
+    a Nomad client can read. The plan fails for the token in place of its path.
+  EOT
   type        = string
   default     = null
 }
 
 variable "crl" {
-  description = "Files or URLs of CRLs for the gate to obey. Vault's is its address followed by the Vault module's crl_path."
+  description = <<-EOT
+    Files or URLs of CRLs for the gate to obey. Vault's is its address followed by the Vault module's crl_path. The
+    plan fails for a URL with a user, a password or a token parameter.
+  EOT
   type        = list(string)
   default     = []
 
@@ -149,7 +173,10 @@ variable "crl" {
 }
 
 variable "crl_signers_pem" {
-  description = "The certificates of CAs that sign a CRL in crl, and are neither the agent CA nor the node's own delegate."
+  description = <<-EOT
+    The certificates of CAs that sign a CRL in crl, and are neither the agent CA nor the node's own delegate. An
+    earlier delegate is one.
+  EOT
   type        = string
   default     = null
 
@@ -174,7 +201,14 @@ variable "public_addresses" {
 }
 
 variable "commands" {
-  description = "Commands to run at each boot before enrolment, such as one that fetches the agent's certificate. Each is a program and its arguments; no shell reads them."
+  description = <<-EOT
+    Commands to run before enrolment and at each later boot, such as one that fetches the agent's certificate. Each is
+    a program and its arguments; no shell reads them.
+    Have them fetch every secret into a file, since each process on a node can read its user data. The plan fails if
+    this or any other input holds a private key, a Vault token, a JWT, a URL with a password or a token, a UUID after
+    "token" or "secret_id", or a value for AWS_SECRET_ACCESS_KEY. It knows these by their form, and cannot find every
+    secret.
+  EOT
   type        = list(list(string))
   default     = []
 }

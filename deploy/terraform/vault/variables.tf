@@ -1,5 +1,7 @@
+# outputs.tf describes the outputs. The values of its maps approle, aws and ec2 fit the node module.
+
 variable "mount" {
-  description = "The path of the PKI engine."
+  description = "The path of the PKI engine. The auth mounts are MOUNT-approle, MOUNT-aws and MOUNT-ec2."
   type        = string
   default     = "healthcert"
 
@@ -10,14 +12,22 @@ variable "mount" {
 }
 
 variable "create_mount" {
-  description = "Whether to create the mount. If not, it must exist, and its default issuer stays as it is."
+  description = <<-EOT
+    Whether to create the mount. With false, the module adds its roles, policy and logins to a mount that exists, and
+    Terraform's token needs read on sys/mounts/MOUNT. The mount's default issuer and its tuning stay as they are, so
+    its max_lease_ttl must allow ttl_seconds. To sign there, set either issuer or delegate_certificate.
+    The plan fails for false if this module made the mount, since it would destroy it. The error says how to keep it.
+  EOT
   type        = bool
   default     = true
   nullable    = false
 }
 
 variable "issuer" {
-  description = "In an existing mount, the name or ID of an issuer to sign with, in place of a new delegate."
+  description = <<-EOT
+    In an existing mount, the name or ID of an issuer to sign with, such as the agent CA, in place of a new delegate.
+    Only the role then confines the certificate, and leaf_not_after_behavior = truncate is yours to set.
+  EOT
   type        = string
   default     = null
 
@@ -79,7 +89,12 @@ variable "ttl_seconds" {
 }
 
 variable "delegate_certificate" {
-  description = "The cert.pem that \"healthcert delegate --csr\" made from the output delegate_csr. Until it is set, Vault signs nothing."
+  description = <<-EOT
+    The cert.pem that "healthcert delegate --csr" made from the output delegate_csr, so the first time takes two
+    applies. Until it is set, Vault signs nothing. The delegate gets leaf_not_after_behavior = truncate, so that Vault
+    keeps signing in its last week.
+    In an existing mount the delegate stands beside the other issuers. Turn default_follows_latest_issuer off first.
+  EOT
   type        = string
   default     = null
 
@@ -118,7 +133,11 @@ variable "aws_nodes" {
 }
 
 variable "ec2_fleets" {
-  description = "Groups of EC2 instances that share an IAM role, which only EC2 may be able to assume. Each node is named by its instance ID."
+  description = <<-EOT
+    Groups of EC2 instances that share an IAM role, which only EC2 may be able to assume. Each node is named by its
+    instance ID. Vault makes an entity for each instance that logs in, keeps it when the instance is gone, and counts
+    it as a client.
+  EOT
   type        = map(object({ iam_role_arn = string, region = string }))
   default     = {}
 
