@@ -14,7 +14,7 @@ func TestNomadChecksCaddyThroughARelay(t *testing.T) {
 	caddy := rig.Peer(t, "caddy")
 	nomad := rig.StartNomad(t, rig.NomadOptions{AlsoClient: true})
 	rig.Eventually(t, "the client is ready", nomad.API().Answers("/v1/nodes", `"Status":"ready"`))
-	rig.OpenPage(t, "checkers.md", nomad.CA).Command(t, "Nomad's own service checks", "job run", "job run -detach").In(rig.Root()).
+	rig.OpenPage(t, "other-servers.md", nomad.CA).Command(t, "Nomad's own service checks", "job run", "job run -detach").In(rig.Root()).
 		With(nomad.CLI(t).Env...).With("NOMAD_VAR_caddy="+caddy, "NOMAD_VAR_healthprobe="+rig.Binary(t, "healthprobe")).Must(t)
 	var services []struct {
 		AllocID, Address string

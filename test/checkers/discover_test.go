@@ -177,8 +177,8 @@ func TestConfigOnAHostWithNoAgent(t *testing.T) {
 
 	monitor := hostWithNoAgent(t, ca, "monitor-1")
 	monitor.Healthcert(t, "bootstrap", "--checker", "prometheus").Must(t)
-	pageOn(t, monitor, ca, "/etc/prometheus/consul-token", rig.Write(t, filepath.Join(monitor.Dir, "token"), rand.Text())).
-		Command(t, "Finding the gates in Consul").Exits(t, 0, "_nomad-client._http.service.consul", "consul_sd_configs")
+	pageOn(t, "load-balancers.md", monitor, ca, "/etc/prometheus/consul-token", rig.Write(t, filepath.Join(monitor.Dir, "token"), rand.Text())).
+		Command(t, "Find the gates in Consul").Exits(t, 0, "_nomad-client._http.service.consul", "consul_sd_configs")
 	prometheus := monitor.Healthcert(t, "config", "prometheus", "--discover")
 	prometheus.Exits(t, 0, `server: "127.0.0.1:8500"`, "${1}:4649", "--consul-token-file")
 	prometheus.With("CONSUL_HTTP_ADDR=unix:///run/consul.sock").Exits(t, 1, "only over TCP")

@@ -41,8 +41,8 @@ identity "haproxy" {
 	lb.Healthcert(t, "renew", "--once").Must(t)
 	lb.Healthcert(t, "config", "haproxy").Exits(t, 2, "no gate of its own", "--gate")
 	lb.Healthcert(t, "config", "consul").Exits(t, 2, "for a node with a Nomad agent")
-	page := pageOn(t, lb, ca, "10.0.0.1:4649", one.GateAddress, "10.0.0.2:4649", two.GateAddress)
-	backend := page.Command(t, "HAProxy").Exits(t, 0, "Set on_renew").Stdout
+	page := pageOn(t, "load-balancers.md", lb, ca, "10.0.0.1:4649", one.GateAddress, "10.0.0.2:4649", two.GateAddress)
+	backend := page.Command(t, "Print another backend").Exits(t, 0, "Set on_renew").Stdout
 	rig.Edit(t, lb.Config, `role = "health"`, fmt.Sprintf(`on_renew = ["sh", "-c", "kill -USR2 $(cat %s)"]`, pidFile))
 
 	// Both agents share an address here, so the first one's traffic needs its own port.

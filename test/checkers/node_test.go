@@ -55,10 +55,10 @@ func (s checkedNode) startDaemon(t testing.TB, name string, flags ...string) *ri
 	return rig.StartPrinted(t, s.steps, name, flags...)
 }
 
-// pageOn returns the page on checkers, to be followed on a host.
-func pageOn(t testing.TB, host *rig.Node, ca rig.Cert, replacements ...string) *rig.Page {
+// pageOn returns a page, to be followed on a host.
+func pageOn(t testing.TB, name string, host *rig.Node, ca rig.Cert, replacements ...string) *rig.Page {
 	t.Helper()
-	page := rig.OpenPage(t, "checkers.md", ca)
+	page := rig.OpenPage(t, name, ca)
 	page.Env, page.Replacements = append(page.Env, "HEALTHCERT_CONFIG="+host.Config), replacements
 	return page
 }

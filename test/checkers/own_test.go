@@ -9,13 +9,13 @@ import (
 	"github.com/healthcert/healthcert/test/rig"
 )
 
-// startOwnService starts a node beside a Consul, and returns the page on checkers with that node's paths.
+// startOwnService starts a node beside a Consul, and returns the page on other servers with that node's paths.
 func startOwnService(t *testing.T, o rig.ConsulOptions, replacements ...string) (checkedNode, *rig.Page) {
 	t.Helper()
 	s := newCheckedNode(t, rig.StartNomad(t, rig.NomadOptions{Consul: rig.StartConsul(t, o)}), "")
 	replacements = append(replacements, "/var/lib/healthcert", s.StateDir, "127.0.0.1:4649", s.GateAddress,
 		"4646", fmt.Sprint(s.Nomad.HTTP), "/usr/bin/healthprobe", rig.Binary(t, "healthprobe"))
-	return s, pageOn(t, s.Node, s.Nomad.CA, replacements...)
+	return s, pageOn(t, "other-servers.md", s.Node, s.Nomad.CA, replacements...)
 }
 
 // followsTheAgent loads a definition of the service nomad-api, and expects DNS to follow the agent.

@@ -20,7 +20,7 @@ func TestLocalToolsOnAUnixSocket(t *testing.T) {
 
 	check := rig.Program(t, "healthprobe", "check", "--identity", n.Identity, target)
 	check.Exits(t, 0, "healthy: the agent answered 200")
-	pageOn(t, n, n.Nomad.CA, "/var/lib/healthcert/consul", n.Identity, "/run/healthgate/gate.sock", socket).
+	pageOn(t, "other-servers.md", n, n.Nomad.CA, "/var/lib/healthcert/consul", n.Identity, "/run/healthgate/gate.sock", socket).
 		Command(t, "Local tools").With("no_proxy=*").Exits(t, 0, "healthy: the agent answered 200", "\n"+`{"server":{"message":"ok","ok":true}}`)
 	n.Nomad.Kill()
 	check.Exits(t, 2, "unhealthy")

@@ -53,7 +53,7 @@ func TestSystemPackage(t *testing.T) {
 		{"the gate is confined", p.gateIsConfined},
 		{"the gate follows the agent's key", p.gateFollowsKey},
 		{"an upgrade keeps identity and config", func(t *testing.T) {
-			p.upgrade(t, p.fromTheManual(t, "upgrade.md", p.newer).Block(t, "Install the newer package", "sh"))
+			p.upgrade(t, p.fromTheManual(t, "install.md", p.newer).Block(t, "Install the newer package", "sh"))
 		}},
 		{"the page on troubleshooting", p.troubleshoot},
 		{"a hook reloads a unit", p.hook},

@@ -273,7 +273,7 @@ func breakEachNode(t *testing.T, c *cluster) map[string]outcome {
 
 func followThePage(t *testing.T, c *cluster) {
 	t.Helper()
-	page := rig.OpenPage(t, "fleet.md", c.ca)
+	page := rig.OpenPage(t, "troubleshooting.md", c.ca)
 	page.Replacements = []string{"client-4", "no-gate"}
 	page.Env = append(page.Env, "CONSUL_HTTP_ADDR="+c.consul.Address, "CONSUL_HTTP_TOKEN="+c.consul.Token(t, page.Block(t, "See every node", "hcl")))
 

@@ -26,13 +26,17 @@ type nodePage struct {
 	user *syscall.Credential
 }
 
+// upWithIssuer starts each page's command that sets a node up. Most nodes here have no running agent, so they
+// run "bootstrap" in its place.
+const upWithIssuer = "healthcert up --issuer-config"
+
 func openPage(t *testing.T, name string, n *rig.Node) nodePage {
 	t.Helper()
 	r := nodePage{Page: rig.OpenPage(t, name, n.Nomad.CA), node: n}
 	r.Replacements = []string{
 		"/etc/healthcert", n.Dir,
 		"/var/lib/healthcert/secrets", filepath.Join(n.Dir, "secrets"),
-		"healthcert bootstrap", onTheNode(n.Bootstrap(t)),
+		upWithIssuer, onTheNode(n.Bootstrap(t, "--issuer-config")),
 		"healthcert up", onTheNode(n.Healthcert(t, "up", "--no-start")),
 		"healthcert issue", onTheNode(n.Healthcert(t, "issue")),
 	}
@@ -48,9 +52,15 @@ func onTheNode(command rig.Cmd) string {
 func (r nodePage) forNode(t *testing.T, name string) nodePage {
 	t.Helper()
 	r.name = name
-	bootstrap := onTheNode(r.node.Bootstrap(t, "--node", name))
-	r.Replacements = slices.Concat([]string{"healthcert bootstrap", bootstrap, "node-1", name}, r.Replacements)
+	bootstrap := onTheNode(r.node.Bootstrap(t, "--node", name, "--issuer-config"))
+	r.Replacements = slices.Concat([]string{upWithIssuer, bootstrap, "node-1", name}, r.Replacements)
 	return r
+}
+
+// setUpBesideAgent returns the page's commands that set the node up, with "up" itself.
+func (r nodePage) setUpBesideAgent(t *testing.T) rig.Cmd {
+	t.Helper()
+	return r.Command(t, "Set the node up", " bootstrap ", " up --no-start ")
 }
 
 // setEnv gives variables to the page's commands and to the node's programs.

@@ -18,7 +18,7 @@ func TestStepCAPage(t *testing.T) {
 	site.startProxy(t)
 
 	r.saveIssuer(t, addJWK)
-	rig.Lacks(t, r.Command(t, "Bootstrap a node").Exits(t, 0, "Remaining steps").Stderr, unboundLoginMessage)
+	rig.Lacks(t, r.setUpBesideAgent(t).Exits(t, 0, "issued", "Keep these running").Stderr, unboundLoginMessage)
 	assertConfined(t, n, r.nodeEnv...)
 
 	t.Run("revoke", func(t *testing.T) {

@@ -49,7 +49,7 @@ func (f *stepFleet) newHost(t *testing.T, node string) nodePage {
 	return f.host(t, node, nodeWithoutAgent(t, f.ca.CA, node+".global.nomad"))
 }
 
-// installPassword does the first line of "Bootstrap a node".
+// installPassword does the first line of "Set the node up".
 func (r nodePage) installPassword(t *testing.T) {
 	t.Helper()
 	const name = "provisioner-password"
@@ -80,7 +80,7 @@ func (f *stepFleet) enrol(t *testing.T, host nodePage) {
 	t.Helper()
 	f.addProvisioner(t, host)
 	host.saveIssuer(t, addJWK)
-	host.Follow(t, "Bootstrap a node")
+	host.Follow(t, "Set the node up")
 }
 
 // respond shows that the theft works, carries out the page's four steps, and shows that it no longer does.
@@ -100,7 +100,7 @@ func (f *stepFleet) respond(t *testing.T, holder, thief nodePage, removeTheProvi
 	f.addProvisioner(t, holder)
 	holder.Follow(t, "List the certificates")
 	holder.saveIssuer(t, addJWK)
-	holder.Follow(t, "Bootstrap a node", "Give the host a new identity", "Revoke the list")
+	holder.Follow(t, "Set the node up", "Give the host a new identity", "Revoke the list")
 	f.gate.Follow(t, "Give the host a new identity")
 
 	thief.healthcert(t, "issue").Exits(t, 1, "step-ca at")

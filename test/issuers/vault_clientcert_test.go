@@ -24,7 +24,7 @@ func TestAVaultThatRequiresClientCertificates(t *testing.T) {
 	r := open("node-1")
 	r.Follow(t, "Give a mount a delegate", "Write the role and the policy", "Log in with AppRole", "Enrol a node")
 	r.installSecretID(t)
-	r.saveIssuer(t, "Bootstrap it").Exits(t, 1, "requires a client certificate", "client_cert_file")
+	r.saveIssuer(t, "Set the node up").Exits(t, 1, "requires a client certificate", "client_cert_file")
 
 	place(r, v.ClientCA.Agent(t, "node-1"))
 	r.startGate(t, heading)
@@ -44,7 +44,7 @@ func TestAVaultThatRequiresClientCertificates(t *testing.T) {
 		other, client := open("node-2"), v.ClientCA.Agent(t, "node-2")
 		other.Follow(t, "Enrol a node")
 		other.installSecretID(t)
-		bootstrap := other.saveIssuer(t, "Bootstrap it").With("VAULT_CLIENT_CERT=" + client.CertFile)
+		bootstrap := other.saveIssuer(t, "Set the node up").With("VAULT_CLIENT_CERT=" + client.CertFile)
 		bootstrap.Exits(t, 1, "go together")
 		bootstrap = bootstrap.With("VAULT_CLIENT_KEY=" + client.KeyFile)
 		bootstrap.Exits(t, 0, "issued", "will not inherit these variables: VAULT_CLIENT_CERT VAULT_CLIENT_KEY")

@@ -62,7 +62,7 @@ func TestVaultsOldDelegateCanStillRevoke(t *testing.T) {
 		joiner := openVaultPage(t, rig.NewNode(t, f.gate.node.Nomad), f.vault).forNode(t, "joiner")
 		joiner.Follow(t, "Enrol a node")
 		joiner.installSecretID(t)
-		joiner.startGate(t, "Bootstrap it", "lb-1")
+		joiner.startGate(t, "Set the node up", "lb-1")
 		joiner.assertAdmits(t, late)
 		joiner.withOld(t, readTheOldCRL, old).Exits(t, 1, "--crl-signer")
 		both := "--crl-signer " + signersFile(t, late, fresh) + " --crl \""

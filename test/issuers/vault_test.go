@@ -27,8 +27,8 @@ func TestVaultPage(t *testing.T) {
 	n, v := nodeBesideConsul(t, rig.NomadOptions{}), rig.StartVault(t)
 	r := openVaultPage(t, n, v)
 	r.Follow(t, "Give a mount a delegate", "Write the role and the policy", "Log in with AppRole", "Enrol a node")
-	r.saveIssuer(t, "Bootstrap it")
-	rig.Lacks(t, r.Command(t, "Bootstrap it").Exits(t, 0, "Remaining steps").Stderr, unboundLoginMessage, "VAULT_")
+	r.saveIssuer(t, "Set the node up")
+	rig.Lacks(t, r.setUpBesideAgent(t).Exits(t, 0, "issued", "Keep these running").Stderr, unboundLoginMessage, "VAULT_")
 	assertConfined(t, n)
 
 	t.Run("the wrapping token is spent once", func(t *testing.T) {
@@ -64,7 +64,7 @@ func TestVaultPage(t *testing.T) {
 		rig.Equal(t, v.Revoked("pki")(t, revoked), true)
 		rig.Equal(t, v.Revoked("pki")(t, r.identity(t).Leaf()), false)
 		n.Healthcert(t, "revoke", "--serial", "abcdef").Exits(t, 1, "the CA was not told", "only the certificates that it signed")
-		r.Follow(t, "Take revoke from the nodes")
+		r.Follow(t, "Write the role and the policy")
 		revokesOnlyAtItsGate(t)
 	})
 	t.Run("a broad role leaves the old identity", func(t *testing.T) {
@@ -147,9 +147,9 @@ func TestVaultPageWithTheAgentCA(t *testing.T) {
 	v := rig.StartVault(t)
 	r := openVaultPage(t, n, v)
 	r.Follow(t, "Or use a mount that holds the agent CA", "Write the role and the policy", "Log in with AppRole", "Enrol a node")
-	r.saveIssuer(t, "Bootstrap it")
+	r.saveIssuer(t, "Set the node up")
 	n.Bootstrap(t, "--ca-key", n.Nomad.CA.KeyFile).Must(t)
-	r.Command(t, "Bootstrap it").Exits(t, 0, "the delegate is no longer used")
+	r.Command(t, "Set the node up").Exits(t, 0, "the delegate is no longer used")
 	rig.Equal(t, len(rig.LoadIdentity(t, n.Identity).Chain), 1)
 	assertConfined(t, n)
 

@@ -35,7 +35,7 @@ func startVaultFleet(t *testing.T, admitted ...string) vaultFleet {
 	f.gate = openVaultPage(t, rig.NewNode(t, agent), f.vault).forNode(t, "gate")
 	f.gate.Follow(t, "Give a mount a delegate", "Write the role and the policy", "Log in with AppRole", "Enrol a node")
 	f.gate.installSecretID(t)
-	f.gate.startGate(t, "Bootstrap it", admitted...)
+	f.gate.startGate(t, "Set the node up", admitted...)
 	f.gate.Follow(t, "Revoking")
 	return f
 }
@@ -50,11 +50,11 @@ func (f vaultFleet) host(t *testing.T, node string, names ...string) nodePage {
 func (r nodePage) enrol(t *testing.T) {
 	t.Helper()
 	r.Follow(t, "Enrol a node")
-	r.saveIssuer(t, "Bootstrap it")
-	r.Follow(t, "Bootstrap it")
+	r.saveIssuer(t, "Set the node up")
+	r.Follow(t, "Set the node up")
 }
 
-// installSecretID does the first line of "Bootstrap it".
+// installSecretID does the first line of "Set the node up".
 func (r nodePage) installSecretID(t *testing.T) {
 	t.Helper()
 	for _, name := range []string{"role-id", "secret-id"} {
@@ -176,7 +176,7 @@ func (f vaultFleet) stealSecretID(t *testing.T, node string) theft {
 	rig.Must(t, os.CopyFS(filepath.Join(thief.node.Dir, "secrets"), secrets))
 	kept := filepath.Join(".vault", "secret-id.json")
 	rig.Write(t, filepath.Join(thief.node.StateDir, kept), rig.Read(t, filepath.Join(holder.node.StateDir, kept)))
-	thief.saveIssuer(t, "Bootstrap it").Must(t)
+	thief.saveIssuer(t, "Set the node up").Must(t)
 
 	var saved struct {
 		SecretID string `json:"secret_id"`
@@ -209,7 +209,7 @@ func (f vaultFleet) stealWrappingToken(t *testing.T, node string) theft {
 	wrapped := f.vault.Wrap(t, "auth/approle/role/"+node+"/secret-id", nil)
 	rig.Write(t, filepath.Join(thief.Dir, "secret-id"), wrapped)
 	thief.installSecretID(t)
-	thief.saveIssuer(t, "Bootstrap it").Must(t)
+	thief.saveIssuer(t, "Set the node up").Must(t)
 	rig.Write(t, filepath.Join(holder.node.Dir, "secrets", "secret-id"), wrapped)
 	holder.healthcert(t, "issue").Exits(t, 0, "someone else has used it")
 

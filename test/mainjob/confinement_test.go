@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -203,12 +202,17 @@ func TestTheCheckersUserReadsItsIdentityAndNothingElse(t *testing.T) {
 func TestDev(t *testing.T) {
 	t.Parallel()
 	withNomad := filepath.Dir(rig.Peer(t, "nomad"))
-	inREADME := regexp.MustCompile(`(?m)^(pass   |The identity can ask).*$`).FindAllString(rig.Read(t, filepath.Join(rig.Root(), "README.md")), -1)
-	rig.Equal(t, len(inREADME), 5)
+	rows := []string{
+		"pass    identity consul      gate        GET /v1/agent/health                   200 from the agent",
+		"pass    identity consul      gate        GET /v1/jobs                           403 refused",
+		"pass    identity consul      agent HTTP  GET /v1/agent/members                  refused in the handshake",
+		"pass    healthprobe          gate        check, agent killed                    exit 2, unhealthy",
+		"The identity can ask for the agent's health, and for nothing else.",
+	}
 	for path, want := range map[string]string{withNomad + ":" + os.Getenv("PATH"): "real Nomad v", t.TempDir(): "built-in stand-in"} {
 		scratch := t.TempDir()
 		result := rig.Program(t, "healthcert", "bootstrap", "--dev").With("PATH="+path, "TMPDIR="+scratch).Exits(t, 0, want)
-		rig.Contains(t, result.Stdout, inREADME...)
+		rig.Contains(t, result.Stdout, rows...)
 		rig.Equal(t, strings.Count(rig.Snapshot(t, scratch), "\n"), 1)
 	}
 }

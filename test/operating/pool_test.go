@@ -17,7 +17,7 @@ type balancer struct {
 func (c *cluster) addBalancer(t *testing.T, name string) balancer {
 	t.Helper()
 	b := balancer{Sandbox: rig.NewSandbox(t, c.lan, name, c.page.Dir)}
-	steps := c.page.Steps(t, "Add a host to the pool", "lb-2", name, "10.0.0.1", c.server.IP)
+	steps := poolPage(t).Steps(t, "Add a host to the pool", "lb-2", name, "10.0.0.1", c.server.IP)
 	c.operator.Sh(t, steps.Next(t, atTheCA)).Must(t)
 	b.Sh(t, steps.Next(t, "on the new host")).Exits(t, 0, "lb is up")
 	main := rig.Write(t, b.Path("/etc/haproxy.cfg"), fmt.Sprintf("global\n  maxconn 100\n  stats socket %s\n", b.Path("/stats")))
@@ -26,13 +26,15 @@ func (c *cluster) addBalancer(t *testing.T, name string) balancer {
 	return b
 }
 
+func poolPage(t *testing.T) *rig.Page { return rig.ReadPage(t, "load-balancers.md") }
+
 func (c *cluster) shows(b balancer, cells ...string) func() error {
 	return rig.StatsSocket(b.Path("/stats")).Shows(c.server.IP+":4649", cells...)
 }
 
 func growAndShrinkPool(t *testing.T, c *cluster) {
 	// The other nodes would be treated alike, and the pool asks only the server.
-	c.server.Sh(t, c.page.Steps(t, "Add a load balancer").Next(t, "on each node")).Must(t)
+	c.server.Sh(t, poolPage(t).Steps(t, "Add a load balancer").Next(t, "on each node")).Must(t)
 	nodesSetUp := func() string {
 		return rig.Snapshot(t, c.server.Path("/etc/healthcert")) + rig.Read(t, c.server.Path("/units/calls"))
 	}
@@ -41,7 +43,7 @@ func growAndShrinkPool(t *testing.T, c *cluster) {
 	rig.Throughout(t, "the first host keeps its backend", c.shows(first, "status=UP"))
 	second := c.addBalancer(t, "lb-2")
 
-	c.operator.Sh(t, c.page.Steps(t, "Take a host out of the pool").Next(t, atTheCA)).Must(t)
+	c.operator.Sh(t, poolPage(t).Steps(t, "Take a host out of the pool").Next(t, atTheCA)).Must(t)
 	c.server.Sh(t, "healthcert renew --once").Must(t) // which spares the wait for the next fetch
 	rig.Eventually(t, "the gate refuses the second host", c.shows(second, "status=DOWN"))
 	second.Sh(t, "healthcert verify").Exits(t, 1, "refused")

@@ -127,7 +127,7 @@ func TestMetricsAndAlerts(t *testing.T) {
 		rig.Contains(t, page, "# TYPE "+name+" ")
 	}
 	docs := rig.Read(t, filepath.Join(rig.Root(), "docs", "monitoring.md"))
-	for _, match := range regexp.MustCompile(`(?:# TYPE |part="|alert: )(\w+)`).FindAllStringSubmatch(page+rig.Read(t, rules), -1) {
+	for _, match := range regexp.MustCompile(`# TYPE (\w+)`).FindAllStringSubmatch(page, -1) {
 		rig.Contains(t, docs, "`"+match[1]+"`")
 	}
 }

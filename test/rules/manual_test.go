@@ -62,7 +62,7 @@ func TestTheReadmeListsEveryPage(t *testing.T) {
 
 func TestEveryCommandOfTheGuidesIsRun(t *testing.T) {
 	tests := goSource(t, true)
-	for _, name := range listed(t, "Tutorial", "Reference") {
+	for _, name := range listed(t, "Guides", "Reference") {
 		for _, section := range regexp.MustCompile(`(?m)^##+ `).Split(readPage(t, name), -1) {
 			title, body, _ := strings.Cut(section, "\n")
 			hasCommands := strings.Contains(body, "```sh\n") || strings.Contains(body, "```console\n")
@@ -90,7 +90,7 @@ var ownWords = []string{"delegate", "gate", "heartbeat", "relay", "renewer", "ke
 
 func TestOurOwnWordsLinkToTheirMeaningAtFirstUse(t *testing.T) {
 	notProse := regexp.MustCompile(`(?m)^#+ .*$|\]\([^)]*\)`)
-	for _, name := range listed(t, "Tutorial", "Explanation") {
+	for _, name := range listed(t, "Guides", "Contributing") {
 		text := notProse.ReplaceAllStringFunc(codeSpan.ReplaceAllString(codeBlock.ReplaceAllString(readPage(t, name), ""), ""), func(s string) string { return s[:1] })
 		for _, word := range ownWords {
 			at := regexp.MustCompile(`(?i)\b` + word + `s?\b`).FindStringIndex(text)

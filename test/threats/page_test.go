@@ -26,20 +26,6 @@ func rowsElsewhere() []rowElsewhere {
 			"test/issuers", "TestAStolenStepCACredentialIsShutOut",
 		},
 		{"step-ca's delegate", "test/issuers", "TestAStolenStepCACredentialIsShutOut"},
-		{
-			"a client agent, another region's server, or the holder of any identity, delegate or node CA",
-			"internal/probe/jwks", "TestOnlyAServerOfTheRegionIsBelieved",
-		},
-		{"someone on the network", "test/workload", "TestPlainHTTPNeedsAPortThatNoOtherUserCanTake"},
-		{
-			"another local user, while the publisher is down or after its removal",
-			"test/workload", "TestAnotherUserCannotTakeThePublishersPort",
-		},
-		{
-			"the relay or the heartbeat, if taken over",
-			"test/workload", "TestThePackagedPublisherSharesItsUserWithNoOtherUnit",
-		},
-		{"an old answer", "internal/probe/jwks", "TestABadAnswerGoesOnToTheNextGateAndNoneIsKept"},
 	}
 }
 

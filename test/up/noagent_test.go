@@ -8,12 +8,12 @@ import (
 	"github.com/healthcert/healthcert/test/rig"
 )
 
-// testAHostWithNoAgent follows docs/other-hosts.md, with m as the load balancer.
+// testAHostWithNoAgent follows docs/load-balancers.md, with m as the load balancer.
 func testAHostWithNoAgent(t *testing.T, m *machine) {
 	n, dead := newNode(t, m.Nomad), rig.Addr(t)
 	n.Bootstrap(t, "--node-ca", "--checker", "haproxy").Must(t)
 	n.StartGate(t)
-	page := rig.OpenPage(t, "other-hosts.md", m.Nomad.CA)
+	page := rig.OpenPage(t, "load-balancers.md", m.Nomad.CA)
 	page.Replacements = []string{"0.0.0.0:4649", n.GateAddress, "10.0.0.1:4649", n.GateAddress, "10.0.0.2:4649", dead, "/etc/healthcert", page.Dir}
 	page.Follow(t, "Make its delegate")
 	setUp := func(flags ...string) rig.Cmd {

@@ -45,7 +45,7 @@ func TestThePagesOnSettingUp(t *testing.T) {
 		rig.Equal(t, strings.ReplaceAll(output, m.StateDir, "/var/lib/healthcert"), page.Block(t, "Turn it on", ""))
 		rig.Must(t, m.attached())
 
-		m.openPage(t, "bootstrap.md").Command(t, "Make the node's delegate").In(page.Dir).Must(t)
+		page.Follow(t, "Make the node's delegate")
 		page.Command(t, "Use the agent CA").Exits(t, 0, "the delegate in", "verified")
 
 		page.Command(t, "Add a checker", "--checker http", "--checker http --relay-listen "+rig.Addr(t)).
@@ -66,12 +66,13 @@ func TestThePagesOnSettingUp(t *testing.T) {
 		rig.Eventually(t, "Consul has nothing of ours", m.detached)
 	})
 
-	t.Run("bootstrap.md", func(t *testing.T) {
+	t.Run("images.md", func(t *testing.T) {
 		m := newMachine(t, agent)
-		page := m.openPage(t, "bootstrap.md")
+		page := m.openPage(t, "images.md")
 		page.Replacements[3] += " --consul-token-file " + m.tokenFile
-		for _, headings := range [][]string{{"Make the node's delegate", "Set the node up"}, {"With no secret at all"}} {
-			page.Follow(t, headings...)
+		m.openPage(t, "up.md").Command(t, "Make the node's delegate").In(page.Dir).Must(t)
+		for _, heading := range []string{"Set the node up", "With no secret at all"} {
+			page.Follow(t, heading)
 			m.run(t, "systemctl", "enable", "--now", gate, renewer, heartbeat).Must(t)
 			rig.Eventually(t, "the node is checked", rig.All(m.attached, m.healthcert(t, "verify").ExitsWith(t, 0)))
 			m.healthcert(t, "down", "--purge").Must(t)
@@ -97,7 +98,7 @@ func makeToken(t *testing.T, page *rig.Page, file string) {
 	rig.Equal(t, rig.Read(t, file), token)
 }
 
-func TestThePageOnUpgrading(t *testing.T) {
+func TestTheChangelogsSteps(t *testing.T) {
 	t.Parallel()
 	consul := rig.StartConsul(t, rig.ConsulOptions{ACL: true, OnlyPassing: true})
 	m := newMachine(t, rig.NewNomad(t, rig.NomadOptions{Consul: consul, ConsulToken: consul.NomadToken(t), ACL: true}))
@@ -112,7 +113,7 @@ func TestThePageOnUpgrading(t *testing.T) {
 	rig.Eventually(t, "the script checks pass", rig.All(consul.Passing(3), inDNS(m.Nomad)))
 	stop := rig.Throughout(t, "the agent is in DNS", inDNS(m.Nomad))
 
-	page := m.openPage(t, "upgrade.md")
+	page := m.openPage(t, "../CHANGELOG.md")
 	m.openPage(t, "up.md").Follow(t, "Make the heartbeat's token")
 	page.Command(t, "Move from a retired checker").Exits(t, 0, "the stand-in", "node-1 is up, with the checker consul")
 	m.healthcert(t, "verify").Must(t)
@@ -133,10 +134,11 @@ func TestThePageOnUpgrading(t *testing.T) {
 	setUpEarlier.Exits(t, 0, "node-1 is up")
 }
 
-func TestThePageOnCheckers(t *testing.T) {
+func TestThePageOnLoadBalancers(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t, startAgent(t, rig.ConsulOptions{}, false))
 	relayAddress := rig.Addr(t)
-	m.openPage(t, "checkers.md").Command(t, "http", "--checker http", "--checker http --relay-listen "+relayAddress).Must(t)
+	m.openPage(t, "load-balancers.md").
+		Command(t, "Check through the relay", "--checker http", "--checker http --relay-listen "+relayAddress).Must(t)
 	rig.Must(t, rig.Client{Base: "http://" + relayAddress}.Answers("/", "healthy")())
 }
