@@ -14,6 +14,8 @@
 //  4. write.go sends the writes. facts.go and trouble.go make the Report for "healthcert fleet",
 //     and reporter.go keeps it in the service "healthcert".
 //
+// "Cannot tell" passes and does not warn, because only_passing and consul-template drop a service that warns.
+//
 // # Limits
 //
 // Consul may be in a container or on another host, and so may not reach what the heartbeat reaches. That is why

@@ -33,7 +33,7 @@ func (s server) openPage(t *testing.T) *rig.Page {
 	t.Helper()
 	page := rig.OpenPage(t, "other-servers.md", s.clientCA)
 	page.Replacements = []string{
-		"/etc/health-relay/vault", "/etc/health-relay/" + s.name(),
+		"/var/lib/health-relay/vault", "/var/lib/health-relay/" + s.name(),
 		"127.0.0.1:9090", s.address, "127.0.0.1:8200", s.address, "127.0.0.1:8501", s.address,
 	}
 	for name, from := range map[string]string{
@@ -47,7 +47,7 @@ func (s server) openPage(t *testing.T) *rig.Page {
 // prepare is the headings of the steps that are the same for each server.
 var prepare = []string{"Make a key", "Sign the request", "Install the certificate", "Add a unit"}
 
-// A host is a server's machine after the page's steps. It has an /etc of its own.
+// A host is a server's machine after the page's steps. It has an /etc and a /var/lib of its own.
 type host struct {
 	server
 	page *rig.Page
@@ -65,13 +65,15 @@ func followPage(t *testing.T, s server) *host {
 	rig.Write(t, h.path("/etc/group"), "root:x:0:\n")
 	rig.Write(t, h.path("/etc/ssl/openssl.cnf"), rig.Read(t, "/etc/ssl/openssl.cnf"))
 	rig.Must(t, os.MkdirAll(h.path("/etc/systemd/system"), 0o755))
+	rig.Must(t, os.MkdirAll(h.path("/var/lib"), 0o755))
 
 	path := []string{filepath.Join(rig.Root(), "test/servers/testdata")}
 	for _, peer := range []string{"openssl", "curl", "groupadd"} {
 		path = append(path, filepath.Dir(rig.Peer(t, peer)))
 	}
 	h.page.Env = []string{"PATH=" + strings.Join(path, ":") + ":/usr/bin:/bin", "no_proxy=*"}
-	h.page.Launcher = []string{rig.Peer(t, "unshare"), "--mount", "sh", "-c", `mount --bind "$0/etc" /etc && exec "$@"`, h.root}
+	const enter = `mount --bind "$0/etc" /etc && mount --bind "$0/var/lib" /var/lib && exec "$@"`
+	h.page.Launcher = []string{rig.Peer(t, "unshare"), "--mount", "sh", "-c", enter, h.root}
 	h.page.Replacements = append(h.page.Replacements,
 		"10.0.0.1:29090", h.listen, "10.0.0.1:28200", h.listen, "10.0.0.1:28501", h.listen,
 		"/usr/bin/healthprobe", rig.Binary(t, "healthprobe"))
@@ -86,7 +88,7 @@ func followPage(t *testing.T, s server) *host {
 // path returns where the test finds one of the host's files.
 func (h *host) path(name string) string { return filepath.Join(h.root, name) }
 
-func (h *host) file(name string) string { return h.path("/etc/health-relay/" + h.name() + "/" + name) }
+func (h *host) file(name string) string { return h.path("/var/lib/health-relay/" + h.name() + "/" + name) }
 
 func (h *host) unitFile() string { return h.path("/etc/systemd/system/health-relay@.service") }
 

@@ -51,7 +51,7 @@ ports {
 	rig.Equal(t, m.Sh(t, showProcess) != process, true)
 
 	// Vault's arguments have quotes, which systemd must hand on as the page means them.
-	m.Sh(t, "cp --archive /etc/health-relay/consul /etc/health-relay/vault")
+	m.Sh(t, "cp --archive /var/lib/health-relay/consul /var/lib/health-relay/vault")
 	page.Replacements = []string{"10.0.0.1", "127.0.0.1"}
 	page.Follow(t, "Vault")
 	arguments := m.Sh(t, `tr '\0' '\n' </proc/$(systemctl show --property=MainPID --value health-relay@vault)/cmdline`)

@@ -41,7 +41,7 @@ func rowsByCluster() map[string][]row {
 			{"a delegate or node CA", revokeAsSigner},
 			{"a Vault token with revoke", revokeInVault},
 			{"any step-ca provisioner", revokeInStepCA},
-			{"whoever can write to the source, or sits on the way to it", revokeAsSource},
+			{"whoever can change or intercept the published CRL", revokeAsSource},
 		},
 		"token": {{"the heartbeat's Consul token", stealConsulToken}},
 	}

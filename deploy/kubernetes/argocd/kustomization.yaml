@@ -1,4 +1,5 @@
 # List this directory under "components" in the kustomization that installs Argo CD.
+# With the Argo CD operator, use its spec.repo.systemCATrust instead.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:

@@ -185,7 +185,8 @@ func (c *copier) copyPair() error {
 
 // readPair returns the agent's certificate and key. That they verify is not enough, since whoever owns Nomad's
 // directory can replace the CA file too. So readPair follows that user's links only to files that
-// the user can read anyway, and refuses healthcert's own keys.
+// the user can read anyway, and refuses healthcert's own keys. For hard links it relies on
+// fs.protected_hardlinks, which systemd turns on.
 func (c *copier) readPair(config *settings) ([]byte, error) {
 	pair, err := pemfile.ReadForeignPair(config.Gate.CertFile, config.Gate.KeyFile)
 	if err != nil {
