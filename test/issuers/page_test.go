@@ -57,10 +57,13 @@ func (r nodePage) forNode(t *testing.T, name string) nodePage {
 	return r
 }
 
-// setUpBesideAgent returns the page's commands that set the node up, with "up" itself.
-func (r nodePage) setUpBesideAgent(t *testing.T) rig.Cmd {
+// setUpBesideAgent sets the node up by the page, with "up" itself, and returns its warnings.
+// One pass stands in for the renewer, which "verify" demands after "up".
+func (r nodePage) setUpBesideAgent(t *testing.T) string {
 	t.Helper()
-	return r.Command(t, "Set the node up", " bootstrap ", " up --no-start ")
+	up := r.Command(t, "Set the node up", " bootstrap ", " up --no-start ").Exits(t, 0, "issued", "Keep these running")
+	r.healthcert(t, "renew", "--once").Exits(t, 0, "not due")
+	return up.Stderr
 }
 
 // setEnv gives variables to the page's commands and to the node's programs.

@@ -18,7 +18,7 @@ func TestStepCAPage(t *testing.T) {
 	site.startProxy(t)
 
 	r.saveIssuer(t, addJWK)
-	rig.Lacks(t, r.setUpBesideAgent(t).Exits(t, 0, "issued", "Keep these running").Stderr, unboundLoginMessage)
+	rig.Lacks(t, r.setUpBesideAgent(t), unboundLoginMessage)
 	assertConfined(t, n, r.nodeEnv...)
 
 	t.Run("revoke", func(t *testing.T) {

@@ -28,7 +28,7 @@ func TestVaultPage(t *testing.T) {
 	r := openVaultPage(t, n, v)
 	r.Follow(t, "Give a mount a delegate", "Write the role and the policy", "Log in with AppRole", "Enrol a node")
 	r.saveIssuer(t, "Set the node up")
-	rig.Lacks(t, r.setUpBesideAgent(t).Exits(t, 0, "issued", "Keep these running").Stderr, unboundLoginMessage, "VAULT_")
+	rig.Lacks(t, r.setUpBesideAgent(t), unboundLoginMessage, "VAULT_")
 	assertConfined(t, n)
 
 	t.Run("the wrapping token is spent once", func(t *testing.T) {
