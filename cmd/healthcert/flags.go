@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"io"
 	"os"
 
 	"github.com/urfave/cli/v2"
@@ -66,4 +67,12 @@ func configPath(c *cli.Context) string {
 	return cmp.Or(path, config.DefaultPath)
 }
 
-func loadConfig(c *cli.Context) (*config.Config, error) { return config.Load(configPath(c)) }
+// loadConfig reads the config, and the variables that the renewer's unit would have with it.
+func loadConfig(c *cli.Context) (*config.Config, error) {
+	if err := useIssuerEnv(c); err != nil {
+		return nil, err
+	}
+	return config.Load(configPath(c))
+}
+
+func useIssuerEnv(c *cli.Context) error { return localHost(io.Discard).UseIssuerEnv(configPath(c)) }

@@ -43,6 +43,9 @@ func runRenew(c *cli.Context) error {
 	if c.Bool("once") {
 		return renewOnce(c)
 	}
+	if err := useIssuerEnv(c); err != nil {
+		return err
+	}
 	daemon.UseOneCore()
 	reload := make(chan os.Signal, 1)
 	signal.Notify(reload, syscall.SIGHUP)

@@ -20,7 +20,8 @@ import (
 func localHost(out io.Writer) node.Host {
 	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	return node.Host{
-		Systemd: node.LocalSystemd(), UnitConfig: config.DefaultPath, Checks: check.All(), Out: out, Log: log,
+		Systemd: node.LocalSystemd(), Checks: check.All(), Out: out, Log: log,
+		UnitConfig: config.DefaultPath, UnitEnvFiles: []string{node.IssuerEnv, node.SecretIssuerEnv},
 	}
 }
 
@@ -36,6 +37,9 @@ func changeNode(c *cli.Context, r node.Request) error {
 
 // inspect reads the node's files, and asks no server.
 func inspect(c *cli.Context) (node.Plan, error) {
+	if err := useIssuerEnv(c); err != nil {
+		return node.Plan{}, err
+	}
 	r := node.Request{Goal: node.Inspect, ConfigPath: configPath(c), NomadConfig: c.StringSlice("nomad-config")}
 	return localHost(io.Discard).PlanOffline(c.Context, r)
 }

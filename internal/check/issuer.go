@@ -39,14 +39,20 @@ func issuerSettings(_ context.Context, p node.Plan) (findings []node.Finding) {
 				"so through its CRL any node can have all gates refuse a load balancer"))
 	}
 	if c.Issuer.Vault != nil {
-		findings = append(findings, vaultSettings(r, c.Issuer.Vault)...)
+		findings = append(findings, vaultSettings(r, c.Issuer.Vault, p.Spec)...)
 	}
 	return findings
 }
 
-func vaultSettings(r row, v *config.VaultIssuer) (findings []node.Finding) {
-	if names := v.VariablesInUse(); len(names) > 0 {
-		findings = append(findings, r.note("put them in the issuer block, or in the service's environment",
+func vaultSettings(r row, v *config.VaultIssuer, s node.Spec) (findings []node.Finding) {
+	// This is for a set-up that leaves starting the renewer to the operator. Any other has ignored the shell.
+	names := slices.DeleteFunc(v.VariablesInUse(), func(name string) bool { return !s.Variables.IsFromShell(name) })
+	if len(names) > 0 {
+		place := "the issuer block, or in the service's environment"
+		if s.IsUnitConfig {
+			place = node.WhereVariablesGo
+		}
+		findings = append(findings, r.note("put them in "+place,
 			"the renewer's service will not inherit these variables: %s", strings.Join(names, " ")))
 	}
 	address, err := url.Parse(v.Address)

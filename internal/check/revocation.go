@@ -30,6 +30,12 @@ func newSourcesAnswer(ctx context.Context, p node.Plan) (findings []node.Finding
 				"correct that, or name another source with --crl", "%s gives no usable CRL: %.600s", source, err))
 		}
 	}
+	if len(findings) == 0 {
+		return nil
+	}
+	for _, ignored := range node.ProblemsOf(p.Spec.IgnoredVariables()) {
+		findings = append(findings, ask(toRenewer, "variables").fail(ignored.Fix, "%s", ignored.What))
+	}
 	return findings
 }
 

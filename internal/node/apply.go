@@ -29,6 +29,8 @@ type applier struct {
 	plan Plan
 	// changed is true once anything has changed.
 	changed bool
+	// hasIssued is true once the issuer has signed an identity.
+	hasIssued bool
 	// steps are what the changes have left to the operator.
 	steps            []string
 	stoppedHeartbeat bool
@@ -94,6 +96,8 @@ func (a *applier) apply(ctx context.Context, c Change) (err error) {
 		return a.issue(ctx, c)
 	case Fetch:
 		return a.fetch(ctx, c)
+	case tryRenewer:
+		return a.tryAsRenewer(ctx)
 	case Attach:
 		return nil
 	case SaveRecord:
@@ -245,12 +249,16 @@ func (a *applier) issue(ctx context.Context, c Change) error {
 	outcome := outcomes[0]
 	if outcome.Changed {
 		a.changed = true
+		a.hasIssued = true
 		c.print(a.Out, false)
 	}
 	// If only the hook has failed, the identity is good, and the renewer will run the hook again.
 	if err != nil && outcome.Changed && outcome.State == renew.Valid {
 		a.Log.Warn(err.Error())
 		return nil
+	}
+	if err != nil && conf.Issuer.Local == nil {
+		return errors.Join(err, a.plan.Spec.IgnoredVariables())
 	}
 	return err
 }

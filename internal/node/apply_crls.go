@@ -46,5 +46,8 @@ func (a *applier) fetch(ctx context.Context, c Change) error {
 			a.Log.Warn(status.Warning())
 		}
 	}
+	if len(refusals) > 0 {
+		refusals = append(refusals, a.plan.Spec.IgnoredVariables())
+	}
 	return errors.Join(refusals...)
 }

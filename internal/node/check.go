@@ -191,6 +191,9 @@ func hasProblem(findings []Finding, matches func(Finding) bool) bool {
 
 // Verify runs the After checks on a node, and changes nothing.
 func (h Host) Verify(ctx context.Context, configPath string, nomadConfig []string) ([]Finding, error) {
+	if err := h.UseIssuerEnv(configPath); err != nil {
+		return nil, err
+	}
 	r := Request{Goal: Inspect, ConfigPath: configPath, NomadConfig: nomadConfig}
 	return h.awaitChecks(ctx, r, func(Finding) bool { return false })
 }

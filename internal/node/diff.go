@@ -35,7 +35,8 @@ const (
 	RetireChecker Action = "retire"
 	RemoveStandIn Action = "remove stand-in"
 
-	restore Action = "restore" // only in an undo
+	restore    Action = "restore"     // only in an undo
+	tryRenewer Action = "try renewer" // no Target; it changes nothing, so no Plan lists it
 )
 
 // A Change is one step from one State to another.
@@ -215,6 +216,9 @@ func diffStarts(have, want State) (changes []Change) {
 	outdated := without(outdatedUnits(have, want), want.Record.Outdated...)
 	if retiresChecker(have, want) { // under a retired checker, the package's upgrade does not restart the gate
 		outdated = append(outdated, GateUnit)
+	}
+	if have.RenewerLacksVariables {
+		outdated = append(outdated, RenewerUnit)
 	}
 	hasNewConfig := len(diffFile(have.ConfigFile, want.ConfigFile))+len(diffFile(have.NodeCAFile, want.NodeCAFile)) > 0
 	for _, unit := range unitsInStartOrder() {

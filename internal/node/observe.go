@@ -80,6 +80,7 @@ func (h Host) observeMachine(ctx context.Context, s Spec) (f Facts, err error) {
 	}
 	f.Have = State{StateDir: s.StateDir, Record: s.Stored.Record, Config: s.Stored.Config}
 	f.Have.Units = h.observeUnits(ctx, s)
+	f.Have.RenewerLacksVariables = s.startsUnits() && h.renewerLacks(ctx, s.Variables)
 	if !s.Stored.IsByHand() && s.StateDir != "" {
 		if err := observeFiles(s, &f); err != nil {
 			return f, err

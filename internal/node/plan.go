@@ -16,6 +16,8 @@ type Host struct {
 	Systemd Systemd
 	// UnitConfig is the config file that the packaged units read. They can run no other.
 	UnitConfig string
+	// UnitEnvFiles are the EnvironmentFiles of the renewer's units. A later one overrides an earlier one.
+	UnitEnvFiles []string
 	// Checks are run before and after a change, and by Verify.
 	Checks []Check
 	// Out gets what a command does, and Log its warnings.

@@ -49,6 +49,8 @@ type Request struct {
 	Wait time.Duration
 	// CommandLine is how the command was started. A remedy may repeat it.
 	CommandLine []string
+	// Variables are filled in by Host.Run.
+	Variables IssuerVariables
 
 	Node, StateDir string
 	NomadConfig    []string

@@ -64,6 +64,10 @@ func (a *applier) run(ctx context.Context, r Request) (afterword string, err err
 	if err != nil {
 		return "", err
 	}
+	r.Variables, err = a.chooseVariables(r)
+	if err != nil {
+		return nothingWritten, err
+	}
 	lock, err := takeLock(ctx, r)
 	if err != nil {
 		return "", err
@@ -123,21 +127,19 @@ func (a *applier) preflight(ctx context.Context) error {
 // applyAndCheck makes the changes. If that starts the programs, it waits until they work.
 func (a *applier) applyAndCheck(ctx context.Context) (undo []Change, err error) {
 	s := a.plan.Spec
-	undo, err = a.Apply(ctx, a.plan.Changes)
-	startsPrograms := s.Goal == Up && s.ManagesUnits
-	if err != nil || !startsPrograms {
+	changes := a.plan.Changes
+	if s.startsUnits() {
+		changes = withRenewerTrial(changes)
+	}
+	undo, err = a.Apply(ctx, changes)
+	if err != nil || !s.startsUnits() {
 		return undo, err
 	}
 	waiting, cancel := a.withinWait(ctx)
 	defer cancel()
 	stored := Request{Goal: Inspect, ConfigPath: s.ConfigPath}
 	findings, err := a.awaitChecks(waiting, stored, func(f Finding) bool { return f.IsVital })
-	var vital []error
-	for _, f := range findings {
-		if f.Result.IsProblem() && f.IsVital {
-			vital = append(vital, &Problem{What: f.Target + ", " + f.Request + ": " + f.What, Fix: f.Fix})
-		}
-	}
+	vital := vitalProblems(findings)
 	noRoundFinished := len(findings) == 0
 	if len(vital) > 0 || noRoundFinished || ctx.Err() != nil {
 		return undo, errors.Join(append([]error{err}, vital...)...)
@@ -150,6 +152,15 @@ func (a *applier) applyAndCheck(ctx context.Context) (undo []Change, err error) 
 	}
 	printAction(a.Out, "verified", a.plan.proof())
 	return undo, nil
+}
+
+func vitalProblems(findings []Finding) (problems []error) {
+	for _, f := range findings {
+		if f.Result.IsProblem() && f.IsVital {
+			problems = append(problems, &Problem{What: f.Target + ", " + f.Request + ": " + f.What, Fix: f.Fix})
+		}
+	}
+	return problems
 }
 
 // withinWait limits ctx to what is left of --wait. That time covers both starting the units and checking them.

@@ -71,6 +71,9 @@ func identityIn(c *config.Config, label string) config.Identity {
 // Has reports whether the node has a checker of the kind once this command is done.
 func (s Spec) Has(kind render.Kind) bool { return s.Checkers.Has(kind) }
 
+// startsUnits reports whether the command is an "up" that starts the packaged units.
+func (s Spec) startsUnits() bool { return s.Goal == Up && s.ManagesUnits }
+
 // readSpec reads the config and the record, and combines them with the request.
 func (h Host) readSpec(r Request) (s Spec, err error) {
 	s.Request, err = r.withAbsolutePaths()

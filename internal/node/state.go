@@ -31,6 +31,8 @@ type State struct {
 
 	// Units holds the packaged units that are enabled or running. In a desired State, nil leaves every unit alone.
 	Units map[Unit]UnitState
+	// RenewerLacksVariables is true if the renewer's unit must restart to get what issuer.env holds now.
+	RenewerLacksVariables bool
 	// Attached are the node names under which a heartbeat has checks in Consul.
 	Attached []string
 	StandIn  StandIn

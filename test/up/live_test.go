@@ -20,6 +20,7 @@ func TestALiveCluster(t *testing.T) {
 	t.Run("with units", func(t *testing.T) { testWithUnits(t, newMachine(t, agent)) })
 	t.Run("roll-back", func(t *testing.T) { testRollBack(t, newMachine(t, agent)) })
 	t.Run("roll-back with Vault", func(t *testing.T) { testRollBackKeepsTheSecretID(t, newMachine(t, agent)) })
+	t.Run("the issuer's variables", func(t *testing.T) { testIssuerVariables(t, newMachine(t, agent)) })
 	t.Run("node CA", func(t *testing.T) { testNodeCA(t, newMachine(t, agent)) })
 	t.Run("identity CA", func(t *testing.T) { testIdentityCA(t, newNode(t, agent)) })
 	t.Run("a host with no agent", func(t *testing.T) { testAHostWithNoAgent(t, newMachine(t, agent)) })
