@@ -66,8 +66,8 @@ func linkJavaStore(out string) error {
 	if err := atomicfile.MkdirAll(filepath.Join(out, javaDir), 0o755); err != nil {
 		return err
 	}
-	if err := os.Symlink(javaTarget, filepath.Join(out, javaStore)); !errors.Is(err, fs.ErrExist) {
+	if err := os.Symlink(javaTarget, filepath.Join(out, javaStore)); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	return nil
+	return atomicfile.SyncDir(filepath.Join(out, javaDir))
 }

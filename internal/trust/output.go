@@ -32,7 +32,6 @@ func render(sorted []root) ([]atomicfile.File, error) {
 		text := pem.EncodeToMemory(&pem.Block{Type: pemfile.TypeCertificate, Bytes: r.der})
 		texts = append(texts, text)
 		f := atomicfile.Public(hashedName(r.hash, countByHash[r.hash]), text)
-		f.Unsynced = true
 		countByHash[r.hash]++
 		hashedFiles = append(hashedFiles, f)
 		if r.forJava {

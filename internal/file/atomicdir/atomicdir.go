@@ -117,6 +117,12 @@ func (d *Dir) write(generation string, files []atomicfile.File) error {
 			return err
 		}
 	}
+	// Syncing the files after all are written is faster than syncing each in turn.
+	for _, file := range files {
+		if err := d.sync(filepath.Join(generation, file.Name)); err != nil {
+			return err
+		}
+	}
 	return d.sync(generation)
 }
 

@@ -23,8 +23,6 @@ type File struct {
 	Group int
 	// Unlinked tells atomicdir to make no link to the file beside "current".
 	Unlinked bool
-	// Unsynced skips fsync, for a file that its writer checks whenever it starts.
-	Unsynced bool
 }
 
 // NoGroup leaves a file in its writer's own group.
@@ -64,7 +62,7 @@ func Write(dir string, file File) error {
 	_ = RemoveLeftovers(path, time.Minute) // a leftover that stays must not stop the write
 	err := replace(path, file, renameio.WithTempDir(dir))
 	if err == nil {
-		err = syncDir(dir)
+		err = SyncDir(dir)
 	}
 	if err != nil {
 		return fmt.Errorf("writing %s: %w", path, err)
@@ -92,7 +90,7 @@ func replace(path string, file File, where renameio.Option) error {
 	return pending.CloseAtomicallyReplace()
 }
 
-// Fill sets a new file's group and mode, whatever the umask, and then writes its content.
+// Fill sets a new file's group and mode, whatever the umask, and then writes its content. It does not sync.
 func Fill(f *os.File, file File) error {
 	if file.Group != NoGroup {
 		if err := f.Chown(-1, file.Group); err != nil {
@@ -102,13 +100,8 @@ func Fill(f *os.File, file File) error {
 	if err := f.Chmod(file.Mode); err != nil {
 		return err
 	}
-	if _, err := f.Write(file.Data); err != nil {
-		return err
-	}
-	if file.Unsynced {
-		return nil
-	}
-	return f.Sync()
+	_, err := f.Write(file.Data)
+	return err
 }
 
 // MkdirAll creates path with the given mode and missing parents with 0755,
@@ -133,10 +126,11 @@ func MkdirAll(path string, mode fs.FileMode) error {
 	if err := os.Chmod(path, mode); err != nil {
 		return err
 	}
-	return syncDir(parent)
+	return SyncDir(parent)
 }
 
-func syncDir(path string) error {
+// SyncDir makes the entries of a directory survive a power cut.
+func SyncDir(path string) error {
 	f, err := os.Open(path)
 	if err != nil {
 		return err
