@@ -39,7 +39,7 @@ func agentAnswers(ctx context.Context, p node.Plan) []node.Finding {
 	// With type=none the agent answers at once, even if it has no leader.
 	_, err = who.request(ctx, agentAddress(p), http.MethodGet, policy.Health.Path()+"?type=none")
 	if err != nil {
-		return one(agentFailure(ctx, r, p, who, err))
+		return one(agentFailure(r, p, who, err))
 	}
 	return nil
 }
@@ -108,7 +108,7 @@ func healthRemedy(reply httpclient.Reply) string {
 }
 
 // agentFailure explains why a request with the agent's own certificate got no answer.
-func agentFailure(ctx context.Context, r row, p node.Plan, who caller, err error) node.Finding {
+func agentFailure(r row, p node.Plan, who caller, err error) node.Finding {
 	agent := p.Config().Agent
 	switch {
 	case errors.Is(err, syscall.ECONNREFUSED):
@@ -117,7 +117,7 @@ func agentFailure(ctx context.Context, r row, p node.Plan, who caller, err error
 		return r.fail(restartNomad,
 			"the Nomad agent is frozen or overloaded: %s does not answer within %s", agent.Address, who.timeout)
 	}
-	if expired, found := agentHasExpired(ctx, p); found {
+	if expired, found := agentHasExpired(p); found {
 		return expired
 	}
 	_, certErr := who.pair.Leaf().Verify(x509.VerifyOptions{

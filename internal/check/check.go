@@ -79,7 +79,7 @@ func All() []node.Check {
 		{Name: "gate's release", When: after, Run: gateReadsTheStore},
 		{Name: "CRLs", When: after, Run: sourcesDeliver},
 		{Name: "renewals", When: after, Run: renewalsAreOnTime, Causes: unrenewed},
-		{Name: "expiry", When: after, Run: nothingEndsSoon, MayWait: true},
+		{Name: "expiry", When: after, Run: nothingEndsSoon},
 	}
 }
 

@@ -90,7 +90,7 @@ func agentPorts(p node.Plan) []agentPort {
 
 	ports := []agentPort{{
 		target: toAgentHTTP, request: "GET " + agentRoute, try: tryHTTP,
-		mayAnswer: p.IsStaged() && p.Facts.RunsWithVerify != nomad.On, leakRemedy: openPortRemedy(p),
+		mayAnswer: p.IsStaged() && p.Facts.RunsWithVerify() != nomad.On, leakRemedy: openPortRemedy(p),
 	}}
 	if p.Facts.Agent.Server { // a client has no RPC port
 		ports = append(ports, agentPort{

@@ -14,7 +14,6 @@ import (
 	"github.com/healthcert/healthcert/internal/pki/identitydir"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
 	"github.com/healthcert/healthcert/internal/pki/validity"
-	"github.com/healthcert/healthcert/internal/probe"
 	"github.com/healthcert/healthcert/internal/render"
 )
 
@@ -49,9 +48,9 @@ func ending(life validity.Period, now time.Time) string {
 
 // nothingEndsSoon rates the certificates that have not expired. agentAnswers
 // and identitiesHaveNotExpired report the others, which explain further failures.
-func nothingEndsSoon(ctx context.Context, p node.Plan) (findings []node.Finding) {
+func nothingEndsSoon(_ context.Context, p node.Plan) (findings []node.Finding) {
 	c, now := p.Config(), time.Now()
-	loaded := loadedChain(ctx, c)
+	loaded := p.Facts.GreetingToGate.Chain
 	terms := distinct(slices.Concat(agentTerms(p, loaded), servedTerms(p, loaded), issuerTerms(p)))
 	for _, t := range terms {
 		if !t.hasEnded(now) {
@@ -84,9 +83,9 @@ func identitiesHaveNotExpired(_ context.Context, p node.Plan) (findings []node.F
 }
 
 // agentHasExpired finds an expired certificate on the chain that the agent has loaded.
-func agentHasExpired(ctx context.Context, p node.Plan) (f node.Finding, found bool) {
+func agentHasExpired(p node.Plan) (f node.Finding, found bool) {
 	now := time.Now()
-	for _, t := range slices.Backward(agentTerms(p, loadedChain(ctx, p.Config()))) {
+	for _, t := range slices.Backward(agentTerms(p, p.Facts.GreetingToGate.Chain)) {
 		if !t.hasEnded(now) {
 			continue
 		}
@@ -117,16 +116,6 @@ func AgentFileWarnings(c *config.Config) (warnings []string) {
 		}
 	}
 	return warnings
-}
-
-// loadedChain returns the certificate that the agent has loaded, or nil if it shows none.
-func loadedChain(ctx context.Context, c *config.Config) []*x509.Certificate {
-	if !c.HasAgent() {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, c.Agent.Timeout)
-	defer cancel()
-	return probe.Handshake(ctx, c.Agent.Address.String()).Chain
 }
 
 // agentTerms returns the certificate that the agent has loaded, and then the CAs above it.

@@ -22,7 +22,7 @@ const (
 // Bootstrap only warns, since Nomad's config may still change before Nomad starts.
 func mayBeOpen(_ context.Context, p node.Plan) []node.Finding {
 	r := ask(toNomad, "verify_https_client")
-	isOnInFiles, loaded := p.Facts.Agent.TLS.VerifyHTTPSClient, p.Facts.RunsWithVerify
+	isOnInFiles, loaded := p.Facts.Agent.TLS.VerifyHTTPSClient, p.Facts.RunsWithVerify()
 	stage := setUpWithout(p) + " --stage"
 	switch {
 	case !p.Spec.HasAgent || p.IsStaged() || loaded == nomad.On:
@@ -53,11 +53,11 @@ func settingStaysOn(_ context.Context, p node.Plan) []node.Finding {
 	r := ask(toNomad, "verify_https_client")
 	isOffInFiles := p.Facts.KnowsNomad() && !p.Facts.Agent.TLS.VerifyHTTPSClient
 	switch {
-	case p.IsStaged() && p.Facts.RunsWithVerify == nomad.Off:
+	case p.IsStaged() && p.Facts.RunsWithVerify() == nomad.Off:
 		return one(r.note(p.StepToEndStaging(), "the node is staged, and Nomad still answers anyone"))
 	case p.IsStaged():
 		return one(r.note(p.StepToEndStaging(), "the node is still staged"))
-	case isOffInFiles && p.Facts.RunsWithVerify == nomad.On:
+	case isOffInFiles && p.Facts.RunsWithVerify() == nomad.On:
 		return one(r.fail("turn it on in Nomad's tls block, or if you mean to go back, run "+stageAgain(p),
 			"the running agent has verify_https_client on, but its files have it off, "+
 				"so it will answer anyone after its next restart"))
@@ -76,7 +76,7 @@ func stageAgain(p node.Plan) string {
 // openPortRemedy is the remedy for an agent whose HTTP port has answered an identity.
 func openPortRemedy(p node.Plan) string {
 	fix := "turn on verify_https_client in Nomad's tls block, and restart Nomad"
-	if p.Facts.RunsWithVerify != nomad.Off {
+	if p.Facts.RunsWithVerify() != nomad.Off {
 		return fix
 	}
 	if p.Facts.Agent.TLS.VerifyHTTPSClient {
@@ -93,7 +93,7 @@ func openPortRemedy(p node.Plan) string {
 // matter here, since it goes on passing until Consul next runs it.
 func noStaleNomadCheck(ctx context.Context, p node.Plan) (findings []node.Finding) {
 	seen := p.Facts.Consul
-	if p.Facts.RunsWithVerify != nomad.On || seen.Err != nil || len(seen.Local.Services) == 0 {
+	if p.Facts.RunsWithVerify() != nomad.On || seen.Err != nil || len(seen.Local.Services) == 0 {
 		return nil
 	}
 	var checks map[string]consul.Check

@@ -22,7 +22,7 @@ func TestStagingExcusesOnlyAnOpenHTTPPort(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			var p node.Plan
 			p.Spec.Stored.Staged = c.staged
-			p.Facts.RunsWithVerify = c.loaded
+			p.Facts.Greeting.VerifyHTTPSClient = c.loaded
 			p.Facts.Agent.Server = true
 			ifItAnswers := map[target]node.Result{}
 			for _, port := range agentPorts(p) {

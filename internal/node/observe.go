@@ -64,7 +64,7 @@ func (h Host) Observe(ctx context.Context, s Spec) (Facts, error) {
 	if err != nil {
 		return f, err
 	}
-	f.RunsWithVerify = loadedSetting(ctx, s, f.AgentFacts)
+	f.greetAgent(ctx, s)
 	if s.needsConsul() {
 		h.observeConsul(ctx, s, &f)
 	}

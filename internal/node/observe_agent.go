@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"sync"
+	"time"
 
 	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/config/gateconfig"
@@ -17,6 +19,7 @@ import (
 	"github.com/healthcert/healthcert/internal/nomad"
 	"github.com/healthcert/healthcert/internal/nomad/nomadconf"
 	"github.com/healthcert/healthcert/internal/pki/pemfile"
+	"github.com/healthcert/healthcert/internal/probe"
 	"github.com/healthcert/healthcert/policy"
 )
 
@@ -37,8 +40,40 @@ type AgentFacts struct {
 	Roots pemfile.Roots
 	// ServerName is the name in the agent's certificate, or "" if it has one of the usual names.
 	ServerName string
-	// RunsWithVerify is the verify_https_client that the running agent has loaded. Only up and verify ask for it.
-	RunsWithVerify nomad.Switch
+	// Greeting is what the running agent shows at the address in Nomad's settings. Only up and verify ask for it.
+	Greeting probe.Greeting
+	// GreetingToGate is what it shows at the config's agent.address, which the gate asks. That is usually the same.
+	GreetingToGate probe.Greeting
+}
+
+// RunsWithVerify returns the verify_https_client that the running agent has loaded. Its files may say otherwise, since
+// Nomad applies a change of that setting only when it starts, or when it reloads a TLS file that has changed.
+func (a AgentFacts) RunsWithVerify() nomad.Switch { return a.Greeting.VerifyHTTPSClient }
+
+// handshakeTimeout is as long as a healthy agent may take to answer, unless agent.timeout allows it longer.
+const handshakeTimeout = 5 * time.Second
+
+// greetAgent shakes hands with the running agent, once at each address.
+func (a *AgentFacts) greetAgent(ctx context.Context, s Spec) {
+	if !s.HasAgent || (s.Goal != Up && s.Goal != Inspect) {
+		return
+	}
+	timeout := handshakeTimeout
+	if c := s.Stored.Config; c != nil {
+		timeout = max(timeout, c.Agent.Timeout)
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	nomads := a.Agent.Local.HTTP
+	if s.Goal == Up || s.Stored.Config.Agent.Address == nomads { // up writes Nomad's address into the config
+		a.Greeting = probe.Handshake(ctx, nomads.String())
+		a.GreetingToGate = a.Greeting
+		return
+	}
+	var handshakes sync.WaitGroup
+	handshakes.Go(func() { a.Greeting = probe.Handshake(ctx, nomads.String()) })
+	handshakes.Go(func() { a.GreetingToGate = probe.Handshake(ctx, s.Stored.Config.Agent.Address.String()) })
+	handshakes.Wait()
 }
 
 // KnowsNomad reports whether Agent comes from Nomad's own settings.

@@ -1,29 +1,9 @@
 package node
 
-import (
-	"context"
-	"time"
-
-	"github.com/healthcert/healthcert/internal/nomad"
-	"github.com/healthcert/healthcert/internal/probe"
-)
+import "github.com/healthcert/healthcert/internal/nomad"
 
 // A staged node is one that was set up while Nomad has verify_https_client off, so that
 // whatever asks Nomad without a certificate can move to healthcert before the setting goes on.
-
-// handshakeTimeout is as long as a healthy agent may take to answer.
-const handshakeTimeout = 5 * time.Second
-
-// loadedSetting asks the running agent whether it requires client certificates. Its files may say otherwise, since
-// Nomad applies a change of that setting only when it starts, or when it reloads a TLS file that has changed.
-func loadedSetting(ctx context.Context, s Spec, a AgentFacts) nomad.Switch {
-	if !s.HasAgent || (s.Goal != Up && s.Goal != Inspect) {
-		return ""
-	}
-	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
-	defer cancel()
-	return probe.Handshake(ctx, a.Agent.Local.HTTP.String()).VerifyHTTPSClient
-}
 
 // isStaged reports whether the node is staged after a set-up.
 func isStaged(s Spec, a AgentFacts) bool {
@@ -32,7 +12,7 @@ func isStaged(s Spec, a AgentFacts) bool {
 		// A launch template may keep --stage for long after its nodes have the setting on, and no "up" follows there.
 		return s.Stored.Staged || (s.Stage && !isOnInFiles)
 	}
-	staysOn := isOnInFiles && a.RunsWithVerify == nomad.On
+	staysOn := isOnInFiles && a.RunsWithVerify() == nomad.On
 	return (s.Stage || s.Stored.Staged) && !staysOn
 }
 
@@ -46,7 +26,7 @@ func (p Plan) IsStaged() bool {
 
 // StepToEndStaging says what is left to do on a staged node.
 func (p Plan) StepToEndStaging() string {
-	isOnInFiles, loaded := p.Facts.Agent.TLS.VerifyHTTPSClient, p.Facts.RunsWithVerify
+	isOnInFiles, loaded := p.Facts.Agent.TLS.VerifyHTTPSClient, p.Facts.RunsWithVerify()
 	up := p.Spec.Command("healthcert", "up")
 	if !p.Spec.IsUnitConfig || !p.Systemd.Running {
 		up += " --no-start"

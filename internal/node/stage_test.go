@@ -31,7 +31,8 @@ func TestWhichSetUpLeavesANodeStaged(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := Spec{Request: Request{Goal: c.goal, Stage: c.flag}}
 			s.Stored.Staged = c.wasStaged
-			a := AgentFacts{RunsWithVerify: c.loaded}
+			a := AgentFacts{}
+			a.Greeting.VerifyHTTPSClient = c.loaded
 			a.Agent.TLS.VerifyHTTPSClient = c.onInFiles
 			rig.Equal(t, isStaged(s, a), c.want)
 		})

@@ -55,13 +55,11 @@ type Greeting struct {
 
 // Handshake starts a TLS handshake with the agent at an address, and waits until ctx ends.
 // A live agent may refuse us in the end, but by then it has shown its certificate.
-func Handshake(ctx context.Context, address string) Greeting { return greet(ctx, network.TCP(address)) }
-
-func greet(ctx context.Context, at network.Address) (g Greeting) {
+func Handshake(ctx context.Context, address string) (g Greeting) {
 	// A pause of this process would make a running agent seem silent.
 	paused := daemon.WatchForPause()
 	// Nothing is sent over this connection, and it can never show an agent to be healthy.
-	conn, err := network.Dial(ctx, at, &tls.Config{
+	conn, err := network.Dial(ctx, network.TCP(address), &tls.Config{
 		InsecureSkipVerify: true, //nolint:gosec // see above
 		VerifyConnection: func(state tls.ConnectionState) error {
 			g.Chain = state.PeerCertificates

@@ -20,10 +20,7 @@ const (
 )
 
 // A Period is the life of a certificate. The zero value is an unknown one, which never ends.
-type Period struct {
-	From  time.Time `json:"from"`
-	Until time.Time `json:"until"`
-}
+type Period struct{ From, Until time.Time }
 
 // Of returns the life that a certificate states.
 func Of(cert *x509.Certificate) Period { return Period{cert.NotBefore.UTC(), cert.NotAfter.UTC()} }
