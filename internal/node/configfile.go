@@ -19,8 +19,9 @@ import (
 	"github.com/healthcert/healthcert/policy"
 )
 
-const configHeader = render.Marker + ` bootstrap. Running it again updates node, the agent's
-# address and files, and whatever its flags name, and keeps your other edits.
+// configHeader starts a new config. An existing config keeps the header that it has.
+const configHeader = render.Marker + `. Running "healthcert up" or "healthcert bootstrap" updates node,
+# the agent's address and files, and whatever its flags name, and keeps your other edits.
 
 `
 

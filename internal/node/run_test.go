@@ -85,6 +85,15 @@ func TestTheOperatorsConfigAndEditsSurvive(t *testing.T) {
 	rig.Contains(t, rig.Read(t, r.ConfigPath), `"reload"`, extra, r.GateListen, "127.0.0.1:5656")
 }
 
+func TestAnEarlierHeaderIsNoChange(t *testing.T) {
+	t.Parallel()
+	n := newTestNode(t)
+	r := n.first(Provision, render.HTTP)
+	n.mustRun(t, r)
+	rig.Edit(t, r.ConfigPath, configHeader, "# Written by healthcert bootstrap. Running it again updates node.\n\n")
+	rig.Equal(t, n.mustRun(t, r).Changed, false)
+}
+
 func TestDownNeedsTheStateDirectoryIfTheConfigIsBroken(t *testing.T) {
 	t.Parallel()
 	n := newTestNode(t)
