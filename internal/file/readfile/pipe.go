@@ -40,10 +40,11 @@ func expected() *expectation {
 
 func isExpected(path string) bool {
 	path = absolute(path)
-	return isInherited(path) || slices.Contains(expected().paths, path)
+	return IsInherited(path) || slices.Contains(expected().paths, path)
 }
 
-func isInherited(path string) bool {
+// IsInherited reports whether a path names a stream that the process inherited, which no later command can open.
+func IsInherited(path string) bool {
 	isDescriptor := strings.HasPrefix(path, "/dev/fd/") || strings.HasPrefix(path, "/proc/self/fd/")
 	return isDescriptor || path == "/dev/stdin" || path == "/dev/tty"
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"path/filepath"
 	"strings"
+
+	"github.com/healthcert/healthcert/internal/file/readfile"
 )
 
 // LegacyProviders are the flags with which OpenSSL 3 also reads the ciphers that it has retired.
@@ -29,12 +31,21 @@ func InFile(path string, err error) error {
 	if !isFormError {
 		return fmt.Errorf("%s: %w", path, err)
 	}
+	in := orPlaceholder(path, "FILE")
 	files := strings.NewReplacer(
-		"{in}", quote(path),
-		"{out}", quote(filepath.Base(path)+".converted.pem"),
-		"{password}", quote(form.PasswordFile),
+		"{in}", quote(in),
+		"{out}", quote(filepath.Base(in)+".converted.pem"),
+		"{password}", quote(orPlaceholder(form.PasswordFile, "PASSWORD_FILE")),
 	)
 	return fmt.Errorf(`%s: %w; convert it with "%s"`, path, err, files.Replace(form.Command))
+}
+
+// orPlaceholder returns path, unless it is gone when this command ends, as that of a shell's <(command) is.
+func orPlaceholder(path, placeholder string) string {
+	if readfile.IsInherited(path) {
+		return placeholder
+	}
+	return path
 }
 
 // quote makes a path one word for the shell.

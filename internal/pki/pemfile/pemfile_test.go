@@ -133,6 +133,13 @@ func TestDamageIsNamed(t *testing.T) {
 	}
 }
 
+func TestAConversionNamesNoPathThatIsGone(t *testing.T) {
+	form := pemfile.FormError{Form: "odd", Command: "convert {in} {out} {password}", PasswordFile: "/etc/password"}
+	rig.Fails(t, pemfile.InFile("/etc/key", form), `"convert '/etc/key' 'key.converted.pem' '/etc/password'"`)
+	form.PasswordFile = "/dev/stdin"
+	rig.Fails(t, pemfile.InFile("/dev/fd/63", form), "/dev/fd/63: ", `"convert 'FILE' 'FILE.converted.pem' 'PASSWORD_FILE'"`)
+}
+
 func TestOneOddRootCostsTheOthersNothing(t *testing.T) {
 	good := rig.NewCA(t)
 	negative := openssl(t, "req", "-x509", "-key", good.KeyFile, "-subj", "/CN=odd", "-set_serial", "-5")
