@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"net/http"
+	"sync"
 	"syscall"
 	"time"
 
@@ -42,13 +43,17 @@ func Confinement(ctx context.Context, p node.Plan) (findings []node.Finding) {
 			"verify needs the agent's certificate as its control: %v", err))
 	}
 	ports := agentPorts(p)
-	var controls []node.Finding
+	// A frozen agent makes each control wait, and the gate too. So they all wait at the same time.
+	controls := make([]node.Finding, len(ports))
+	var controlling sync.WaitGroup
 	for i, port := range ports {
-		err := port.try(ctx, agent)
-		if network.IsTimeout(err) { // each identity would wait as long, and prove nothing
-			ports[i].try = func(context.Context, caller) error { return err }
-		}
-		controls = append(controls, port.control(agent, err))
+		controlling.Go(func() {
+			err := port.try(ctx, agent)
+			if network.IsTimeout(err) { // each identity would wait as long, and prove nothing
+				ports[i].try = func(context.Context, caller) error { return err }
+			}
+			controls[i] = port.control(agent, err)
+		})
 	}
 
 	ownGate := gate{toGate, c.Gate.Listen.Local()}
@@ -61,10 +66,12 @@ func Confinement(ctx context.Context, p node.Plan) (findings []node.Finding) {
 		routes := ownGate.routes(ctx, who, id.Profile.Name.Role())
 		findings = append(findings, routes...)
 		ownRoute := routes[0]
+		controlling.Wait()
 		for i, port := range ports {
 			findings = append(findings, port.rate(who, port.try(ctx, who), controls[i].Result, ownRoute.Result))
 		}
 	}
+	controlling.Wait()
 	nobody, _ := anonymous(c) // asAgent has read the same file
 	findings = append(findings, ownGate.refuses(ctx, agent), ownGate.refuses(ctx, nobody))
 	return append(findings, controls...)
