@@ -53,6 +53,7 @@ func (m machine) startRealUp(t *testing.T, flags ...string) {
 	m.setUp(t, append(flags, "--checker", "haproxy")...)
 	m.startGate(t)
 	m.shell(t, "systemctl enable --now healthgate.service").Must(t)
+	m.shell(t, "systemctl enable --now healthcert-renew.timer").Must(t) // so that up expects no running renewer
 }
 
 func TestTheAgentsCertificateThroughItsLife(t *testing.T) {
