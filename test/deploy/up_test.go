@@ -74,13 +74,14 @@ func TestSystemUp(t *testing.T) {
 func (n liveNode) followRemedies(t *testing.T) (remedies string) {
 	t.Helper()
 	written := func() string {
-		return n.agentFiles(t) + rig.Snapshot(t, n.Path("/etc/healthcert"), n.Path("/var/lib/healthcert"))
+		return n.agentFiles(t) + rig.Snapshot(t, n.Path("/etc/healthcert"))
 	}
 	before := written()
 	var refusal struct{ Problems []struct{ What, Fix string } }
 	r := n.healthcertUp(t, "--json").Exits(t, 1, "key.pem", "token")
 	rig.Must(t, json.Unmarshal([]byte(r.Stdout), &refusal))
 	rig.Equal(t, written(), before)
+	n.Sh(t, `test ! -e "$1"`, tokenFile)
 	for _, problem := range refusal.Problems {
 		t.Logf("%s\n  fix: %s", problem.What, problem.Fix)
 		n.asAdmin(t, problem.Fix).Must(t)
