@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"golang.org/x/term"
 
 	"github.com/healthcert/healthcert/internal/config"
 	"github.com/healthcert/healthcert/internal/pki/identitydir"
@@ -27,7 +27,8 @@ const (
 // It does nothing if the command was typed at a terminal, or if the service is running.
 // If there is no state file, it makes one only if create is true.
 func NoteOnce(c *config.Config, create bool) error {
-	if _, err := os.Stat(filepath.Join(c.StateDir, StateFile)); isTerminal(os.Stdin) || (err != nil && !create) {
+	isTyped := term.IsTerminal(int(os.Stdin.Fd()))
+	if _, err := os.Stat(filepath.Join(c.StateDir, StateFile)); isTyped || (err != nil && !create) {
 		return nil
 	}
 	state, err := ReadState(c.StateDir)
@@ -74,9 +75,4 @@ func shortestTTL(c *config.Config) time.Duration {
 		}
 	}
 	return shortest
-}
-
-func isTerminal(f *os.File) bool {
-	_, err := unix.IoctlGetWinsize(int(f.Fd()), unix.TIOCGWINSZ)
-	return err == nil
 }
