@@ -168,7 +168,7 @@ func checkerInput(c *cli.Context, kind render.Kind) (in render.Input, err error)
 		err = in.Config.Errorf("%s is for a node with a Nomad agent; "+
 			"set cert_file and key_file in the agent block, or give --nomad-config", kind)
 	case !plan.Facts.KnowsNomad():
-		logger().Warn("assuming Nomad's default service names and ports; name its config with --nomad-config")
+		warnings().Warn("assuming Nomad's default service names and ports; name its config with --nomad-config")
 	}
 	if file := c.Path("consul-token-file"); file != "" && err == nil {
 		in.ConsulTokenFile, err = filepath.Abs(file)

@@ -90,7 +90,7 @@ func ensureDelegate(c *cli.Context, ca pemfile.Pair, request delegate.Request, r
 			"For a new key, remove that directory first.\n", out, request.Scope, describeDelegate(saved[0]))
 		newOneWouldBeSealed := requestedKey == nil && len(request.Serve) == 0
 		if newOneWouldBeSealed && delegate.LacksSeal(saved[0]) {
-			logger().Warn("that delegate is not sealed, so a Java server that trusts the CA accepts what it signs; " +
+			warnings().Warn("that delegate is not sealed, so a Java server that trusts the CA accepts what it signs; " +
 				"for a sealed one, name a new directory with --out")
 		}
 		return nil
@@ -127,7 +127,7 @@ func proveDelegate(path string, ca pemfile.Pair, file []*x509.Certificate, reque
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	if top := ca.Chain[len(ca.Chain)-1]; !pemfile.IsRoot(top) && !delegate.HasIssuer(top, file) {
-		logger().Warn("--ca-cert does not reach a root, so the limits of the CAs above are not checked; "+
+		warnings().Warn("--ca-cert does not reach a root, so the limits of the CAs above are not checked; "+
 			"add them to the file", "missing", top.Issuer.String())
 	}
 	return nil

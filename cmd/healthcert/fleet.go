@@ -51,7 +51,7 @@ func runFleet(c *cli.Context) error {
 
 	report, err := fleet.Survey(c.Context, o)
 	if report.Doubt != "" {
-		logger().Warn(report.Doubt)
+		warnings().Warn(report.Doubt)
 	}
 	if err == nil && c.Args().Present() {
 		report, err = report.Only(c.Args().First())

@@ -143,6 +143,7 @@ func exitCode(err error) int {
 	return exitFailure
 }
 
+// logger returns the log of a command that keeps running, or that a timer runs.
 func logger() *slog.Logger { return slog.New(slog.NewTextHandler(os.Stderr, nil)) }
 
 func printJSON[T any](value T) error {

@@ -68,7 +68,7 @@ func runRevoke(c *cli.Context) error {
 		return err
 	}
 	if c.IsSet("forget") {
-		forgotten, err := renewer.Forget(c.Context, conf, serials, logger())
+		forgotten, err := renewer.Forget(c.Context, conf, serials, warnings())
 		for _, serial := range forgotten {
 			fmt.Printf("forgot %s, so this node no longer refuses it\n", serial)
 		}
@@ -93,7 +93,7 @@ func revokeHere(c *cli.Context, conf *config.Config, serials []revocation.Serial
 	for _, e := range entries {
 		fmt.Printf("denied %s in %s\n", e.Serial, conf.Gate.DenyFile)
 	}
-	missed := renewer.CheckNoneMissed(conf, name, entries, logger())
+	missed := renewer.CheckNoneMissed(conf, name, entries, warnings())
 	issueErr := issueSuccessor(c, conf)
 	if !conf.HasGate() {
 		return errors.Join(missed, revokeAtOtherGates(c, conf, entries, issueErr))
@@ -120,7 +120,7 @@ func issueSuccessor(c *cli.Context, conf *config.Config) error {
 	if c.NArg() == 0 && conf.HasGate() {
 		return nil
 	}
-	identities, err := renewer.New(conf, logger(), c.Args().Slice()...)
+	identities, err := renewer.New(conf, warnings(), c.Args().Slice()...)
 	if err != nil {
 		return err
 	}
@@ -140,7 +140,7 @@ type untoldSerial struct {
 // it returns only the first, and asks no further. An earlier issuer may have signed any of the others.
 func revokeEachAtCA(c *cli.Context, conf *config.Config, serials []revocation.Serial) (untold []untoldSerial) {
 	for i, serial := range serials {
-		told, err := renewer.RevokeAtCA(c.Context, conf, serial, logger())
+		told, err := renewer.RevokeAtCA(c.Context, conf, serial, warnings())
 		if told {
 			fmt.Printf("revoked %s at the CA\n", serial)
 			continue
@@ -164,7 +164,7 @@ func tellCA(c *cli.Context, conf *config.Config, serials []revocation.Serial) er
 			}
 			return fmt.Errorf("this node's gate refuses %s, but the CA was not told: %w. %s", u.serial, u.err, step)
 		case u.err != nil:
-			logger().Warn("this node's gate refuses the certificate, but the CA did not revoke it; "+
+			warnings().Warn("this node's gate refuses the certificate, but the CA did not revoke it; "+
 				"an earlier issuer may have signed it", "serial", u.serial, "error", u.err)
 		}
 	}
@@ -271,7 +271,7 @@ func entriesToRevoke(
 			return nil, err
 		}
 		if entries[0].Expires.IsZero() {
-			logger().Warn("that is none of this node's certificates, so the entry stays until you remove it; "+
+			warnings().Warn("that is none of this node's certificates, so the entry stays until you remove it; "+
 				"check that you gave hex, since step prints decimal", "serial", serial)
 		}
 		revocations = append(revocations, entries)

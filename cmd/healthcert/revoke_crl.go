@@ -36,7 +36,7 @@ func revokeInCRL(c *cli.Context) error {
 			"to stop trusting it, remove it from each node's CA file", own)
 	}
 	if i := slices.IndexFunc(serials, revocation.Serial.IsShort); i >= 0 {
-		logger().Warn("a serial this short counts only if this CA itself gave it out; ours have about 40 digits",
+		warnings().Warn("a serial this short counts only if this CA itself gave it out; ours have about 40 digits",
 			"serial", serials[i])
 	}
 	for _, certFile := range c.StringSlice("cert") {

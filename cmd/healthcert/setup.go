@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"io"
-	"log/slog"
 	"os"
 	"slices"
 
@@ -16,11 +15,10 @@ import (
 	"github.com/healthcert/healthcert/internal/render"
 )
 
-// localHost returns this machine. Its log leaves out the lines of progress, which the output repeats.
+// localHost returns this machine.
 func localHost(out io.Writer) node.Host {
-	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	return node.Host{
-		Systemd: node.LocalSystemd(), Checks: check.All(), Out: out, Log: log,
+		Systemd: node.LocalSystemd(), Checks: check.All(), Out: out, Log: warnings(),
 		UnitConfig: config.DefaultPath, UnitEnvFiles: []string{node.IssuerEnv, node.SecretIssuerEnv},
 	}
 }
@@ -190,7 +188,7 @@ func replaceRetiredCheckers(checkers []string, group string) (newCheckers []stri
 	}
 	for _, name := range checkers {
 		if render.Kind(name).IsRetired() {
-			logger().Warn("bootstrap.args is for a retired checker; it is read as consul, and --group is ignored",
+			warnings().Warn("bootstrap.args is for a retired checker; it is read as consul, and --group is ignored",
 				"checker", name)
 			name, group = string(render.Consul), ""
 		}

@@ -58,7 +58,7 @@ func runTrust(c *cli.Context) error {
 func buildTrustOnce(c *cli.Context, job trust.Job) error {
 	result, err := job.Build(c.Context)
 	for _, warning := range result.Warnings {
-		logger().Warn(warning)
+		warnings().Warn(warning)
 	}
 	if err != nil {
 		return err

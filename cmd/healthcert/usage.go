@@ -97,7 +97,7 @@ func checkHostPorts(c *cli.Context, flag string, values ...string) error {
 // scripts give one --config to every command, and add --undo to the line that set a node up.
 func warnIgnored(c *cli.Context, flag, why string) {
 	if c.IsSet(flag) {
-		logger().Warn(fmt.Sprintf("--%s is ignored: %s", flag, why))
+		warnings().Warn(fmt.Sprintf("--%s is ignored: %s", flag, why))
 	}
 }
 

@@ -35,8 +35,10 @@ func rateRenewer(p node.Plan, state renewer.State, configDigest string, now time
 	units := p.Facts.Have.Units
 	isRunning := !state.LastActive.IsZero()
 	fix := restart(node.RenewerUnit)
-	start := `run "systemctl enable --now healthcert", or keep "` + p.Spec.Command("healthcert", "renew") +
-		`" running, or have cron run it with --once, which counts from its second run`
+	start := "systemctl enable --now healthcert"
+	if !p.Systemd.Running || !p.Spec.IsUnitConfig {
+		start = `keep "` + p.Spec.Command("healthcert", "renew") + `" running, or have cron run it with --once`
+	}
 	switch {
 	case isRunning && now.Sub(state.LastActive) > stuckAfter:
 		return r.fail(fix, "it has been stuck since %s", state.LastActive.UTC().Format(time.RFC3339))

@@ -98,7 +98,8 @@ func (p Plan) stepsFor(c Checker) (steps []string) {
 	if s.Goal != Provision && s.Stored.Has(c.Kind) && !p.Writes(path) {
 		return steps
 	}
-	if s.asksOtherGates(c) {
+	hasTriedTheGates := s.startsUnits() && !s.LacksGates(c) // and has warned of each that refuses
+	if s.asksOtherGates(c) && !hasTriedTheGates {
 		steps = append(steps, fmt.Sprintf("On each node whose gate this host asks, add to healthcert up: --allow %s=%s",
 			c.Kind.Role(), in.Config.Node))
 	}

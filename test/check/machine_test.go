@@ -208,6 +208,8 @@ func testUnrelatedProblem(t *testing.T, m machine) {
 	m.setUp(t, "--checker", "haproxy")
 	m.startGate(t)
 	m.shell(t, "systemctl enable --now healthgate.service").Must(t)
+	renewer := m.healthcert(t, "renew").Start(t)
+	renewer.Await(t, "the renewer runs", renewer.Logged("msg=renewing"))
 
 	// There is no haproxy.service for the hook to reload.
 	rig.Contains(t, accepts(t, m.healthcert(t, "up", "--allow", "health=lb-1")), "no haproxy.service")

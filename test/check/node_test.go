@@ -142,7 +142,7 @@ func outcomeOf(t *testing.T, r rig.Result) (o outcome) {
 func accepts(t *testing.T, c rig.Cmd) (warnings string) {
 	t.Helper()
 	for line := range strings.Lines(c.Exits(t, 0).Stderr) {
-		if strings.Contains(line, "level=WARN") {
+		if strings.HasPrefix(line, "warning: ") {
 			warnings += line
 		}
 	}

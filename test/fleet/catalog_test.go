@@ -98,7 +98,7 @@ func TestACatalogWithNoACLs(t *testing.T) {
 	rig.Must(t, c.add("jobs", service{ID: "_nomad-task-1", Service: "nomad", Tags: []string{"http"}}))
 	rig.Must(t, c.add("jobs", service{ID: "web", Service: "web", Tags: []string{"http"}}))
 	rig.Must(t, c.add("jobs", service{ID: "trial-healthcert-jobs", Service: "healthcert"}))
-	rig.Lacks(t, fleet(t, consul.Address, "", "--json").Exits(t, 1, `"ok": false`, `"nodes": []`, "shows no Nomad agent").Stderr, "WARN")
+	rig.Lacks(t, fleet(t, consul.Address, "", "--json").Exits(t, 1, `"ok": false`, `"nodes": []`, "shows no Nomad agent").Stderr, "warning:")
 
 	var requests atomic.Int64
 	counting := proxy(t, consul, func(*http.Response) { requests.Add(1) })
