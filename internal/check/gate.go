@@ -18,6 +18,7 @@ import (
 	"github.com/healthcert/healthcert/internal/network"
 	"github.com/healthcert/healthcert/internal/network/httpclient"
 	"github.com/healthcert/healthcert/internal/node"
+	"github.com/healthcert/healthcert/internal/nomad"
 	"github.com/healthcert/healthcert/internal/render"
 	"github.com/healthcert/healthcert/policy"
 )
@@ -61,6 +62,11 @@ func (g gate) routes(ctx context.Context, who caller, role policy.Role) []node.F
 	if err != nil {
 		return findings
 	}
+	return append(findings, g.forbiddenRoutes(ctx, who, role)...)
+}
+
+// forbiddenRoutes checks that the gate refuses an identity the requests that are similar to its role's route.
+func (g gate) forbiddenRoutes(ctx context.Context, who caller, role policy.Role) (findings []node.Finding) {
 	tryForbidden := func(method, path string) {
 		reply, err := who.request(ctx, g.address, method, path)
 		findings = append(findings, rateForbiddenRoute(who.ask(g.target, method+" "+path), reply, err))
@@ -227,9 +233,7 @@ func askGatesOf(ctx context.Context, p node.Plan, c node.Checker) []node.Finding
 	if err != nil {
 		return one(unreadableIdentity(p, in.Identity, err))
 	}
-	if c.Kind == render.JWKS {
-		who.serverNames = []string{in.ServerGateName()}
-	}
+	who.serverNames = []string{c.Kind.GateName(in)}
 	byGate := make([][]node.Finding, len(c.Gates))
 	scrapes := make([][]node.Finding, len(c.Gates))
 	var requests errgroup.Group
@@ -237,7 +241,7 @@ func askGatesOf(ctx context.Context, p node.Plan, c node.Checker) []node.Finding
 	for i, address := range c.Gates {
 		requests.Go(func() error {
 			other := gate{toGate + target(" "+address), network.TCP(address)}
-			byGate[i] = askOtherGate(ctx, who, in.Identity.Profile.Name, other)
+			byGate[i] = askOtherGate(ctx, p, c, who, other)
 			if c.Kind == render.Prometheus && byGate[i][0].Result == node.Pass {
 				scrapes[i] = other.scrape(ctx, who)
 			}
@@ -256,16 +260,58 @@ func askGatesOf(ctx context.Context, p node.Plan, c node.Checker) []node.Finding
 	return append(findings, slices.Concat(scrapes...)...)
 }
 
-// askOtherGate is gate.routes with the remedy for another node's gate that refuses the identity.
-func askOtherGate(ctx context.Context, who caller, name policy.Name, other gate) []node.Finding {
-	findings := other.routes(ctx, who, name.Role())
-	isRefusedInHandshake := len(findings) == 1 && findings[0].Result == node.Fail
-	if isRefusedInHandshake {
-		findings[0].Fix = fmt.Sprintf(`unless it is revoked, on that node add --allow %s=%s to "healthcert up"`,
-			name.Role(), name.Node())
+// askOtherGate is gate.routes with the remedies for another node's gate
+// that is of the wrong type of agent, or that refuses the identity.
+func askOtherGate(ctx context.Context, p node.Plan, c node.Checker, who caller, other gate) []node.Finding {
+	in := p.Input(c)
+	name := in.Identity.Profile.Name
+	role := name.Role()
+	r := who.ask(other.target, "GET "+role.Path())
+	reply, err := who.request(ctx, other.address, http.MethodGet, role.Path())
+	if mode := rejectedMode(in, who, err); mode != "" {
+		return one(r.fail(leaveOut(p, c, other, mode), "it is a %s's gate, and %s accepts only the name %s",
+			mode, programName(c.Kind), c.Kind.GateName(in)))
+	}
+	finding := rateOwnRoute(r, role, reply, err)
+	if err == nil {
+		return append(one(finding), other.forbiddenRoutes(ctx, who, role)...)
+	}
+	if network.IsAlert(err) {
+		finding.Fix = fmt.Sprintf(`unless it is revoked, on that node add --allow %s=%s to "healthcert up"`,
+			role, name.Node())
 		if slices.ContainsFunc(who.pair.Chain, policy.IsSealed) {
-			findings[0].Fix += "; if it has that, upgrade it, since an older gate refuses a sealed delegate"
+			finding.Fix += "; if it has that, upgrade it, since an older gate refuses a sealed delegate"
 		}
 	}
-	return findings
+	return one(finding)
+}
+
+// rejectedMode returns the type of a gate's agent, if a request failed only because the caller wants the other type.
+func rejectedMode(in render.Input, who caller, err error) nomad.Mode {
+	unverified, isUnverified := errors.AsType[*tls.CertificateVerificationError](err)
+	if !isUnverified || errors.Is(err, protocol.ErrExpired) {
+		return ""
+	}
+	for _, mode := range []nomad.Mode{nomad.Server, nomad.Client} {
+		if protocol.VerifyAgent(unverified.UnverifiedCertificates, who.roots, []string{in.GateNameOf(mode)}) == nil {
+			return mode
+		}
+	}
+	return ""
+}
+
+// leaveOut returns the remedy for a gate whose agent has a mode that the checker does not ask.
+func leaveOut(p node.Plan, c node.Checker, other gate, mode nomad.Mode) string {
+	if c.Kind == render.JWKS {
+		return "leave it out of --gate, since only a server may answer for the keys"
+	}
+	kind := string(c.Kind)
+	forget := ""
+	if p.Spec.Stored.Has(c.Kind) { // without the flag, set-up would keep the stored gates
+		forget = fmt.Sprintf(`, after "%s"`, p.Spec.Command("healthcert", "down", "--checker", kind))
+	}
+	printConfig := p.Spec.Command("healthcert", "config", kind,
+		"--agent-type", string(mode), "--gate", other.address.String())
+	return fmt.Sprintf("leave it out of --gate (if no gate is left, set %s up with no --gate%s), "+
+		"and print a separate config for the %ss: %s", kind, forget, mode, printConfig)
 }

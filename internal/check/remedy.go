@@ -14,6 +14,8 @@ type flag string
 const (
 	agentCAFlag     flag = "--agent-ca"
 	checkerFlag     flag = "--checker"
+	crlFlag         flag = "--crl"
+	crlSignerFlag   flag = "--crl-signer"
 	gateFlag        flag = "--gate"
 	gateListenFlag  flag = "--gate-listen"
 	groupFlag       flag = "--group"

@@ -101,24 +101,43 @@ func (file unitFile) cannotBeSeen(fix string) node.Finding {
 // unhide returns the remedy for a path that a unit cannot see.
 func unhide(p node.Plan, path string) string {
 	configDir := filepath.Dir(p.Config().Path)
-	copyFor := func(f flag) string {
-		to := filepath.Join(configDir, filepath.Base(path))
-		commands := []string{render.Shell("mkdir", "-p", configDir), render.Shell("cp", path, to), rerun(p, f, to)}
-		return strings.Join(commands, " && ")
+	to := filepath.Join(configDir, filepath.Base(path))
+	copyThen := func(setUp string) string {
+		return render.Shell("mkdir", "-p", configDir) + " && " + render.Shell("cp", path, to) + " && " + setUp
 	}
 	switch path {
 	case p.Config().StateDir:
 		return rerun(p, stateDirFlag, config.DefaultStateDir)
 	case p.Spec.AgentCA:
-		return copyFor(agentCAFlag)
+		return copyThen(rerun(p, agentCAFlag, to))
 	case p.Spec.IdentityCA:
-		return copyFor(identityCAFlag)
+		return copyThen(rerun(p, identityCAFlag, to))
+	case p.Config().Revocation.SignerFile:
+		to = filepath.Join(configDir, "crl-signer.pem") // its own name, such as ca.pem, may be taken there
+		return copyThen(rerun(p, crlSignerFlag, to))
 	}
-	const nameTheCopy = ", and name the copy in the config that names it now"
+	if setUp, isSource := rerunWithCRL(p, path, to); isSource {
+		return copyThen(setUp)
+	}
+	const nameTheCopy = "copy it with this, and name the copy in the config that names it now: "
 	if slices.Contains(issuerSecrets(p.Config()), path) {
-		return render.Shell("install", "-D", "-m", "0600", "-t", p.Spec.SecretsDir(), path) + nameTheCopy
+		return nameTheCopy + render.Shell("install", "-D", "-m", "0600", "-t", p.Spec.SecretsDir(), path)
 	}
-	return render.Shell("cp", "-RLp", path, configDir+"/") + nameTheCopy
+	return nameTheCopy + render.Shell("cp", "-RLp", path, configDir+"/")
+}
+
+// rerunWithCRL returns the set-up command with another file in place of one source of CRLs, and whether
+// path is such a source. It repeats the other sources, because the flag replaces the node's list.
+func rerunWithCRL(p node.Plan, path, replacement string) (setUp string, isSource bool) {
+	setUp = setUpWithout(p, crlFlag)
+	for _, source := range p.Config().Revocation.Sources {
+		value := string(source)
+		if value == path {
+			value, isSource = replacement, true
+		}
+		setUp += " " + crlFlag.with(value)
+	}
+	return setUp, isSource
 }
 
 // hiddenBy returns the one of dirs that holds a path or its link's target, or "" if none does.

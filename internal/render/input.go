@@ -71,6 +71,12 @@ func (in Input) agentName() string {
 	return cmp.Or(name, region.AgentName(in.agentMode()))
 }
 
+// GateNameOf returns the name that the gates of one type of agent present.
+func (in Input) GateNameOf(mode nomad.Mode) string {
+	in.AgentMode = mode
+	return in.agentName()
+}
+
 func (in Input) healthRequest() string { return policy.Health.Path() + "?" + in.agentMode().Query() }
 
 // tcpGates returns the gates for a checker that cannot use a unix socket.

@@ -102,6 +102,14 @@ func (k Kind) Steps(in Input) []string {
 // TakesGates reports whether the checker can ask other nodes' gates. The others need an agent on their own host.
 func (k Kind) TakesGates() bool { return k != Consul && k != HTTP }
 
+// GateName returns the one name that the checker accepts in the certificate of another node's gate.
+func (k Kind) GateName(in Input) string {
+	if k == JWKS {
+		return in.ServerGateName()
+	}
+	return in.agentName()
+}
+
 // Listens reports whether the checker has an address, which --relay-listen sets.
 func (k Kind) Listens() bool { return k == HTTP || k == JWKS }
 

@@ -21,10 +21,7 @@ const DefaultPublisherAddress = "127.0.0.1:653"
 func (in Input) PublisherAddress() string { return cmp.Or(in.Listen, DefaultPublisherAddress) }
 
 // ServerGateName returns the name that a Nomad server's gate shows.
-func (in Input) ServerGateName() string {
-	in.AgentMode = nomad.Server
-	return in.agentName()
-}
+func (in Input) ServerGateName() string { return in.GateNameOf(nomad.Server) }
 
 func (in Input) publisherTargets() (targets []string) {
 	for _, gate := range in.Gates {

@@ -153,6 +153,16 @@ func testHiddenCA(t *testing.T, m machine) {
 	withAgent := n.dryRun(t, "--checker", "haproxy", "--identity-ca", "/home/ca.pem")
 	n.shell(t, refuses(t, withAgent, "its unit hides /home", "--identity-ca /etc/healthcert/ca.pem")).Must(t)
 
+	const crl = "/etc/healthcert/other.crl"
+	n.command(t, "healthcert", "revoke", "--ca-cert", m.Nomad.CA.CertFile, "--ca-key", m.Nomad.CA.KeyFile,
+		"--new", "--crl", crl, "--cert", filepath.Join(delegate, "cert.pem")).Must(t)
+	withSigner := n.dryRun(t, "--checker", "haproxy", "--crl", crl, "--crl-signer", "/home/ca.pem")
+	n.shell(t, refuses(t, withSigner, "its unit hides /home", "--crl-signer /etc/healthcert/crl-signer.pem")).Must(t)
+
+	hidden := m.withClosedDir(t, "/home", "fleet.crl", rig.Read(t, filepath.Join(m.etc, "healthcert", "other.crl")))
+	withCRLs := hidden.dryRun(t, "--checker", "haproxy", "--crl", "/home/fleet.crl", "--crl", crl)
+	hidden.shell(t, refuses(t, withCRLs, "its unit hides /home", "--crl /etc/healthcert/fleet.crl --crl "+crl)).Must(t)
+
 	withVault := func(caFile string) rig.Cmd {
 		block := fmt.Sprintf("issuer \"vault\" {\naddress = \"https://%s\"\nca_file = %q\n}", rig.Addr(t), caFile)
 		return n.dryRun(t, "--checker", "haproxy", "--issuer-config", rig.Write(t, filepath.Join(rig.Dir(t), "vault.hcl"), block))

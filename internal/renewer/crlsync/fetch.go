@@ -64,7 +64,8 @@ func download(client *http.Client, request *http.Request) ([]byte, error) {
 	response, err := client.Do(request)
 	if _, ok := errors.AsType[x509.UnknownAuthorityError](err); ok {
 		return nil, errors.New("the server's certificate is from an unknown CA; " +
-			"name that CA's file in SSL_CERT_FILE, here and in the renewer's environment")
+			"name that CA's file in SSL_CERT_FILE, which goes in /etc/healthcert/issuer.env " +
+			"if the packaged units run this config, and otherwise in this shell and the renewer's environment")
 	}
 	if network.IsAlert(err) {
 		return nil, fmt.Errorf("the server ended the handshake, as one does that requires a client certificate: %w; "+
