@@ -93,7 +93,7 @@ var meanings = []meaning{
 	{cloned, Warning, `give the clone a key of its own: run "healthcert up --node NEW-NAME" there, ` +
 		`with a new --delegate if it has one (docs/operating.md)`},
 	{crlMissing, Warning, `publish the current CA's CRL (docs/ca-rotation.md), ` +
-		`or run "healthcert up --crl SOURCE" on the node, with the source that the others have`},
+		`or run "healthcert up --crl SOURCE" on the node, with its present sources and the one that it lacks`},
 	{crlBehind, Warning, `run "healthcert status" on the node, which shows what each of its CRL sources gives`},
 	{settingOff, Warning, `turn verify_https_client on (docs/client-certificates.md)`},
 }

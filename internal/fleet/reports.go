@@ -135,17 +135,13 @@ func (c comparison) identityFindings(h heartbeatService) (findings []finding) {
 }
 
 func (c comparison) crlFindings(h heartbeatService) (findings []finding) {
-	// Only the node's own CAs count, since other nodes may have further sources, or belong to another cluster.
-	lacksCRLOf := func(ca revocation.KeyID) bool {
-		return h.CRLs[ca] == nil && c.spread[ca].number != nil && c.isMost(c.withCRLOf[ca])
-	}
-	switch {
+	switch reader := c.readerOfMissingCRL(h); {
 	case h.CRLNumber == identitydir.NoCurrentCRL:
 		return []finding{{crlMissing, "it has only a former signer's CRL, so it gets no new revocation"}}
 	case !h.hasCRL() && c.isMost(c.withCRL):
 		return []finding{{crlMissing, "it has no CRL, and most nodes have one"}}
-	case slices.ContainsFunc(h.CAKeys, lacksCRLOf):
-		findings = []finding{{crlMissing, "it lacks the CRL of a CA above its identity, which most nodes have"}}
+	case h.hasCRL() && reader != "":
+		findings = []finding{{crlMissing, "it lacks the CRL of a CA that its gate trusts, which " + reader + " has"}}
 	}
 	for _, signer := range slices.Sorted(maps.Keys(h.CRLs)) {
 		has, others := h.CRLs[signer].Newest(), c.spread[signer]
@@ -155,4 +151,17 @@ func (c comparison) crlFindings(h heartbeatService) (findings []finding) {
 		}
 	}
 	return findings
+}
+
+// readerOfMissingCRL returns a node that has a CRL which h needs and lacks, or "". Only h's own CAs count,
+// since other nodes may have further sources, or belong to another cluster.
+func (c comparison) readerOfMissingCRL(h heartbeatService) string {
+	for i, ca := range h.CAKeys {
+		// A delegate's CRL, which is Vault's or step-ca's, may be meant for only some nodes.
+		isOptional := i == 0 && !h.Delegate.IsZero() && !c.isMost(c.withCRLOf[ca])
+		if others := c.spread[ca]; h.CRLs[ca] == nil && others.number != nil && !isOptional {
+			return others.node
+		}
+	}
+	return ""
 }

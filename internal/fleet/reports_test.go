@@ -161,6 +161,29 @@ func TestNodesAreComparedWithEachOther(t *testing.T) {
 	rig.Equal(t, causes(soundNode("a"), ahead), "a[crl-behind] b[] ")
 }
 
+func TestOneOtherReaderShowsThatTheAgentCAsCRLIsMissing(t *testing.T) {
+	vault := keyID("Vault")
+	reading := func(name string, signers ...revocation.KeyID) testNode {
+		n, report := soundNode(name), soundReport(name)
+		report.OwnKey, report.CAKeys = "", []revocation.KeyID{vault, signer}
+		clear(report.CRLs)
+		for _, s := range signers {
+			maps.Copy(report.CRLs, crl(s, 3, time.Hour))
+		}
+		n.meta = report.Meta()
+		return n
+	}
+	both := reading("b", signer, vault)
+	nodes := assess(reading("a", vault), both).Nodes
+	rig.Equal(t, nodes[0].causes()+"/"+nodes[1].causes(), "crl-missing/")
+	rig.Contains(t, string(nodes[0].Why), "which b has")
+	rig.Equal(t, assess(reading("a", vault, signer), both).Nodes[0].State, OK)
+
+	// Vault's own CRL is needed only where most nodes read it.
+	rig.Equal(t, assess(reading("a", signer), both).Nodes[0].State, OK)
+	rig.Equal(t, assess(reading("a", signer), both, reading("c", signer, vault)).Nodes[0].causes(), "crl-missing")
+}
+
 func TestARotationWarnsOnlyOfANodeThatMissesTheNewCRL(t *testing.T) {
 	oldRoot, newRoot := keyID("the old root"), keyID("the new root")
 	type stage struct {

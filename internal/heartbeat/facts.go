@@ -5,6 +5,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/healthcert/healthcert/internal/daemon"
@@ -127,8 +128,10 @@ func (g *gatherer) readFiles() (files identityFiles, err error) {
 		files.DelegateSerial = string(revocation.SerialOf(pair.Chain[1]))
 	}
 	above := validity.CAsInUse(pair.Chain, append(anchor, trusted...))
-	for _, ca := range above {
-		files.CAKeys = append(files.CAKeys, revocation.KeyIDOf(ca))
+	for _, ca := range slices.Concat(above, trusted) {
+		if key := revocation.KeyIDOf(ca); !slices.Contains(files.CAKeys, key) {
+			files.CAKeys = append(files.CAKeys, key)
+		}
 	}
 	if len(above) > 0 && delegate.Is(above[0]) {
 		files.Delegate = validity.Of(above[0])

@@ -42,7 +42,8 @@ type IdentityFacts struct {
 	OwnKey revocation.KeyID
 	// CAs are the other CAs above the identity.
 	CAs []validity.Period
-	// CAKeys are the keys of the delegate and the CAs, whose CRLs can revoke the identity.
+	// CAKeys are the keys of the CAs whose CRLs the node needs: the Delegate first, if there is one,
+	// then the other CAs above the identity, and then the agent CAs. Meta has room for seven.
 	CAKeys    []revocation.KeyID
 	CRLNumber string
 	CRLs      map[revocation.KeyID]revocation.Arrivals

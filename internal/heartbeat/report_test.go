@@ -97,6 +97,9 @@ func TestOnlyAOneNodeDelegateIsANodesOwn(t *testing.T) {
 			rig.Equal(t, r.OwnKey == "", !c.isOwn)
 			rig.Equal(t, r.Delegate == validity.Of(c.signer.Leaf()), c.isDelegate)
 			rig.Equal(t, len(r.CAs), c.otherCAs)
+			// The agent CA is there once, even if it is not above the identity.
+			keys := slices.Compact([]revocation.KeyID{revocation.KeyIDOf(c.signer.Leaf()), revocation.KeyIDOf(ca.Leaf())})
+			rig.Equal(t, formatKeys(r.CAKeys), formatKeys(keys))
 		})
 	}
 }

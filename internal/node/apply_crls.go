@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/healthcert/healthcert/internal/renewer/crlsync"
 )
@@ -22,6 +23,21 @@ func (a *applier) migrateCRLs(ctx context.Context) error {
 		return nil
 	}
 	return err
+}
+
+// droppedSources notes each source of CRLs that the node loses, since --crl replaces the whole list.
+func (p Plan) droppedSources() (notes []Finding) {
+	before, after := p.Spec.Stored.Config, p.Want.Config
+	if before == nil || after == nil {
+		return nil
+	}
+	for _, source := range without(before.Revocation.Sources, after.Revocation.Sources...) {
+		notes = append(notes, Finding{
+			Result: Note, What: "the node will no longer read the CRL at " + string(source),
+			Fix: "to keep it, add --crl '" + strings.ReplaceAll(string(source), "'", `'\''`) + "'",
+		})
+	}
+	return notes
 }
 
 // fetch stores the entries of the new sources. Up refuses a source that gives none. Bootstrap

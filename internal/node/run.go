@@ -114,7 +114,8 @@ func (a *applier) preflight(ctx context.Context) error {
 	}
 	errs := []error{a.plan.Facts.Issuer.Err}
 	saysTheSame := func(a, b Finding) bool { return a.String() == b.String() }
-	for _, f := range slices.CompactFunc(a.runChecks(ctx, phases, a.plan), saysTheSame) {
+	findings := append(a.runChecks(ctx, phases, a.plan), a.plan.droppedSources()...)
+	for _, f := range slices.CompactFunc(findings, saysTheSame) {
 		if f.Result.IsProblem() && !f.IsEffect {
 			errs = append(errs, &Problem{What: f.What, Fix: f.Fix})
 		} else if f.Result == Note {

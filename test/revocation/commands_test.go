@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/healthcert/healthcert/policy"
@@ -54,6 +55,23 @@ func TestUpRefusesASourceThatGivesNoUsableCRL(t *testing.T) {
 	// A source that the node has already never blocks another change.
 	rig.Must(t, os.Remove(list))
 	up("--crl", list, "--allow", "health=lb-2").Must(t)
+}
+
+func TestUpSaysWhichSourceItDrops(t *testing.T) {
+	t.Parallel()
+	f, list := startGate(t)
+	n, other := f[0], rig.Write(t, filepath.Join(rig.Dir(t), "other.crl"), f[0].Nomad.CA.CRL(t, 2))
+	const warning = "will no longer read the CRL"
+	up := func(flags ...string) rig.Cmd {
+		return n.Healthcert(t, append([]string{"up", "--no-start"}, flags...)...)
+	}
+	isSilent := func(c rig.Cmd) bool { return !strings.Contains(c.Exits(t, 0).Output(), warning) }
+
+	up("--dry-run", "--crl", other).Exits(t, 0, warning+" at "+list, "to keep it, add --crl '"+list+"'")
+	rig.Equal(t, isSilent(up("--crl", list, "--crl", other)), true)
+	rig.Equal(t, isSilent(up()), true)
+	up("--crl", other).Exits(t, 0, warning+" at "+list)
+	n.Bootstrap(t, "--crl", list).Exits(t, 0, warning+" at "+other)
 }
 
 func TestVerifyFailsUntilASourceHasGivenACRL(t *testing.T) {
