@@ -31,7 +31,7 @@ const (
 	MetaDelegateSerial = "delegate_serial"
 	MetaDelegateKey    = "delegate_key"
 	MetaCALives        = "ca_lives"
-	MetaCAKeys         = "ca_keys" // of the CAs above the identity, with commas between
+	MetaCAKeys         = "ca_keys" // of the CAs whose CRLs the node needs, with commas between
 	MetaRenewer        = "renewer"
 	MetaCRLNumber      = "crl_number" // of each stored CRL, with commas between
 	MetaCRLPrefix      = "crl_of_"    // followed by the signer's key

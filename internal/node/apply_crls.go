@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
+	"github.com/healthcert/healthcert/internal/render"
 	"github.com/healthcert/healthcert/internal/renewer/crlsync"
 )
 
@@ -34,7 +34,7 @@ func (p Plan) droppedSources() (notes []Finding) {
 	for _, source := range without(before.Revocation.Sources, after.Revocation.Sources...) {
 		notes = append(notes, Finding{
 			Result: Note, What: "the node will no longer read the CRL at " + string(source),
-			Fix: "to keep it, add --crl '" + strings.ReplaceAll(string(source), "'", `'\''`) + "'",
+			Fix: "to keep it, add " + render.Shell("--crl", string(source)),
 		})
 	}
 	return notes

@@ -67,7 +67,7 @@ func TestUpSaysWhichSourceItDrops(t *testing.T) {
 	}
 	isSilent := func(c rig.Cmd) bool { return !strings.Contains(c.Exits(t, 0).Output(), warning) }
 
-	up("--dry-run", "--crl", other).Exits(t, 0, warning+" at "+list, "to keep it, add --crl '"+list+"'")
+	up("--dry-run", "--crl", other).Exits(t, 0, warning+" at "+list, "to keep it, add --crl "+list)
 	rig.Equal(t, isSilent(up("--crl", list, "--crl", other)), true)
 	rig.Equal(t, isSilent(up()), true)
 	up("--crl", other).Exits(t, 0, warning+" at "+list)
