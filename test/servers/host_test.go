@@ -88,7 +88,9 @@ func followPage(t *testing.T, s server) *host {
 // path returns where the test finds one of the host's files.
 func (h *host) path(name string) string { return filepath.Join(h.root, name) }
 
-func (h *host) file(name string) string { return h.path("/var/lib/health-relay/" + h.name() + "/" + name) }
+func (h *host) file(name string) string {
+	return h.path("/var/lib/health-relay/" + h.name() + "/" + name)
+}
 
 func (h *host) unitFile() string { return h.path("/etc/systemd/system/health-relay@.service") }
 
