@@ -53,7 +53,7 @@ func TestSystemPackage(t *testing.T) {
 		{"the gate is confined", p.gateIsConfined},
 		{"the gate follows the agent's key", p.gateFollowsKey},
 		{"an upgrade keeps identity and config", func(t *testing.T) {
-			p.upgrade(t, p.fromTheManual(t, "install.md", p.newer).Block(t, "Install the newer package", "sh"))
+			p.upgrade(t, p.fromTheManual(t, p.newer).Block(t, "Install the newer package", "sh"))
 		}},
 		{"the page on troubleshooting", p.troubleshoot},
 		{"a hook reloads a unit", p.hook},
@@ -88,15 +88,15 @@ func (p *packageTest) enrol(t *testing.T) {
 	rig.Eventually(t, "the checks pass", p.checked)
 }
 
-// fromTheManual returns a page with one of the packages in place of a new build.
-func (p *packageTest) fromTheManual(t *testing.T, name, pkg string) *rig.Page {
-	page := rig.OpenPage(t, name, p.ca)
+// fromTheManual returns the page on installing, with one of the packages in place of a new build.
+func (p *packageTest) fromTheManual(t *testing.T, pkg string) *rig.Page {
+	page := rig.OpenPage(t, "install.md", p.ca)
 	page.Replacements = []string{"dist/healthcert_*_linux_amd64", pkg, "rpm --upgrade", rpm + " --upgrade"}
 	return page
 }
 
 func (p *packageTest) mainJob(t *testing.T) {
-	p.Sh(t, p.fromTheManual(t, "install.md", p.older).Block(t, "Install the deb", "sh"))
+	p.Sh(t, p.fromTheManual(t, p.older).Block(t, "Install the deb", "sh"))
 	for _, program := range programs {
 		p.Command(t, program, "--version").Exits(t, 0, "1.0.0")
 	}
@@ -272,7 +272,7 @@ func (p *packageTest) remove(t *testing.T, command string) {
 // removeDeb removes the package once as the manual says, and once with a config that no longer loads.
 func (p *packageTest) removeDeb(t *testing.T) {
 	rig.Must(t, os.RemoveAll(p.Path("/etc/systemd/system/healthgate.service.d")))
-	p.remove(t, p.fromTheManual(t, "install.md", p.older).Block(t, "Remove the package", "sh"))
+	p.remove(t, p.fromTheManual(t, p.older).Block(t, "Remove the package", "sh"))
 	p.Sh(t, `dpkg --purge healthcert; test ! -e /var/lib/healthcert; test ! -e /etc/healthcert; dpkg --install "$1.deb"`, p.newer)
 	p.enrol(t)
 	rig.Write(t, p.Path(configFile), "broken {")
@@ -281,7 +281,7 @@ func (p *packageTest) removeDeb(t *testing.T) {
 }
 
 func (p *packageTest) rpm(t *testing.T) {
-	p.Sh(t, p.fromTheManual(t, "install.md", p.older).Block(t, "Install the rpm", "sh"))
+	p.Sh(t, p.fromTheManual(t, p.older).Block(t, "Install the rpm", "sh"))
 	p.enrol(t)
 	p.upgrade(t, rpm+" --upgrade "+p.newer+".rpm")
 	p.remove(t, rpm+" --erase healthcert")

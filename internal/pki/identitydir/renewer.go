@@ -69,8 +69,12 @@ func (d Dir) writeRenewerFile(text []byte) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	const flags = os.O_RDWR | os.O_CREATE | os.O_TRUNC | unix.O_NOFOLLOW
-	file, err := os.OpenFile(filepath.Join(d.Path, renewerFile), flags, 0o600)
+	path := filepath.Join(d.Path, renewerFile)
+	flags := os.O_RDWR | os.O_CREATE | unix.O_NOFOLLOW
+	if info, err := os.Lstat(path); err == nil && info.Size() > 0 { // a service that reloads changes no file
+		flags |= os.O_TRUNC
+	}
+	file, err := os.OpenFile(path, flags, 0o600)
 	if err != nil {
 		return nil, err
 	}
