@@ -97,7 +97,7 @@ func (h Host) readIssuerVariables(configPath string) (v IssuerVariables, err err
 func readEnvFiles(paths []string) (map[string]string, error) {
 	variables := map[string]string{}
 	for _, path := range paths {
-		text, err := readfile.Bytes(path, readfile.MaxConfig)
+		text, err := readfile.Text(path, readfile.MaxConfig)
 		// A file may hold a token, and so be closed to a user who only runs status or verify.
 		if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrPermission) {
 			return nil, problemf("correct or remove that file", "%w", err)
