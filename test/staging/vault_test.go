@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -92,12 +93,12 @@ func (v *vault) runJobUnderANewKey(t *testing.T) error {
 	t.Helper()
 	nomad := v.cluster.client.nomad.API()
 	var rotated struct{ Key struct{ KeyID string } }
-	rig.Must(t, call(nomad, http.MethodPut, "/v1/operator/keyring/rotate", &rotated))
+	put(t, nomad, "/v1/operator/keyring/rotate", &rotated)
 	for _, n := range v.cluster.servers {
 		rig.Eventually(t, "the server has the new key", n.nomad.API().Answers("/.well-known/jwks.json", rotated.Key.KeyID))
 	}
 	var dispatched struct{ DispatchedJobID string }
-	rig.Must(t, call(nomad, http.MethodPut, "/v1/job/"+jobName+"/dispatch", &dispatched))
+	put(t, nomad, "/v1/job/"+jobName+"/dispatch", &dispatched)
 
 	var allocations []struct {
 		ID, ClientStatus string
@@ -125,6 +126,21 @@ func (v *vault) runJobUnderANewKey(t *testing.T) error {
 	})
 	v.jobsToken.Store(&token)
 	return nil
+}
+
+// put writes through a Nomad agent, which may still hold idle RPC streams to a server that has restarted.
+// A request on such a stream fails before it is sent, and Nomad repeats only reads by itself.
+func put[Reply any](t *testing.T, nomad rig.Client, path string, reply *Reply) {
+	t.Helper()
+	var err error
+	rig.Eventually(t, "the request reaches a server", func() error {
+		err = call(nomad, http.MethodPut, path, reply)
+		if err != nil && strings.Contains(err.Error(), "rpc error: stream closed") {
+			return err
+		}
+		return nil
+	})
+	rig.Must(t, err)
 }
 
 func call(client rig.Client, method, path string, reply any) error {
